@@ -1,0 +1,1 @@
+"""Benchmarks. docs/ has their current figures and the commands that give them."""

@@ -1,0 +1,1 @@
+"""How fast drift is found and how rarely the monitor cries wolf, beside its peers."""

@@ -1,0 +1,90 @@
+"""Real recordings of the prompt sets, made once and cached."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.detection.prompt_sets import prompt_sets
+from latentwatch.observation import Observation, choose_layers
+from latentwatch.wire.recording import read_recording, write_recording
+
+NEW_TOKENS = 8  # enough to reach every state position
+
+
+class Recordings:
+    """Eight layers are recorded. `[name]` gives the default four, and `wide(name)` all eight joined into one."""
+
+    def __init__(self, model: str, corpora: Path, cache_dir: Path) -> None:
+        self.model = model
+        self.corpora = corpora
+        self.sets = prompt_sets(corpora)
+        self.folder = cache_dir / model.replace("/", "--")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._loaded: dict[str, list[Observation]] = {}
+
+    def __getitem__(self, name: str) -> list[Observation]:
+        if name not in self._loaded:
+            self._loaded[name] = [_default_layers(observation) for observation in read_recording(self.path(name))]
+        return self._loaded[name]
+
+    def wide(self, name: str) -> list[Observation]:
+        return [_joined_layers(observation) for observation in read_recording(self.path(name))]
+
+    def path(self, name: str) -> Path:
+        path = self.folder / f"{name}.lwr"
+        if not path.exists():
+            self._record(name, path)
+        return path
+
+    def _record(self, name: str, path: Path) -> None:
+        from latentwatch.engines.embedded import EmbeddedEngine
+
+        chosen = self.sets[name]
+        model = _load(self.model, "bfloat16" if chosen.bfloat16 else "float32")
+        depth = model.config.num_hidden_layers
+        engine = EmbeddedEngine(model, [round(depth * eighth / 8) for eighth in range(1, 9)])
+        print(f"Recording {len(chosen.prompts)} prompts of {name} on {self.model}", flush=True)
+        with float32_accumulation() if chosen.bfloat16 else nullcontext():
+            write_recording(path, engine.observe(chosen.prompts, NEW_TOKENS, chosen.temperature))
+
+
+@cache
+def _load(model: str, dtype: str) -> Any:
+    from latentwatch.engines.loading import load_model
+
+    return load_model(model, dtype)
+
+
+def float32_accumulation() -> Any:
+    """Runs bfloat16 products as the hardware does, in float32 and then rounded: on AVX2 that is 8 times as fast."""
+    import torch
+
+    products = (torch.nn.functional.linear, torch.addmm, torch.nn.functional.scaled_dot_product_attention)
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if func not in products or args[0].dtype != torch.bfloat16:
+                return func(*args, **(kwargs or {}))
+            widened = [value.float() if isinstance(value, torch.Tensor) else value for value in args]
+            return func(*widened, **(kwargs or {})).bfloat16()
+
+    return Mode()
+
+
+def _default_layers(observation: Observation) -> Observation:
+    recorded = observation.layout.layers
+    layers = choose_layers(recorded[-1])
+    states = np.ascontiguousarray(observation.states[:, [recorded.index(layer) for layer in layers]])
+    return replace(observation, layout=replace(observation.layout, layers=layers), states=states)
+
+
+def _joined_layers(observation: Observation) -> Observation:
+    layout = replace(observation.layout, layers=(1,), hidden_size=observation.layout.joined_size)
+    return replace(observation, layout=layout, states=observation.states.reshape(-1, 1, layout.hidden_size))

@@ -1,0 +1,3 @@
+"""A drift monitor for production LLMs that reads the model's own hidden states."""
+
+__version__ = "0.1.0"

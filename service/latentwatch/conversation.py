@@ -1,0 +1,55 @@
+"""An opaque hint that ties the turns of one conversation together, so that they count as one piece of evidence.
+
+A turn's prompt begins with the previous turn's. Only keyed hashes are kept, and the key never leaves the process.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+OPEN_CONVERSATIONS = 4096
+TEMPLATE_TAIL = 4  # closing tokens of a prompt that a chat template may leave out of the next turn
+SHORTEST_PROMPT = 12  # shorter ones begin too many unrelated prompts
+SHORTEST_TURN = 4
+
+
+class ConversationHints:
+    """Each prompt has at most one continuation, so a shared system prompt cannot make all traffic one conversation."""
+
+    def __init__(self) -> None:
+        self._key = np.uint64(secrets.randbits(64))
+        self._last_turns = np.zeros(OPEN_CONVERSATIONS, np.uint64)  # hash of each conversation's latest prompt
+        self._lengths = np.zeros(OPEN_CONVERSATIONS, np.int64)
+        self._hints = np.zeros(OPEN_CONVERSATIONS, np.uint64)
+        self._seen = np.zeros(OPEN_CONVERSATIONS, np.int64)
+        self._calls = 0
+
+    def hint(self, tokens: Sequence[int]) -> int:
+        if len(tokens) < SHORTEST_PROMPT:
+            return 0
+        prefixes = self._prefix_hashes(tokens[:-TEMPLATE_TAIL])
+        earlier = np.flatnonzero((self._lengths > 0) & (self._lengths <= len(prefixes) - SHORTEST_TURN))
+        matches = earlier[prefixes[self._lengths[earlier] - 1] == self._last_turns[earlier]]
+        repeats = np.flatnonzero(self._last_turns == prefixes[-1])
+        if repeats.size:
+            slot = repeats[0]
+        elif matches.size:
+            slot = matches[self._lengths[matches].argmax()]
+        else:
+            slot = self._seen.argmin()
+            self._hints[slot] = secrets.randbits(64) | 1
+        self._calls += 1
+        self._last_turns[slot], self._lengths[slot], self._seen[slot] = prefixes[-1], len(prefixes), self._calls
+        return int(self._hints[slot])
+
+    def _prefix_hashes(self, tokens: Sequence[int]) -> NDArray[np.uint64]:
+        """Running sums of SplitMix64 over (key, position, token)."""
+        places = np.arange(len(tokens), dtype=np.uint64) << np.uint64(32)
+        mixed = (np.asarray(tokens, np.int64).view(np.uint64) + places) ^ self._key
+        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        return np.cumsum(mixed ^ (mixed >> np.uint64(31)), dtype=np.uint64)

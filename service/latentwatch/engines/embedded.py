@@ -1,0 +1,132 @@
+"""The embedded engine: runs prompts through transformers and makes the observations that the tap would."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import torch
+
+from latentwatch.conversation import ConversationHints
+from latentwatch.engines.loading import LoadedModel
+from latentwatch.engines.prefix_cache import PrefixCache
+from latentwatch.errors import InputError
+from latentwatch.observation import ENTROPY_POSITIONS, Floats, Layout, Observation, Source, Stream, choose_layers
+from latentwatch.prompts import Prompt
+from latentwatch_kernels.entropy import entropy
+
+SORTED_TOGETHER = 512  # prompts are batched by length within this many, and come out in their own order
+BATCH_PROMPTS = 64
+BATCH_TOKENS = 4096
+
+
+class EmbeddedEngine:
+    def __init__(
+        self,
+        model: LoadedModel,
+        layers: Sequence[int] = (),
+        *,
+        chat: bool = True,
+        max_prompt_tokens: int = 8192,
+        seed: int = 0,
+    ) -> None:
+        config = model.config
+        self.stream = Stream(model.name, model.revision)
+        self.layout = Layout(choose_layers(config.num_hidden_layers, layers), config.hidden_size)
+        self.cut_prompts = 0  # those that were too long and lost their beginning
+        self._model = model
+        self._chat = chat
+        context = getattr(config, "max_position_embeddings", None) or max_prompt_tokens + ENTROPY_POSITIONS
+        self._max_prompt_tokens = min(max_prompt_tokens, context - ENTROPY_POSITIONS)
+        self._device = model.network.device
+        stops = model.network.generation_config.eos_token_id
+        self._stop_tokens = torch.tensor([] if stops is None else stops, dtype=torch.long, device=self._device)
+        self._random = torch.Generator(self._device).manual_seed(seed)
+        self._prefixes = PrefixCache(model.network)
+        self._hints = ConversationHints()
+        self._requests = 0
+
+    def observe(
+        self, prompts: Iterable[Prompt], max_new_tokens: int = ENTROPY_POSITIONS, temperature: float = 0.0
+    ) -> Iterator[Observation]:
+        """One observation for each prompt, in order. Generation ends where the observation does."""
+        positions = min(max(max_new_tokens, 1), self.layout.entropy_positions)
+        remaining = iter(prompts)
+        while group := [self._model.tokenize(prompt, self._chat) for prompt in islice(remaining, SORTED_TOGETHER)]:
+            if not all(group):
+                raise InputError(f"Prompt {self._requests + group.index([]) + 1} has no tokens.")
+            kept = [tokens[-self._max_prompt_tokens :] for tokens in group]
+            results: dict[int, tuple[Floats, Floats]] = {}
+            for batch in _batches(kept):
+                results.update(zip(batch, self._run([kept[i] for i in batch], positions, temperature), strict=True))
+            for index, tokens in enumerate(group):
+                self.cut_prompts += len(tokens) > len(kept[index])
+                self._requests += 1
+                yield Observation(
+                    self.stream,
+                    self.layout,
+                    *results[index],
+                    source=Source("embedded"),
+                    request_id=f"prompt-{self._requests}",
+                    time=time.time(),
+                    prompt_tokens=len(kept[index]),
+                    temperature=temperature,
+                    conversation=self._hints.hint(tokens),
+                )
+
+    @torch.inference_mode()
+    def _run(self, prompts: list[list[int]], positions: int, temperature: float) -> list[tuple[Floats, Floats]]:
+        shared, cache = self._prefixes.start(prompts)
+        width = max(map(len, prompts))
+        tokens = torch.tensor([[0] * (width - len(p)) + p[shared:] for p in prompts], device=self._device)
+        mask = torch.tensor(
+            [[1] * shared + [0] * (width - len(p)) + [1] * (len(p) - shared) for p in prompts], device=self._device
+        )
+        running = torch.ones(len(prompts), dtype=torch.bool, device=self._device)
+        reached = torch.zeros_like(running, dtype=torch.long)
+        states, entropies = [], []
+        for position in range(positions):
+            output = self._model.network(
+                input_ids=tokens,
+                attention_mask=mask,
+                position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
+                past_key_values=cache,
+                use_cache=True,
+                output_hidden_states=position in self.layout.state_positions,
+                logits_to_keep=1,
+            )
+            logits = output.logits[:, -1]
+            entropies.append(entropy(logits))
+            if position in self.layout.state_positions:
+                states.append(torch.stack([output.hidden_states[layer][:, -1] for layer in self.layout.layers], 1))
+            reached += running
+            tokens = self._sample(logits, temperature)
+            running &= ~torch.isin(tokens[:, 0], self._stop_tokens)
+            if not running.any():
+                break
+            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
+        all_states = torch.stack(states, 1).float().cpu().numpy()
+        all_entropies = torch.stack(entropies, 1).cpu().numpy()
+        return [
+            (all_states[row, : self.layout.states_within(count)], all_entropies[row, :count])
+            for row, count in enumerate(reached.tolist())
+        ]
+
+    def _sample(self, logits: torch.Tensor, temperature: float) -> torch.Tensor:
+        if temperature == 0:
+            return logits.argmax(1, keepdim=True)
+        cumulative = torch.softmax(logits.float() / temperature, 1).cumsum(1)
+        draws = torch.rand(len(logits), 1, generator=self._random, device=self._device) * cumulative[:, -1:]
+        return torch.searchsorted(cumulative, draws).clamp(max=logits.shape[1] - 1)
+
+
+def _batches(prompts: Sequence[list[int]]) -> Iterator[list[int]]:
+    """Indices of prompts of like length."""
+    batch: list[int] = []
+    for index in sorted(range(len(prompts)), key=lambda i: len(prompts[i])):
+        if batch and (len(batch) == BATCH_PROMPTS or (len(batch) + 1) * len(prompts[index]) > BATCH_TOKENS):
+            yield batch
+            batch = []
+        batch.append(index)
+    yield batch

@@ -1,0 +1,166 @@
+"""The record that crosses every boundary: one sampled request as the model saw it.
+
+Position 0 is the last prompt token and position k the k-th generated token. The engine computes these whatever its
+prefix cache holds, so a warm cache cannot look like drift.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentwatch.errors import InputError
+
+Floats = NDArray[np.float32]
+
+STATE_POSITIONS = (0, 2, 4, 6)
+ENTROPY_POSITIONS = 32
+
+MAX_LAYERS = 16
+MAX_HIDDEN_SIZE = 32_768
+MAX_JOINED_SIZE = 65_536  # layers times hidden size
+MAX_STATE_POSITIONS = 8
+MAX_ENTROPY_POSITIONS = 256
+MAX_TEXT = 256  # characters in a name or an id
+MAX_STATE = 1e12  # beyond this, squares overflow float32
+MAX_ENTROPY = 20.0  # nats: uniform over 485 million tokens
+
+
+class InvalidObservation(InputError):
+    """An observation that must not reach the statistics. `reason` is one of a few words, fit for a metric label."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Stream:
+    """The unit that has a baseline."""
+
+    model: str
+    revision: str = ""
+    adapter: str = ""
+    role: str = ""
+
+    @property
+    def family(self) -> Stream:
+        """What all revisions of this stream have in common."""
+        return Stream(self.model, "", self.adapter, self.role)
+
+    def __str__(self) -> str:
+        details = ", ".join(part for part in (self.revision, self.adapter, self.role) if part)
+        return f"{self.model} ({details})" if details else self.model
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Source:
+    pod: str = ""
+    engine: str = "0"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Where the tap looks. Layer n is the output of the n-th block; the last one is taken after the final norm."""
+
+    layers: tuple[int, ...]
+    hidden_size: int
+    state_positions: tuple[int, ...] = STATE_POSITIONS
+    entropy_positions: int = ENTROPY_POSITIONS
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.layers) <= MAX_LAYERS or not _ascending(self.layers):
+            raise InvalidObservation("layout", f"The layers must be 1 to {MAX_LAYERS} ascending numbers.")
+        if not 2 <= self.hidden_size <= MAX_HIDDEN_SIZE or self.joined_size > MAX_JOINED_SIZE:
+            raise InvalidObservation(
+                "size",
+                f"{len(self.layers)} layers of hidden size {self.hidden_size} are outside the limits "
+                f"(2 to {MAX_HIDDEN_SIZE} a layer, {MAX_JOINED_SIZE} in all).",
+            )
+        positions = self.state_positions
+        if not (
+            1 <= len(positions) <= MAX_STATE_POSITIONS
+            and positions[0] == 0
+            and _ascending(positions)
+            and positions[-1] < self.entropy_positions <= MAX_ENTROPY_POSITIONS
+        ):
+            raise InvalidObservation(
+                "layout",
+                f"State positions must be up to {MAX_STATE_POSITIONS} numbers ascending from 0, "
+                f"all among the entropy positions (at most {MAX_ENTROPY_POSITIONS}).",
+            )
+
+    @property
+    def joined_size(self) -> int:
+        return len(self.layers) * self.hidden_size
+
+    def states_within(self, positions: int) -> int:
+        """How many states a request has once it has reached this many positions."""
+        return bisect_left(self.state_positions, positions)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)  # no repr: states are as secret as prompts
+class Observation:
+    stream: Stream
+    layout: Layout
+    states: Floats  # [state positions reached, layers, hidden size]
+    entropies: Floats  # [positions reached], in nats
+    source: Source = Source()  # noqa: RUF009 (frozen)
+    request_id: str = ""
+    time: float = 0.0
+    prompt_tokens: int = 0
+    modality: str = "text"
+    temperature: float = 0.0
+    grammar: bool = False
+    conversation: int = 0  # equal for the turns of one conversation; 0 is unknown
+    canary: str = ""  # for a canary, the name of its prompt
+
+    @property
+    def generated_tokens(self) -> int:
+        """Counted up to the layout's entropy positions, where the observation ends."""
+        return len(self.entropies)
+
+    def validate(self) -> None:
+        """Raise InvalidObservation unless this is fit for the statistics."""
+        stream, layout, reached = self.stream, self.layout, self.entropies.size
+        texts = (stream.model, stream.revision, stream.adapter, stream.role, self.source.pod, self.source.engine)
+        if not stream.model or max(map(len, (*texts, self.request_id, self.modality, self.canary))) > MAX_TEXT:
+            raise InvalidObservation("text", f"The model needs a name, and no name may pass {MAX_TEXT} characters.")
+        if self.states.dtype != np.float32 or self.entropies.dtype != np.float32:
+            raise InvalidObservation("dtype", "States and entropies must be float32.")
+        if self.entropies.ndim != 1 or not 1 <= reached <= layout.entropy_positions:
+            raise InvalidObservation("shape", f"There must be 1 to {layout.entropy_positions} entropies.")
+        expected = (layout.states_within(reached), len(layout.layers), layout.hidden_size)
+        if self.states.shape != expected:
+            raise InvalidObservation("shape", f"States have shape {self.states.shape}, not {expected}.")
+        squares = np.einsum("pld,pld->pl", self.states, self.states)
+        least, most = float(self.entropies.min()), float(self.entropies.max())
+        if not squares.max() < MAX_STATE**2 or not math.isfinite(least + most):
+            raise InvalidObservation("non_finite", "States or entropies hold NaN, infinity or an overflowing value.")
+        if squares.min() == 0:
+            raise InvalidObservation("zero", "A layer's state is all zeros, so the tap is not seeing that layer.")
+        if least < 0 or most > MAX_ENTROPY or not (0 <= self.time < 1e11 and 0 <= self.temperature < math.inf):
+            raise InvalidObservation("range", "An entropy, the time or the temperature is out of range.")
+
+
+def choose_layers(depth: int, wanted: Sequence[int] = ()) -> tuple[int, ...]:
+    """The wanted layers (by default those at 1/4, 1/2 and 3/4 of the depth) and always the final one."""
+    for layer in wanted:
+        if not 1 <= layer <= depth:
+            raise InputError(f"Layer {layer} does not exist: this model has layers 1 to {depth}.")
+    return tuple(sorted({*(wanted or (max(1, round(depth * quarter / 4)) for quarter in (1, 2, 3))), depth}))
+
+
+def revision_name(commit: str | None, dtype: str, quantization: str | None) -> str:
+    """A stream's revision, spelt the same by every engine."""
+    return "-".join(filter(None, ((commit or "local")[:12], dtype.removeprefix("torch."), quantization)))
+
+
+def _ascending(numbers: Sequence[int]) -> bool:
+    return all(a < b for a, b in pairwise(numbers))

@@ -1,0 +1,1 @@
+"""Code generated from proto/latentwatch/v1 by `make proto`."""

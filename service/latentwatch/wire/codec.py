@@ -1,0 +1,79 @@
+"""Between the observation and its protobuf message."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from latentwatch.observation import Floats, InvalidObservation, Layout, Observation, Source, Stream
+from latentwatch.v1 import monitor_pb2 as pb
+
+_ITEM_BYTES = {pb.DTYPE_FLOAT32: 4, pb.DTYPE_BFLOAT16: 2}
+
+
+def encode(observation: Observation) -> pb.Observation:
+    stream, layout = observation.stream, observation.layout
+    return pb.Observation(
+        stream=pb.Stream(model=stream.model, revision=stream.revision, adapter=stream.adapter, role=stream.role),
+        layout=pb.Layout(
+            layers=layout.layers,
+            hidden_size=layout.hidden_size,
+            state_positions=layout.state_positions,
+            entropy_positions=layout.entropy_positions,
+        ),
+        source=pb.Source(pod=observation.source.pod, engine=observation.source.engine),
+        request_id=observation.request_id,
+        time=observation.time,
+        prompt_tokens=observation.prompt_tokens,
+        modality=observation.modality,
+        temperature=observation.temperature,
+        grammar=observation.grammar,
+        conversation=observation.conversation,
+        states=_pack(observation.states),
+        entropies=_pack(observation.entropies),
+        canary=observation.canary,
+    )
+
+
+def decode(message: pb.Observation) -> Observation:
+    """Checks the encoding only. The monitor validates the values, so that it can count a NaN against its stream."""
+    stream, layout = message.stream, message.layout
+    return Observation(
+        stream=Stream(stream.model, stream.revision, stream.adapter, stream.role),
+        layout=Layout(
+            tuple(layout.layers), layout.hidden_size, tuple(layout.state_positions), layout.entropy_positions
+        ),
+        source=Source(message.source.pod, message.source.engine),
+        request_id=message.request_id,
+        time=message.time,
+        prompt_tokens=message.prompt_tokens,
+        modality=message.modality,
+        temperature=message.temperature,
+        grammar=message.grammar,
+        conversation=message.conversation,
+        states=_unpack(message.states, dimensions=3),
+        entropies=_unpack(message.entropies, dimensions=1),
+        canary=message.canary,
+    )
+
+
+def _pack(values: Floats) -> pb.Tensor:
+    """As bfloat16 where that loses nothing, which it does not for a bfloat16 model."""
+    halves = np.ascontiguousarray(values, "<f4").reshape(-1).view("<u2")
+    if halves[0::2].any():
+        return pb.Tensor(dtype=pb.DTYPE_FLOAT32, shape=values.shape, data=halves.tobytes())
+    return pb.Tensor(dtype=pb.DTYPE_BFLOAT16, shape=values.shape, data=halves[1::2].tobytes())
+
+
+def _unpack(tensor: pb.Tensor, dimensions: int) -> Floats:
+    if tensor.dtype not in _ITEM_BYTES:
+        raise InvalidObservation("dtype", f"Tensor dtype {tensor.dtype} is neither float32 nor bfloat16.")
+    if len(tensor.shape) != dimensions or 0 in tensor.shape:
+        raise InvalidObservation("shape", f"A tensor must have {dimensions} dimensions, none of them empty.")
+    shape, data = tuple(tensor.shape), tensor.data
+    if math.prod(shape) * _ITEM_BYTES[tensor.dtype] != len(data):
+        raise InvalidObservation("size", f"A tensor of shape {shape} came with {len(data)} bytes.")
+    if tensor.dtype == pb.DTYPE_FLOAT32:
+        return np.frombuffer(data, "<f4").reshape(shape)
+    return np.left_shift(np.frombuffer(data, "<u2"), 16, dtype=np.uint32).view(np.float32).reshape(shape)
