@@ -35,5 +35,5 @@ def _row_entropy(row: torch.Tensor, buffers: torch.Tensor) -> float:
             peak = block_peak
         torch.exp(shifted.sub_(peak).clamp_(min=LOWEST), out=weights)
         total += float(weights.sum())
-        moment += float(weights.dot(shifted))
+        moment += float(weights.mul_(shifted).sum())  # BLAS dot sums naively, and loses a digit
     return math.log(total) - moment / total if total else math.nan

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import torch
@@ -48,7 +49,11 @@ class EmbeddedEngine:
         self._requests = 0
 
     def observe(
-        self, prompts: Iterable[Prompt], max_new_tokens: int = ENTROPY_POSITIONS, temperature: float = 0.0
+        self,
+        prompts: Iterable[Prompt],
+        max_new_tokens: int = ENTROPY_POSITIONS,
+        temperature: float = 0.0,
+        on_progress: Callable[[int], None] = lambda count: None,
     ) -> Iterator[Observation]:
         """One observation for each prompt, in order. Generation ends where the observation does."""
         positions = min(max(max_new_tokens, 1), self.layout.entropy_positions)
@@ -60,6 +65,7 @@ class EmbeddedEngine:
             results: dict[int, tuple[Floats, Floats]] = {}
             for batch in _batches(kept):
                 results.update(zip(batch, self._run([kept[i] for i in batch], positions, temperature), strict=True))
+                on_progress(len(batch))
             for index, tokens in enumerate(group):
                 self.cut_prompts += len(tokens) > len(kept[index])
                 self._requests += 1
@@ -74,6 +80,13 @@ class EmbeddedEngine:
                     temperature=temperature,
                     conversation=self._hints.hint(tokens),
                 )
+
+    def observe_canaries(self, prompts: Mapping[str, str]) -> list[Observation]:
+        """Named prompts, which are not counted among the requests."""
+        counts = self._requests, self.cut_prompts
+        observations = list(self.observe(prompts.values(), max_new_tokens=1))
+        self._requests, self.cut_prompts = counts
+        return [replace(seen, canary=name, request_id=name) for name, seen in zip(prompts, observations, strict=True)]
 
     @torch.inference_mode()
     def _run(self, prompts: list[list[int]], positions: int, temperature: float) -> list[tuple[Floats, Floats]]:

@@ -40,6 +40,16 @@ class MonitorServiceStub(object):
                 request_serializer=latentwatch_dot_v1_dot_monitor__pb2.ObserveRequest.SerializeToString,
                 response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.ObserveResponse.FromString,
                 _registered_method=True)
+        self.Relearn = channel.unary_unary(
+                '/latentwatch.v1.MonitorService/Relearn',
+                request_serializer=latentwatch_dot_v1_dot_monitor__pb2.RelearnRequest.SerializeToString,
+                response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RelearnResponse.FromString,
+                _registered_method=True)
+        self.Rollback = channel.unary_unary(
+                '/latentwatch.v1.MonitorService/Rollback',
+                request_serializer=latentwatch_dot_v1_dot_monitor__pb2.RollbackRequest.SerializeToString,
+                response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RollbackResponse.FromString,
+                _registered_method=True)
 
 
 class MonitorServiceServicer(object):
@@ -53,6 +63,20 @@ class MonitorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Relearn(self, request, context):
+        """Accepts a new normal: learns a baseline afresh and keeps the old file. Needs the token or the Unix socket.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rollback(self, request, context):
+        """Returns to the baseline before the present one. Needs the token or the Unix socket.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MonitorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -60,6 +84,16 @@ def add_MonitorServiceServicer_to_server(servicer, server):
                     servicer.Observe,
                     request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.ObserveRequest.FromString,
                     response_serializer=latentwatch_dot_v1_dot_monitor__pb2.ObserveResponse.SerializeToString,
+            ),
+            'Relearn': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relearn,
+                    request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RelearnRequest.FromString,
+                    response_serializer=latentwatch_dot_v1_dot_monitor__pb2.RelearnResponse.SerializeToString,
+            ),
+            'Rollback': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rollback,
+                    request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RollbackRequest.FromString,
+                    response_serializer=latentwatch_dot_v1_dot_monitor__pb2.RollbackResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +124,60 @@ class MonitorService(object):
             '/latentwatch.v1.MonitorService/Observe',
             latentwatch_dot_v1_dot_monitor__pb2.ObserveRequest.SerializeToString,
             latentwatch_dot_v1_dot_monitor__pb2.ObserveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Relearn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/latentwatch.v1.MonitorService/Relearn',
+            latentwatch_dot_v1_dot_monitor__pb2.RelearnRequest.SerializeToString,
+            latentwatch_dot_v1_dot_monitor__pb2.RelearnResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rollback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/latentwatch.v1.MonitorService/Rollback',
+            latentwatch_dot_v1_dot_monitor__pb2.RollbackRequest.SerializeToString,
+            latentwatch_dot_v1_dot_monitor__pb2.RollbackResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -13,9 +13,9 @@ _ITEM_BYTES = {pb.DTYPE_FLOAT32: 4, pb.DTYPE_BFLOAT16: 2}
 
 
 def encode(observation: Observation) -> pb.Observation:
-    stream, layout = observation.stream, observation.layout
+    layout = observation.layout
     return pb.Observation(
-        stream=pb.Stream(model=stream.model, revision=stream.revision, adapter=stream.adapter, role=stream.role),
+        stream=encode_stream(observation.stream),
         layout=pb.Layout(
             layers=layout.layers,
             hidden_size=layout.hidden_size,
@@ -38,9 +38,9 @@ def encode(observation: Observation) -> pb.Observation:
 
 def decode(message: pb.Observation) -> Observation:
     """Checks the encoding only. The monitor validates the values, so that it can count a NaN against its stream."""
-    stream, layout = message.stream, message.layout
+    layout = message.layout
     return Observation(
-        stream=Stream(stream.model, stream.revision, stream.adapter, stream.role),
+        stream=decode_stream(message.stream),
         layout=Layout(
             tuple(layout.layers), layout.hidden_size, tuple(layout.state_positions), layout.entropy_positions
         ),
@@ -56,6 +56,14 @@ def decode(message: pb.Observation) -> Observation:
         entropies=_unpack(message.entropies, dimensions=1),
         canary=message.canary,
     )
+
+
+def encode_stream(stream: Stream) -> pb.Stream:
+    return pb.Stream(model=stream.model, revision=stream.revision, adapter=stream.adapter, role=stream.role)
+
+
+def decode_stream(message: pb.Stream) -> Stream:
+    return Stream(message.model, message.revision, message.adapter, message.role)
 
 
 def _pack(values: Floats) -> pb.Tensor:

@@ -1,0 +1,56 @@
+"""Where a monitor listens: `unix:///PATH` or `HOST:PORT`."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from latentwatch.errors import InputError
+
+MAX_SOCKET_PATH = 103  # bytes; sun_path is 108 on Linux and 104 on macOS
+
+
+@dataclass(frozen=True)
+class TcpAddress:
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> TcpAddress:
+        match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):([0-9]{1,5})", text.strip())
+        if not match or int(match[3]) > 65535:
+            raise InputError(f"{text!r} is not an address of the form HOST:PORT.")
+        return cls(match[1] or match[2] or "0.0.0.0", int(match[3]))
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class UnixAddress:
+    path: Path
+
+    def __str__(self) -> str:
+        return f"unix://{self.path}"
+
+
+def parse_address(text: str) -> TcpAddress | UnixAddress:
+    text = text.strip()
+    if not text.startswith(("unix:", "/")):
+        return TcpAddress.parse(text)
+    if not text.startswith("unix:///"):
+        raise InputError(f"{text!r} is not an address of the form unix:///PATH (with three slashes).")
+    path = Path(text.removeprefix("unix://"))
+    if len(os.fsencode(path)) > MAX_SOCKET_PATH:
+        raise InputError(f"The socket path {path} is longer than the {MAX_SOCKET_PATH} bytes that a socket allows.")
+    return UnixAddress(path)

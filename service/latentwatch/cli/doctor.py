@@ -1,0 +1,105 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from importlib import metadata, util
+from typing import Any, NamedTuple
+
+from pydantic import Field
+
+from latentwatch.cli.connection import ConnectionOptions, connect
+from latentwatch.cli.status import fetch_status
+from latentwatch.cli.terminal import say
+from latentwatch.errors import InputError
+from latentwatch.settings import DEFAULT_HTTP
+
+_STREAM_FIXES = {
+    "mismatch": "Give the tap the baseline's layers and model name, or make a new baseline (`baseline relearn`).",
+    "blind": "See the taps below, and the lines of vLLM's log that contain `latentwatch`.",
+}
+
+
+class DoctorOptions(ConnectionOptions):
+    http: str = Field(DEFAULT_HTTP, description="The monitor's HTTP address.")
+
+
+class Check(NamedTuple):
+    finding: str
+    fix: str = ""  # empty when all is well
+
+
+def doctor(options: DoctorOptions) -> int:
+    """Find out why the monitor sees nothing. Run it with vLLM's environment. Exit status 1 if it finds a fault."""
+    faults = 0
+    for check in (*_engine(options), _connection(options), *_monitor(options)):
+        say(f"{'FAULT' if check.fix else 'ok   '} {check.finding}")
+        if check.fix:
+            faults += 1
+            say(f"      Fix: {check.fix}")
+    return int(faults > 0)
+
+
+def _engine(options: DoctorOptions) -> Iterator[Check]:
+    from latentwatch.tap.engine.surface import missing_names
+    from latentwatch.tap.settings import read_settings
+
+    if not util.find_spec("vllm"):
+        yield Check("vLLM is not installed here, so only the monitor is checked. Run this beside vLLM for the rest.")
+        return
+    if "latentwatch" in metadata.entry_points(group="vllm.general_plugins").names:
+        yield Check("The plugin is installed.")
+    else:
+        yield Check("vLLM cannot find the plugin.", "Install latentwatch with pip in vLLM's environment.")
+    allowed = os.environ.get("VLLM_PLUGINS")
+    if allowed is not None and "latentwatch" not in allowed.split(","):
+        yield Check(f"VLLM_PLUGINS={allowed} leaves the plugin out.", "Add `,latentwatch` to it, without spaces.")
+    if missing := missing_names(runner_version=2):
+        yield Check(f"This vLLM lacks {', '.join(missing[:3])}.", "Use a vLLM release that docs/vllm.md lists.")
+    else:
+        yield Check("This vLLM has everything that the tap relies on.")
+    if not options.target:
+        yield Check("LATENTWATCH_TARGET is not set, so the plugin does nothing.", "Set it to the monitor's --listen.")
+    for mistake in read_settings(os.environ)[1]:
+        yield Check(mistake, "Correct it and restart vLLM; the tap uses the default meanwhile.")
+
+
+def _connection(options: DoctorOptions) -> Check:
+    try:
+        with connect(options) as client:
+            client.observe([])
+    except InputError as error:
+        fix = "Start `latentwatch serve` with that --listen. Both sides need the same socket, token and TLS settings."
+        return Check(str(error), fix)
+    return Check(f"The monitor accepts calls at {options.target or options.listen}.")
+
+
+def _monitor(options: DoctorOptions) -> Iterator[Check]:
+    try:
+        reading = fetch_status(options.http)
+    except InputError as error:
+        yield Check(str(error), "Give the monitor's HTTP address with --http.")
+        return
+    if not reading["taps"]:
+        yield Check("No tap has connected.", "Start vLLM with LATENTWATCH_TARGET set, and let it finish warming up.")
+    elif not any(stream["requests"] for stream in reading["streams"]):
+        yield Check("No samples have arrived.", "Send vLLM a request.")
+    for stream in reading["streams"]:
+        finding = f"{stream['stream']['model']}: {stream['state']}. {stream['cause']}"
+        yield Check(finding, _STREAM_FIXES.get(stream["state"], ""))
+    yield from map(_tap, reading["taps"])
+    if reading["write_errors"]:
+        yield Check("The monitor cannot write its state.", "Make --state-dir writable, or free some space there.")
+    if reading["baseline_error"]:
+        yield Check(reading["baseline_error"], "Repair --baseline; the last good one is in use meanwhile.")
+    if reading["canary_error"]:
+        yield Check(reading["canary_error"], "Check --canary-url and LATENTWATCH_CANARY_API_KEY.")
+
+
+def _tap(tap: dict[str, Any]) -> Check:
+    report = tap["report"]
+    finding = f"The tap in {report['source']['pod']} is {tap['state']}"
+    if report["mode"] != "full":
+        return Check(f"{finding} ({report['mode']}: {report['reason']}).", "docs/vllm.md explains each reason.")
+    if tap["state"] == "blind":
+        return Check(f"{finding}; it dropped {report['dropped']}.", "docs/runbooks.md explains each cause.")
+    return Check(f"{finding}.")

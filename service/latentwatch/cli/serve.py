@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+import os
+import signal
+import threading
+
+from latentwatch.cli.options import Options
+from latentwatch.settings import ServerSettings
+
+
+class ServeOptions(ServerSettings, Options):
+    pass
+
+
+def serve(options: ServeOptions) -> None:
+    """Run the monitor. Without a baseline it learns one from live traffic, freezes it, then watches."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not JSON
+
+    from threadpoolctl import threadpool_limits
+
+    from latentwatch.logs import configure_logging
+    from latentwatch.server.app import Server
+
+    configure_logging()
+    with threadpool_limits(options.threads):  # BLAS would start a thread for each of the node's cores
+        server = Server(options)
+        stop.wait()
+        server.close()

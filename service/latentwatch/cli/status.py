@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import Field
+
+from latentwatch.cli.options import JsonOptions
+from latentwatch.cli.terminal import console, moment, number, print_json, say, table
+from latentwatch.errors import InputError
+from latentwatch.settings import DEFAULT_HTTP
+
+
+class StatusOptions(JsonOptions):
+    http: str = Field(DEFAULT_HTTP, description="The monitor's HTTP address.")
+
+
+def status(options: StatusOptions) -> None:
+    """Show what a running monitor sees."""
+    reading = fetch_status(options.http)
+    if options.json:
+        print_json(reading)
+        return
+    if not reading["streams"]:
+        say("No samples have arrived yet. `latentwatch doctor` finds out why.")
+    for stream in reading["streams"]:
+        _show_stream(stream)
+    if reading["taps"]:
+        header = ("pod", "engine", "model", "state", "mode", "requests", "sampled", "dropped")
+        console().print(table(header, map(_tap_row, reading["taps"])))
+    for rejected in reading["rejected"]:
+        say(f"Rejected: {rejected['count']} for {rejected['reason']} {rejected['model']}")
+    for error in filter(None, (reading["baseline_error"], reading["canary_error"])):
+        say(error)
+
+
+def fetch_status(address: str) -> dict[str, Any]:
+    from latentwatch.address import TcpAddress
+    from latentwatch.web import fetch_json, is_url
+
+    base = address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address)}"
+    reading = fetch_json(f"{base}/api/v1/status")
+    if not isinstance(reading, dict) or not {"streams", "taps"} <= reading.keys():
+        raise InputError(f"What answers at {address} is not a latentwatch monitor.")
+    return reading
+
+
+def show_explanation(explanation: dict[str, Any]) -> None:
+    say(f"    {explanation['summary']}")
+    say(f"    onset     {moment(explanation['onset'])}")
+    for moved in explanation["moved"]:
+        layer = f", layer {moved['layer']}" if moved["layer"] else ""
+        say(f"    moved     {moved['signal']}{layer}: {moved['direction']}, {moved['detail']}")
+    if explanation["pods"]:
+        say(f"    pods      {', '.join(f'{pod} ({share:.0%})' for pod, share in explanation['pods'].items())}")
+    if explanation["request_ids"]:
+        say(f"    requests  {', '.join(explanation['request_ids'])}")
+
+
+def _show_stream(stream: dict[str, Any]) -> None:
+    from latentwatch.observation import Stream
+
+    say(f"{Stream(**stream['stream'])}: {stream['state'].replace('_', ' ')}")
+    say(f"  {stream['cause']}")
+    say(f"  {stream['requests']} requests, {stream['repeats']} of them repeats")
+    if baseline := stream["baseline"]:
+        say(f"  baseline {baseline['id']}: {baseline['requests']} requests, made {moment(baseline['created'])}")
+        for warning in baseline["warnings"]:
+            say(f"    {warning}")
+    if stream["scores"]:
+        say(f"  scores (1 is a notice): {', '.join(f'{k} {number(v)}' for k, v in stream['scores'].items())}")
+    for finding in stream["findings"]:
+        say(f"  {finding['level'].upper()} {finding['kind']}, since {moment(finding['since'])}")
+        show_explanation(finding["explanation"])
+    header = ("name", "layer", "value", "baseline", "low", "high")
+    console().print(table(("signal", *header[1:]), ([signal[key] for key in header] for signal in stream["signals"])))
+    say()
+
+
+def _tap_row(tap: dict[str, Any]) -> tuple[object, ...]:
+    report = tap["report"]
+    mode = report["mode"] + (f" ({report['reason']})" if report["reason"] else "")
+    counts = (report["requests"], report["sampled"], sum(report["dropped"].values()))
+    return report["source"]["pod"], report["source"]["engine"], report["model"], tap["state"], mode, *counts

@@ -1,0 +1,77 @@
+"""Output for people. Model names and request ids are other people's text, so all of it goes through `plain`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from latentwatch.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+
+def plain(value: object) -> str:
+    """With control characters spelt out, so that none reaches the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(value))
+
+
+def say(text: str = "") -> None:
+    print(plain(text))
+
+
+def complain(text: str) -> None:
+    print(f"latentwatch: {plain(text)}", file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, padding=(0, 0, 0, 2))
+    for title in header:
+        grid.add_column(title, overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(number(cell) if cell is None or isinstance(cell, float) else plain(cell)) for cell in row))
+    return grid
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def moment(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, where that is a terminal. Yields the function that advances it."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console(stderr=True), disable=not sys.stderr.isatty(), transient=True) as bar:
+        yield partial(bar.advance, bar.add_task(description, total=total))
+
+
+def need_torch(command: str) -> None:
+    from importlib.util import find_spec
+
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise InputError(f'`{command}` needs the torch extra: run pip install ".[torch]" in the checkout.')

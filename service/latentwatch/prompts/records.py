@@ -1,0 +1,86 @@
+"""From one record of a file, in any of the usual schemas, to its prompt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from latentwatch.prompts import Message, Prompt
+
+# The first group that a record has decides. Two names of one group are ambiguous.
+FIELDS = (
+    ("messages", "conversations", "conversation"),
+    ("prompt", "prompts"),
+    ("instruction", "question", "query", "user_prompt"),
+    ("text", "input", "content", "message"),
+)
+_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "developer": "system"}
+
+
+class BadRecord(Exception):
+    """The cause alone: the reader adds the file and the line."""
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def choose_field(names: Collection[str], field: str | None) -> str | None:
+    """Which of these plain names holds the prompt."""
+    for group in ((plain(field),),) if field else FIELDS:
+        found = [name for name in names if name in group]
+        if len(found) > 1:
+            raise BadRecord(f"both {found[0]!r} and {found[1]!r} could be the prompt; choose one with --field")
+        if found:
+            return found[0]
+    return None
+
+
+def to_prompt(record: Any, field: str | None = None) -> Prompt:
+    """A blank prompt comes back as ""."""
+    if not isinstance(record, dict):
+        return _value(record)
+    if isinstance(record.get("body"), dict) and plain(field or "") != "body":  # an OpenAI batch request
+        record = record["body"]
+    values = {plain(name): value for name, value in record.items()}
+    chosen = choose_field(values, field)
+    if chosen is None:
+        wanted = f"no field {field!r}" if field else "no prompt field (name it with --field)"
+        raise BadRecord(f"{wanted} among {list(record)[:10]}")
+    prompt = _value(values[chosen])
+    if chosen == "instruction" and not field and isinstance(prompt, str):  # Alpaca's and Dolly's records
+        extra = values.get("input") or values.get("context")
+        return f"{prompt}\n\n{_text(extra)}".strip() if isinstance(extra, str) else prompt
+    return prompt
+
+
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or {"from", "value"} <= value.keys())
+
+
+def _value(value: Any) -> Prompt:
+    if value is None or isinstance(value, str):
+        return _text(value or "")
+    if not isinstance(value, list) or not all(map(is_message, value)):
+        raise BadRecord(f"the prompt is a {type(value).__name__}, neither text nor a list of messages")
+    messages = [_message(item) for item in value]
+    while messages and messages[-1]["role"] == "assistant":  # a logged answer is not part of the request
+        messages.pop()
+    return messages or ""
+
+
+def _message(item: dict[str, Any]) -> Message:
+    role = str(item.get("role", item.get("from"))).lower()
+    content = item.get("content", item.get("value")) or ""
+    if isinstance(content, list):
+        parts = [part.get("text") if isinstance(part, dict) else part for part in content]
+        content = "\n".join(part for part in parts if isinstance(part, str))
+    if not isinstance(content, str):
+        raise BadRecord(f"a message's content is a {type(content).__name__}, not text")
+    return {"role": _ROLES.get(role, role), "content": _text(content)}
+
+
+def _text(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which no tokenizer takes."""
+    return text.encode(errors="replace").decode().replace("\r\n", "\n").strip()

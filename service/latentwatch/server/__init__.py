@@ -1,0 +1,1 @@
+"""The sidecar: gRPC in, a Monitor in the middle, Prometheus and JSON out."""

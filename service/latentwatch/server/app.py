@@ -1,0 +1,113 @@
+"""The parts of the sidecar, started and stopped in order."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+import structlog
+
+from latentwatch.address import TcpAddress, UnixAddress
+from latentwatch.baseline.source import BaselineSource
+from latentwatch.canary_ids import CanaryIds
+from latentwatch.errors import InputError
+from latentwatch.monitor import Monitor
+from latentwatch.monitor.store import StateDir
+from latentwatch.server.canaries import CanarySender
+from latentwatch.server.ingest import Ingest
+from latentwatch.server.listener import Listener
+from latentwatch.server.recorder import Recorder
+from latentwatch.server.routes import HttpServer
+from latentwatch.server.service import MonitorService
+from latentwatch.server.status import ServerStatus
+from latentwatch.settings import ServerSettings
+
+log = structlog.get_logger()
+
+RELOAD_SECONDS = 10.0
+RETRY_SECONDS = 10.0
+
+
+class Server:
+    """Running once made. If a part cannot start, those before it are stopped again."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self.status = ServerStatus()
+        self._stopping = threading.Event()
+        canary_ids = CanaryIds()
+        http_address = TcpAddress.parse(settings.http)
+        canaries = CanarySender(settings.canary_url, settings.canary_api_key.get_secret_value(), canary_ids)
+        source = BaselineSource(settings.baseline) if settings.baseline else None
+        baselines = source.load() if source else None
+        with ExitStack() as stack:
+            listener = Listener(settings)
+            stack.callback(listener.close)
+            state = StateDir(settings.state_dir.expanduser())
+            stack.callback(state.close)
+            recorder = Recorder(settings.record, int(settings.record_mb * 2**20)) if settings.record else None
+            if recorder:
+                stack.callback(recorder.close)
+            workers = ThreadPoolExecutor(2, "numerics")  # two, so that a fit does not hold up the ranks
+            stack.callback(workers.shutdown, wait=False, cancel_futures=True)
+            monitor = Monitor(settings, baselines, state=state, executor=workers)
+            stack.callback(monitor.close)
+            self.ingest = Ingest(monitor, int(settings.ingest_mb * 2**20), recorder)
+            stack.callback(self.ingest.close)
+            self.http = HttpServer(http_address, self.ingest, self.status)
+            stack.callback(self.http.close)
+            on_socket = isinstance(listener.address, UnixAddress)
+            listener.start(MonitorService(self.ingest, canary_ids, settings.token.get_secret_value(), on_socket))
+            stack.callback(listener.close)  # first of all, so that ingest finishes everything that was accepted
+            self._parts = stack.pop_all()
+        self.status.listen = str(listener.address)
+        if source:
+            self._repeat(partial(self._reload, source), RELOAD_SECONDS)
+        if settings.canary_url:
+            self._repeat(partial(self._send_canaries, canaries, settings.canary_interval), 2.0)
+        log.info("serving", listen=self.status.listen, http=str(self.http.address))
+
+    def close(self) -> None:
+        self.status.listen = ""
+        self._stopping.set()
+        self._parts.close()
+        log.info("stopped")
+
+    def _repeat(self, job: Callable[[], float], delay: float) -> None:
+        """`job` returns the seconds until its next run."""
+
+        def run(wait: float) -> None:
+            while not self._stopping.wait(wait):
+                try:
+                    wait = job()
+                except Exception:
+                    wait = RETRY_SECONDS
+                    log.exception("job_failed")
+
+        threading.Thread(target=run, args=(delay,), daemon=True).start()
+
+    def _reload(self, source: BaselineSource) -> float:
+        try:
+            if baselines := source.load():
+                with self.ingest.monitor() as monitor:
+                    monitor.use_baselines(baselines)
+            self.status.baseline_error = ""
+        except InputError as error:
+            if str(error) != self.status.baseline_error:
+                log.warning("baseline_not_reloaded", cause=str(error))
+            self.status.baseline_error = str(error)
+        return RELOAD_SECONDS
+
+    def _send_canaries(self, canaries: CanarySender, interval: float) -> float:
+        taps = self.ingest.reading.taps
+        if not taps:  # until a tap has the key, a canary would count as traffic
+            self.status.canary_error = "No tap is connected, so no canaries are sent."
+            return 1.0
+        failures = canaries.send_round(taps)
+        self.status.canary_failures += len(failures)
+        self.status.canary_error = failures[0] if failures else ""
+        for failure in failures:
+            log.warning("canaries_failed", cause=failure)
+        return interval

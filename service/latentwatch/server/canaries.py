@@ -1,0 +1,82 @@
+"""Sends the canary prompts to vLLM's OpenAI endpoint. Their states come back the usual way, through the tap."""
+
+from __future__ import annotations
+
+import secrets
+import socket
+import time
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from latentwatch.address import TcpAddress
+from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.canary_ids import CanaryIds
+from latentwatch.errors import InputError
+from latentwatch.monitor.readings import TapReading
+from latentwatch.web import HttpError, fetch_json, is_url, shown
+
+TIMEOUT = 60.0
+
+
+class CanarySender:
+    def __init__(self, urls: Sequence[str], api_key: str, ids: CanaryIds) -> None:
+        self._urls = [_base(url) for url in urls]
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._ids = ids
+
+    def send_round(self, taps: Sequence[TapReading]) -> list[str]:
+        """Every prompt to every engine. A sentence for each server that failed."""
+        failures = []
+        for url in self._urls:
+            for server in _servers(url):
+                try:
+                    self._probe(server, {"Host": urlsplit(url).netloc, **self._headers}, taps)
+                except HttpError as error:
+                    failures.append(str(error))
+        return failures
+
+    def _probe(self, server: str, headers: dict[str, str], taps: Sequence[TapReading]) -> None:
+        try:
+            model = str(fetch_json(f"{server}/v1/models", headers=headers)["data"][0]["id"])
+        except (LookupError, TypeError):
+            raise HttpError(f"{shown(server)}/v1/models lists no model.") from None
+        live = [tap.report for tap in taps if tap.report.model == model and tap.state != "dead"]
+        if not live:
+            raise HttpError(f"{shown(server)} serves {model!r}, but no tap for that model is connected.")
+        ranks = sorted({report.source.engine for report in live if report.source.engine.isdecimal()})
+        for rank in ranks if len(ranks) > 1 else [""]:
+            for name, prompt in CANARY_PROMPTS.items():
+                self._ask(server, headers | ({"X-data-parallel-rank": rank} if rank else {}), model, name, prompt)
+
+    def _ask(self, server: str, headers: dict[str, str], model: str, name: str, prompt: str) -> None:
+        headers = headers | {"X-Request-Id": self._ids.issue(name, time.time())}
+        # The salt keeps the prefix cache, which may be older than the weights, from answering for them.
+        body = {"model": model, "max_tokens": 1, "temperature": 0, "cache_salt": secrets.token_hex(16)}
+        try:
+            chat = body | {"messages": [{"role": "user", "content": prompt}]}
+            fetch_json(f"{server}/v1/chat/completions", chat, headers, TIMEOUT)
+        except HttpError as error:
+            if error.status != 400:  # as for a model without a chat template
+                raise
+            fetch_json(f"{server}/v1/completions", body | {"prompt": prompt}, headers, TIMEOUT)
+
+
+def _base(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if is_url(url) and parts.hostname and parts.port != 0:
+            return url.rstrip("/").removesuffix("/v1")
+    except ValueError:
+        pass
+    raise InputError(f"--canary-url {url!r} is not of the form http://HOST:PORT.")
+
+
+def _servers(url: str) -> list[str]:
+    """One URL for each address of the name, so that a headless Service reaches every pod. TLS needs the name itself."""
+    parts = urlsplit(url)
+    try:
+        found = socket.getaddrinfo(parts.hostname, parts.port or 80, socket.AF_INET, socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return [url]
+    addresses = sorted({str(TcpAddress(str(entry[4][0]), int(entry[4][1]))) for entry in found})
+    return [url] if parts.scheme == "https" else [f"http://{address}{parts.path}" for address in addresses]

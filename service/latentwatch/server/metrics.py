@@ -1,0 +1,165 @@
+"""The Prometheus exposition. Names and labels are a public API, pinned by a golden file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from latentwatch import __version__
+from latentwatch.drift.finding import Kind, Level
+from latentwatch.monitor.readings import State, StreamReading, TapReading
+from latentwatch.server.ingest import Ingest
+from latentwatch.server.status import ServerStatus
+from latentwatch.signals.entropy import BUCKETS
+
+PREFIX = "latentwatch_"
+STREAM = ("model_name", "revision", "adapter", "role")
+TAP = ("model_name", "source_pod", "engine")  # `pod` is the scrape's own label, and names the monitor
+
+
+class Definition(NamedTuple):
+    type: str
+    labels: tuple[str, ...]
+    help: str
+
+
+def _signal(name: str, unit: str, labels: tuple[str, ...], text: str) -> dict[str, Definition]:
+    return {
+        f"{name}{unit}": Definition("gauge", labels, f"{text}."),
+        f"{name}_baseline{unit}": Definition("gauge", labels, f"{text}, in the baseline."),
+        f"{name}_band{unit}": Definition("gauge", (*labels, "edge"), f"{text}: its band's `low` and `high` edge."),
+    }
+
+
+METRICS = {
+    "drift_level": Definition("gauge", (*STREAM, "kind"), "0 quiet, 1 notice, 2 alert."),
+    "drift_score": Definition("gauge", (*STREAM, "signal"), "Evidence of drift; 1 is the threshold for a notice."),
+    "drift_share_ratio": Definition("gauge", (*STREAM, "kind"), "The share of traffic that an open finding affects."),
+    "stream_state": Definition("gauge", (*STREAM, "state"), "1 for the stream's present state."),
+    "requests_total": Definition("counter", STREAM, "Sampled requests received, without canaries."),
+    "repeats_total": Definition("counter", STREAM, "Of those, duplicates and later turns of a conversation."),
+    "last_sample_timestamp_seconds": Definition("gauge", STREAM, "When the last usable sample arrived."),
+    "learning_ratio": Definition("gauge", STREAM, "Progress of learning a baseline."),
+    "baseline_info": Definition("gauge", (*STREAM, "baseline_id", "baseline_revision", "layers"), "The baseline."),
+    "baseline_requests": Definition("gauge", STREAM, "Distinct requests in the baseline."),
+    "baseline_span_seconds": Definition("gauge", STREAM, "The time that the baseline's requests span."),
+    **_signal("entropy_floor", "_nats", STREAM, "The 10% quantile of requests' least entropy"),
+    "entropy_minimum_nats": Definition("gauge", STREAM, "The least entropy in the window."),
+    "request_entropy_floor_nats": Definition("histogram", STREAM, "Each distinct request's least entropy."),
+    **_signal("effective_rank", "", (*STREAM, "layer"), "A layer's effective rank"),
+    **_signal("effective_rank_max", "", STREAM, "The largest effective rank of any layer"),
+    **_signal("participation_ratio", "", (*STREAM, "layer"), "A layer's participation ratio"),
+    **_signal("participation_ratio_max", "", STREAM, "The largest participation ratio of any layer"),
+    "rejected_total": Definition("counter", ("model_name", "reason"), "Observations or calls that were refused."),
+    "non_finite_total": Definition("counter", ("model_name",), "Observations with NaN or infinity."),
+    "tap_info": Definition("gauge", (*TAP, "state", "mode", "reason"), "A tap's state, and why it is not `full`."),
+    "tap_heartbeat_timestamp_seconds": Definition("gauge", TAP, "When a tap was last heard from."),
+    "tap_requests_total": Definition("counter", TAP, "Requests that a tap saw."),
+    "tap_sampled_total": Definition("counter", TAP, "Requests that it sampled."),
+    "tap_dropped_total": Definition("counter", (*TAP, "cause"), "Sampled requests that it lost."),
+    "tap_faults_total": Definition("counter", TAP, "Exceptions that it caught in itself."),
+    "tap_step_seconds_total": Definition("counter", TAP, "Host time that it spent inside the engine's steps."),
+    "tap_sender_seconds_total": Definition("counter", TAP, "CPU time of its background thread."),
+    "errors_total": Definition("counter", ("stage",), "The monitor's own failures: `ingest`, `write` or `canary`."),
+    "baseline_load_failed": Definition("gauge", (), "1 while `--baseline` cannot be reloaded."),
+    "build_info": Definition("gauge", ("version",), "The monitor's version."),
+}
+
+
+class _Exposition:
+    def __init__(self) -> None:
+        self.families = {
+            name: Metric(PREFIX + name.removesuffix("_total"), definition.help, definition.type)
+            for name, definition in METRICS.items()
+        }
+
+    def add(self, name: str, value: float | None, *labels: str, suffix: str = "", **extra: str) -> None:
+        """An unknown value has no sample: a zero would read as a measurement."""
+        if value is not None:
+            named = dict(zip(METRICS[name].labels, labels, strict=True))
+            self.families[name].add_sample(PREFIX + name + suffix, named | extra, value)
+
+
+class ServerCollector(Collector):
+    def __init__(self, ingest: Ingest, status: ServerStatus) -> None:
+        self._ingest = ingest
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        reading, out = self._ingest.reading, _Exposition()
+        for stream in reading.streams:
+            _add_stream(out, stream)
+        for tap in reading.taps:
+            _add_tap(out, tap)
+        non_finite = {stream.stream.model: 0 for stream in reading.streams}  # from 0, or increase() misses the first
+        for rejected in reading.rejected:
+            out.add("rejected_total", rejected.count, rejected.model, rejected.reason)
+            if rejected.reason == "non_finite":
+                non_finite[rejected.model] = rejected.count
+        for model, count in non_finite.items():
+            out.add("non_finite_total", count, model)
+        out.add("errors_total", self._ingest.errors, "ingest")
+        out.add("errors_total", reading.write_errors, "write")
+        out.add("errors_total", self._status.canary_failures, "canary")
+        out.add("baseline_load_failed", bool(self._status.baseline_error))
+        out.add("build_info", 1, __version__)
+        return iter(out.families.values())
+
+
+def _add_stream(out: _Exposition, reading: StreamReading) -> None:
+    stream = reading.stream
+    labels = (stream.model, stream.revision, stream.adapter, stream.role)
+    levels = {finding.kind: Level[finding.level.upper()] for finding in reading.findings}
+    for kind in Kind:
+        out.add("drift_level", levels.get(kind, Level.QUIET), *labels, kind)
+    for finding in reading.findings:
+        out.add("drift_share_ratio", finding.explanation.share, *labels, finding.kind)
+    for name, score in reading.scores.items():
+        out.add("drift_score", score, *labels, name)
+    for state in State:
+        out.add("stream_state", state == reading.state, *labels, state)
+    out.add("requests_total", reading.requests, *labels)
+    out.add("repeats_total", reading.repeats, *labels)
+    out.add("last_sample_timestamp_seconds", reading.last_seen, *labels)
+    out.add("learning_ratio", reading.learned, *labels)
+    if baseline := reading.baseline:
+        layers = ",".join(map(str, baseline.layout.layers))
+        out.add("baseline_info", 1, *labels, baseline.id, baseline.stream.revision, layers)
+        out.add("baseline_requests", baseline.requests, *labels)
+        out.add("baseline_span_seconds", baseline.span_seconds, *labels)
+    _add_signals(out, reading, labels)
+
+
+def _add_signals(out: _Exposition, reading: StreamReading, labels: tuple[str, ...]) -> None:
+    for signal in reading.signals:
+        name = f"{signal.name}_max" if signal.layer == "max" else signal.name
+        unit = "" if signal.layer else "_nats"
+        where = (*labels, signal.layer) if signal.layer.isdigit() else labels
+        out.add(f"{name}{unit}", signal.value, *where)
+        out.add(f"{name}_baseline{unit}", signal.baseline, *where)
+        out.add(f"{name}_band{unit}", signal.low, *where, "low")
+        out.add(f"{name}_band{unit}", signal.high, *where, "high")
+    out.add("entropy_minimum_nats", reading.entropy_minimum, *labels)
+    histogram = "request_entropy_floor_nats"
+    for bound, count in zip((*map(str, BUCKETS), "+Inf"), accumulate(reading.entropy_bucket_counts), strict=True):
+        out.add(histogram, count, *labels, suffix="_bucket", le=bound)
+    out.add(histogram, sum(reading.entropy_bucket_counts), *labels, suffix="_count")
+    out.add(histogram, reading.entropy_total, *labels, suffix="_sum")
+
+
+def _add_tap(out: _Exposition, reading: TapReading) -> None:
+    report = reading.report
+    labels = (report.model, report.source.pod, report.source.engine)
+    out.add("tap_info", 1, *labels, reading.state, report.mode, report.reason)
+    out.add("tap_heartbeat_timestamp_seconds", reading.last_seen, *labels)
+    out.add("tap_requests_total", report.requests, *labels)
+    out.add("tap_sampled_total", report.sampled, *labels)
+    for cause, count in report.dropped.items():
+        out.add("tap_dropped_total", count, *labels, cause)
+    out.add("tap_faults_total", report.faults, *labels)
+    out.add("tap_step_seconds_total", report.step_seconds, *labels)
+    out.add("tap_sender_seconds_total", report.sender_seconds, *labels)

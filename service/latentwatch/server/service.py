@@ -1,0 +1,116 @@
+"""The gRPC methods."""
+
+from __future__ import annotations
+
+import hmac
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import grpc
+
+from latentwatch.canary_ids import CanaryIds
+from latentwatch.errors import InputError
+from latentwatch.monitor import Monitor
+from latentwatch.monitor.readings import TapReport
+from latentwatch.observation import MAX_TEXT, InvalidObservation, Observation, Source, Stream
+from latentwatch.server.ingest import Ingest
+from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.v1 import monitor_pb2_grpc
+from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
+
+MAX_DROP_CAUSES = 16
+MAX_WORD = 32  # characters in a mode, a reason or a cause
+
+
+class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
+    def __init__(self, ingest: Ingest, canary_ids: CanaryIds, token: str, on_socket: bool) -> None:
+        self._ingest = ingest
+        self._canary_ids = canary_ids
+        self._canary_lock = threading.Lock()
+        self._token = token
+        self._on_socket = on_socket
+
+    def Observe(self, request: pb.ObserveRequest, context: grpc.ServicerContext) -> pb.ObserveResponse:
+        self._authenticate(context)
+        count = len(request.observations)
+        if request.wire_version != WIRE_VERSION:
+            self._ingest.reject("wire_version", max(count, 1))
+            message = f"Wire version {request.wire_version} is unknown; this monitor speaks {WIRE_VERSION}."
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
+        if count > MAX_BATCH:
+            self._ingest.reject("size", count)
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"A batch may hold {MAX_BATCH} observations, not {count}.")
+        observations, rejections = [], []
+        for encoded in request.observations:
+            observation = None
+            try:
+                observation = self._verify_canary(codec.decode(encoded))
+                observations.append(observation)
+                observation.validate()  # for the reply; the monitor counts it against its stream
+            except InvalidObservation as error:
+                rejections.append(str(error))
+                if observation is None:
+                    self._ingest.reject(error.reason)
+        if not self._ingest.offer(observations, _tap_report(request.tap) if request.tap.model else None):
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "The monitor is overloaded.")
+        return pb.ObserveResponse(
+            accepted=count - len(rejections),
+            rejected=len(rejections),
+            first_rejection=rejections[0] if rejections else "",
+            canary_key=self._canary_ids.key,
+        )
+
+    def Relearn(self, request: pb.RelearnRequest, context: grpc.ServicerContext) -> pb.RelearnResponse:
+        return pb.RelearnResponse(streams=self._change_baseline(Monitor.relearn, request, context))
+
+    def Rollback(self, request: pb.RollbackRequest, context: grpc.ServicerContext) -> pb.RollbackResponse:
+        return pb.RollbackResponse(streams=self._change_baseline(Monitor.rollback, request, context))
+
+    def _change_baseline(
+        self,
+        change: Callable[[Monitor, str, str], list[Stream]],
+        request: pb.RelearnRequest | pb.RollbackRequest,
+        context: grpc.ServicerContext,
+    ) -> list[pb.Stream]:
+        self._authenticate(context)
+        if not (self._token or self._on_socket):
+            message = "Over TCP, changing a baseline needs a token; start the monitor with LATENTWATCH_TOKEN set."
+            context.abort(grpc.StatusCode.PERMISSION_DENIED, message)
+        try:
+            with self._ingest.monitor() as monitor:
+                streams = change(monitor, request.model[:MAX_TEXT], request.adapter[:MAX_TEXT])
+        except InputError as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        return [codec.encode_stream(stream) for stream in streams]
+
+    def _authenticate(self, context: grpc.ServicerContext) -> None:
+        sent = str(dict(context.invocation_metadata()).get("authorization", ""))
+        if self._token and not hmac.compare_digest(sent.encode(), f"Bearer {self._token}".encode()):
+            self._ingest.reject("unauthenticated")
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "The token is missing or wrong.")
+
+    def _verify_canary(self, observation: Observation) -> Observation:
+        """Each tap accepts an id once. Only here is a replay to another pod seen, and it counts as traffic."""
+        if not observation.canary:
+            return observation
+        with self._canary_lock:
+            return replace(observation, canary=self._canary_ids.redeem(observation.request_id[:MAX_TEXT], time.time()))
+
+
+def _tap_report(message: pb.TapReport) -> TapReport:
+    """All of this becomes metric labels and values, so it is cut to size."""
+    return TapReport(
+        source=Source(message.source.pod[:MAX_TEXT], message.source.engine[:MAX_WORD]),
+        model=message.model[:MAX_TEXT],
+        mode=message.mode[:MAX_WORD],
+        reason=message.reason[:MAX_WORD],
+        requests=message.requests,
+        sampled=message.sampled,
+        dropped={cause[:MAX_WORD]: message.dropped[cause] for cause in sorted(message.dropped)[:MAX_DROP_CAUSES]},
+        faults=message.faults,
+        step_seconds=message.step_seconds if math.isfinite(message.step_seconds) else 0.0,
+        sender_seconds=message.sender_seconds if math.isfinite(message.sender_seconds) else 0.0,
+    )

@@ -1,0 +1,56 @@
+"""The settings of the monitor and of the server around it. docs/settings.md is generated from these."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+
+MIN_BASELINE_REQUESTS = 200
+MAX_BASELINE_REQUESTS = 10_000
+DEFAULT_LISTEN = "127.0.0.1:9470"
+DEFAULT_HTTP = "127.0.0.1:9471"
+
+
+class DriftSettings(BaseModel):
+    """What decides a finding. `replay` takes the same, so that a backtest behaves as production would."""
+
+    model_config = ConfigDict(allow_inf_nan=False, extra="forbid")
+
+    false_notices_per_day: float = Field(
+        1.0, gt=0, le=10_000, description="False `traffic` notices to allow a day for each stream, at any request rate."
+    )
+    alert_after: float = Field(300.0, ge=0, description="Seconds for which a finding must persist to become an alert.")
+    profile_interval: float = Field(60.0, ge=0, description="The fewest seconds between two measurements of the ranks.")
+
+
+class MonitorSettings(DriftSettings):
+    learn_requests: int = Field(
+        3000, ge=MIN_BASELINE_REQUESTS, le=MAX_BASELINE_REQUESTS, description="Distinct requests in a learned baseline."
+    )
+    learn_for: float = Field(0.0, ge=0, description="Seconds to spread them over; 86400 takes in the daily cycle.")
+    stale_after: float = Field(300.0, gt=0, description="Seconds without samples before a stream is idle or blind.")
+    max_streams: int = Field(16, ge=1, le=1024, description="Streams watched at once; further ones are rejected.")
+    max_sources: int = Field(2048, ge=1, le=65_536, description="Taps reported on; further ones are only counted.")
+
+
+class ServerSettings(MonitorSettings):
+    listen: str = Field(DEFAULT_LISTEN, description="Where taps connect: `unix:///PATH` or `HOST:PORT`.")
+    http: str = Field(DEFAULT_HTTP, description="`HOST:PORT` for metrics, health and status.")
+    state_dir: Path = Field(
+        Path("~/.local/state/latentwatch"), description="Where baselines, learning and open findings are kept."
+    )
+    baseline: str | None = Field(None, description="A baseline file, folder or URL to use instead of learning one.")
+    record: Path | None = Field(None, description="Save live observations to this new file. They reveal prompts.")
+    record_mb: float = Field(1024.0, gt=0, description="Recording stops at this size.")
+    ingest_mb: float = Field(128.0, gt=0, description="Memory for observations that wait; more are shed and counted.")
+    canary_url: list[str] = Field([], description="A vLLM server to send canaries to; repeat it for several.")
+    canary_interval: float = Field(120.0, ge=1, description="Seconds between rounds of canaries.")
+    canary_api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
+    socket_mode: str = Field("600", pattern="^0?6[06]0$", description="The socket's permissions: 600, or 660.")
+    token: SecretStr = Field(SecretStr(""), description="The bearer token that every caller must send.")
+    tls_cert: Path | None = Field(None, description="The monitor's certificate. Turns TLS on.")
+    tls_key: Path | None = Field(None, description="Its private key.")
+    tls_client_ca: Path | None = Field(None, description="Accept only callers with a certificate from this CA.")
+    allow_unauthenticated: bool = Field(False, description="Listen beyond loopback without a token or client CA.")
+    threads: int = Field(1, ge=1, le=256, description="Threads for linear algebra.")

@@ -1,0 +1,95 @@
+"""Effective rank and participation ratio: how many directions the states really use.
+
+With q the covariance's eigenvalues scaled to sum to 1, ER = exp(-sum(q ln q)) and PR = 1 / sum(q^2).
+Both grow with the number of rows, so the window always has the same number.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from latentwatch.observation import Floats, Observation
+from latentwatch_kernels.covariance import Moments
+
+BLOCK_ROWS = 512
+WINDOW_BLOCKS = 2
+WINDOW_ROWS = BLOCK_ROWS * WINDOW_BLOCKS
+
+
+class Ranks(NamedTuple):
+    effective_rank: float
+    participation_ratio: float
+
+
+def ranks(scatter: NDArray[np.floating]) -> Ranks:
+    """From a covariance or its Gram dual, at any scale. Rows that are all the same count as one direction."""
+    eigenvalues = linalg.eigvalsh(scatter, check_finite=False, driver="ev").astype(np.float64)
+    eigenvalues = eigenvalues[eigenvalues > 0]
+    if not eigenvalues.size:
+        return Ranks(1.0, 1.0)
+    shares = eigenvalues / eigenvalues.sum()
+    return Ranks(float(np.exp(-shares @ np.log(shares))), float(1 / (shares @ shares)))
+
+
+class Block:
+    """Rows of [layers, hidden size]. Its moments are computed once, for all the windows that it is part of."""
+
+    def __init__(self, rows: Floats) -> None:
+        self.rows = rows
+        self._moments: dict[int, Moments] = {}
+
+    def moments(self, layer: int) -> Moments:
+        if layer not in self._moments:
+            moments = Moments(self.rows.shape[2])
+            moments.update(self.rows[:, layer])
+            self._moments[layer] = moments
+        return self._moments[layer]
+
+
+def measure(blocks: Sequence[Block]) -> list[Ranks]:
+    """Each layer's ranks over the pooled, centred rows of the blocks. This is the slow part: keep it off hot paths."""
+    _, layers, width = blocks[0].rows.shape
+    few_rows = sum(len(block.rows) for block in blocks) < width
+    return [ranks(_gram(blocks, layer) if few_rows else _covariance(blocks, layer)) for layer in range(layers)]
+
+
+def _covariance(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
+    pooled = Moments(blocks[0].rows.shape[2])
+    for block in blocks:
+        pooled.merge(block.moments(layer))
+    return pooled.covariance().astype(np.float32)
+
+
+def _gram(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
+    rows = np.concatenate([block.rows[:, layer] for block in blocks])
+    rows -= rows.mean(axis=0, dtype=np.float64)
+    return rows @ rows.T
+
+
+class SpectrumWindow:
+    """The latest WINDOW_ROWS states, sliding a block at a time."""
+
+    def __init__(self) -> None:
+        self.blocks: deque[Block] = deque(maxlen=WINDOW_BLOCKS)
+        self._filling: Floats | None = None
+        self._filled = 0
+
+    def add(self, observation: Observation) -> bool:
+        """True when this completes a new, full window."""
+        states, completed = observation.states, False
+        while len(states):
+            if self._filling is None:
+                self._filling, self._filled = np.empty((BLOCK_ROWS, *states.shape[1:]), np.float32), 0
+            taken, states = states[: BLOCK_ROWS - self._filled], states[BLOCK_ROWS - self._filled :]
+            self._filling[self._filled : self._filled + len(taken)] = taken
+            self._filled += len(taken)
+            if self._filled == BLOCK_ROWS:
+                self.blocks.append(Block(self._filling))
+                self._filling, completed = None, len(self.blocks) == WINDOW_BLOCKS
+        return completed

@@ -1,0 +1,81 @@
+"""On the background thread: from the rows of many steps to one observation for each request."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from latentwatch.conversation import ConversationHints
+from latentwatch.observation import MAX_TEXT, Layout, Observation, Source, Stream
+from latentwatch.tap.health import Health
+from latentwatch.tap.step import Capture, Request
+
+
+class Assembler:
+    def __init__(self, stream: Stream, source: Source, layout: Layout, health: Health) -> None:
+        self._stream = stream
+        self._source = source
+        self._layout = layout
+        self._health = health
+        self._hints = ConversationHints()
+        self._checked = False
+
+    def add(self, item: Capture | Request) -> Iterator[Observation]:
+        """The observations that a step's capture, or a request's end, completes."""
+        for request in self._extend(item) if isinstance(item, Capture) else [item]:
+            if request.closed:
+                continue
+            if request.entropies:
+                yield self._observation(request)
+            else:
+                self._health.drop("aborted")
+            request.closed, request.states, request.prompt_token_ids = True, [], ()
+
+    def _extend(self, capture: Capture) -> Iterator[Request]:
+        """Each sampled token is one more position. The rows of rejected drafts have no token, and are passed over."""
+        assert capture.tokens is not None
+        entropies, tokens = capture.entropies.tolist(), capture.tokens.numpy()
+        states = None if capture.states is None else capture.states.float().numpy()
+        counts = (tokens >= 0).sum(axis=1) if capture.token_counts is None else capture.token_counts.numpy()
+        for request, index, count, first_entropy, first_state in capture.rows:
+            for offset in range(0 if request.closed else min(count, counts[index])):
+                if len(request.entropies) in self._layout.state_positions:
+                    assert states is not None
+                    assert first_state is not None
+                    request.states.append(states[first_state + offset].copy())
+                request.entropies.append(max(entropies[first_entropy + offset], 0.0))
+                # With async scheduling or drafts, the engine may run on past the stop token.
+                if len(request.entropies) == request.max_tokens or tokens[index, offset] in request.stop_tokens:
+                    yield request
+                    break
+
+    def _observation(self, request: Request) -> Observation:
+        states = np.stack(request.states)
+        if not self._checked:
+            self._checked = True
+            if not states[0, :-1].any(axis=1).all():
+                self._layout = replace(self._layout, layers=self._layout.layers[-1:])
+                self._health.degrade("silent_hooks", "the layer hooks copy nothing; only the final layer is watched.")
+        return Observation(
+            replace(self._stream, adapter=clip(request.adapter)),
+            self._layout,
+            states[:, -len(self._layout.layers) :],
+            np.array(request.entropies, np.float32),
+            source=self._source,
+            request_id=clip(request.id),
+            time=time.time(),
+            prompt_tokens=request.prompt_tokens,
+            modality=request.modality,
+            temperature=request.temperature,
+            grammar=request.grammar,
+            conversation=0 if request.canary else self._hints.hint(request.prompt_token_ids),
+            canary=request.canary,
+        )
+
+
+def clip(text: str) -> str:
+    """Clients and operators choose these names, and the wire takes only valid UTF-8 of a limited length."""
+    return text[:MAX_TEXT].encode(errors="replace").decode()

@@ -1,0 +1,88 @@
+"""What the served model is, and how much of it the tap can soundly read."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from latentwatch.observation import Source, Stream, revision_name
+from latentwatch.tap.assembly import clip
+from latentwatch.tap.settings import TapSettings
+
+# vLLM's own blocks whose output, a tensor or a (hidden, residual) pair, is the whole residual stream.
+KNOWN_BLOCKS = frozenset(
+    {
+        "GPT2Block",
+        "Gemma2DecoderLayer",
+        "Gemma3DecoderLayer",
+        "GemmaDecoderLayer",
+        "LlamaDecoderLayer",
+        "MistralDecoderLayer",
+        "MixtralDecoderLayer",
+        "Qwen2DecoderLayer",
+        "Qwen2MoeDecoderLayer",
+        "Qwen3DecoderLayer",
+        "Qwen3MoeDecoderLayer",
+    }
+)
+_ROLES = {"kv_producer": "prefill", "kv_consumer": "decode"}
+
+
+class Limit(NamedTuple):
+    reason: str  # a metric label
+    explanation: str
+
+
+def identify(config: Any, settings: TapSettings) -> tuple[Stream, Source]:
+    model = config.model_config
+    commit = getattr(model.revision, "resolved", model.revision)
+    role = settings.role or _ROLES.get(getattr(config.kv_transfer_config, "kv_role", ""), "")
+    stream = Stream(clip(model.served_model_name), revision_name(commit, str(model.dtype), model.quantization), "", role)
+    return stream, Source(settings.pod, str(config.parallel_config.data_parallel_index))
+
+
+def why_off(config: Any, runner: Any) -> Limit | None:
+    model = config.model_config
+    if model.runner_type != "generate":
+        return Limit("pooling_model", "this model generates no tokens, so it has no logits.")
+    if model.is_encoder_decoder or model.is_diffusion:
+        return Limit("not_decoder_only", "only decoder-only, left-to-right models are supported.")
+    if config.parallel_config.prefill_context_parallel_size > 1:
+        return Limit("context_parallel", "a prompt's tokens are spread over ranks.")
+    if getattr(runner, "batch_sharder", None) is not None:
+        return Limit("sharded_sampling", "no rank has the logits of every request.")
+    if getattr(config.speculative_config, "enable_adaptive_verification", False):
+        return Limit("adaptive_verification", "the host does not know which rows belong to which request.")
+    return None
+
+
+def why_final_layer_only(config: Any, blocks: list[torch.nn.Module]) -> Limit | None:
+    parallel = config.parallel_config
+    if parallel.pipeline_parallel_size > 1:
+        return Limit("pipeline_parallel", "earlier layers are on other ranks")
+    if parallel.use_sequence_parallel_moe:
+        return Limit("sequence_parallel", "a layer's output holds only a share of the tokens")
+    if parallel.use_ubatching:
+        return Limit("micro_batching", "micro-batches would overwrite each other's rows")
+    if not blocks or not all(map(_is_known, blocks)):
+        # Some architectures return un-reduced partial sums, or several residual streams, in tensors of the usual shape.
+        name = type(blocks[0]).__name__ if blocks else "this model's blocks"
+        return Limit("unknown_architecture", f"the output of {name} is not known to be the residual stream")
+    return None
+
+
+def find_blocks(model: Any, depth: int) -> list[torch.nn.Module]:
+    """The decoder's blocks, if exactly one list of them has the model's depth."""
+    decoder = model.get_language_model() if hasattr(model, "get_language_model") else model
+    lists = [
+        module
+        for name, module in decoder.named_modules()
+        if isinstance(module, torch.nn.ModuleList) and len(module) == depth and name.split(".")[-1] in ("layers", "h")
+    ]
+    return list(lists[0]) if len(lists) == 1 else []
+
+
+def _is_known(block: torch.nn.Module) -> bool:
+    kind = type(block)
+    return kind.__name__ in KNOWN_BLOCKS or kind.__module__.startswith("transformers.models.")

@@ -1,0 +1,131 @@
+"""The tap's life in a vLLM worker: hook the layers once the model is loaded, and start once warm-up is over."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from latentwatch import __version__
+from latentwatch.errors import InputError
+from latentwatch.observation import Layout, choose_layers
+from latentwatch.tap import logger
+from latentwatch.tap.capture import check_kernels
+from latentwatch.tap.engine import model, runners, surface
+from latentwatch.tap.engine.wrapping import wrap
+from latentwatch.tap.health import Health
+from latentwatch.tap.layers import hook_blocks
+from latentwatch.tap.settings import read_settings
+from latentwatch.tap.tap import Tap
+
+PADDING_ROWS = 512  # a step may be padded beyond the scheduler's token budget
+
+
+def patch_workers() -> None:
+    from vllm.v1.worker.worker_base import WorkerWrapperBase
+
+    if not hasattr(WorkerWrapperBase, "latentwatch_patched"):
+        wrap(WorkerWrapperBase, "init_device", after=_attach)
+        WorkerWrapperBase.latentwatch_patched = True
+
+
+def _attach(_: Any, wrapper: Any) -> None:
+    try:
+        wrapper.worker.latentwatch = Attachment(wrapper.worker)
+    except Exception as error:
+        logger.warning("latentwatch: the tap is off; it cannot attach to this vLLM's worker (%r).", error)
+
+
+class Attachment:
+    def __init__(self, worker: Any) -> None:
+        self.health = Health()
+        self.tap: Tap | None = None
+        self.sender: Any = None
+        self._worker = worker
+        self._config = worker.vllm_config
+        self._layout: Layout | None = None
+        self._buffers: list[torch.Tensor] = []
+        self._started = False
+        self._settings, mistakes = read_settings(os.environ)
+        if mistakes:
+            self.health.degrade("bad_setting", " ".join(mistakes))
+        wrap(worker, "load_model", after=partial(self._safely, self._hook_layers))
+        wrap(worker, "compile_or_warm_up_model", after=partial(self._safely, self._start))
+        wrap(worker, "shutdown", before=partial(self._safely, self._stop))
+
+    def _safely(self, stage: Callable[[], None], *_: Any) -> None:
+        try:
+            stage()
+        except Exception as error:
+            self.health.turn_off("start_failed", str(error) if isinstance(error, InputError) else repr(error))
+
+    def _hook_layers(self) -> None:
+        """On every rank alike: ranks that compile different graphs may disagree about their collectives."""
+        config, runner = self._config, self._worker.model_runner
+        if missing := surface.missing_names(runners.runner_version(runner)):
+            self.health.turn_off("unsupported_version", f"this vLLM lacks {', '.join(missing)}.")
+            return
+        if limit := model.why_off(config, runner):
+            self.health.turn_off(*limit)
+            return
+        depth = config.model_config.get_total_num_hidden_layers()
+        layers = self._choose_layers(depth)
+        blocks = model.find_blocks(runner.get_model(), depth)
+        if len(layers) > 1 and (limit := model.why_final_layer_only(config, blocks)):
+            self.health.degrade(limit.reason, f"{limit.explanation}; only the final layer is watched.")
+            layers = (depth,)
+        self._layout = Layout(layers, config.model_config.get_hidden_size())
+        if len(layers) > 1:
+            _change_compile_key(config, f"{__version__} {layers}")
+            like = torch.empty(self._layout.hidden_size, dtype=config.model_config.dtype, device=runner.device)
+            rows = config.scheduler_config.max_num_batched_tokens + PADDING_ROWS
+            self._buffers = hook_blocks([blocks[layer - 1] for layer in layers[:-1]], rows, like)
+
+    def _choose_layers(self, depth: int) -> tuple[int, ...]:
+        try:
+            return choose_layers(depth, self._settings.layers)
+        except InputError as error:
+            self.health.degrade("bad_setting", f"LATENTWATCH_LAYERS is ignored. {error}")
+            return choose_layers(depth)
+
+    def _start(self) -> None:
+        """Only now, since warm-up sends made-up requests down the real path, and gRPC does not survive a fork."""
+        from vllm.distributed.parallel_state import get_pp_group, get_tp_group
+
+        if self._started or get_tp_group().rank_in_group != 0 or not get_pp_group().is_last_rank:
+            return
+        self._started = True
+        self._safely(self._prepare_tap)
+        from latentwatch.tap.sender import Sender
+
+        self.sender = Sender(self._settings, self.health, *model.identify(self._config, self._settings), self.tap)
+        if self.tap:
+            runners.connect(self._worker.model_runner, self.tap)
+            logger.info("latentwatch: watching layers %s for %s.", list(self.tap.layout.layers), self._settings.target)
+
+    def _prepare_tap(self) -> None:
+        if self._layout and self.health.active:
+            served = self._config.model_config
+            check_kernels(served.get_vocab_size(), served.dtype, self._worker.model_runner.device)
+            with torch.inference_mode():
+                for buffer in self._buffers:
+                    buffer.zero_()  # so that a hook which ran in warm-up, but does not in serving, is caught
+            self.tap = Tap(self._settings, self.health, self._layout, self._buffers)
+
+    def _stop(self) -> None:
+        if self.sender:
+            self.sender.close()
+
+
+def _change_compile_key(config: Any, key: str) -> None:
+    """Hooks are not in vLLM's compile-cache key, so it would load a graph compiled without them."""
+    extra = config.additional_config
+    if isinstance(extra, dict):
+        extra["latentwatch"] = key
+    else:
+        digest = hashlib.sha256(f"{extra.compute_hash()} {key}".encode()).hexdigest()
+        extra.compute_hash = lambda: digest

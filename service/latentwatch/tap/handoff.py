@@ -1,0 +1,39 @@
+"""The bounded queue between the engine's step and the background thread. Neither side takes a lock."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+
+from latentwatch.tap.step import Capture, Request
+
+END_SIZE = 1024
+
+
+class Handoff:
+    """Carries captures, and requests that have ended. Each counter has one writer."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._items: deque[tuple[Capture | Request, int]] = deque()
+        self._bytes_in = 0
+        self._bytes_out = 0
+
+    def offer(self, item: Capture | Request) -> bool:
+        """False if the queue is full."""
+        size = item.size if isinstance(item, Capture) else END_SIZE
+        if self._bytes_in - self._bytes_out + size > self._capacity:
+            return False
+        self._bytes_in += size
+        self._items.append((item, size))
+        return True
+
+    def take_ready(self) -> Iterator[Capture | Request]:
+        """What is queued now, in order, up to the first capture whose copy is still under way."""
+        for _ in range(len(self._items)):
+            item, size = self._items[0]
+            if isinstance(item, Capture) and item.copied is not None and not item.copied.query():
+                return
+            self._items.popleft()
+            self._bytes_out += size
+            yield item

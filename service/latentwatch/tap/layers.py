@@ -1,0 +1,42 @@
+"""Intermediate layers: forward hooks that copy the residual stream into fixed buffers.
+
+A hook's Python runs only while torch.compile traces it or a CUDA graph is captured. So it does tensor work alone,
+for every token, and must be in place before the first forward pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+BUFFER = "latentwatch_states"
+
+
+def hook_blocks(blocks: Sequence[torch.nn.Module], rows: int, like: torch.Tensor) -> list[torch.Tensor]:
+    """Each block's buffer of `rows` tokens, with the width, dtype and device of `like`."""
+    for block in blocks:
+        block.register_buffer(BUFFER, like.new_zeros(rows, like.shape[-1]), persistent=False)
+        block.register_forward_hook(_copy_stream)
+    return [getattr(block, BUFFER) for block in blocks]
+
+
+def _copy_stream(block: torch.nn.Module, inputs: Any, output: Any) -> None:
+    """Copies nothing from an output that it does not know; the first observation then shows zeros, and is caught."""
+    buffer = getattr(block, BUFFER)
+    parts = output if isinstance(output, tuple) else (output,)
+    if not 1 <= len(parts) <= 2 or not all(_is_stream(part, buffer) for part in parts):
+        return
+    stream = parts[0] + parts[1] if len(parts) == 2 else parts[0]  # most of vLLM's blocks return (hidden, residual)
+    if stream.ndim == 3:  # the Transformers back end keeps a batch dimension
+        stream = stream[0]
+    buffer[: stream.shape[0]].copy_(stream)
+
+
+def _is_stream(value: Any, buffer: torch.Tensor) -> bool:
+    return (
+        isinstance(value, torch.Tensor)
+        and (value.ndim == 2 or (value.ndim == 3 and value.shape[0] == 1))
+        and value.shape[-1] == buffer.shape[-1]
+    )

@@ -1,0 +1,127 @@
+"""The background thread: assembles observations and sends them, or a heartbeat, to the monitor."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+
+import grpc
+
+from latentwatch.address import parse_address
+from latentwatch.canary_ids import CanaryIds
+from latentwatch.observation import Observation, Source, Stream
+from latentwatch.tap import logger
+from latentwatch.tap.assembly import Assembler
+from latentwatch.tap.health import Health
+from latentwatch.tap.settings import TapSettings
+from latentwatch.tap.step import Capture
+from latentwatch.tap.tap import Tap
+from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.wire.client import Credentials, MonitorClient, batches
+
+FLUSH_SECONDS = 0.2  # the thread polls, so that the step never has to wake it
+HEARTBEAT_SECONDS = 1.0
+_CAUSES = {
+    grpc.StatusCode.UNAVAILABLE: "unreachable",
+    grpc.StatusCode.DEADLINE_EXCEEDED: "timeout",
+    grpc.StatusCode.RESOURCE_EXHAUSTED: "overloaded",
+    grpc.StatusCode.UNAUTHENTICATED: "unauthenticated",
+}
+
+
+class Sender:
+    """Without a tap, it still tells the monitor why there is none."""
+
+    def __init__(self, settings: TapSettings, health: Health, stream: Stream, source: Source, tap: Tap | None) -> None:
+        self._target = str(parse_address(settings.target))
+        token = settings.token.get_secret_value()
+        credentials = Credentials(token, settings.target_ca, settings.target_cert, settings.target_key)
+        self._client = MonitorClient(self._target, credentials)
+        self._health = health
+        self._stream = stream
+        self._source = source
+        self._tap = tap
+        self._assembler = Assembler(stream, source, tap.layout, health) if tap else None
+        self._trouble = ""
+        self._last_sent = -HEARTBEAT_SECONDS
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="latentwatch-sender", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Give what is queued a second to leave."""
+        self._stopping.set()
+        self._thread.join(1.0)
+
+    def _run(self) -> None:
+        stopping = False
+        while not stopping:
+            stopping = self._stopping.wait(FLUSH_SECONDS)
+            try:
+                self._flush()
+            except Exception as error:
+                self._health.fault("the sender", error)
+        self._client.close()
+
+    def _flush(self) -> None:
+        cause = ""
+        for batch in batches(self._completed()):
+            # After one failure the backlog is dropped, rather than each batch waiting out its own deadline.
+            cause = cause or self._send(batch)
+            if cause:
+                self._health.drop(cause, len(batch))
+        if time.monotonic() - self._last_sent >= HEARTBEAT_SECONDS:
+            self._send([])
+
+    def _completed(self) -> Iterator[Observation]:
+        if not (self._tap and self._assembler):
+            return
+        for item in self._tap.handoff.take_ready():
+            try:
+                yield from self._assembler.add(item)
+            except Exception as error:
+                self._health.fault("assembly", error)
+                self._health.lose([rows.request for rows in item.rows] if isinstance(item, Capture) else [item], "fault")
+
+    def _send(self, batch: list[Observation]) -> str:
+        """The cause, if the batch was lost."""
+        self._last_sent = time.monotonic()
+        try:
+            response = self._client.observe(batch, self._report())
+        except grpc.RpcError as error:
+            cause = _CAUSES.get(error.code(), "refused")
+            self._note(f"cannot deliver to {self._target} ({cause}); samples are dropped until it answers.")
+            return cause
+        except Exception as error:
+            self._health.fault("the sender", error)
+            return "fault"
+        self._note("")
+        if response.rejected:
+            self._health.drop("rejected", response.rejected)
+        tap = self._tap
+        if tap and response.canary_key and not (tap.canary_ids and tap.canary_ids.key == response.canary_key):
+            tap.canary_ids = CanaryIds(response.canary_key)
+        return ""
+
+    def _report(self) -> pb.TapReport:
+        health = self._health
+        mode, reason = health.mode
+        return pb.TapReport(
+            source=pb.Source(pod=self._source.pod, engine=self._source.engine),
+            model=self._stream.model,
+            mode=mode,
+            reason=reason,
+            requests=health.requests,
+            sampled=health.sampled,
+            dropped=health.dropped,
+            faults=health.faults,
+            step_seconds=health.step_seconds,
+            sender_seconds=time.thread_time(),
+        )
+
+    def _note(self, trouble: str) -> None:
+        """One log line for each change."""
+        if trouble != self._trouble:
+            self._trouble = trouble
+            logger.warning("latentwatch: %s", trouble or f"{self._target} answers again.")

@@ -1,0 +1,46 @@
+import os
+import shutil
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import structlog
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+os.environ["PATH"] = f"{ROOT / '.tools/usr/bin'}{os.pathsep}{os.environ['PATH']}"
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+for variable in [name for name in os.environ if name.startswith("LATENTWATCH_")]:
+    del os.environ[variable]
+
+_common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=100, derandomize=True, **_common)
+settings.register_profile("long", max_examples=20_000, **_common)
+settings.load_profile("quick")
+
+TOOLS = {
+    "vllm": find_spec("vllm"),
+    "vllm_extended": find_spec("vllm"),
+    "triton": find_spec("triton"),
+    "prometheus": shutil.which("prometheus") and shutil.which("promtool"),
+}
+
+
+def pytest_runtest_setup(item):
+    for tool, found in TOOLS.items():
+        if item.get_closest_marker(tool) and not found:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
+
+
+@pytest.fixture(autouse=True)
+def default_logging():
+    yield
+    structlog.reset_defaults()
+
+
+@pytest.fixture
+def short_dir():
+    """pytest's own folders are too long for a Unix socket's path."""
+    with tempfile.TemporaryDirectory(prefix="lw") as folder:
+        yield Path(folder)

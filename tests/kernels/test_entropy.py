@@ -1,0 +1,53 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from latentwatch_kernels.entropy import entropy, reference
+
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+
+
+def random_logits(rows, vocabulary, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(vocabulary)
+    return (torch.randn(rows, vocabulary, generator=generator) * torch.linspace(0.1, 12, rows)[:, None]).to(dtype)
+
+
+def test_the_reference_gives_known_values():
+    found = reference.entropy([[0, 0, 0, 0], [5, -np.inf, -np.inf, -np.inf], [1, 1, -np.inf, -np.inf]])
+    np.testing.assert_allclose(found, [math.log(4), 0, math.log(2)], atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("vocabulary", [1, 7, 1023, 49_152, 65_537, 262_145])
+def test_it_matches_the_reference(vocabulary, dtype):
+    logits = random_logits(4, vocabulary, dtype)
+    before = logits.clone()
+    np.testing.assert_allclose(entropy(logits), reference.entropy(logits.double()), atol=1e-4)
+    assert torch.equal(logits, before)
+
+
+def test_it_reads_chosen_rows_of_a_padded_and_strided_tensor():
+    logits = random_logits(6, 4000)[:, :3001:2]
+    rows = torch.tensor([5, 0, 5])
+    np.testing.assert_allclose(entropy(logits, rows), reference.entropy(logits[rows]), atol=1e-4)
+    assert entropy(logits, rows[:0]).shape == (0,)
+
+
+def test_masked_logits_have_no_probability_and_an_offset_changes_nothing():
+    logits = random_logits(3, 200_000) + 3000
+    logits[0, :150_000] = logits[1, 10:] = -math.inf
+    np.testing.assert_allclose(entropy(logits), reference.entropy(logits), atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_broken_row_gives_nan_and_spares_the_others(value):
+    logits = random_logits(3, 100)
+    logits[0, 17], logits[1] = value, -math.inf
+    assert entropy(logits).isnan().tolist() == [True, True, False]
+
+
+def test_a_wrong_shape_is_refused():
+    with pytest.raises(ValueError, match="rows, vocabulary"):
+        entropy(torch.zeros(5))

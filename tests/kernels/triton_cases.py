@@ -1,0 +1,72 @@
+"""The Triton kernels against float64: on a GPU if there is one, else in the interpreter.
+
+Run by test_triton.py in a process of its own, since Triton chooses the interpreter when it is imported.
+"""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from latentwatch_kernels.covariance import Moments
+from latentwatch_kernels.covariance import reference as covariance_reference
+from latentwatch_kernels.entropy import gpu, reference
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # any name but "cpu" takes the Triton path
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+
+
+def random(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(sum(shape))).to(DEVICE)
+
+
+def assert_entropies(logits, rows=None):
+    expected = reference.entropy((logits if rows is None else logits[rows]).double().cpu())
+    np.testing.assert_allclose(gpu.entropy(logits, rows).cpu(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("rows", "vocabulary"), [(1, 1), (3, 1023), (2, 2049), (1, 151_937)])
+def test_entropy(rows, vocabulary, dtype):
+    assert_entropies((random(rows, vocabulary) * 6).to(dtype))
+
+
+def test_entropy_of_chosen_rows_with_strides():
+    assert_entropies(random(6, 9000)[:, :8001:2], torch.tensor([5, 0, 5], device=DEVICE))
+    assert gpu.entropy(random(2, 5), torch.zeros(0, dtype=torch.long, device=DEVICE)).shape == (0,)
+
+
+@pytest.mark.parametrize("programs", [1, 512])
+def test_entropy_with_masked_logits_in_one_split_and_in_many(monkeypatch, programs):
+    monkeypatch.setattr(gpu, "PROGRAMS", programs)
+    logits = random(3, 10_000) * 5 + 3000
+    logits[0, :7000] = logits[1, 10:] = -math.inf
+    assert_entropies(logits)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_entropy_of_broken_rows_is_nan():
+    logits = random(4, 5000)
+    logits[0, 17], logits[1, 4000], logits[2] = math.nan, math.inf, -math.inf
+    assert gpu.entropy(logits).isnan().tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [1, 63, 130])
+def test_covariance_over_updates_and_a_merge(width, dtype):
+    rows = (random(101, 2 * width) * 3 + 5).to(dtype)[:, ::2]
+    moments, other = Moments(width, DEVICE), Moments(width, DEVICE)
+    moments.update(rows[:1])
+    moments.update(rows[1:66])
+    other.update(rows[66:])
+    moments.merge(other)
+    np.testing.assert_allclose(moments.covariance(), covariance_reference.covariance(rows.double().cpu()), atol=1e-4)
+
+
+def test_covariance_with_a_huge_mean():
+    rows = random(200, 8) + 24_000
+    moments = Moments(8, DEVICE)
+    for batch in rows.split(50):
+        moments.update(batch)
+    np.testing.assert_allclose(moments.covariance(), covariance_reference.covariance(rows.cpu()), atol=1e-5)
