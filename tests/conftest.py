@@ -1,12 +1,15 @@
 import os
 import shutil
 import tempfile
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import structlog
 from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
 
 ROOT = Path(__file__).parent.parent
 os.environ["PATH"] = f"{ROOT / '.tools/usr/bin'}{os.pathsep}{os.environ['PATH']}"
@@ -44,3 +47,11 @@ def short_dir():
     """pytest's own folders are too long for a Unix socket's path."""
     with tempfile.TemporaryDirectory(prefix="lw") as folder:
         yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of a tiny random-weight model of a family."""
+    from tests.support.models import save_tiny_model
+
+    return cache(lambda family="llama": save_tiny_model(family, tmp_path_factory.mktemp(family)))

@@ -65,6 +65,9 @@ class Source:
     engine: str = "0"
 
 
+EMBEDDED_SOURCE = Source("embedded")
+
+
 @dataclass(frozen=True, slots=True)
 class Layout:
     """Where the tap looks. Layer n is the output of the n-th block; the last one is taken after the final norm."""
@@ -111,7 +114,7 @@ class Observation:
     layout: Layout
     states: Floats  # [state positions reached, layers, hidden size]
     entropies: Floats  # [positions reached], in nats
-    source: Source = Source()  # noqa: RUF009 (frozen)
+    source: Source = Source()
     request_id: str = ""
     time: float = 0.0
     prompt_tokens: int = 0

@@ -8,6 +8,10 @@ import numpy as np
 
 from latentwatch.observation import Floats
 
+TOLERANCE = 0.12
+FLOAT32_TOLERANCE = 0.03
+LEAST_SPREAD = 0.2
+
 CANARY_PROMPTS = {
     "fact": "Which river flows through Vienna, Budapest and Belgrade?",
     "sum": "A crate holds 24 bottles. How many crates are needed for 300 bottles?",
@@ -30,7 +34,13 @@ def stack_round(states: Mapping[str, Floats]) -> Floats | None:
     return np.stack([states[name] for name in CANARY_PROMPTS]) if states.keys() >= CANARY_PROMPTS.keys() else None
 
 
-def canary_distances(reference: Floats, states: Floats) -> Floats:
-    """For each layer, how far the median prompt moved, as a share of how far prompts lie from their common mean."""
+def canary_scores(reference: Floats, states: Floats, revisions: tuple[str, str]) -> Floats:
+    """For each layer, how far the median prompt moved. Up to 1, rounding explains it.
+
+    The yardstick is the prompts' distance from their common mean. Rounding grows with a state's length instead, so
+    in a layer where all prompts look alike that sets the yardstick.
+    """
     spread = np.linalg.norm(reference - reference.mean(axis=0), axis=2).mean(axis=0)
-    return np.median(np.linalg.norm(states - reference, axis=2), axis=0) / np.maximum(spread, 1e-30)
+    yardstick = np.maximum(spread, LEAST_SPREAD * np.linalg.norm(reference, axis=2).mean(axis=0))
+    tolerance = FLOAT32_TOLERANCE if all(revision.endswith("float32") for revision in revisions) else TOLERANCE
+    return np.median(np.linalg.norm(states - reference, axis=2), axis=0) / np.maximum(tolerance * yardstick, 1e-30)

@@ -13,7 +13,15 @@ from latentwatch.conversation import ConversationHints
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.engines.prefix_cache import PrefixCache
 from latentwatch.errors import InputError
-from latentwatch.observation import ENTROPY_POSITIONS, Floats, Layout, Observation, Source, Stream, choose_layers
+from latentwatch.observation import (
+    EMBEDDED_SOURCE,
+    ENTROPY_POSITIONS,
+    Floats,
+    Layout,
+    Observation,
+    Stream,
+    choose_layers,
+)
 from latentwatch.prompts import Prompt
 from latentwatch_kernels.entropy import entropy
 
@@ -73,7 +81,7 @@ class EmbeddedEngine:
                     self.stream,
                     self.layout,
                     *results[index],
-                    source=Source("embedded"),
+                    source=EMBEDDED_SOURCE,
                     request_id=f"prompt-{self._requests}",
                     time=time.time(),
                     prompt_tokens=len(kept[index]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from latentwatch.baseline.fingerprint import BaselineInfo
 from latentwatch.drift.finding import Explanation, Kind
@@ -36,7 +37,7 @@ class Event:
 @dataclass(frozen=True)
 class FindingReading:
     kind: Kind
-    level: str
+    level: Literal["notice", "alert"]
     since: float
     explanation: Explanation
 

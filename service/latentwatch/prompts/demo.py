@@ -11,8 +11,8 @@ watercolour painting, a compost heap, knitting, night photography, a rescue dog,
 wild camping, cast iron pans, houseplants, swimming, a vegetable patch, board games, pottery, a sewing machine,
 stargazing, rock climbing, homemade pasta, a reading group, yoga, beekeeping, old furniture, a weekend in Lisbon,
 night trains, a fish tank, calligraphy, cross-country skiing, a herb garden, espresso, woodworking, a family budget,
-choir singing, kayaking, a wool jumper, fermented vegetables, a picnic, table tennis, a photo album, roses, jam making,
-an elderly cat, spring cleaning, a birthday party, origami, hill walking, vinyl records, a balcony garden, salsa dancing,
+choir singing, kayaking, a wool jumper, fermented vegetables, a picnic, table tennis, a photo album, roses, jam,
+an elderly cat, spring cleaning, a birthday party, origami, hill walking, vinyl records, a balcony garden, salsa,
 apple trees, packed lunches, moving house, crossword puzzles
 """
 _REQUESTS = (

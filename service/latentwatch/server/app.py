@@ -53,7 +53,6 @@ class Server:
             workers = ThreadPoolExecutor(2, "numerics")  # two, so that a fit does not hold up the ranks
             stack.callback(workers.shutdown, wait=False, cancel_futures=True)
             monitor = Monitor(settings, baselines, state=state, executor=workers)
-            stack.callback(monitor.close)
             self.ingest = Ingest(monitor, int(settings.ingest_mb * 2**20), recorder)
             stack.callback(self.ingest.close)
             self.http = HttpServer(http_address, self.ingest, self.status)

@@ -82,7 +82,9 @@ class Sender:
                 yield from self._assembler.add(item)
             except Exception as error:
                 self._health.fault("assembly", error)
-                self._health.lose([rows.request for rows in item.rows] if isinstance(item, Capture) else [item], "fault")
+                self._health.lose(
+                    [rows.request for rows in item.rows] if isinstance(item, Capture) else [item], "fault"
+                )
 
     def _send(self, batch: list[Observation]) -> str:
         """The cause, if the batch was lost."""

@@ -38,7 +38,9 @@ def identify(config: Any, settings: TapSettings) -> tuple[Stream, Source]:
     model = config.model_config
     commit = getattr(model.revision, "resolved", model.revision)
     role = settings.role or _ROLES.get(getattr(config.kv_transfer_config, "kv_role", ""), "")
-    stream = Stream(clip(model.served_model_name), revision_name(commit, str(model.dtype), model.quantization), "", role)
+    stream = Stream(
+        clip(model.served_model_name), revision_name(commit, str(model.dtype), model.quantization), "", role
+    )
     return stream, Source(settings.pod, str(config.parallel_config.data_parallel_index))
 
 

@@ -1,0 +1,62 @@
+"""What the traffic detector reads from observations, before any baseline is applied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentwatch.observation import Floats, Observation
+from latentwatch.signals.folding import fold, unit
+
+ANSWER_WIDTH = 1024
+SCALARS = ("prompt_tokens", "prompt_entropy", "answer_entropy")
+ENTROPY_OFFSET = 0.05  # nats, added before the logarithm
+
+
+@dataclass(frozen=True, repr=False)
+class Features:
+    """One row for each request. States are scaled to length 1, so that no layer's massive activations decide."""
+
+    prompt: Floats  # [n, layers, hidden size]: the last prompt token
+    answer: Floats  # [n, at most ANSWER_WIDTH]: the generated positions, averaged and folded
+    scalars: Floats  # [n, SCALARS], logarithms
+    answered: NDArray[np.bool_]  # it reached every state position, without a grammar; else its answer goes unused
+    temperatures: Floats
+    conversations: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, observations: Sequence[Observation]) -> Self:
+        layout, count = observations[0].layout, len(observations)
+        positions, last = len(layout.state_positions), layout.state_positions[-1]
+        states = np.zeros((count, positions, len(layout.layers), layout.hidden_size), np.float32)
+        entropies = np.zeros((count, last + 1), np.float32)
+        for row, observation in enumerate(observations):
+            states[row, : len(observation.states)] = observation.states
+            entropies[row, : len(observation.entropies)] = observation.entropies[: last + 1]
+        weights = 1 / np.maximum(np.sqrt(np.einsum("npld,npld->npl", states[:, 1:], states[:, 1:])), np.float32(1e-20))
+        answer = np.einsum("npl,npld->nld", weights, states[:, 1:]).reshape(count, -1)
+        lengths = [observation.prompt_tokens + 1 for observation in observations]
+        answer_entropies = entropies[:, 1:].sum(axis=1) / max(last, 1)
+        scalars = np.stack([lengths, entropies[:, 0] + ENTROPY_OFFSET, answer_entropies + ENTROPY_OFFSET], axis=1)
+        return cls(
+            prompt=unit(states[:, 0]),
+            answer=fold(answer, ANSWER_WIDTH),
+            scalars=np.log(scalars).astype(np.float32),
+            answered=np.array([1 < len(found.states) == positions and not found.grammar for found in observations]),
+            temperatures=np.array([observation.temperature for observation in observations], np.float32),
+            conversations=np.array([observation.conversation for observation in observations], np.uint64),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Features]) -> Self:
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.prompt)
+
+    def __getitem__(self, rows: Any) -> Features:
+        return Features(*(getattr(self, field.name)[rows] for field in fields(self)))

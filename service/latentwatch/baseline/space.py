@@ -1,0 +1,163 @@
+"""The baseline's traffic as a space, in which the inner product of two requests says how unusually alike they are.
+
+The joined layers are whitened by their top eigenvectors and a diagonal for the rest, which works with fewer rows than
+dimensions and keeps the file small. Centroids of the baseline's own clusters say how much likeness is familiar.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from latentwatch.baseline.features import SCALARS, Features
+from latentwatch.observation import Floats
+from latentwatch.signals.folding import fold, unit
+
+RANK = 256
+ANSWER_RANK = 64
+ROWS_PER_DIRECTION = 6
+RESIDUAL_WIDTH = 2560  # a wider residual is folded
+WHITENING = 0.7  # 1 would be full whitening; leaving the top directions some weight finds subtle shifts sooner
+RESIDUAL_WEIGHT = 0.5
+ANSWER_WEIGHT = 0.7
+SCALAR_WEIGHT = 1.0
+CENTROIDS = 256
+ROWS_PER_CENTROID = 12
+SMALLEST_CLUSTER = 5  # a centroid of fewer requests would come close to storing one
+TEMPERATURE_MARGIN = 0.2
+
+
+class Placed(NamedTuple):
+    """Requests in the space. Between unrelated ones, the inner product has mean 0 and standard deviation 1."""
+
+    points: Floats  # [n, width]; the first `residual_width` columns are what the top eigenvectors do not explain
+    familiarity: Floats  # the largest inner product with a centroid
+    traits: Floats  # [n, SCALARS + layers]: the scalars, then the logarithm of each layer's residual; NaN if unknown
+
+
+@dataclass(frozen=True, repr=False)
+class TrafficSpace:
+    mean: Floats  # [layers, hidden size]
+    layer_scales: Floats  # [layers]
+    directions: Floats  # [joined size, rank]
+    direction_weights: Floats
+    residual_weights: Floats  # [joined size]
+    answer_mean: Floats
+    answer_projection: Floats  # [folded size, rank], weights included
+    scalar_mean: Floats
+    scalar_weights: Floats
+    temperature_range: Floats  # answers at other temperatures would differ for that reason alone, and go unused
+    scale: Floats  # [1]
+    centroids: Floats  # [k, width]
+
+    @cached_property
+    def residual_width(self) -> int:
+        return fold(self.residual_weights, RESIDUAL_WIDTH).size
+
+    @property
+    def width(self) -> int:
+        return self.residual_width + self.directions.shape[1] + self.answer_projection.shape[1] + len(SCALARS)
+
+    def place(self, features: Features) -> Placed:
+        count, layers = len(features), len(self.mean)
+        residual = ((features.prompt - self.mean) / self.layer_scales[:, None]).reshape(count, -1)
+        top = residual @ self.directions
+        residual -= top @ self.directions.T
+        residual *= self.residual_weights
+        low, high = self.temperature_range
+        answered = features.answered & (low <= features.temperatures) & (features.temperatures <= high)
+        scalars = (features.scalars - self.scalar_mean) * self.scalar_weights
+        scalars[:, -1] *= answered
+        answer = (features.answer - self.answer_mean) @ self.answer_projection * answered[:, None]
+        points = np.hstack([fold(residual, RESIDUAL_WIDTH), top * self.direction_weights, answer, scalars])
+        points *= self.scale
+        by_layer = residual.reshape(count, layers, -1)
+        traits = np.hstack([features.scalars, np.log(np.einsum("nld,nld->nl", by_layer, by_layer) + 1e-12) / 2])
+        traits[~answered, len(SCALARS) - 1] = np.nan
+        return Placed(points, (points @ self.centroids.T).max(axis=1, initial=0), traits)
+
+
+def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
+    """From these rows of the features."""
+    joined = features.prompt[rows]
+    mean = joined.mean(axis=0, dtype=np.float64).astype(np.float32)
+    joined -= mean
+    layer_scales = _positive(np.sqrt(np.einsum("nld,nld->l", joined, joined) / joined[:, 0].size))
+    joined /= layer_scales[:, None]
+    joined = joined.reshape(len(rows), -1)
+    variances, directions = _principal(joined, RANK)
+    rest = np.einsum("nd,nd->d", joined, joined) / len(rows) - np.einsum(
+        "dk,k,dk->d", directions, variances, directions
+    )
+    del joined
+    rest = np.maximum(rest, 0.1 * max(float(rest.mean()), 1e-4))  # a dimension that never moved may yet move a little
+
+    answered = rows[features.answered[rows]]
+    answer_mean = features.answer[answered].sum(axis=0) / np.float32(max(len(answered), 1))
+    answer_variances, answer_directions = _principal(features.answer[answered] - answer_mean, ANSWER_RANK)
+    scalars = [features.scalars[rows, 0], features.scalars[rows, 1], features.scalars[answered, 2]]
+    temperatures = np.quantile(features.temperatures[answered], [0.02, 0.98]) if len(answered) else [np.inf, -np.inf]
+    space = TrafficSpace(
+        mean=mean,
+        layer_scales=layer_scales,
+        directions=directions,
+        direction_weights=_whiten(variances),
+        residual_weights=(RESIDUAL_WEIGHT / np.sqrt(rest)).astype(np.float32),
+        answer_mean=answer_mean,
+        answer_projection=answer_directions * _whiten(answer_variances) * np.float32(ANSWER_WEIGHT),
+        scalar_mean=np.array([values.mean() if values.size else 0 for values in scalars], np.float32),
+        scalar_weights=np.array(
+            [SCALAR_WEIGHT / max(values.std(), 0.2) if values.size else 0 for values in scalars], np.float32
+        ),
+        temperature_range=np.clip(np.add(temperatures, [-TEMPERATURE_MARGIN, TEMPERATURE_MARGIN]), -1e6, 1e6).astype(
+            np.float32
+        ),
+        scale=np.ones(1, np.float32),
+        centroids=np.zeros((0, 0), np.float32),
+    )
+    space = replace(space, centroids=np.zeros((0, space.width), np.float32))
+    points = np.concatenate([space.place(features[part]).points for part in np.array_split(rows, len(rows) // 512 + 1)])
+    first, second = points[0::2][:: len(rows) // 2000 + 1], points[1::2][:: len(rows) // 2000 + 1]
+    scale = 1 / np.sqrt(_positive((first @ second.T).std(keepdims=True)[0]))
+    return replace(space, scale=scale, centroids=_centroids(points) * scale)
+
+
+def _principal(centred: Floats, rank: int) -> tuple[Floats, Floats]:
+    """The top variances and directions, by randomised subspace iteration: no matrix of size squared is formed."""
+    count, size = centred.shape
+    rank = min(rank, count // ROWS_PER_DIRECTION, size // 4)
+    if not rank:
+        return np.zeros(0, np.float32), np.zeros((size, 0), np.float32)
+    basis = np.random.default_rng(0).standard_normal((size, min(rank + 32, size)), np.float32)
+    for _ in range(2):
+        basis = linalg.qr(centred.T @ (centred @ basis), mode="economic", check_finite=False)[0]
+    projected = centred @ basis
+    variances, rotation = np.linalg.eigh(projected.T @ projected / np.float32(count))
+    variances = _positive(np.maximum(variances, variances[-1] * 1e-5))
+    return variances[::-1][:rank].copy(), basis @ np.ascontiguousarray(rotation[:, ::-1][:, :rank])
+
+
+def _whiten(variances: Floats) -> Floats:
+    """Weights that give the last direction variance 1, and the others a little more."""
+    return (variances ** (-WHITENING / 2) * variances[-1:] ** ((WHITENING - 1) / 2)).astype(np.float32)
+
+
+def _centroids(points: Floats) -> Floats:
+    """Spherical k-means."""
+    count = min(CENTROIDS, len(points) // ROWS_PER_CENTROID)
+    headings = unit(points)
+    centres = headings[np.random.default_rng(0).choice(len(points), count, replace=False)]
+    for _ in range(5):
+        members = (np.arange(count)[:, None] == (headings @ centres.T).argmax(axis=1)).astype(np.float32)
+        centres = unit(members @ headings)
+    members = members[members.sum(axis=1) >= SMALLEST_CLUSTER]
+    return members @ points / members.sum(axis=1, keepdims=True)
+
+
+def _positive(values: Floats) -> Floats:
+    return np.maximum(values, 1e-12).astype(np.float32)

@@ -1,0 +1,172 @@
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from pydantic import Field
+
+from latentwatch.cli.connection import ConnectionOptions, connect
+from latentwatch.cli.options import JsonOptions, Options
+from latentwatch.cli.replay import Recordings
+from latentwatch.cli.terminal import complain, console, moment, number, print_json, progress, say, table
+from latentwatch.errors import InputError
+
+if TYPE_CHECKING:
+    from latentwatch.observation import Observation
+
+BaselineFile = Annotated[Path, typer.Argument(show_default=False)]
+
+
+class BuildOptions(Options):
+    out: Path = Field(description="The baseline to write.")
+    stream: str | None = Field(None, description="Of recordings with several streams, the one to use, as named.")
+
+
+class DiffOptions(JsonOptions):
+    gate: Literal["any", "model", "traffic"] = Field("any", description="The difference that gives exit status 1.")
+
+
+class ChangeOptions(ConnectionOptions):
+    model: str = Field("", description="The model, if the monitor watches several.")
+    adapter: str = Field("", description="A LoRA adapter; by default the base model.")
+
+
+def build(options: BuildOptions, recordings: Recordings) -> None:
+    """Make a baseline from recordings of healthy traffic."""
+    from latentwatch.baseline.file import save_baseline
+    from latentwatch.drift.fitting import build_baseline
+    from latentwatch.files import check_writable
+
+    check_writable(options.out, recordings)
+    notes: dict[str, None] = {}  # each once, though the recordings are read twice
+    with progress("Reading and fitting") as advance:
+        baseline = build_baseline(lambda: _one_stream(recordings, options.stream, notes.setdefault, advance))
+    save_baseline(baseline, options.out)
+    for note in notes:
+        complain(note)
+    say(f"Wrote {options.out}: {baseline.info.requests} distinct requests of {baseline.info.stream}.")
+    for warning in baseline.info.warnings:
+        say(warning)
+
+
+def show(options: JsonOptions, file: BaselineFile) -> None:
+    """Show what a baseline holds, how good it is, and what it can detect."""
+    from latentwatch.baseline.file import FORMAT_VERSION, load_baseline
+    from latentwatch.signals.profile import split_key
+
+    baseline = load_baseline(file)
+    info, calibration, has_canaries = baseline.info, baseline.calibration, baseline.canaries is not None
+    if options.json:
+        bands = {key: asdict(band) for key, band in baseline.bands.items()}
+        extra = {"format": FORMAT_VERSION, "canaries": has_canaries, "bands": bands, "calibration": asdict(calibration)}
+        print_json(asdict(info) | extra)
+        return
+    say(f"Baseline {info.id} of {info.stream}, made {moment(info.created)}")
+    say(f"  {info.requests} distinct requests over {info.span_seconds / 3600:.1f} hours")
+    say(f"  layers {list(info.layout.layers)} of size {info.layout.hidden_size}")
+    say(f"  canaries: {'yes' if has_canaries else 'none, so it cannot tell a changed model from changed traffic'}")
+    say(f"  bursts raised its thresholds {number(calibration.burstiness['traffic'])} times")
+    for warning in info.warnings:
+        say(f"  Warning: {warning}")
+    say()
+    rows = ((*split_key(key), band.centre, band.low, band.high) for key, band in baseline.bands.items())
+    console().print(table(("signal", "layer", "baseline", "low", "high"), rows))
+    say()
+    say("Requests to a notice, for a new kind of request planted in its own traffic (defaults, 1 request/s):")
+    delays: dict[str, dict[str, object]] = {}
+    for found in calibration.sensitivity:
+        delays.setdefault(found.strength, {})[f"{found.share:.0%} of traffic"] = found.requests or "over 1000"
+    header = ("new kind", *next(iter(delays.values()), {}))
+    console().print(table(header, ((strength, *row.values()) for strength, row in delays.items())))
+
+
+def diff(options: DiffOptions, old: BaselineFile, new: BaselineFile) -> int:
+    """Compare two baselines layer by layer. Exit status 1 if they differ, so that it can gate a rollout."""
+    from latentwatch.baseline.comparison import compare
+    from latentwatch.baseline.file import load_baseline
+
+    found = compare(load_baseline(old), load_baseline(new))
+    if options.gate == "model" and found.model_changed is None:
+        raise InputError("--gate model needs canaries in both baselines.")
+    differs = {"model": bool(found.model_changed), "traffic": found.traffic_changed or bool(found.outside_bands)}
+    if options.json:
+        print_json(asdict(found))
+    else:
+        header = ("layer", "canaries", "mean shift", "effective rank", "participation ratio")
+        rows = (
+            (
+                row.layer,
+                row.canary_score,
+                row.mean_shift_score,
+                _pair(row.effective_rank),
+                _pair(row.participation_ratio),
+            )
+            for row in found.layers
+        )
+        console().print(table(header, rows))
+        say(f"Scores are 1 at their limit. Entropy floor: {_pair(found.entropy_floor)} nats.")
+        verdicts = {None: "unknown, without canaries in both", True: "changed", False: "the same"}
+        say(f"Model: {verdicts[found.model_changed]}. States of the traffic: {verdicts[differs['traffic']]}.")
+        if found.outside_bands:
+            say(f"Outside the first one's bands: {', '.join(found.outside_bands)}.")
+    return int(differs.get(options.gate, any(differs.values())))
+
+
+def relearn(options: ChangeOptions) -> None:
+    """Accept a new normal: a running monitor learns its baseline afresh, and keeps the old file."""
+    _change("Relearn", options, "is learning a new baseline; `latentwatch baseline rollback` undoes that")
+
+
+def rollback(options: ChangeOptions) -> None:
+    """Return a running monitor to its previous baseline, and keep the present file."""
+    _change("Rollback", options, "is back on its previous baseline")
+
+
+def _change(method: str, options: ChangeOptions, outcome: str) -> None:
+    from latentwatch.v1 import monitor_pb2
+    from latentwatch.wire.codec import decode_stream
+
+    request = getattr(monitor_pb2, f"{method}Request")(model=options.model, adapter=options.adapter)
+    with connect(options) as client:
+        response = getattr(client.stub, method)(request, timeout=60.0, metadata=client.metadata)
+    for stream in response.streams:
+        say(f"{decode_stream(stream)} {outcome}.")
+
+
+def _pair(values: tuple[float | None, float | None]) -> str:
+    return " -> ".join(map(number, values))
+
+
+def _one_stream(
+    recordings: Sequence[Path], wanted: str | None, note: Callable[[str], object], advance: Callable[[int], None]
+) -> Iterator[Observation]:
+    from latentwatch.baseline.fingerprint import layout_difference
+    from latentwatch.observation import InvalidObservation
+    from latentwatch.wire.recording import read_recording
+
+    first, invalid = None, Counter[str]()
+    for path in recordings:
+        for observation in read_recording(path, on_cut=note):
+            advance(1)
+            try:
+                observation.validate()
+            except InvalidObservation as error:
+                invalid[error.reason] += 1
+                continue
+            stream = observation.stream
+            if wanted and wanted != str(stream):
+                continue
+            first = first or observation
+            if stream.family != first.stream.family:
+                raise InputError(f"{path} has the stream '{stream}' after '{first.stream}'; choose one with --stream.")
+            if difference := layout_difference(first.layout, observation.layout):
+                raise InputError(f"{path} does not fit the recordings before it: {difference}.")
+            if stream != first.stream:
+                note(f"The recordings mix the revisions {first.stream.revision} and {stream.revision}.")
+            yield observation
+    if invalid:
+        note(f"Invalid observations were left out: {dict(invalid)}.")

@@ -1,0 +1,76 @@
+"""The demo's live view. Where the output is no terminal, it prints the story line by line and the last view."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Self
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.panel import Panel
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from latentwatch.cli.terminal import console, number, plain
+from latentwatch.monitor.readings import StreamReading
+
+_COLOURS = {"learning": "cyan", "watching": "green", "notice": "yellow", "alert": "red"}
+
+
+class DemoView:
+    def __init__(self, reading: Callable[[], StreamReading | None]) -> None:
+        self._reading = reading
+        self._prompt = ""
+        self._started = time.monotonic()
+        self._live = Live(console=console(), get_renderable=self._render, refresh_per_second=2)
+
+    def __enter__(self) -> Self:
+        self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def tell(self, line: str) -> None:
+        self._live.console.print(f"{time.monotonic() - self._started:4.0f} s  {plain(line)}")
+
+    def show_prompt(self, prompt: str) -> None:
+        self._prompt = prompt
+
+    def _render(self) -> RenderableType:
+        reading = self._reading()
+        if reading is None:
+            return Panel(
+                f"Waiting for the first sample ({time.monotonic() - self._started:.0f} s)", title="latentwatch"
+            )
+        verdict = min((found.level for found in reading.findings if found.kind != "mix"), default=reading.state)
+        colour = _COLOURS.get(verdict, "white")
+        rows = Table.grid(padding=(0, 2))
+        rows.add_row("requests", str(reading.requests))
+        rows.add_row("latest", Text(self._prompt, "italic", no_wrap=True, overflow="ellipsis"))
+        if reading.learned is not None:
+            rows.add_row("baseline", ProgressBar(1, reading.learned, width=40))
+        if (score := reading.scores.get("traffic")) is not None:
+            rows.add_row(
+                "drift score", Text(f"{'#' * min(40, round(8 * score)):<8} {score:.1f}  (1 is a notice)", colour)
+            )
+        for signal in reading.signals:
+            if signal.layer in ("", "max"):
+                band = "" if signal.low is None else f"  (band {number(signal.low)} to {number(signal.high)})"
+                rows.add_row(signal.name.replace("_", " "), number(signal.value) + band)
+        findings = [
+            Text(f"{found.level.upper()} {found.kind}: {line}" if index == 0 else f"  {line}", _COLOURS[found.level])
+            for found in reading.findings
+            for index, line in enumerate(
+                [
+                    found.explanation.summary,
+                    *(
+                        f"{m.signal} {m.layer}".strip() + f" {m.direction}: {m.detail}"
+                        for m in found.explanation.moved[:3]
+                    ),
+                ]
+            )
+        ]
+        return Panel(Group(rows, *findings), title=f"latentwatch: {verdict.replace('_', ' ')}", border_style=colour)

@@ -1,0 +1,127 @@
+"""Thresholds from the baseline's own traffic.
+
+Each request is placed in a space fitted without it (cross-fitting), so every request both fits and calibrates.
+Shuffles of those give the tail of each statistic, continued as an exponential; the traffic's real order then raises it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentwatch.baseline.features import Features
+from latentwatch.baseline.fingerprint import DAY, STATISTICS, Calibration, Sensitivity
+from latentwatch.baseline.learning import RUN
+from latentwatch.baseline.space import fit_space
+from latentwatch.drift.evidence import BUDGET_SHARES, LAGS, PERSISTENCE_CLIP, Evidence, lagged, make_pairs
+from latentwatch.drift.sustained import SustainedShift
+from latentwatch.observation import Floats
+from latentwatch.signals.folding import unit
+
+FOLDS = 4
+SHUFFLED = 150_000  # requests
+BLOCK = 100  # requests whose highest value is one trial: an excursion is about this long
+TAIL_FROM = 2000.0  # the run length beyond which the tail is continued rather than counted
+RUN_LENGTHS = [125.0, 250.0, 500.0, 1000.0, TAIL_FROM, 1e12]  # thresholds between them are linear in the logarithm
+LEAST_THRESHOLD = 1.0
+MOST_BURSTINESS = (3.0, 10.0, 10.0)  # so that one incident in the baseline cannot blind the monitor for good
+SUSTAINED_FLOOR = 0.008  # several times what bfloat16 against float32 gives
+PERSISTENCE_FLOOR = 0.02
+STRENGTHS = {"faint": 0.1, "clear": 0.25, "strong": 0.6}  # a planted cluster's squared offset, over a request's
+SHARES = (0.02, 0.05, 0.2)
+PATIENCE = 1000  # requests
+
+
+@dataclass(frozen=True)
+class _Fold:
+    gram: Floats
+    familiarity: Floats
+    conversations: NDArray[np.uint64]
+    traits: Floats
+    sustained: float
+
+    def play(self, order: NDArray[np.intp], planted: Floats | None = None) -> tuple[Floats, Floats]:
+        """Evidence for these rows, less the first LAGS. `planted` is each one's offset along a new direction."""
+        products = self.gram[order[LAGS:, None], lagged(order)]
+        if planted is not None:
+            products += planted[LAGS:, None] * lagged(planted)
+        return Evidence().add(make_pairs(products, self.familiarity[order], self.conversations[order]))
+
+    def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
+        size = len(self.gram)
+        return np.concatenate([rng.permutation(size) for _ in range((count + LAGS) // size + 1)])[: count + LAGS]
+
+    def in_order(self) -> NDArray[np.intp]:
+        return np.arange(-LAGS, len(self.gram)) % len(self.gram)
+
+
+def calibrate(features: Features) -> Calibration:
+    rng = np.random.default_rng(0)
+    # Folds take runs in turn, so that each sees every part of the day and of a baseline joined from several files.
+    membership = np.arange(len(features)) // min(RUN, len(features) // (2 * FOLDS)) % FOLDS
+    folds = [_hold_out(features, membership == fold) for fold in range(FOLDS)]
+    peaks = _peaks([fold.play(fold.shuffled(SHUFFLED // FOLDS, rng))[1] for fold in folds])
+    ordered = [fold.play(fold.in_order()) for fold in folds]
+    burstiness = _burstiness(_peaks([statistics for _, statistics in ordered]), peaks, rng)
+    thresholds = np.maximum(_tail(peaks) * burstiness, LEAST_THRESHOLD)
+    traits = np.ma.masked_invalid(np.concatenate([fold.traits for fold in folds]))
+    usual_evidence = float(np.minimum(np.concatenate([own[:, 0] for own, _ in ordered]), PERSISTENCE_CLIP).mean())
+    at_default = np.interp(np.log(DAY / BUDGET_SHARES[0]), np.log(RUN_LENGTHS), thresholds[:, 0])
+    return Calibration(
+        run_lengths=RUN_LENGTHS,
+        thresholds=dict(zip(STATISTICS, thresholds.T.tolist(), strict=True)),
+        burstiness=dict(zip(STATISTICS, burstiness.tolist(), strict=True)),
+        sustained_limit=max(SUSTAINED_FLOOR, 12 / len(features), 2 * max(fold.sustained for fold in folds)),
+        persistence_level=max(PERSISTENCE_FLOOR, 4 * usual_evidence),
+        trait_means=traits.mean(axis=0).filled(0).tolist(),
+        trait_deviations=np.maximum(traits.std(axis=0).filled(1), 0.02).tolist(),
+        sensitivity=[_sensitivity(folds, name, share, at_default, rng) for name in STRENGTHS for share in SHARES],
+    )
+
+
+def _hold_out(features: Features, held: NDArray[np.bool_]) -> _Fold:
+    space = fit_space(features, np.flatnonzero(~held))
+    points, familiarity, traits = space.place(features[held])
+    gram = points @ points.T
+    conversations = features.conversations[held]
+    # A shuffle can pair a request with itself, which a conversation of its own rules out.
+    conversations = np.where(conversations != 0, conversations, 2 * np.arange(1, len(points) + 1, dtype=np.uint64))
+    sustained = float(SustainedShift().add(unit(points[:, : space.residual_width])).max())
+    return _Fold(gram, familiarity, conversations, traits, sustained)
+
+
+def _peaks(traces: Sequence[Floats]) -> Floats:
+    """[blocks, STATISTICS]"""
+    trace = np.concatenate(traces)
+    return trace[: len(trace) // BLOCK * BLOCK].reshape(-1, BLOCK, len(STATISTICS)).max(axis=1)
+
+
+def _tail(peaks: Floats) -> NDArray[np.float64]:
+    """[RUN_LENGTHS, STATISTICS]"""
+    counted = np.quantile(peaks, 1 - BLOCK / np.array(RUN_LENGTHS[:-1]), axis=0)
+    excess = np.maximum(peaks - counted[-1], 0)
+    slope = np.maximum(excess.sum(axis=0) / np.maximum((excess > 0).sum(axis=0), 1), LEAST_THRESHOLD)
+    return np.vstack([counted, counted[-1] + slope * np.log(RUN_LENGTHS[-1] / TAIL_FROM)])
+
+
+def _burstiness(ordered: Floats, shuffled: Floats, rng: np.random.Generator) -> NDArray[np.float64]:
+    """How far the real order's peaks pass what shuffles of the same length reach, luck allowed for."""
+    by_luck = np.quantile(shuffled[rng.integers(len(shuffled), size=(200, len(ordered)))], [0.9, 1], axis=1)
+    ratios = np.quantile(ordered, [0.9, 1], axis=0) / np.maximum(np.quantile(by_luck, 0.9, axis=1), LEAST_THRESHOLD)
+    return np.clip(ratios.max(axis=0), 1, MOST_BURSTINESS)
+
+
+def _sensitivity(
+    folds: Sequence[_Fold], strength: str, share: float, threshold: float, rng: np.random.Generator
+) -> Sensitivity:
+    delays = []
+    for fold in [*folds] * 4:
+        offset = np.sqrt(STRENGTHS[strength] * np.median(fold.gram.diagonal()))
+        planted = np.concatenate([np.zeros(LAGS), rng.random(PATIENCE) < share]) * offset
+        raised = fold.play(fold.shuffled(PATIENCE, rng), planted.astype(np.float32))[1][:, 0] >= threshold
+        delays.append(int(raised.argmax()) + 1 if raised.any() else 10 * PATIENCE)
+    median = int(np.median(delays))
+    return Sensitivity(strength, share, median if median <= PATIENCE else None)

@@ -1,0 +1,80 @@
+"""From the inner products of each request with those just before it, to running statistics.
+
+`traffic` asks whether recent requests are more like each other than like anything in the baseline. A pair speaks for
+a new cluster when its product is well above both members' familiarity, and against one when it is alike but familiar.
+`mix` is the whitened mean shift, which counts every pair as it is, over a short and a long memory.
+"""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from latentwatch.baseline.fingerprint import STATISTICS
+from latentwatch.observation import Floats
+
+BUDGET_SHARES = (0.5, 0.3, 0.2)  # of the false-alarm budget, in the order of STATISTICS
+MEMORIES = (24.0, 6.0, 48.0)  # requests over which each statistic forgets
+LAGS = 96
+_LAG_WEIGHTS = np.exp(-np.arange(LAGS)[::-1, None] / np.array([48.0, 12.0, 96.0])).astype(np.float32)
+
+LEAST_FAMILIARITY = 1.0
+NEW_ABOVE = 1.5  # times the familiarity
+PAIR_LIMIT = 4.0  # the most that one pair can add
+FAMILIAR_COST = 0.4
+# A run of back-to-back look-alikes is one client's burst, and is discounted unless it is plainly new.
+BURST_LAGS = 4
+BURST_MEMORY = 3.5
+BURST_DISCOUNT = 2.0
+PLAINLY_NEW = 3.0
+PERSISTENCE_CLIP = 2.0  # towards an alert, a request counts for at most this: it takes many, not a few strong ones
+
+
+class Pairs(NamedTuple):
+    """[n, LAGS], oldest partner first. A pair from one conversation has product 0."""
+
+    products: Floats
+    familiarity: Floats  # the greater of the two members'
+
+
+def lagged(values: NDArray[Any]) -> NDArray[Any]:
+    """For LAGS + n values, the LAGS before each of the last n."""
+    return sliding_window_view(values, LAGS)[:-1]
+
+
+def make_pairs(products: Floats, familiarity: Floats, conversations: NDArray[np.uint64]) -> Pairs:
+    """`familiarity` and `conversations` are those of the LAGS earlier requests and the n new ones."""
+    own = conversations[LAGS:, None]
+    products = np.where((lagged(conversations) == own) & (own != 0), np.float32(0), products)
+    familiarity = np.maximum(familiarity, np.float32(LEAST_FAMILIARITY))
+    return Pairs(products, np.maximum(lagged(familiarity), familiarity[LAGS:, None]))
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self._burst = 0.0
+        self._statistics = [0.0] * len(STATISTICS)
+
+    def add(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        """Each request's own evidence, and the statistics after it. Both are [n, STATISTICS]."""
+        ratios = pairs.products / pairs.familiarity
+        alike = np.clip(2 * ratios - 0.5, 0, 1)
+        votes = np.where(ratios > NEW_ABOVE, np.minimum(ratios - NEW_ABOVE, PAIR_LIMIT), -FAMILIAR_COST * alike)
+        adjacent = (alike[:, -BURST_LAGS:] * (ratios[:, -BURST_LAGS:] < PLAINLY_NEW)).mean(axis=1)
+        burst = _remember(adjacent, BURST_MEMORY, self._burst)
+        own = pairs.products @ _LAG_WEIGHTS
+        own[:, 0] = np.maximum(votes @ _LAG_WEIGHTS[:, 0], 0) * np.exp(-BURST_DISCOUNT * burst)
+        statistics = np.stack(list(map(_remember, own.T, MEMORIES, self._statistics)), axis=1)
+        self._burst, self._statistics = float(burst[-1]), statistics[-1].tolist()
+        return own, statistics
+
+
+def _remember(values: Floats, memory: float, start: float) -> Floats:
+    """Running sums that forget exponentially."""
+    keep = float(np.exp(-1 / memory))
+    sums = accumulate(values.tolist(), lambda total, value: keep * total + value, initial=start)
+    return np.fromiter(sums, np.float32, len(values) + 1)[1:]

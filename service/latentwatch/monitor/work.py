@@ -1,0 +1,16 @@
+"""Slow work, such as a fit or an eigendecomposition, goes to an executor. This one does it on the spot."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+class Inline(Executor):
+    def submit(self, work: Callable[..., Result], /, *arguments: Any, **keywords: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        future.set_result(work(*arguments, **keywords))
+        return future

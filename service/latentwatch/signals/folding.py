@@ -1,0 +1,33 @@
+"""Two cheap ways to put states on a common footing."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from latentwatch.observation import Floats
+
+
+def unit(values: Floats) -> Floats:
+    """Scaled to length 1 along the last axis. Zeros stay zeros."""
+    lengths = np.sqrt(np.einsum("...d,...d->...", values, values))[..., None]
+    return values / np.maximum(lengths, np.float32(1e-20))
+
+
+def fold(values: Floats, width: int) -> Floats:
+    """At most `width` numbers along the last axis, with inner products kept in expectation (a count sketch)."""
+    size = values.shape[-1]
+    if size <= width:
+        return values
+    folds = -(-size // width)
+    signed = values * _signs(size)
+    if padding := -size % folds:
+        signed = np.concatenate([signed, np.zeros((*values.shape[:-1], padding), np.float32)], axis=-1)
+    return signed.reshape(*values.shape[:-1], folds, -1).sum(axis=-2)
+
+
+@lru_cache(maxsize=16)
+def _signs(size: int) -> Floats:
+    """Baselines hold folded vectors, so these must never change: NumPy promises that of the legacy generator."""
+    return (np.random.RandomState(0).randint(2, size=size) * 2 - 1).astype(np.float32)

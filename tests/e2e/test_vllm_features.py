@@ -1,0 +1,201 @@
+"""Tiny random-weight models under vLLM's features: each observation must equal a solo transformers run."""
+
+import copy
+import json
+import random
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from tests.support.models import TINY_DEPTH, network
+from tests.support.offline import V2, request, run_vllm
+
+pytestmark = pytest.mark.vllm
+extended = pytest.mark.vllm_extended
+
+
+def tokens(count, seed):
+    return random.Random(seed).choices(range(100, 40_000), k=count)
+
+
+def few_requests():
+    return [[request("short", tokens(5, 0), 3), request("long", tokens(90, 1)), request("one", tokens(20, 2), 1)]]
+
+
+def report(run):
+    (tap,) = run.taps
+    return tap.report
+
+
+@pytest.fixture(scope="module", params=[pytest.param({}, id="V1"), pytest.param(V2, id="V2")])
+def busy(request, tiny_model):
+    """One run with every scheduling and sampling feature, in so little KV cache that requests are preempted."""
+    return run_vllm(
+        tiny_model(),
+        busy_waves(),
+        request.param,
+        max_num_batched_tokens=48,
+        max_model_len=160,
+        num_gpu_blocks_override=8,
+    )
+
+
+def busy_waves():
+    return [
+        [request("cold", tokens(100, 0))],
+        [request("warm", tokens(100, 0))],
+        [request(f"crowded{i}", tokens(29, 10 + i), 8) for i in range(6)],
+        [
+            request("aborted", tokens(12, 2), 30, abort_after=3),
+            request("choices", tokens(12, 3), 6, n=2, temperature=1.0, seed=1),
+            request("logprobs", tokens(40, 4), 6, prompt_logprobs=2),
+        ],
+        [
+            request("grammar", tokens(12, 5), 6, regex="[0-9]{20}"),
+            request("penalised", tokens(12, 6), 6, temperature=0.3, seed=1, repetition_penalty=1.5),
+        ],
+    ]
+
+
+def test_chunked_prefill_and_the_prefix_cache_change_nothing(busy):
+    assert busy.result["chunked"] and busy.result["cached"] >= 96
+    busy.check("cold", "warm")
+    np.testing.assert_allclose(busy.observations["cold"].states, busy.observations["warm"].states, atol=1e-2)
+
+
+def test_preempted_requests_are_observed_once_and_whole(busy):
+    assert busy.result["preempted"]
+    busy.check(*(f"crowded{i}" for i in range(6)))
+
+
+def test_an_aborted_request_is_observed_as_far_as_it_came(busy):
+    assert len(busy.answers["aborted"]) == 3
+    busy.check("aborted")
+
+
+def test_entropy_is_that_of_the_raw_logits(busy):
+    busy.check("grammar", "penalised", "logprobs")
+    assert busy.observations["grammar"].grammar and not busy.observations["penalised"].grammar
+    assert busy.observations["penalised"].temperature == pytest.approx(0.3)
+
+
+def test_each_request_counts_once_with_several_choices_and_warm_up_never(busy):
+    busy.check("choices")
+    assert busy.observations.keys() == busy.requests.keys()
+    found = report(busy)
+    assert (found.mode, found.requests, found.dropped, found.faults) == ("full", len(busy.requests), {}, 0)
+
+
+def test_rejected_drafts_are_left_out():
+    """A trained model, since a random one accepts no draft."""
+    from tests.support.models import CHAT_MODEL, chat_tokens
+
+    asks = [
+        "Repeat exactly: the red fox ran over the old bridge, the red fox ran under the new gate.",
+        "Continue: one apple, two apples, one pear, two pears, one plum,",
+    ]
+    waves = [
+        [
+            request(f"ask{i}", chat_tokens(ask), length)
+            for i, (ask, length) in enumerate(zip(asks, (40, 13), strict=True))
+        ]
+    ]
+    speculation = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
+    run = run_vllm(CHAT_MODEL, waves, speculative_config=speculation)
+    assert 0 < run.result["accepted"] < run.result["drafts"]
+    run.check()
+
+
+def save_adapter(model, folder):
+    """A LoRA adapter, and the model with it merged in."""
+    generator, merged, tensors = torch.Generator().manual_seed(1), copy.deepcopy(network(model)), {}
+    for name, module in merged.named_modules():
+        if name.endswith("o_proj"):
+            down, up = (torch.randn(*shape, generator=generator) * 0.2 for shape in ((8, 128), (128, 8)))
+            tensors |= {f"base_model.model.{name}.lora_A.weight": down, f"base_model.model.{name}.lora_B.weight": up}
+            module.weight.data += up @ down
+    save_file(tensors, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": ["o_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return merged
+
+
+def test_each_adapter_is_a_stream_up_to_a_limit(tiny_model, tmp_path):
+    merged = save_adapter(tiny_model(), tmp_path)
+    adapters = {"base": None, "first": ["first", 1, str(tmp_path)], "second": ["second", 2, str(tmp_path)]}
+    waves = [[request(name, tokens(20, 0), lora=lora) for name, lora in adapters.items()]]
+    run = run_vllm(tiny_model(), waves, {"LATENTWATCH_MAX_ADAPTERS": "1"}, enable_lora=True, max_loras=2)
+    assert {name: seen.stream.adapter for name, seen in run.observations.items()} == {"base": "", "first": "first"}
+    assert report(run).dropped == {"too_many_adapters": 1}
+    run.check("base")
+    run.check("first", solo=merged)
+
+
+@pytest.mark.parametrize(
+    ("family", "engine"),
+    [
+        pytest.param("gpt2", {}),
+        pytest.param("llama", {"model_impl": "transformers"}, id="transformers-back-end"),
+        pytest.param("llama", {"tensor_parallel_size": 2}, id="tensor-parallel", marks=extended),
+        *(
+            pytest.param(family, {}, marks=extended)
+            for family in ("qwen2", "qwen3", "mistral", "gemma", "gemma2", "gemma3_text", "mixtral", "qwen3_moe")
+        ),
+    ],
+    ids=str,
+)
+def test_layouts(tiny_model, family, engine):
+    run = run_vllm(tiny_model(family), few_requests(), **engine)
+    run.check()
+    assert run.observations["long"].layout.layers == (1, 2, 3, 4)
+    assert (report(run).mode, report(run).requests) == ("full", 3)
+
+
+@extended
+def test_piecewise_compilation_over_the_cache_of_an_untapped_start(tiny_model, tmp_path):
+    cache = {"VLLM_CACHE_ROOT": str(tmp_path)}
+    untapped, cold, warm = (
+        run_vllm(tiny_model(), few_requests(), cache, tapped, piecewise=True, enforce_eager=False)
+        for tapped in (False, True, True)
+    )
+    assert "Directly load" in warm.log
+    for run in (cold, warm):
+        run.check()
+        assert run.observations["long"].layout.layers == (1, 2, 3, 4)
+        assert run.answers == untapped.answers
+
+
+@extended
+def test_after_a_weight_update_the_new_weights_are_observed(tiny_model, tmp_path):
+    changed = copy.deepcopy(network(tiny_model()))
+    changed.model.layers[0].mlp.down_proj.weight.data *= -1
+    changed.save_pretrained(tmp_path)
+    waves = [[request("before", tokens(20, 0))], {"weights_path": str(tmp_path)}, [request("after", tokens(20, 0))]]
+    run = run_vllm(tiny_model(), waves)
+    run.check("before")
+    run.check("after", solo=changed)
+
+
+@pytest.mark.parametrize(
+    ("family", "engine", "reason"),
+    [
+        pytest.param("gpt_neox", {}, "unknown_architecture"),
+        pytest.param("llama", {"pipeline_parallel_size": 2}, "pipeline_parallel", marks=extended),
+    ],
+    ids=str,
+)
+def test_a_layout_that_cannot_be_trusted_falls_back_to_the_final_layer(tiny_model, family, engine, reason):
+    run = run_vllm(tiny_model(family), few_requests(), **engine)
+    run.check()
+    assert run.observations["long"].layout.layers == (TINY_DEPTH,)
+    assert (report(run).mode, report(run).reason) == ("degraded", reason)
+    assert run.log.count(f"the tap is degraded ({reason})") == 1
+
+
+@extended
+def test_a_pooling_model_turns_the_tap_off_and_says_so(tiny_model):
+    run = run_vllm(tiny_model(), [], runner="pooling")
+    assert (report(run).mode, report(run).reason) == ("off", "pooling_model")
+    assert run.log.count("the tap is off (pooling_model)") == 1

@@ -1,0 +1,76 @@
+"""The models that tests run, and what transformers says their observations should be."""
+
+from functools import cache
+
+import numpy as np
+import torch
+import transformers
+
+from latentwatch_kernels.entropy import reference
+
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TINY_DEPTH = 4
+_TINY = {
+    "vocab_size": 49_152,
+    "hidden_size": 128,
+    "num_hidden_layers": TINY_DEPTH,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 1024,
+    "initializer_range": 0.15,  # large enough that entropies differ from position to position
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+_LLAMA_LIKE = {"intermediate_size": 256, "num_key_value_heads": 2, "head_dim": 32}
+_EXTRA = {
+    "gpt2": {},
+    "gpt_neox": {"intermediate_size": 256},
+    "mixtral": _LLAMA_LIKE | {"num_local_experts": 4},
+    "qwen3_moe": _LLAMA_LIKE | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
+    "gemma2": _LLAMA_LIKE | {"attn_logit_softcapping": None, "query_pre_attn_scalar": 32},
+}
+
+
+def save_tiny_model(family, folder):
+    """Random weights, with the chat model's tokenizer."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **_TINY, **_EXTRA.get(family, _LLAMA_LIKE))
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+@cache
+def tokenizer():
+    return transformers.AutoTokenizer.from_pretrained(CHAT_MODEL)
+
+
+def chat_tokens(text):
+    rendered = tokenizer().apply_chat_template(
+        [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
+    )
+    return tokenizer()(rendered, add_special_tokens=False).input_ids
+
+
+@cache
+def network(model):
+    return transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32").eval()
+
+
+def assert_matches_solo_run(observation, solo, prompt, answer, greedy=False):
+    """Against one plain forward pass over the prompt and the answer that the engine gave."""
+    layout = observation.layout
+    reached = min(len(answer), layout.entropy_positions)
+    assert (observation.prompt_tokens, observation.generated_tokens) == (len(prompt), reached)
+    with torch.inference_mode():
+        tokens = torch.tensor([[*prompt, *answer[:-1]]])
+        output = solo(tokens, output_hidden_states=True, logits_to_keep=len(answer))
+    logits = output.logits[0]
+    positions = [len(prompt) - 1 + position for position in layout.state_positions if position < reached]
+    expected = np.stack([output.hidden_states[layer][0, positions].numpy() for layer in layout.layers], axis=1)
+    norms = np.linalg.norm(observation.states, axis=2), np.linalg.norm(expected, axis=2)
+    assert ((observation.states * expected).sum(axis=2) / (norms[0] * norms[1])).min() > 0.9999
+    np.testing.assert_allclose(*norms, rtol=1e-3)
+    np.testing.assert_allclose(observation.entropies, reference.entropy(logits[:reached]), atol=1e-3)
+    if greedy:
+        assert logits.argmax(1).tolist() == list(answer)
