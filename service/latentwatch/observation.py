@@ -29,6 +29,7 @@ MAX_STATE_POSITIONS = 8
 MAX_ENTROPY_POSITIONS = 256
 MAX_TEXT = 256  # characters in a name or an id
 MAX_STATE = 1e12  # beyond this, squares overflow float32
+MAX_TIME = 1e11  # seconds; dates beyond it cannot be printed
 MAX_ENTROPY = 20.0  # nats: uniform over 485 million tokens
 
 
@@ -142,13 +143,14 @@ class Observation:
         expected = (layout.states_within(reached), len(layout.layers), layout.hidden_size)
         if self.states.shape != expected:
             raise InvalidObservation("shape", f"States have shape {self.states.shape}, not {expected}.")
-        squares = np.einsum("pld,pld->pl", self.states, self.states)
-        least, most = float(self.entropies.min()), float(self.entropies.max())
-        if not squares.max() < MAX_STATE**2 or not math.isfinite(least + most):
+        squares = np.einsum("pld,pld->pl", self.states, self.states).ravel().tolist()
+        entropies = self.entropies.tolist()  # on so few numbers, Python is faster than NumPy
+        if not sum(squares) < MAX_STATE**2 or not math.isfinite(sum(entropies)):
             raise InvalidObservation("non_finite", "States or entropies hold NaN, infinity or an overflowing value.")
-        if squares.min() == 0:
+        if min(squares) == 0:
             raise InvalidObservation("zero", "A layer's state is all zeros, so the tap is not seeing that layer.")
-        if least < 0 or most > MAX_ENTROPY or not (0 <= self.time < 1e11 and 0 <= self.temperature < math.inf):
+        known_time = 0 <= self.time < MAX_TIME
+        if not (0 <= min(entropies) <= max(entropies) <= MAX_ENTROPY and known_time and 0 <= self.temperature < 1e6):
             raise InvalidObservation("range", "An entropy, the time or the temperature is out of range.")
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.support.models import TINY_DEPTH, network
+from tests.support.models import CHAT_MODEL, TINY_DEPTH, chat_tokens, network
 from tests.support.offline import V2, request, run_vllm
 
 pytestmark = pytest.mark.vllm
@@ -34,7 +34,7 @@ def busy(request, tiny_model):
     """One run with every scheduling and sampling feature, in so little KV cache that requests are preempted."""
     return run_vllm(
         tiny_model(),
-        busy_waves(),
+        busy_waves(with_grammar=not request.param),
         request.param,
         max_num_batched_tokens=48,
         max_model_len=160,
@@ -42,7 +42,9 @@ def busy(request, tiny_model):
     )
 
 
-def busy_waves():
+def busy_waves(with_grammar):
+    """V2's grammar kernel fails in Triton's interpreter, so there a logit bias alters the logits instead."""
+    constraint = {"regex": "[0-9]{20}"} if with_grammar else {"logit_bias": {500: 100.0}}
     return [
         [request("cold", tokens(100, 0))],
         [request("warm", tokens(100, 0))],
@@ -53,7 +55,7 @@ def busy_waves():
             request("logprobs", tokens(40, 4), 6, prompt_logprobs=2),
         ],
         [
-            request("grammar", tokens(12, 5), 6, regex="[0-9]{20}"),
+            request("constrained", tokens(12, 5), 6, **constraint),
             request("penalised", tokens(12, 6), 6, temperature=0.3, seed=1, repetition_penalty=1.5),
         ],
     ]
@@ -76,8 +78,9 @@ def test_an_aborted_request_is_observed_as_far_as_it_came(busy):
 
 
 def test_entropy_is_that_of_the_raw_logits(busy):
-    busy.check("grammar", "penalised", "logprobs")
-    assert busy.observations["grammar"].grammar and not busy.observations["penalised"].grammar
+    busy.check("constrained", "penalised", "logprobs")
+    assert busy.observations["constrained"].grammar == ("regex" in busy.requests["constrained"]["sampling"])
+    assert not busy.observations["penalised"].grammar
     assert busy.observations["penalised"].temperature == pytest.approx(0.3)
 
 
@@ -90,8 +93,6 @@ def test_each_request_counts_once_with_several_choices_and_warm_up_never(busy):
 
 def test_rejected_drafts_are_left_out():
     """A trained model, since a random one accepts no draft."""
-    from tests.support.models import CHAT_MODEL, chat_tokens
-
     asks = [
         "Repeat exactly: the red fox ran over the old bridge, the red fox ran under the new gate.",
         "Continue: one apple, two apples, one pear, two pears, one plum,",
@@ -125,7 +126,8 @@ def save_adapter(model, folder):
 def test_each_adapter_is_a_stream_up_to_a_limit(tiny_model, tmp_path):
     merged = save_adapter(tiny_model(), tmp_path)
     adapters = {"base": None, "first": ["first", 1, str(tmp_path)], "second": ["second", 2, str(tmp_path)]}
-    waves = [[request(name, tokens(20, 0), lora=lora) for name, lora in adapters.items()]]
+    # One at a time: in a mixed batch, vLLM's CPU kernels apply an adapter to the base model's requests too.
+    waves = [[request(name, tokens(20, 0), lora=lora)] for name, lora in adapters.items()]
     run = run_vllm(tiny_model(), waves, {"LATENTWATCH_MAX_ADAPTERS": "1"}, enable_lora=True, max_loras=2)
     assert {name: seen.stream.adapter for name, seen in run.observations.items()} == {"base": "", "first": "first"}
     assert report(run).dropped == {"too_many_adapters": 1}
@@ -181,7 +183,7 @@ def test_after_a_weight_update_the_new_weights_are_observed(tiny_model, tmp_path
 @pytest.mark.parametrize(
     ("family", "engine", "reason"),
     [
-        pytest.param("gpt_neox", {}, "unknown_architecture"),
+        pytest.param("granite", {}, "unknown_architecture"),
         pytest.param("llama", {"pipeline_parallel_size": 2}, "pipeline_parallel", marks=extended),
     ],
     ids=str,

@@ -24,7 +24,6 @@ _TINY = {
 _LLAMA_LIKE = {"intermediate_size": 256, "num_key_value_heads": 2, "head_dim": 32}
 _EXTRA = {
     "gpt2": {},
-    "gpt_neox": {"intermediate_size": 256},
     "mixtral": _LLAMA_LIKE | {"num_local_experts": 4},
     "qwen3_moe": _LLAMA_LIKE | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
     "gemma2": _LLAMA_LIKE | {"attn_logit_softcapping": None, "query_pre_attn_scalar": 32},

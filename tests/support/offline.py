@@ -40,7 +40,7 @@ class Run:
     def check(self, *names, solo=None):
         for name in names or self.requests:
             sent = self.requests[name]
-            plain = sent["sampling"]["temperature"] == 0 and not {"regex", "repetition_penalty"} & set(sent["sampling"])
+            plain = sent["sampling"]["temperature"] == 0 and not {"regex", "logit_bias"} & set(sent["sampling"])
             solo = solo or network(self.model)
             assert_matches_solo_run(self.observations[name], solo, sent["prompt"], self.answers[name], greedy=plain)
 

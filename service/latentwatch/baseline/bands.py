@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentwatch.signals.profile import ENTROPY_FLOOR
+from latentwatch.signals.profile import split_key
 
 TINY = 1e-5  # added before the logarithm: an entropy can be 0
 DEVIATIONS = 5.0
-# Bands are ratios about the centre, and never narrower than these: a baseline has seen only so much of healthy traffic.
-RANK_RATIO = 1.3
-ENTROPY_RATIO = 4.0
+# Bands are ratios about the centre, and never narrower than these: a healthy change of mix moves a rank by a third.
+LEAST_RATIOS = {"entropy_floor": 4.0, "effective_rank": 1.6, "participation_ratio": 1.8}
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Band:
 def fit_band(key: str, values: Sequence[float]) -> Band:
     """From overlapping windows of the baseline. The fewer there are, the wider the band."""
     logs = np.log(np.add(values, TINY))
-    least = math.log(ENTROPY_RATIO if key == ENTROPY_FLOOR else RANK_RATIO)
+    least = math.log(LEAST_RATIOS[split_key(key)[0]])
     reach = max(DEVIATIONS * float(logs.std()), least) * (1 + 1 / len(values))
     centre = float(logs.mean())
     return Band(*(max(math.exp(edge) - TINY, 0.0) for edge in (centre, centre - reach, centre + reach)))

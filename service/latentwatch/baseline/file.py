@@ -19,7 +19,7 @@ from latentwatch.baseline.fingerprint import STATISTICS, Baseline, BaselineInfo,
 from latentwatch.baseline.space import TrafficSpace
 from latentwatch.errors import InputError
 from latentwatch.files import replacing
-from latentwatch.observation import Floats
+from latentwatch.observation import MAX_TIME, Floats
 from latentwatch.signals.folding import fold
 
 FORMAT = "latentwatch-baseline"
@@ -132,12 +132,12 @@ def _check_arrays(baseline: Baseline) -> None:
 def _check_numbers(baseline: Baseline) -> None:
     calibration, traits = baseline.calibration, len(SCALARS) + len(baseline.info.layout.layers)
     curves = [calibration.run_lengths, *(calibration.thresholds[name] for name in STATISTICS)]
-    limits = [calibration.sustained_limit, calibration.persistence_level, *calibration.trait_deviations]
+    limits = [calibration.sustained_limit, calibration.standout_evidence, *calibration.trait_deviations]
     if not (
         len({len(curve) for curve in curves}) == 1
         and min(*map(min, curves), *limits, *baseline.space.layer_scales) > 0
         and len(calibration.trait_means) == len(calibration.trait_deviations) == traits
         and all(0 <= band.low <= band.centre < band.high for band in baseline.bands.values())
-        and 0 <= baseline.info.created < 1e11
+        and 0 <= baseline.info.created < MAX_TIME
     ):
         raise ValueError("its thresholds, bands or date are out of range")

@@ -9,7 +9,7 @@ from latentwatch.baseline.space import TrafficSpace
 from latentwatch.observation import Floats, Layout, Stream
 
 DAY = 86_400.0
-STATISTICS = ("traffic", "mix_short", "mix_long")
+STATISTICS = ("traffic_short", "traffic_long", "mix_short", "mix_long")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Calibration:
     thresholds: dict[str, list[float]]  # for each statistic, at each run length
     burstiness: dict[str, float]  # by how much the traffic's own order raised them
     sustained_limit: float
-    persistence_level: float
+    standout_evidence: float
     trait_means: list[float]
     trait_deviations: list[float]
     sensitivity: list[Sensitivity]

@@ -69,7 +69,7 @@ def show(options: JsonOptions, file: BaselineFile) -> None:
     say(f"  {info.requests} distinct requests over {info.span_seconds / 3600:.1f} hours")
     say(f"  layers {list(info.layout.layers)} of size {info.layout.hidden_size}")
     say(f"  canaries: {'yes' if has_canaries else 'none, so it cannot tell a changed model from changed traffic'}")
-    say(f"  bursts raised its thresholds {number(calibration.burstiness['traffic'])} times")
+    say(f"  bursts raised its thresholds {number(calibration.burstiness['traffic_short'])} times")
     for warning in info.warnings:
         say(f"  Warning: {warning}")
     say()

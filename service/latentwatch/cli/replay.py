@@ -84,9 +84,11 @@ def _fitting(recordings: Sequence[Path], baselines: Sequence[Baseline]) -> Itera
 
 def _timed(observations: Iterator[Observation], rate: float | None) -> Iterator[Observation]:
     """With a clock that starts at the first recorded time and never runs backwards."""
+    from latentwatch.observation import MAX_TIME
+
     clock = recorded = None
     for observation in observations:
-        time = observation.time if 0 <= observation.time < 1e11 else recorded or 0.0
+        time = observation.time if 0 <= observation.time < MAX_TIME else recorded or 0.0
         if clock is None or recorded is None:
             clock = time
         elif rate is None:

@@ -1,22 +1,30 @@
 """Thresholds from the baseline's own traffic.
 
 Each request is placed in a space fitted without it (cross-fitting), so every request both fits and calibrates.
-Shuffles of those give the tail of each statistic, continued as an exponential; the traffic's real order then raises it.
+Shuffles of those give each statistic's tail, continued as an exponential; the traffic's real order then raises it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.fingerprint import DAY, STATISTICS, Calibration, Sensitivity
 from latentwatch.baseline.learning import RUN
 from latentwatch.baseline.space import fit_space
-from latentwatch.drift.evidence import BUDGET_SHARES, LAGS, PERSISTENCE_CLIP, Evidence, lagged, make_pairs
+from latentwatch.drift.evidence import (
+    BUDGET_SHARES,
+    LAGS,
+    TRAFFIC,
+    TRAFFIC_LONG,
+    Evidence,
+    lagged,
+    make_pairs,
+)
 from latentwatch.drift.sustained import SustainedShift
 from latentwatch.observation import Floats
 from latentwatch.signals.folding import unit
@@ -27,9 +35,9 @@ BLOCK = 100  # requests whose highest value is one trial: an excursion is about 
 TAIL_FROM = 2000.0  # the run length beyond which the tail is continued rather than counted
 RUN_LENGTHS = [125.0, 250.0, 500.0, 1000.0, TAIL_FROM, 1e12]  # thresholds between them are linear in the logarithm
 LEAST_THRESHOLD = 1.0
-MOST_BURSTINESS = (3.0, 10.0, 10.0)  # so that one incident in the baseline cannot blind the monitor for good
+MOST_BURSTINESS = (3.0, 3.0, 10.0, 10.0)  # so that one incident in the baseline cannot blind the monitor
 SUSTAINED_FLOOR = 0.008  # several times what bfloat16 against float32 gives
-PERSISTENCE_FLOOR = 0.02
+STANDOUT_QUANTILE = 0.997  # of a healthy request's own evidence
 STRENGTHS = {"faint": 0.1, "clear": 0.25, "strong": 0.6}  # a planted cluster's squared offset, over a request's
 SHARES = (0.02, 0.05, 0.2)
 PATIENCE = 1000  # requests
@@ -63,23 +71,31 @@ def calibrate(features: Features) -> Calibration:
     # Folds take runs in turn, so that each sees every part of the day and of a baseline joined from several files.
     membership = np.arange(len(features)) // min(RUN, len(features) // (2 * FOLDS)) % FOLDS
     folds = [_hold_out(features, membership == fold) for fold in range(FOLDS)]
-    peaks = _peaks([fold.play(fold.shuffled(SHUFFLED // FOLDS, rng))[1] for fold in folds])
-    ordered = [fold.play(fold.in_order()) for fold in folds]
-    burstiness = _burstiness(_peaks([statistics for _, statistics in ordered]), peaks, rng)
+    own, statistics = zip(*(fold.play(fold.shuffled(SHUFFLED // FOLDS, rng)) for fold in folds), strict=True)
+    peaks = _peaks(statistics)
+    burstiness = _burstiness(_peaks([fold.play(fold.in_order())[1] for fold in folds]), peaks, rng)
     thresholds = np.maximum(_tail(peaks) * burstiness, LEAST_THRESHOLD)
     traits = np.ma.masked_invalid(np.concatenate([fold.traits for fold in folds]))
-    usual_evidence = float(np.minimum(np.concatenate([own[:, 0] for own, _ in ordered]), PERSISTENCE_CLIP).mean())
-    at_default = np.interp(np.log(DAY / BUDGET_SHARES[0]), np.log(RUN_LENGTHS), thresholds[:, 0])
+    at_default = thresholds_at(np.array([DAY]), RUN_LENGTHS, thresholds.T)[0]
     return Calibration(
         run_lengths=RUN_LENGTHS,
         thresholds=dict(zip(STATISTICS, thresholds.T.tolist(), strict=True)),
         burstiness=dict(zip(STATISTICS, burstiness.tolist(), strict=True)),
         sustained_limit=max(SUSTAINED_FLOOR, 12 / len(features), 2 * max(fold.sustained for fold in folds)),
-        persistence_level=max(PERSISTENCE_FLOOR, 4 * usual_evidence),
+        standout_evidence=max(LEAST_THRESHOLD, float(np.quantile(np.vstack(own)[:, TRAFFIC_LONG], STANDOUT_QUANTILE))),
         trait_means=traits.mean(axis=0).filled(0).tolist(),
         trait_deviations=np.maximum(traits.std(axis=0).filled(1), 0.02).tolist(),
         sensitivity=[_sensitivity(folds, name, share, at_default, rng) for name in STRENGTHS for share in SHARES],
     )
+
+
+def thresholds_at(run_lengths: NDArray[np.float64], known: Sequence[float], curves: Iterable[ArrayLike]) -> Floats:
+    """[n, STATISTICS], for false notices of all statistics together to come once in so many requests."""
+    columns = [
+        np.interp(np.log(run_lengths / share), np.log(known), np.asarray(curve))
+        for curve, share in zip(curves, BUDGET_SHARES, strict=True)
+    ]
+    return np.stack(columns, axis=1).astype(np.float32)
 
 
 def _hold_out(features: Features, held: NDArray[np.bool_]) -> _Fold:
@@ -115,13 +131,14 @@ def _burstiness(ordered: Floats, shuffled: Floats, rng: np.random.Generator) -> 
 
 
 def _sensitivity(
-    folds: Sequence[_Fold], strength: str, share: float, threshold: float, rng: np.random.Generator
+    folds: Sequence[_Fold], strength: str, share: float, thresholds: Floats, rng: np.random.Generator
 ) -> Sensitivity:
     delays = []
     for fold in [*folds] * 4:
         offset = np.sqrt(STRENGTHS[strength] * np.median(fold.gram.diagonal()))
         planted = np.concatenate([np.zeros(LAGS), rng.random(PATIENCE) < share]) * offset
-        raised = fold.play(fold.shuffled(PATIENCE, rng), planted.astype(np.float32))[1][:, 0] >= threshold
+        _, statistics = fold.play(fold.shuffled(PATIENCE, rng), planted.astype(np.float32))
+        raised = (statistics >= thresholds)[:, TRAFFIC].any(axis=1)
         delays.append(int(raised.argmax()) + 1 if raised.any() else 10 * PATIENCE)
     median = int(np.median(delays))
     return Sensitivity(strength, share, median if median <= PATIENCE else None)

@@ -2,7 +2,8 @@
 
 `traffic` asks whether recent requests are more like each other than like anything in the baseline. A pair speaks for
 a new cluster when its product is well above both members' familiarity, and against one when it is alike but familiar.
-`mix` is the whitened mean shift, which counts every pair as it is, over a short and a long memory.
+`mix` is the whitened mean shift, which counts every pair as it is. Each has a short memory, for a large share of
+traffic, and a long one, for a small share.
 """
 
 from __future__ import annotations
@@ -17,21 +18,26 @@ from numpy.typing import NDArray
 from latentwatch.baseline.fingerprint import STATISTICS
 from latentwatch.observation import Floats
 
-BUDGET_SHARES = (0.5, 0.3, 0.2)  # of the false-alarm budget, in the order of STATISTICS
-MEMORIES = (24.0, 6.0, 48.0)  # requests over which each statistic forgets
-LAGS = 96
-_LAG_WEIGHTS = np.exp(-np.arange(LAGS)[::-1, None] / np.array([48.0, 12.0, 96.0])).astype(np.float32)
+# These follow the order of STATISTICS.
+TRAFFIC, MIX = slice(0, 2), slice(2, 4)
+TRAFFIC_LONG, MIX_SHORT = 1, 2
+BUDGET_SHARES = (0.4, 0.2, 0.3, 0.1)  # of the false-alarm budget
+MEMORIES = (16.0, 64.0, 6.0, 32.0)  # requests over which a statistic forgets
+REACHES = (32.0, 128.0, 12.0, 64.0)  # requests over which a partner's weight falls off
+
+LAGS = 192
+_LAG_WEIGHTS = np.exp(-np.arange(LAGS)[::-1, None] / np.array(REACHES)).astype(np.float32)
 
 LEAST_FAMILIARITY = 1.0
-NEW_ABOVE = 1.5  # times the familiarity
+NEW_ABOVE = 1.25  # times the familiarity
 PAIR_LIMIT = 4.0  # the most that one pair can add
-FAMILIAR_COST = 0.4
+FAMILIAR_COST = 0.2
 # A run of back-to-back look-alikes is one client's burst, and is discounted unless it is plainly new.
 BURST_LAGS = 4
 BURST_MEMORY = 3.5
-BURST_DISCOUNT = 2.0
+BURST_FROM = 0.5  # independent requests stay about here
+BURST_DISCOUNT = 4.0
 PLAINLY_NEW = 3.0
-PERSISTENCE_CLIP = 2.0  # towards an alert, a request counts for at most this: it takes many, not a few strong ones
 
 
 class Pairs(NamedTuple):
@@ -67,7 +73,8 @@ class Evidence:
         adjacent = (alike[:, -BURST_LAGS:] * (ratios[:, -BURST_LAGS:] < PLAINLY_NEW)).mean(axis=1)
         burst = _remember(adjacent, BURST_MEMORY, self._burst)
         own = pairs.products @ _LAG_WEIGHTS
-        own[:, 0] = np.maximum(votes @ _LAG_WEIGHTS[:, 0], 0) * np.exp(-BURST_DISCOUNT * burst)
+        discount = np.exp(-BURST_DISCOUNT * np.maximum(burst - BURST_FROM, 0))
+        own[:, TRAFFIC] = np.maximum(votes @ _LAG_WEIGHTS[:, TRAFFIC], 0) * discount[:, None]
         statistics = np.stack(list(map(_remember, own.T, MEMORIES, self._statistics)), axis=1)
         self._burst, self._statistics = float(burst[-1]), statistics[-1].tolist()
         return own, statistics

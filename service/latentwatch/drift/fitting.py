@@ -101,6 +101,6 @@ def _warnings(requests: int, span: float, calibration: Calibration, has_ranks: b
         warnings.append(f"It has fewer than {GOOD_SIZE} requests: rare but healthy kinds of request may look new.")
     if not has_ranks:
         warnings.append("It has too few states for one window, so the ranks have no bands.")
-    if calibration.burstiness["traffic"] > 2:
+    if calibration.burstiness["traffic_short"] > 2:
         warnings.append("It holds bursts unlike the rest of it, which raised its thresholds; was there an incident?")
     return warnings

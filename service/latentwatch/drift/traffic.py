@@ -13,7 +13,16 @@ from numpy.lib.stride_tricks import as_strided
 from latentwatch.baseline.features import SCALARS, Features
 from latentwatch.baseline.fingerprint import DAY, STATISTICS, Baseline
 from latentwatch.drift import sustained
-from latentwatch.drift.evidence import BUDGET_SHARES, LAGS, MEMORIES, PERSISTENCE_CLIP, Evidence, make_pairs
+from latentwatch.drift.evidence import (
+    LAGS,
+    MIX,
+    MIX_SHORT,
+    TRAFFIC,
+    TRAFFIC_LONG,
+    Evidence,
+    make_pairs,
+)
+from latentwatch.drift.calibration import thresholds_at
 from latentwatch.drift.explanation import Seen, explain_cluster
 from latentwatch.drift.finding import Change, Finding, Kind, Level
 from latentwatch.observation import Floats, Observation
@@ -23,6 +32,7 @@ from latentwatch.signals.history import History
 from latentwatch.signals.repeats import CHUNK
 
 REMEMBERED = 768  # requests, for explanations
+LEAST_SHARE = 0.015  # of requests must keep standing out for an alert, however many requests there are
 RATE_MEMORY = 600.0  # seconds
 SHORTEST_SPAN = 60.0  # the rate is never measured over less
 
@@ -64,11 +74,13 @@ class TrafficDetector:
         """At most CHUNK requests. The result does not depend on how a stream is cut into chunks."""
         own, statistics, lasting = self._measure(distinct, times)
         scores = statistics / self._thresholds(times)
-        traffic, mix = np.maximum(scores[:, 0], lasting), scores[:, 1:].max(axis=1)
+        clustered, mix = scores[:, TRAFFIC].max(axis=1), scores[:, MIX].max(axis=1)
+        traffic = np.maximum(clustered, lasting)
         self.scores = {"traffic": float(traffic[-1]), "mix": float(mix[-1])}
         if not (self.traffic.level or self.mix.level or max(traffic.max(), mix.max()) >= 1):
             return []
-        fresh = np.minimum(own[:, 0], PERSISTENCE_CLIP) / self._baseline.calibration.persistence_level + (lasting >= 1)
+        standing_out = own[:, TRAFFIC_LONG] >= self._baseline.calibration.standout_evidence
+        fresh = standing_out / LEAST_SHARE + (lasting >= 1)
         changes = []
         for index, time in enumerate(times):
             traffic_changed = self.traffic.step(time, traffic[index], fresh[index])
@@ -78,7 +90,7 @@ class TrafficDetector:
                 mix_changed = self.mix.step(time, mix[index], 2 * mix[index])
             for finding, changed in ((self.traffic, traffic_changed), (self.mix, mix_changed)):
                 if finding.stale:
-                    self._explain(finding, len(times) - 1 - index, lasting[index] > max(1, scores[index, 0]))
+                    self._explain(finding, len(times) - 1 - index, lasting[index] > max(1, clustered[index]))
                 if changed:
                     changes.append(finding.change(index, time))
         return changes
@@ -106,11 +118,7 @@ class TrafficDetector:
         """A budget of false notices a day is a run length, in requests, that grows with the rate."""
         calibration = self._baseline.calibration
         run_lengths = np.array([self._rate.add(time) for time in times]) * DAY / self._budget
-        curves = [
-            np.interp(np.log(run_lengths / share), np.log(calibration.run_lengths), calibration.thresholds[name])
-            for name, share in zip(STATISTICS, BUDGET_SHARES, strict=True)
-        ]
-        return np.stack(curves, axis=1).astype(np.float32)
+        return thresholds_at(run_lengths, calibration.run_lengths, map(calibration.thresholds.__getitem__, STATISTICS))
 
     def _explain(self, finding: Finding, unseen: int, lasting: bool) -> None:
         """As of the request that is `unseen` before the latest."""
@@ -118,11 +126,11 @@ class TrafficDetector:
         points, own, traits = (rows.last(count + unseen)[:count] for rows in (self._points, self._own, self._traits))
         ages = np.arange(count, dtype=np.float32)[::-1]
         if finding.kind == Kind.MIX:
-            seeds = np.maximum(own[:, 1], 0) * np.exp(-ages / MEMORIES[0])
+            seeds = np.maximum(own[:, MIX_SHORT], 0) * np.exp(-ages / 24)
         elif lasting:
             seeds = (ages < sustained.BLOCK * sustained.BLOCKS // 2).astype(np.float32)
         else:
-            seeds = own[:, 0] * np.exp(-ages / LAGS)
+            seeds = own[:, TRAFFIC_LONG] * np.exp(-ages / 96)
         seen = list(islice(self._seen, len(self._seen) - unseen - count, len(self._seen) - unseen))
         finding.explanation = explain_cluster(
             finding.kind, points, seeds, traits, seen, self._baseline, finding.explanation

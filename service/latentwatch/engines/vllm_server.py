@@ -33,8 +33,10 @@ def free_port() -> int:
 
 
 class VllmServer:
-    def __init__(self, model: str, arguments: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
-        port = free_port()
+    def __init__(
+        self, model: str, arguments: Sequence[str], environment: Mapping[str, str], log: Path, port: int = 0
+    ) -> None:
+        port = port or free_port()
         self.model = model
         self.url = f"http://127.0.0.1:{port}"
         self.log = log

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from latentwatch.drift.evidence import LAGS
 from latentwatch.monitor.readings import SignalReading, State, StreamReading
 from latentwatch.monitor.stream import StreamMonitor
 from latentwatch.monitor.taps import Taps
 from latentwatch.signals.profile import profile_keys, split_key
 
-ENOUGH = LAGS  # distinct requests before "watching" means anything
+ENOUGH = 100  # distinct requests before "watching" means anything
 
 
 def read_stream(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -> StreamReading:

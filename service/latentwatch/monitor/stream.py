@@ -73,7 +73,8 @@ class StreamMonitor:
         self.misfit = self.refusal = ""
         self._set_layout(None)
         self.learn()
-        self._forget_findings()
+        self.canaries.reset_finding()
+        self._save_findings()
 
     def roll_back(self) -> None:
         """During relearning, to the baseline that it would replace; otherwise to the one before."""
@@ -135,14 +136,13 @@ class StreamMonitor:
         return [*(self.watch.detectors.findings if self.watch.detectors else []), self.canaries.detector.finding]
 
     def _remember(self, changes: list[Change]) -> list[Change]:
-        if changes and self._store:
-            self._store.save_findings(self._baseline_id, self.open_findings())
+        if changes:
+            self._save_findings()
         return changes
 
-    def _forget_findings(self) -> None:
-        self.canaries.reset_finding()
+    def _save_findings(self) -> None:
         if self._store:
-            self._store.save_findings("", [])
+            self._store.save_findings(self._baseline_id, self.open_findings())
 
     def _set_layout(self, layout: Layout | None) -> None:
         if layout != self.layout:
@@ -165,8 +165,13 @@ class StreamMonitor:
         first, layout = self.canaries.first, baseline.info.layout
         if first is not None and first.shape[1:] == (len(layout.layers), layout.hidden_size):
             baseline = replace(baseline, canaries=first)
+        borrowed, detector = self.baseline and self.baseline.canaries is not None, self.canaries.detector
         self._fitting, self.learner = None, None
         self.use(baseline)
+        if not borrowed:  # the canaries' reference is still the first round, so their finding stands
+            self.canaries.detector = detector
+        if self.open_findings():
+            self._save_findings()
         self._save_baseline(now)
         log.info("baseline_learned", model=self.stream.model, id=baseline.info.id, warnings=baseline.info.warnings)
 

@@ -23,7 +23,7 @@ class EntropyFloor:
         self._floors: deque[float] = deque(maxlen=WINDOW)
 
     def add(self, observation: Observation) -> None:
-        floor = float(observation.entropies.min())
+        floor = min(observation.entropies.tolist())
         self._floors.append(floor)
         self.bucket_counts[bisect_left(BUCKETS, floor)] += 1
         self.total += floor

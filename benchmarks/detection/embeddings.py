@@ -1,0 +1,43 @@
+"""MiniLM embeddings of the prompts: what a monitor that sees only the text has to work with."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from benchmarks.detection.recordings import Recordings
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def embeddings(recordings: Recordings, name: str) -> np.ndarray:
+    path = recordings.folder.parent / "embeddings" / f"{name}.npy"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        np.save(path, _embed(recordings.sets[name].prompts))
+    return np.load(path)
+
+
+@cache
+def _encoder() -> tuple[Any, Any]:
+    from transformers import AutoModel, AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(ENCODER), AutoModel.from_pretrained(ENCODER).eval()
+
+
+def _embed(texts: list[Any]) -> np.ndarray:
+    """Mean pooling, scaled to length 1, as the encoder's model card says."""
+    import torch
+
+    tokenizer, model = _encoder()
+    vectors = np.empty((len(texts), model.config.hidden_size), np.float32)
+    for batch in np.array_split(np.argsort([len(text) for text in texts]), len(texts) // 32 + 1):
+        tokens = tokenizer(
+            [texts[i] for i in batch], padding=True, truncation=True, max_length=256, return_tensors="pt"
+        )
+        with torch.inference_mode():
+            sums = (model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1)
+        vectors[batch] = torch.nn.functional.normalize(sums).numpy()
+    return vectors

@@ -1,0 +1,86 @@
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from latentwatch.baseline.file import load_baseline, save_baseline
+from latentwatch.baseline.learning import RUN
+from latentwatch.baseline.space import SMALLEST_CLUSTER, _centroids
+from latentwatch.drift import fitting
+from latentwatch.errors import InputError
+from latentwatch.monitor import Monitor
+from latentwatch.observation import Layout
+from tests.support.synthetic import baseline, feed, traffic
+
+
+@pytest.fixture
+def path(tmp_path):
+    save_baseline(baseline(), tmp_path / "baseline.safetensors")
+    return tmp_path / "baseline.safetensors"
+
+
+def test_a_saved_baseline_loads_whole_without_its_source_data(path):
+    loaded, saved = load_baseline(path), baseline()
+    for name in ("info", "bands", "calibration", "repetition"):
+        assert getattr(loaded, name) == getattr(saved, name)
+    for field in fields(saved.space):
+        assert np.array_equal(getattr(loaded.space, field.name), getattr(saved.space, field.name))
+    assert np.array_equal(loaded.canaries, saved.canaries)
+    assert path.stat().st_mode & 0o777 == 0o600 and b"usual-" not in path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: b"", "not a latentwatch baseline"),
+        (lambda data: data[:-1], "is corrupt"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "fails its checksum"),
+        (lambda data: data.replace(b'"version":"1"', b'"version":"2"'), "baseline format 2"),
+        (lambda data: b"LWRECORD" + data, "it is a recording"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_cause(path, spoil, message):
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(InputError, match=message):
+        load_baseline(path)
+
+
+def test_a_missing_file_is_named():
+    with pytest.raises(InputError, match="nowhere: No such file"):
+        load_baseline(Path("nowhere"))
+
+
+def test_duplicates_do_not_make_a_baseline():
+    with pytest.raises(InputError, match="200 distinct requests, and there are 20"):
+        fitting.build_baseline(lambda: traffic(20) * 50)
+
+
+def test_a_long_recording_is_thinned_evenly_in_runs(monkeypatch):
+    monkeypatch.setattr(fitting, "MAX_BASELINE_REQUESTS", 3 * RUN)
+    info = fitting.build_baseline(lambda: traffic(2000)).info
+    assert (info.requests, info.span_seconds) == (3 * RUN, 1999)
+
+
+def test_a_small_short_baseline_says_so():
+    warnings = " ".join(fitting.build_baseline(lambda: traffic(200)).info.warnings)
+    assert all(words in warnings for words in ("less than a day", "fewer than 2000", "no bands"))
+
+
+def test_no_centroid_is_a_single_request():
+    points = np.eye(240, dtype=np.float32)
+    assert _centroids(points).max() <= 1 / SMALLEST_CLUSTER + 1e-6
+
+
+def test_it_works_with_far_fewer_rows_than_dimensions_and_without_answers():
+    rng, layout = np.random.default_rng(0), Layout((1, 2), 4096)
+    topics = rng.normal(size=(9, 2, 4096)) * 0.5
+
+    def draw(count, choices):
+        states = (topics[rng.choice(choices, count)] + rng.normal(size=(count, 2, 4096))).astype(np.float32)
+        return [traffic(1, layout=layout, states=state[None], entropies=np.ones(1, "f4"))[0] for state in states]
+
+    learned = draw(400, range(8))
+    monitor = Monitor(baselines=[fitting.build_baseline(lambda: learned)])
+    assert not feed(monitor, draw(600, range(8)))
+    assert ("traffic", "notice") in feed(monitor, draw(150, range(9)), 600)

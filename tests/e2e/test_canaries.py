@@ -1,0 +1,61 @@
+"""Canaries on real vLLM, with no user traffic at all."""
+
+from contextlib import closing, contextmanager
+
+import pytest
+
+from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.canary_ids import CanaryIds
+from latentwatch.engines.vllm_server import VllmServer, free_port
+from tests.support.models import tokenizer
+from tests.support.programs import Sidecar, samples, wait_for
+
+pytestmark = pytest.mark.vllm
+ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--api-key", "sesame"]
+
+
+@contextmanager
+def serving(model, folder, port, *arguments):
+    environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket", "LATENTWATCH_POD": "pod-a", "OMP_NUM_THREADS": "1"}
+    with closing(VllmServer(model, [*ENGINE, *arguments], environment, folder / "vllm.log", port)) as vllm:
+        vllm.wait_until_ready()
+        yield vllm
+
+
+def watching(folder, port):
+    arguments = ("--canary-url", f"http://127.0.0.1:{port}/v1", "--canary-interval", 1, "--alert-after", 2)
+    return Sidecar(folder, *arguments, environment={"LATENTWATCH_CANARY_API_KEY": "sesame"})
+
+
+def test_a_changed_chat_template_is_caught_and_a_restart_is_not(tiny_model, short_dir):
+    port, template = free_port(), short_dir / "template.jinja"
+    template.write_text(tokenizer().chat_template.replace("helpful", "friendly"))
+    with watching(short_dir, port) as sidecar:
+        with serving(tiny_model(), short_dir, port) as vllm:
+            wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))
+            sidecar.kill()
+            sidecar.start()
+            (score,) = wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))
+            assert score.value < 0.1
+            assert sidecar.total("requests_total") == 0, "canaries are not traffic"
+
+            vllm.headers = {"Authorization": "Bearer sesame", "X-Request-Id": CanaryIds().issue("fact", 2e9)}
+            vllm.chat(CANARY_PROMPTS["poem"], max_tokens=1)
+            wait_for(lambda: sidecar.total("requests_total") == 1)  # a forged id is traffic
+
+        with serving(tiny_model(), short_dir, port, "--chat-template", str(template)):
+            wait_for(lambda: sidecar.total("drift_level", kind="model") == 2)
+            (finding,) = sidecar.stream()["findings"]
+            assert finding["explanation"]["pods"] == {"pod-a": 1.0}
+        assert [line["drift_level"] for line in sidecar.log() if line["event"] == "drift"] == ["notice", "alert"]
+
+
+@pytest.mark.vllm_extended
+def test_each_data_parallel_engine_gets_its_own_round(tiny_model, short_dir):
+    port = free_port()
+    with watching(short_dir, port) as sidecar, serving(tiny_model(), short_dir, port, "--data-parallel-size", "2"):
+        wait_for(lambda: {tap["report"]["source"]["engine"] for tap in sidecar.status()["taps"]} == {"0", "1"})
+        wait_for(lambda: [tap["state"] for tap in sidecar.status()["taps"]] == ["active", "active"])
+        (score,) = wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))
+        assert score.value < 0.1
+        assert sidecar.total("requests_total") == 0

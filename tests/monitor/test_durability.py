@@ -1,0 +1,176 @@
+import errno
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+import pytest
+
+from latentwatch.baseline.file import load_baseline, save_baseline
+from latentwatch.errors import InputError
+from latentwatch.monitor import Monitor
+from latentwatch.monitor.store import StateDir
+from latentwatch.observation import Layout, Stream
+from latentwatch.settings import MonitorSettings
+from tests.support.synthetic import baseline, canary_round, feed, traffic
+
+
+@contextmanager
+def started(folder):
+    """A monitor gets no chance to tidy up, as with kill -9."""
+    with closing(StateDir(folder)) as state:
+        yield Monitor(MonitorSettings(learn_requests=300), state=state)
+
+
+def stream_of(monitor, now=0):
+    (found,) = monitor.read(now).streams
+    return found
+
+
+def learned(folder):
+    with started(folder) as monitor:
+        feed(monitor, traffic(300, seed=0))
+        return stream_of(monitor).baseline.id
+
+
+def test_a_baseline_survives_a_restart_and_only_aggregates_stay_behind(tmp_path):
+    identity = learned(tmp_path)
+    with started(tmp_path) as monitor:
+        assert stream_of(monitor).baseline.id == identity
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert {path.name for path in files} == {"lock", "baseline.safetensors"}
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+
+
+def test_learning_resumes_even_after_a_cut_write(tmp_path):
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(200))
+    (spool,) = tmp_path.glob("*/learning.lwr")
+    os.truncate(spool, spool.stat().st_size - 10)
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(100, seed=2), 200)
+        assert stream_of(monitor).learned == pytest.approx(299 / 300)
+        feed(monitor, traffic(1, seed=3), 300)
+        assert stream_of(monitor).baseline.requests == 300
+
+
+def test_a_restart_does_not_resolve_a_firing_alert(tmp_path):
+    learned(tmp_path)
+    with started(tmp_path) as monitor:
+        assert ("traffic", "alert") in feed(monitor, traffic(500, new_share=0.3))
+    with started(tmp_path) as monitor:
+        (finding,) = (found for found in stream_of(monitor).findings if found.kind == "traffic")
+        assert finding.level == "alert" and finding.explanation.request_ids
+        assert "traffic" not in dict(feed(monitor, traffic(1000, seed=2, new_share=0.3), 600))
+        assert ("traffic", "quiet") in feed(monitor, traffic(1000, seed=3), 1600)
+
+
+def test_the_first_canaries_are_the_reference_across_restarts_and_enter_the_baseline(tmp_path):
+    with started(tmp_path) as monitor:
+        assert not feed(monitor, canary_round())
+    with started(tmp_path) as monitor:
+        assert feed(monitor, canary_round(0.5)) == [("model", "notice")]
+        feed(monitor, traffic(300))
+    with started(tmp_path) as monitor:
+        assert [found.kind for found in stream_of(monitor).findings] == ["model"], "learning must not absolve it"
+    assert load_baseline(next(tmp_path.glob("*/baseline.safetensors"))).canaries is not None
+
+
+def test_relearn_accepts_a_new_normal_and_rollback_undoes_it(tmp_path):
+    first = learned(tmp_path)
+    with started(tmp_path) as monitor:
+        with pytest.raises(InputError, match="no earlier baseline"):
+            monitor.rollback()
+        feed(monitor, traffic(400, new_share=0.3))
+        monitor.relearn()
+        assert not stream_of(monitor).findings
+        feed(monitor, traffic(100, seed=2, new_share=0.3), 400)
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(200, seed=3, new_share=0.3), 500)
+        second = stream_of(monitor).baseline.id
+        assert second != first
+        assert not feed(monitor, traffic(300, seed=4, new_share=0.3), 700)
+        monitor.rollback()
+        assert stream_of(monitor).baseline.id == first
+    with started(tmp_path) as monitor:
+        assert stream_of(monitor).baseline.id == first
+        monitor.relearn()
+        monitor.rollback()
+        assert stream_of(monitor).baseline.id == first
+    assert {load_baseline(path).info.id for path in tmp_path.glob("*/*.safetensors")} == {first, second}
+
+
+def test_after_the_layers_change_the_stored_baseline_is_refused_until_relearn(tmp_path):
+    learned(tmp_path)
+    other = {"layout": Layout((1, 4), 96)}
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(400, **other), 1000)
+        assert stream_of(monitor).state == "mismatch"
+        monitor.relearn()
+        feed(monitor, traffic(300, seed=2, **other), 1400)
+        assert stream_of(monitor).baseline.layout.layers == (1, 4)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS], ids=["full", "read-only"])
+def test_a_disk_that_cannot_be_written_loses_nothing_and_is_tried_again(tmp_path, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    first = learned(tmp_path)
+    (path,) = tmp_path.glob("*/baseline.safetensors")
+    with started(tmp_path) as monitor:
+        with monkeypatch.context() as broken:
+            broken.setattr(os, "fsync", refuse)
+            monitor.relearn()
+            feed(monitor, traffic(300, seed=2))
+        second = stream_of(monitor).baseline.id
+        assert second != first and monitor.read(0).write_errors
+        assert load_baseline(path).info.id == first and not list(tmp_path.glob("*/*.partial"))
+        monitor.tick(400)
+    assert load_baseline(path).info.id == second
+
+
+def test_a_state_folder_that_cannot_be_made_stops_no_learning(tmp_path):
+    (tmp_path / "file").touch()
+    with started(tmp_path / "file" / "state") as monitor:
+        feed(monitor, traffic(300))
+        assert stream_of(monitor).baseline and monitor.read(0).write_errors
+
+
+def test_kill_9_during_a_write_leaves_a_whole_baseline(tmp_path):
+    path = tmp_path / "baseline.safetensors"
+    save_baseline(baseline(), path)
+    script = (
+        "import sys; from pathlib import Path; from latentwatch.baseline.file import *\n"
+        "path = Path(sys.argv[1]); baseline = load_baseline(path); print(flush=True)\n"
+        "while True: save_baseline(baseline, path)"
+    )
+    for moment in range(8):
+        with subprocess.Popen([sys.executable, "-c", script, path], stdout=subprocess.PIPE) as writer:
+            writer.stdout.readline()
+            time.sleep(0.02 + 0.0013 * moment)
+            writer.kill()
+        assert load_baseline(path).info == baseline().info
+
+
+def test_a_corrupt_stored_baseline_is_refused_and_left_as_it_is(tmp_path):
+    learned(tmp_path)
+    (path,) = tmp_path.glob("*/baseline.safetensors")
+    path.write_bytes(broken := path.read_bytes()[:-1])
+    with pytest.raises(InputError, match="is corrupt"), started(tmp_path):
+        pass
+    assert path.read_bytes() == broken
+
+
+def test_two_monitors_cannot_share_a_state_folder(tmp_path):
+    with started(tmp_path), pytest.raises(InputError, match="Another monitor"):
+        StateDir(tmp_path)
+
+
+def test_a_model_name_cannot_choose_a_path(tmp_path):
+    with started(tmp_path / "state") as monitor:
+        monitor.observe([replace(traffic(1)[0], stream=Stream("../../escape\0/*", adapter="../x"))], 0)
+    (spool,) = tmp_path.rglob("learning.lwr")
+    assert spool.parent.parent == tmp_path / "state"

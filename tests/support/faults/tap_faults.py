@@ -1,0 +1,32 @@
+"""A second vLLM plugin, which makes a stage of the tap raise while a file with the stage's name exists."""
+
+import os
+from pathlib import Path
+
+
+def stages():
+    from latentwatch.tap import assembly, tap
+    from latentwatch.wire import client
+
+    return {
+        "arrive": (tap.Tap, "arrive"),
+        "end": (tap.Tap, "end"),
+        "logits": (tap, "capture_rows"),
+        "tokens": (tap, "capture_tokens"),
+        "assembly": (assembly.Assembler, "add"),
+        "encoding": (client.codec, "encode"),
+    }
+
+
+def register():
+    from latentwatch.tap import health
+    from latentwatch.tap.engine.wrapping import wrap
+
+    health.BREAKER_SECONDS = 4.0
+    for stage, (owner, name) in stages().items():
+
+        def fail(*_, switch=Path(os.environ["TAP_FAULTS"], stage)):  # noqa: B008
+            if switch.exists():
+                raise RuntimeError(f"injected into {switch.name}")
+
+        wrap(owner, name, before=fail)

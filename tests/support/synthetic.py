@@ -1,0 +1,63 @@
+"""Made-up observations with the structure of real ones: a large common mean, topics, and noise.
+
+For the monitor's logic and its faults. What it detects in real states is tested in tests/e2e and tests/drift.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.drift.fitting import build_baseline
+from latentwatch.observation import Layout, Observation, Source, Stream
+
+STREAM = Stream("model", "r1-bfloat16")
+LAYOUT = Layout((2, 4), 96)
+_world = np.random.RandomState(0)
+MEAN = _world.normal(size=(4, 2, 96)) * 2
+TOPICS = _world.normal(size=(12, 2, 96)) * 0.6
+NEW_TOPIC = _world.normal(size=(2, 96)) * 0.9
+
+
+def traffic(count, seed=1, new_share=0.0, topics=range(12), **fields):
+    rng, found = np.random.default_rng(seed), []
+    for index in range(count):
+        is_new = rng.random() < new_share
+        states = MEAN + (NEW_TOPIC if is_new else TOPICS[rng.choice(topics)]) + rng.normal(size=MEAN.shape)
+        defaults = {
+            "stream": STREAM,
+            "layout": LAYOUT,
+            "states": states.astype(np.float32),
+            "entropies": rng.gamma(2.0, 0.5, size=8).astype(np.float32),
+            "source": Source("pod-b" if is_new else "pod-a"),
+            "request_id": f"{'new' if is_new else 'usual'}-{index}",
+            "time": 1e9 + index,
+            "prompt_tokens": int(rng.integers(20, 60)),
+        }
+        found.append(Observation(**defaults | fields))
+    return found
+
+
+def canary_round(change=0.0, stream=STREAM, pod="pod-a", seed=0):
+    """`change` moves the second layer's states."""
+    states = MEAN[0] + np.random.RandomState(1).normal(size=(len(CANARY_PROMPTS), 2, 96))
+    states[:, 1] += change * np.random.default_rng(seed).normal(size=(len(CANARY_PROMPTS), 96))
+    return [
+        Observation(stream, LAYOUT, state[None].astype("f4"), np.ones(1, "f4"), Source(pod), time=1e9, canary=name)
+        for name, state in zip(CANARY_PROMPTS, states, strict=True)
+    ]
+
+
+@cache
+def baseline():
+    healthy = canary_round() + traffic(1500, seed=0)
+    return build_baseline(lambda: healthy)
+
+
+def feed(monitor, observations, start=0.0, rate=1.0):
+    """The events, as (kind, level)."""
+    return [(event.kind, event.level) for event in events_of(monitor, observations, start, rate)]
+
+
+def events_of(monitor, observations, start=0.0, rate=1.0):
+    return monitor.observe(observations, [start + index / rate for index in range(len(observations))])
