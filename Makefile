@@ -22,7 +22,7 @@ lint: setup
 proto: setup
 	scripts/generate_proto.sh service
 
-# The reference pages under docs/ and the golden list of metrics.
+# The protobuf code and the reference pages under docs/.
 generated: proto
 	.venv/bin/python -m scripts.generate_docs
 

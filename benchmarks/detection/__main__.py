@@ -94,14 +94,14 @@ PARTS: dict[str, Callable[[Source], Any]] = {
     "quiet-varied-rate": quiet(1, lambda time: 10 ** math.sin(2 * math.pi * time / DAY)),
     "quiet-clean-baseline": quiet(3, lambda _: 1.0, clean=True),
     "wide-month": wide(30, 1.0),
-    "wide-busy-day": wide(1, 100.0),
+    "wide-busy": wide(0.1, 100.0),
     "canaries": canaries,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpora", type=Path, help="a folder with alpaca.jsonl and the others of docs/detection.md")
+    parser.add_argument("corpora", type=Path, help="a folder with alpaca.jsonl and the others of docs/benchmark.md")
     parser.add_argument("parts", nargs="*", metavar="part", help=f"by default all of: {', '.join(PARTS)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - {*PARTS, "report"}:

@@ -61,7 +61,7 @@ class MessyTraffic:
     def play(self, seconds: float, rate: Callable[[float], float]) -> Iterator[tuple[Observation, float]]:
         """With `rate(time)` requests a second from users, and the probes on top."""
         time, next_probe = 0.0, 0.0
-        for observation in self._requests(lambda: time, seconds):
+        for observation in self._requests(lambda: time, seconds):  # noqa: B023 (it is to see the running clock)
             time += self._rng.expovariate(rate(time))
             if time >= seconds:
                 return

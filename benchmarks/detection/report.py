@@ -1,7 +1,180 @@
+"""From benchmarks/results/ to docs/detection-results.md and its plot."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from benchmarks.detection.scenarios import DESIGN_SHIFTS, NINE_SHIFTS
+from benchmarks.detection.speed import HEADLINE, PATIENCE, RUNS
+from scripts.generate_docs import DOCS, table
 
 RESULTS = Path(__file__).parents[1] / "results"
+OURS, PEER = "latentwatch", "alibi-detect"
+QUIET = {
+    "quiet-month": "1 request/s",
+    "quiet-busy-day": "100 requests/s",
+    "quiet-varied-rate": "0.1 to 10 requests/s",
+    "quiet-clean-baseline": "1 request/s, a baseline without any of the mess",
+    "wide-month": "1 request/s, d = 4,608, 2,000 baseline requests",
+    "wide-busy": "100 requests/s, likewise",
+}
+Delays = dict[str, dict[str, dict[str, dict[str, float]]]]  # baseline, shift, detector, share
 
 
-def write():
-    pass
+def write() -> None:
+    figures = {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
+    models = {"SmolLM2-135M": figures.get("speed", []), "gpt2": figures.get("speed-second-model", [])}
+    delays = {model: _delays(races) for model, races in models.items() if races}
+    parts = [
+        "<!-- Made by `python -m benchmarks.detection`. -->\n# Detection: the figures",
+        "[benchmark.md](benchmark.md) gives the method and what these do not show. Delays are median requests from the\n"
+        f"start of a shift to a notice; `miss` is over {PATIENCE}.",
+        "## Against alibi-detect, at 20% of traffic\n\nGeometric means, at one measured run length for both.",
+        table(("Model", "Baseline", "Shifts", OURS, PEER, "Times sooner"), _summary(delays)),
+        "![Delay for each shift](detection.png)",
+        table(("Model", "Baseline", "Detector", "Measured run length"), _run_lengths(models)),
+        "### Where alibi-detect is sooner\n\nAt any share that was run.",
+        table(("Model", "Baseline", "Shift", "Share", OURS, PEER), _losses(delays)),
+    ]
+    for model, baselines in delays.items():
+        for baseline, shifts in baselines.items():
+            parts += [f"## {model}, {baseline} baseline", _detail(shifts)]
+    parts += [
+        "## False alarms at the defaults\n\nHealthy, messy traffic on SmolLM2-135M.",
+        table(
+            (
+                "Traffic",
+                "Days",
+                "Requests",
+                "Distinct prompts",
+                "Dropped as repeats",
+                "`traffic` notices",
+                "Other notices",
+                "Alerts",
+            ),
+            (_quiet(label, figures[name]) for name, label in QUIET.items() if name in figures),
+        ),
+        "## Shifts at the defaults\n\nAt 1 request/s, on SmolLM2-135M. Each shape is 5% of the traffic, and gsm8k 20%.",
+        table(("Baseline", "Shift", "Notice", "Alert", "Runs that alerted", "Estimated share"), _attacks(figures)),
+        "## Canaries\n\nThe score of one round against a bfloat16 reference; 1 raises a finding.",
+        _canaries(figures.get("canaries", {})),
+    ]
+    (DOCS / "detection-results.md").write_text("\n\n".join(parts) + "\n")
+    if delays:
+        _plot(delays)
+
+
+def _delays(races: Sequence[Any]) -> Delays:
+    delays: Delays = defaultdict(lambda: defaultdict(dict))
+    for race in races:
+        for detector, shifts in race["delays"].items():
+            for shift, shares in shifts.items():
+                delays[race["baseline"]][shift][detector] = shares
+    return delays
+
+
+def _summary(delays: dict[str, Delays]) -> Iterable[Sequence[object]]:
+    for model, baselines in delays.items():
+        for baseline, shifts in baselines.items():
+            groups = {"the nine": list(NINE_SHIFTS)}
+            if len(shifts) > len(NINE_SHIFTS):
+                groups |= {
+                    "all": list(shifts),
+                    "not designed on": [name for name in shifts if name not in DESIGN_SHIFTS],
+                }
+            for label, names in groups.items():
+                ours, peer = (
+                    geometric_mean(shifts[name][who][str(HEADLINE)] for name in names) for who in (OURS, PEER)
+                )
+                yield model, baseline, f"{label} ({len(names)})", f"{ours:.1f}", f"{peer:.1f}", f"**{peer / ours:.1f}**"
+
+
+def _run_lengths(models: dict[str, Any]) -> Iterable[Sequence[object]]:
+    found = defaultdict(list)
+    for model, races in models.items():
+        for race in races:
+            for detector in (OURS, PEER):
+                found[model, race["baseline"], detector].append(round(race["run_lengths"][detector]))
+    return ((*key, " to ".join(map(str, sorted({min(values), max(values)})))) for key, values in found.items())
+
+
+def _losses(delays: dict[str, Delays]) -> Iterable[Sequence[object]]:
+    for model, baselines in delays.items():
+        for baseline, shifts in baselines.items():
+            for shift, found in shifts.items():
+                for share, ours in found[OURS].items():
+                    if found[PEER][share] < ours:
+                        yield model, baseline, shift, f"{float(share):.0%}", _delay(ours), _delay(found[PEER][share])
+
+
+def _detail(shifts: dict[str, Any]) -> str:
+    first = next(iter(shifts.values()))
+    shares = [str(share) for share in RUNS if str(share) in first[OURS]]
+    controls = [name for name in first if name not in (OURS, PEER)]
+    rows = (
+        (
+            shift,
+            *(f"{_delay(found[OURS][share])} / {_delay(found[PEER][share])}" for share in shares),
+            *(_delay(found[name][str(HEADLINE)]) for name in controls),
+        )
+        for shift, found in shifts.items()
+    )
+    note = f"{OURS} / {PEER} at each share" + ("; then the controls, at 20%." if controls else ".")
+    return f"{note}\n\n{table(('Shift', *(f'{float(share):.0%}' for share in shares), *controls), rows)}"
+
+
+def _quiet(label: str, found: dict[str, Any]) -> Sequence[object]:
+    events = found["events"]
+
+    def listed(level: str) -> str:
+        names = [name for name in events if name.endswith(level) and name != "traffic notice"]
+        return ", ".join(f"{events[name]} `{name.split()[0]}`" for name in names) or "0"
+
+    counts = (f"{found['requests']:,}", f"{found['distinct_prompts']:,}", f"{found['dropped_share']:.0%}")
+    return label, found["days"], *counts, events.get("traffic notice", 0), listed("notice"), listed("alert")
+
+
+def _attacks(figures: dict[str, Any]) -> Iterable[Sequence[object]]:
+    wide = {"messy, d = 4,608": figures.get("wide-month", {}).get("delays", {})}
+    for baseline, shifts in (figures.get("defaults", {}) | wide).items():
+        for shift, found in shifts.items():
+            share = f"{found['estimated_share']:.1%}" if found["estimated_share"] else "-"
+            yield baseline, shift, f"{found['notice']:.0f}", f"{found['alert']:.0f}", found["alerted"], share
+
+
+def _canaries(models: dict[str, Any]) -> str:
+    changes = next(iter(models.values()), {})
+    rows = (
+        (name, *("-" if found[name] is None else f"{found[name]:.2f}" for found in models.values())) for name in changes
+    )
+    return table(("Change", *(model.split("/")[-1] for model in models)), rows)
+
+
+def _delay(requests: float) -> str:
+    return "miss" if requests > PATIENCE else f"{requests:.0f}"
+
+
+def _plot(delays: dict[str, Delays]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((10, 5), layout="constrained")
+    styles = [("#0b6e4f", "o", OURS), ("#c8553d", "s", PEER)]
+    design, *others = delays.items()
+    for axes, (baseline, shifts) in zip(figure.subplots(1, 2), design[1].items(), strict=True):
+        for colour, marker, who in styles:
+            values = [found[who][str(HEADLINE)] for found in shifts.values()]
+            axes.plot(values, list(shifts), marker, color=colour, label=f"{who} ({design[0]})" if who == OURS else who)
+        for model, baselines in others:
+            values = [found[OURS][str(HEADLINE)] for found in baselines[baseline].values()]
+            axes.plot(values, list(baselines[baseline]), "o", color=styles[0][0], mfc="none", label=f"{OURS} ({model})")
+        axes.set(xscale="log", xlabel="Requests to a notice, at 20% of traffic", title=f"{baseline.title()} baseline")
+        axes.set_xticks([5, 10, 20, 50, 100, 200, 500], labels=["5", "10", "20", "50", "100", "200", "500"])
+        axes.invert_yaxis()
+        axes.grid(alpha=0.25)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(DOCS / "detection.png", dpi=90)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -122,9 +123,7 @@ def _match_budget(baseline: Baseline, pool: Sequence[Observation], healthy: np.n
     budget, tried = 2 * DAY / TARGET, {}
     for _ in range(4):
         changes = [(0, False), *_notices(baseline, budget, pool, healthy, 128), (len(healthy), True)]
-        quiet = sum(
-            end - start for (start, is_open), (end, _) in zip(changes, changes[1:], strict=False) if not is_open
-        )
+        quiet = sum(end - start for (start, is_open), (end, _) in pairwise(changes) if not is_open)
         tried[budget] = quiet / max(sum(is_open for _, is_open in changes[:-1]), 1)
         if 0.85 < tried[budget] / TARGET < 1.25:
             break

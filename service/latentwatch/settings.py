@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 MIN_BASELINE_REQUESTS = 200
 MAX_BASELINE_REQUESTS = 10_000
@@ -12,10 +12,8 @@ DEFAULT_LISTEN = "127.0.0.1:9470"
 DEFAULT_HTTP = "127.0.0.1:9471"
 
 
-class DriftSettings(BaseModel):
+class DriftSettings(BaseModel, allow_inf_nan=False, extra="forbid"):
     """What decides a finding. `replay` takes the same, so that a backtest behaves as production would."""
-
-    model_config = ConfigDict(allow_inf_nan=False, extra="forbid")
 
     false_notices_per_day: float = Field(
         1.0, gt=0, le=10_000, description="False `traffic` notices to allow a day for each stream, at any request rate."

@@ -69,11 +69,15 @@ def load(vllm):
             except Exception as error:
                 outcomes.append(error)
 
+    def served(count):
+        goal = len(outcomes) + count
+        wait_for(lambda: len(outcomes) >= goal)
+
     clients = [threading.Thread(target=client) for _ in range(4)]
     for thread in clients:
         thread.start()
     try:
-        yield lambda count: wait_for(lambda goal=len(outcomes) + count: len(outcomes) >= goal)
+        yield served
     finally:
         stop.set()
         for thread in clients:

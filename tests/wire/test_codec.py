@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from latentwatch.canary_ids import LIFETIME, CanaryIds
-from latentwatch.observation import InvalidObservation, choose_layers
 from latentwatch.errors import InputError
+from latentwatch.observation import InvalidObservation, choose_layers
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire import MAX_MESSAGE_BYTES, codec
 from latentwatch.wire.client import batches

@@ -19,13 +19,14 @@ from latentwatch.baseline.fingerprint import STATISTICS, Baseline, BaselineInfo,
 from latentwatch.baseline.space import TrafficSpace
 from latentwatch.errors import InputError
 from latentwatch.files import replacing
-from latentwatch.observation import MAX_TIME, Floats
+from latentwatch.observation import MAX_STATE, MAX_TIME, Floats
 from latentwatch.signals.folding import fold
 
 FORMAT = "latentwatch-baseline"
 FORMAT_VERSION = 1
 MAX_BYTES = 2**28
 MAX_HEADER_BYTES = 2**20
+MAX_VALUE = 1e7
 
 
 @dataclass
@@ -125,8 +126,11 @@ def _check_arrays(baseline: Baseline) -> None:
     }
     for name, shape in shapes.items():
         values = baseline.canaries if name == "canaries" else getattr(space, name)
-        if values is not None and not (values.shape == shape and values.dtype == "f4" and np.isfinite(values).all()):
-            raise ValueError(f"{name} is not finite float32 of shape {shape}")
+        if values is None:
+            continue
+        largest = MAX_STATE if name == "canaries" else MAX_VALUE
+        if not (values.shape == shape and values.dtype == "f4" and np.abs(values).max(initial=0) < largest):
+            raise ValueError(f"{name} is not float32 of shape {shape} within range")
 
 
 def _check_numbers(baseline: Baseline) -> None:
@@ -135,9 +139,9 @@ def _check_numbers(baseline: Baseline) -> None:
     limits = [calibration.sustained_limit, calibration.standout_evidence, *calibration.trait_deviations]
     if not (
         len({len(curve) for curve in curves}) == 1
-        and min(*map(min, curves), *limits, *baseline.space.layer_scales) > 0
+        and min(*map(min, curves), *limits, *baseline.space.layer_scales) > 1 / MAX_VALUE
         and len(calibration.trait_means) == len(calibration.trait_deviations) == traits
-        and all(0 <= band.low <= band.centre < band.high for band in baseline.bands.values())
+        and all(0 <= band.low <= band.centre < band.high / 1.01 for band in baseline.bands.values())
         and 0 <= baseline.info.created < MAX_TIME
     ):
         raise ValueError("its thresholds, bands or date are out of range")

@@ -30,6 +30,8 @@ CENTROIDS = 256
 ROWS_PER_CENTROID = 12
 SMALLEST_CLUSTER = 5  # a centroid of fewer requests would come close to storing one
 TEMPERATURE_MARGIN = 0.2
+FARTHEST = 1e4  # with LEAST_SCALE, keeps products finite where the baseline had no variance at all
+LEAST_SCALE = 1e-6
 
 
 class Placed(NamedTuple):
@@ -75,9 +77,11 @@ class TrafficSpace:
         scalars[:, -1] *= answered
         answer = (features.answer - self.answer_mean) @ self.answer_projection * answered[:, None]
         points = np.hstack([fold(residual, RESIDUAL_WIDTH), top * self.direction_weights, answer, scalars])
-        points *= self.scale
+        np.clip(points * self.scale, -FARTHEST, FARTHEST, out=points)
         by_layer = residual.reshape(count, layers, -1)
-        traits = np.hstack([features.scalars, np.log(np.einsum("nld,nld->nl", by_layer, by_layer) + 1e-12) / 2])
+        traits = np.hstack(
+            [features.scalars, np.log(np.einsum("nld,nld->nl", by_layer, by_layer).clip(1e-12, 1e30)) / 2]
+        )
         traits[~answered, len(SCALARS) - 1] = np.nan
         return Placed(points, (points @ self.centroids.T).max(axis=1, initial=0), traits)
 
@@ -160,4 +164,4 @@ def _centroids(points: Floats) -> Floats:
 
 
 def _positive(values: Floats) -> Floats:
-    return np.maximum(values, 1e-12).astype(np.float32)
+    return np.maximum(values, LEAST_SCALE).astype(np.float32)

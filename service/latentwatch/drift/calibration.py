@@ -7,7 +7,7 @@ Shuffles of those give each statistic's tail, continued as an exponential; the t
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,9 +19,11 @@ from latentwatch.baseline.space import fit_space
 from latentwatch.drift.evidence import (
     BUDGET_SHARES,
     LAGS,
+    NEW_ABOVE,
     TRAFFIC,
     TRAFFIC_LONG,
     Evidence,
+    Pairs,
     lagged,
     make_pairs,
 )
@@ -35,6 +37,7 @@ BLOCK = 100  # requests whose highest value is one trial: an excursion is about 
 TAIL_FROM = 2000.0  # the run length beyond which the tail is continued rather than counted
 RUN_LENGTHS = [125.0, 250.0, 500.0, 1000.0, TAIL_FROM, 1e12]  # thresholds between them are linear in the logarithm
 LEAST_THRESHOLD = 1.0
+NEW_PAIRS = 0.01  # the share of healthy pairs that may look new
 MOST_BURSTINESS = (3.0, 3.0, 10.0, 10.0)  # so that one incident in the baseline cannot blind the monitor
 SUSTAINED_FLOOR = 0.008  # several times what bfloat16 against float32 gives
 STANDOUT_QUANTILE = 0.997  # of a healthy request's own evidence
@@ -51,12 +54,15 @@ class _Fold:
     traits: Floats
     sustained: float
 
-    def play(self, order: NDArray[np.intp], planted: Floats | None = None) -> tuple[Floats, Floats]:
-        """Evidence for these rows, less the first LAGS. `planted` is each one's offset along a new direction."""
+    def pairs(self, order: NDArray[np.intp], planted: Floats | None = None) -> Pairs:
+        """For these rows, less the first LAGS. `planted` is each one's offset along a new direction."""
         products = self.gram[order[LAGS:, None], lagged(order)]
         if planted is not None:
             products += planted[LAGS:, None] * lagged(planted)
-        return Evidence().add(make_pairs(products, self.familiarity[order], self.conversations[order]))
+        return make_pairs(products, self.familiarity[order], self.conversations[order])
+
+    def play(self, order: NDArray[np.intp], planted: Floats | None = None) -> tuple[Floats, Floats]:
+        return Evidence().add(self.pairs(order, planted))
 
     def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
         size = len(self.gram)
@@ -66,18 +72,21 @@ class _Fold:
         return np.arange(-LAGS, len(self.gram)) % len(self.gram)
 
 
-def calibrate(features: Features) -> Calibration:
+def calibrate(features: Features) -> tuple[Calibration, float]:
+    """Also the factor by which the centroids understate familiarity."""
     rng = np.random.default_rng(0)
     # Folds take runs in turn, so that each sees every part of the day and of a baseline joined from several files.
     membership = np.arange(len(features)) // min(RUN, len(features) // (2 * FOLDS)) % FOLDS
     folds = [_hold_out(features, membership == fold) for fold in range(FOLDS)]
+    understated = _understatement(folds)
+    folds = [replace(fold, familiarity=fold.familiarity * np.float32(understated)) for fold in folds]
     own, statistics = zip(*(fold.play(fold.shuffled(SHUFFLED // FOLDS, rng)) for fold in folds), strict=True)
     peaks = _peaks(statistics)
     burstiness = _burstiness(_peaks([fold.play(fold.in_order())[1] for fold in folds]), peaks, rng)
     thresholds = np.maximum(_tail(peaks) * burstiness, LEAST_THRESHOLD)
     traits = np.ma.masked_invalid(np.concatenate([fold.traits for fold in folds]))
     at_default = thresholds_at(np.array([DAY]), RUN_LENGTHS, thresholds.T)[0]
-    return Calibration(
+    calibration = Calibration(
         run_lengths=RUN_LENGTHS,
         thresholds=dict(zip(STATISTICS, thresholds.T.tolist(), strict=True)),
         burstiness=dict(zip(STATISTICS, burstiness.tolist(), strict=True)),
@@ -87,6 +96,7 @@ def calibrate(features: Features) -> Calibration:
         trait_deviations=np.maximum(traits.std(axis=0).filled(1), 0.02).tolist(),
         sensitivity=[_sensitivity(folds, name, share, at_default, rng) for name in STRENGTHS for share in SHARES],
     )
+    return calibration, understated
 
 
 def thresholds_at(run_lengths: NDArray[np.float64], known: Sequence[float], curves: Iterable[ArrayLike]) -> Floats:
@@ -107,6 +117,13 @@ def _hold_out(features: Features, held: NDArray[np.bool_]) -> _Fold:
     conversations = np.where(conversations != 0, conversations, 2 * np.arange(1, len(points) + 1, dtype=np.uint64))
     sustained = float(SustainedShift().add(unit(points[:, : space.residual_width])).max())
     return _Fold(gram, familiarity, conversations, traits, sustained)
+
+
+def _understatement(folds: Sequence[_Fold]) -> float:
+    """With far more dimensions than rows, the space overfits its own rows, and known clusters would all look new."""
+    rng = np.random.default_rng(0)
+    ratios = [np.divide(*fold.pairs(fold.shuffled(1000, rng))) for fold in folds]
+    return max(1.0, float(np.quantile(np.concatenate(ratios), 1 - NEW_PAIRS)) / NEW_ABOVE)
 
 
 def _peaks(traces: Sequence[Floats]) -> Floats:

@@ -28,7 +28,7 @@ REACHES = (32.0, 128.0, 12.0, 64.0)  # requests over which a partner's weight fa
 LAGS = 192
 _LAG_WEIGHTS = np.exp(-np.arange(LAGS)[::-1, None] / np.array(REACHES)).astype(np.float32)
 
-LEAST_FAMILIARITY = 1.0
+LEAST_FAMILIARITY = 2.5  # below this, the noise between unrelated requests would pass for likeness
 NEW_ABOVE = 1.25  # times the familiarity
 PAIR_LIMIT = 4.0  # the most that one pair can add
 FAMILIAR_COST = 0.2

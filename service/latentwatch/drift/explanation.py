@@ -90,7 +90,12 @@ def _movements(traits: Floats, baseline: Baseline) -> list[Movement]:
     gaps = (np.ma.masked_invalid(traits).mean(axis=0) - calibration.trait_means).filled(0)
     sizes = np.abs(gaps) / calibration.trait_deviations
     return [
-        Movement(*names[index], "up" if gaps[index] > 0 else "down", f"{np.exp(gaps[index]):.2g} times the baseline's")
+        Movement(
+            names[index][0],
+            names[index][1],
+            "up" if gaps[index] > 0 else "down",
+            f"{np.exp(gaps[index]):.2g} times the baseline's",
+        )
         for rank, index in enumerate(np.argsort(-sizes))
         if rank == 0 or sizes[index] >= NOTABLE
     ]

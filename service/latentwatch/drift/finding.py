@@ -44,7 +44,7 @@ class Explanation:
 
 
 class Change(NamedTuple):
-    index: int  # of the request that caused it, in the chunk
+    place: int  # of the request that caused it, in the chunk
     time: float
     kind: Kind
     level: Level

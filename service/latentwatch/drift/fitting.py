@@ -6,6 +6,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -80,7 +81,8 @@ def fit_baseline(distinct: Iterable[Observation], repetition: Repetition, canari
         raise InputError(f"A baseline needs {MIN_BASELINE_REQUESTS} distinct requests, and there are {len(times)}.")
     features = Features.join(parts)
     del parts
-    calibration = calibrate(features)
+    calibration, understated = calibrate(features)
+    space = fit_space(features, np.arange(len(features)))
     span = max(times) - min(times)
     warnings = _warnings(len(features), span, calibration, has_ranks=len(profiles) > 1)
     return Baseline(
@@ -88,7 +90,7 @@ def fit_baseline(distinct: Iterable[Observation], repetition: Repetition, canari
         {key: fit_band(key, values) for key, values in profiles.items()},
         calibration,
         repetition,
-        fit_space(features, np.arange(len(features))),
+        replace(space, centroids=space.centroids * np.float32(understated)),
         canaries,
     )
 

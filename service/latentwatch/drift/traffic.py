@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from latentwatch.baseline.features import SCALARS, Features
 from latentwatch.baseline.fingerprint import DAY, STATISTICS, Baseline
 from latentwatch.drift import sustained
+from latentwatch.drift.calibration import thresholds_at
 from latentwatch.drift.evidence import (
     LAGS,
     MIX,
@@ -22,7 +23,6 @@ from latentwatch.drift.evidence import (
     Evidence,
     make_pairs,
 )
-from latentwatch.drift.calibration import thresholds_at
 from latentwatch.drift.explanation import Seen, explain_cluster
 from latentwatch.drift.finding import Change, Finding, Kind, Level
 from latentwatch.observation import Floats, Observation

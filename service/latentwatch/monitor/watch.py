@@ -60,7 +60,7 @@ class Watch:
                 changes += self.poll(time, index)
         if detectors and distinct:
             found = detectors.traffic.update([chunk[index] for index in distinct], [times[index] for index in distinct])
-            changes += [change._replace(index=distinct[change.index]) for change in found]
+            changes += [change._replace(place=distinct[change.place]) for change in found]
         return changes, distinct
 
     def poll(self, time: float, index: int = 0) -> list[Change]:

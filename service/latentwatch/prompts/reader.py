@@ -121,7 +121,7 @@ def _table(path: Path, head: list[str], lines: Iterator[str], field: str | None)
 
 def _find_header(path: Path, head: list[str], field: str | None) -> tuple[int, str]:
     """The lines above the header, and the delimiter. A title such as "Prompts" loses to a wider header below it."""
-    found = []
+    found: list[tuple[bool, int, int, int, str]] = []
     for index, line in enumerate(head):
         for delimiter in "\t,;|" if ".tsv" in path.name.lower() else ",;\t|":
             cells = [plain(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]

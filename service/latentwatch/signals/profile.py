@@ -21,7 +21,7 @@ def split_key(key: str) -> tuple[str, str]:
 
 
 def rank_profile(layers: Sequence[int], measured: Sequence[Ranks]) -> Profile:
-    profile = {}
+    profile: Profile = {}
     for name, values in zip(Ranks._fields, zip(*measured, strict=True), strict=True):
         profile |= {f"{name}/{layer}": value for layer, value in zip(layers, values, strict=True)}
         profile[f"{name}/max"] = max(values)

@@ -51,7 +51,7 @@ class Rows(NamedTuple):
 
     request: Request
     batch_index: int
-    count: int
+    logit_rows: int
     first_entropy: int
     first_state: int | None
 

@@ -25,7 +25,7 @@ def register():
     health.BREAKER_SECONDS = 4.0
     for stage, (owner, name) in stages().items():
 
-        def fail(*_, switch=Path(os.environ["TAP_FAULTS"], stage)):  # noqa: B008
+        def fail(*_, switch=Path(os.environ["TAP_FAULTS"], stage)):
             if switch.exists():
                 raise RuntimeError(f"injected into {switch.name}")
 

@@ -1,0 +1,66 @@
+"""Writes the reference pages that are made from the code. A test fails when they are stale."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from latentwatch.cli.app import COMMANDS
+from latentwatch.cli.options import flag, options_of, shown_default
+from latentwatch.server.metrics import METRICS, PREFIX, STREAM, TAP
+from latentwatch.tap.settings import TapSettings
+
+DOCS = Path(__file__).parents[1] / "docs"
+NOTE = "<!-- Made by `make generated`. -->"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def settings_page() -> str:
+    tap = (
+        (f"`LATENTWATCH_{name.upper()}`", "host name" if name == "pod" else shown_default(field), field.description)
+        for name, field in TapSettings.model_fields.items()
+    )
+    parts = [
+        f"{NOTE}\n# Commands and settings",
+        "Every option is also a variable (`--alert-after` is `LATENTWATCH_ALERT_AFTER`) and a key (`alert_after`) in "
+        "the YAML\nfile named by `--config`. A flag beats a variable, and a variable beats the file. Commands may share "
+        "one file, so that\n`replay` runs with production's settings. Give secrets as variables: flags show in `ps`.",
+        "Exit status 0 means done, and 2 bad input. `doctor` and `baseline diff` give 1 when they find something.",
+        "## The tap\n\nVariables of the vLLM process. A bad value is logged and replaced by its default.",
+        table(("Variable", "Default", "Meaning"), tap),
+    ]
+    for name, command in COMMANDS.items():
+        rows = (
+            (f"`{flag(option)}`", _default(field), field.description)
+            for option, field in options_of(command).model_fields.items()
+        )
+        parts += [f"## latentwatch {name}\n\n{command.__doc__}", table(("Option", "Default", "Meaning"), rows)]
+    return "\n\n".join(parts) + "\n"
+
+
+def metrics_page() -> str:
+    def labels(names: Sequence[str]) -> str:
+        return ", ".join(names).replace(", ".join(STREAM), "*stream*").replace(", ".join(TAP), "*tap*")
+
+    rows = ((f"`{PREFIX}{name}`", found.type, labels(found.labels), found.help) for name, found in METRICS.items())
+    return (
+        f"{NOTE}\n# Metrics\n\n"
+        f"*stream* stands for the labels `{'`, `'.join(STREAM)}`, and *tap* for `{'`, `'.join(TAP)}`.\n"
+        "`model_name` equals vLLM's own label. A value that is not known yet has no sample. The usual `process_*`\n"
+        "metrics are there too. [detection.md](detection.md) explains the kinds, signals and states.\n\n"
+        f"{table(('Metric', 'Type', 'Labels', 'Meaning'), rows)}\n"
+    )
+
+
+def _default(field) -> str:
+    return "required" if field.is_required() else "on" if field.default is True else shown_default(field)
+
+
+PAGES = {"settings.md": settings_page, "metrics.md": metrics_page}
+
+if __name__ == "__main__":
+    for file, page in PAGES.items():
+        (DOCS / file).write_text(page())

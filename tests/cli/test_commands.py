@@ -1,0 +1,188 @@
+import json
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from latentwatch.baseline.file import save_baseline
+from latentwatch.cli import run
+from latentwatch.observation import Layout, Stream
+from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.wire.client import MonitorClient
+from latentwatch.wire.recording import read_recording, write_recording
+from tests.support.programs import Sidecar, wait_for
+from tests.support.sidecar import serving
+from tests.support.synthetic import STREAM, baseline, canary_round, traffic
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in a folder that has a baseline and a recording, and gives its output."""
+    monkeypatch.chdir(tmp_path)
+    save_baseline(baseline(), tmp_path / "base")
+    write_recording(tmp_path / "calm", canary_round() + traffic(200))
+
+    def call(line, status=0):
+        capsys.readouterr()
+        assert run(line.split()) == status
+        out, err = capsys.readouterr()
+        if status == 2:
+            assert not out and err.count("\n") == 1 and err.startswith("latentwatch: ")
+        return err if status == 2 else out
+
+    return call
+
+
+def levels(output):
+    return [(event["kind"], event["level"]) for event in json.loads(output)["events"] if event["kind"] != "mix"]
+
+
+def test_replay_plays_recordings_as_one_stream_on_the_recorded_clock_or_a_given_rate(cli, tmp_path):
+    other_revision = replace(STREAM, revision="r2")
+    write_recording(tmp_path / "shifted", traffic(500, seed=2, new_share=0.3, stream=other_revision))
+    result = json.loads(output := cli("replay calm shifted --baseline base --json"))
+    assert result["requests"] == 700 and 200 <= result["events"][0]["request_index"] < 240
+    assert levels(output) == [("traffic", "notice"), ("traffic", "alert")]
+    assert levels(cli("replay calm shifted --baseline base --json --rate 10")) == [("traffic", "notice")]
+    assert "traffic alert" in cli("replay calm shifted --baseline base")
+
+
+def test_a_flag_beats_a_variable_and_a_variable_the_file(cli, tmp_path, monkeypatch):
+    def alerts(flags=""):
+        return ("traffic", "alert") in levels(cli(f"replay shifted --config shared.yaml {flags}"))
+
+    write_recording(tmp_path / "shifted", traffic(400, new_share=0.3))
+    (tmp_path / "shared.yaml").write_bytes(
+        "baseline: base\r\njson: yes\r\nalert-after: 9999\r\nlisten: :1".encode("utf-16")
+    )
+    assert not alerts()
+    monkeypatch.setenv("LATENTWATCH_ALERT_AFTER", "60")
+    assert alerts() and not alerts("--alert-after 9999")
+
+
+def test_build_show_and_diff(cli, tmp_path):
+    recordings = {
+        "same": canary_round(0.02) + traffic(600, seed=5),
+        "weights": canary_round(0.5) + traffic(600, seed=5),
+        "users": canary_round() + traffic(600, seed=5, new_share=0.5),
+    }
+    for name, observations in recordings.items():
+        write_recording(tmp_path / name, observations)
+        assert "600 distinct requests" in cli(f"baseline build {name} --out {name}.st")
+    assert "20% of traffic" in cli("baseline show same.st")
+    assert json.loads(cli("baseline show same.st --json"))["layout"]["layers"] == [2, 4]
+    assert "Model: the same" in cli("baseline diff base same.st")
+    found = json.loads(cli("baseline diff base weights.st --json", status=1))
+    assert [layer["canary_score"] > 1 for layer in found["layers"]] == [False, True]
+    assert "traffic: changed" in cli("baseline diff base users.st", status=1)
+    cli("baseline diff base users.st --gate model")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("replay calm", "--baseline is required"),
+        ("replay calm --baseline calm", "it is a recording"),
+        ("replay base --baseline base", "is not a recording"),
+        ("replay nothing --baseline base", "No such file"),
+        ("replay calm --baseline base --rate 0", "--rate is invalid"),
+        ("replay calm --baseline base --rate nan", "--rate is invalid"),
+        ("replay calm --baseline base --nonsense", "--nonsense"),
+        ("replay calm --config typo.yaml", "did you mean alert_after?"),
+        ("replay calm --config base", "larger than the limit"),
+        ("replay other-model --baseline base", "the model 'model', not 'other'"),
+        ("replay other-layers --baseline base", "layers (2, 4), not (1, 4)"),
+        ("baseline build calm other-model --out new", "choose one with --stream"),
+        ("baseline build calm other-layers --out new", "layers (2, 4), not (1, 4)"),
+        ("baseline build other-model --out new", "there are 3"),
+        ("baseline build calm --out calm", "it is also an input"),
+        ("baseline build calm --out no/folder", "does not exist"),
+        ("baseline relearn --target unix:///nonexistent/socket", "No monitor answers"),
+        ("record --model m --prompts nothing --out new", "Cannot read nothing"),
+        ("status --http nonsense", "HOST:PORT"),
+        ("frobnicate", "frobnicate"),
+    ],
+)
+def test_bad_input_gives_one_sentence_and_status_2(cli, tmp_path, line, cause):
+    (tmp_path / "typo.yaml").write_text("alert_afer: 1")
+    write_recording(tmp_path / "other-model", traffic(3, stream=Stream("other")))
+    write_recording(tmp_path / "other-layers", traffic(3, layout=Layout((1, 4), 96)))
+    assert cause in cli(line, status=2)
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--listen {taken}", "Address already in use"),
+        ("--http {taken}", "Address already in use"),
+        ("--baseline {folder}/corrupt", "not a latentwatch baseline"),
+        ("--learn-requests few", "--learn-requests is invalid"),
+        ("--listen unix://relative", "three slashes"),
+        ("--canary-url vllm:8000", "http://HOST:PORT"),
+    ],
+)
+def test_serve_refuses_to_start_in_one_sentence(short_dir, arguments, cause):
+    (short_dir / "corrupt").write_text("?")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        line = f"serve --listen 127.0.0.1:0 --http 127.0.0.1:0 --state-dir {short_dir} {arguments}"
+        line = line.format(taken=f"127.0.0.1:{taken.getsockname()[1]}", folder=short_dir)
+        done = subprocess.run([sys.executable, "-m", "latentwatch", *line.split()], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and cause in done.stderr
+
+
+def test_serve_logs_json_needs_no_torch_and_loses_nothing_on_sigterm(short_dir):
+    (short_dir / "torch.py").write_text("raise SystemExit('torch was imported')")
+    save_baseline(baseline(), short_dir / "base")
+    arguments = ("--baseline", short_dir / "base", "--record", short_dir / "seen")
+    with Sidecar(short_dir, *arguments, environment={"PYTHONPATH": str(short_dir)}) as sidecar:
+        with closing(MonitorClient(sidecar.target)) as client:
+            client.observe(traffic(300, new_share=0.5), timeout=30)
+        sidecar.process.send_signal(signal.SIGTERM)
+        assert sidecar.process.wait(30) == 0
+    assert len(list(read_recording(short_dir / "seen"))) == 300 and not (short_dir / "socket").exists()
+    (event,) = (line for line in sidecar.log() if line.get("kind") == "traffic")
+    assert {"onset", "share", "moved", "pods", "request_ids"} <= event.keys()
+    assert sidecar.log()[-1]["event"] == "stopped"
+
+
+def test_relearn_and_rollback_reach_a_running_monitor(cli, short_dir):
+    with serving(short_dir, learn_requests=200) as sidecar:
+        sidecar.send(traffic(200))
+        wait_for(lambda: sidecar.total("baseline_info"))
+        assert "no such stream" in cli(f"baseline relearn --target {sidecar.target} --model other", status=2)
+        cli(f"baseline relearn --target {sidecar.target}")
+        wait_for(lambda: not sidecar.total("baseline_info"))
+        cli(f"baseline rollback --listen {sidecar.target}")
+        wait_for(lambda: sidecar.total("baseline_info"))
+
+
+@pytest.mark.vllm
+def test_doctor_names_each_mistake_and_its_fix(cli, short_dir, monkeypatch):
+    def doctor(status=1):
+        return cli(f"doctor --http {sidecar.http}", status)
+
+    with serving(short_dir, watching=True) as sidecar:
+        assert "LATENTWATCH_TARGET is not set" in cli(f"doctor --http {sidecar.http} --listen {sidecar.target}", 1)
+        monkeypatch.setenv("LATENTWATCH_TARGET", f"unix://{short_dir}/wrong")
+        assert "FAULT No monitor answers" in doctor()
+        monkeypatch.setenv("LATENTWATCH_TARGET", sidecar.target)
+        assert "FAULT No tap has connected" in doctor()
+        report = pb.TapReport(model=STREAM.model, mode="full")
+        sidecar.send([], report)
+        assert "FAULT No samples have arrived" in doctor()
+        sidecar.send(traffic(5), report)
+        assert "FAULT" not in doctor(status=0)
+        with monkeypatch.context() as broken:
+            broken.setenv("VLLM_PLUGINS", "other")
+            broken.setattr("importlib.metadata.EntryPoints.names", set())
+            broken.setattr("latentwatch.tap.engine.surface.COMMON", {"sampling_params.py": {"SamplingParams": "gone"}})
+            found = doctor()
+        assert all(text in found for text in ("leaves the plugin out", "cannot find the plugin", "SamplingParams.gone"))
+        assert found.count("Fix: ") == 3
+        sidecar.send(traffic(1, stream=Stream("other")))
+        assert "FAULT other: mismatch" in doctor()

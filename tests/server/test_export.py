@@ -1,0 +1,71 @@
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from latentwatch.cli import run
+from latentwatch.observation import Source, Stream
+from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.web import HttpError, fetch
+from tests.support.programs import RULES, samples, wait_for
+from tests.support.sidecar import serving
+from tests.support.synthetic import traffic
+
+GOLDEN = Path(__file__).with_name("metrics.txt")
+HOSTILE = 'x"} 1\nlatentwatch_forged 1\n\x1b[2J[red]\\'
+
+
+@pytest.fixture
+def exposition(short_dir):
+    """From a monitor that has something to say in every metric."""
+    with serving(short_dir, learn_requests=500) as sidecar:
+        report = pb.TapReport(model="model", mode="full", dropped={"timeout": 1})
+        sidecar.send(traffic(500) + traffic(1, stream=Stream("learning")), report)
+        wait_for(lambda: sidecar.total("baseline_info"))
+        sidecar.send(traffic(100, seed=2, new_share=0.5) + traffic(1, request_id="x" * 300))
+        return fetch(f"http://{sidecar.http}/metrics").decode()
+
+
+def test_metric_names_types_and_labels_are_pinned(exposition):
+    found = {
+        f"{sample.name} {family.type} {','.join(sorted(sample.labels))}".strip()
+        for family in text_string_to_metric_families(exposition)
+        for sample in family.samples
+        if sample.name.startswith("latentwatch_")
+    }
+    assert sorted(found) == GOLDEN.read_text().splitlines()
+
+
+@pytest.mark.prometheus
+def test_promtool_accepts_the_metrics(exposition):
+    subprocess.run(["promtool", "check", "metrics"], input=exposition, text=True, check=True)
+
+
+@pytest.mark.prometheus
+def test_each_rule_fires_and_stays_quiet_when_it_should():
+    cases = Path(__file__).with_name("alerts_test.yaml")
+    subprocess.run(["promtool", "test", "rules", cases], check=True)
+    runbooks = (RULES.parents[1] / "docs/runbooks.md").read_text()
+    for name in (line.split()[-1] for line in RULES.read_text().splitlines() if "- alert:" in line):
+        assert name in cases.read_text() and f"## {name}" in runbooks
+
+
+def test_health_routes_answer_and_others_do_not(short_dir):
+    with serving(short_dir) as sidecar:
+        assert fetch(f"http://{sidecar.http}/healthz") == fetch(f"http://{sidecar.http}/readyz") == b"ok\n"
+        with pytest.raises(HttpError, match="404"):
+            fetch(f"http://{sidecar.http}/")
+
+
+def test_hostile_names_stay_text_in_metrics_and_in_the_terminal(short_dir, capsys):
+    with serving(short_dir, watching=True) as sidecar:
+        shifted = [replace(seen, request_id=HOSTILE, source=Source(HOSTILE)) for seen in traffic(99, new_share=1)]
+        sidecar.send(shifted + traffic(1, stream=Stream(HOSTILE)), pb.TapReport(model=HOSTILE, reason=HOSTILE * 9))
+        assert sidecar.total("requests_total", model_name=HOSTILE) == 1
+        assert not samples(sidecar.http, "forged")
+        assert len(samples(sidecar.http, "tap_info")[0].labels["reason"]) == 32
+        assert run(["status", "--http", sidecar.http]) == 0
+    shown = capsys.readouterr().out
+    assert "NOTICE traffic" in shown and "\\x1b[2J[red]" in shown and "\x1b" not in shown

@@ -1,0 +1,130 @@
+"""The tap's own logic, for what a CPU vLLM cannot bring about: async scheduling, copies under way, silent hooks."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from latentwatch.canary_ids import CanaryIds
+from latentwatch.observation import Layout, Source, Stream
+from latentwatch.tap.assembly import Assembler
+from latentwatch.tap.health import Health
+from latentwatch.tap.layers import hook_blocks
+from latentwatch.tap.sampling import MEMORY, RateBudget
+from latentwatch.tap.settings import TapSettings, read_settings
+from latentwatch.tap.step import Batch, Request
+from latentwatch.tap.tap import Tap
+
+STOP = 2
+
+
+class Engine:
+    def __init__(self, **settings):
+        self.buffer, layout = torch.ones(8, 4), Layout((1, 2), 4)
+        self.tap = Tap(TapSettings(**settings), Health(), layout, [self.buffer])
+        self.assembler = Assembler(Stream("m"), Source(), layout, self.tap.health)
+
+    def arrive(self, *names):
+        describe = lambda name: Request(name, 3, [5, 6, 7], 100, frozenset([STOP]))  # noqa: E731
+        self.tap.guarded(self.tap.arrive, {name: name for name in names}, describe)
+
+    def step(self, name, token=9, last_row=1):
+        batch = Batch([name], [0, last_row], [0, 1], [False])
+        self.tap.guarded(self.tap.see_logits, batch, torch.zeros(1, 16), torch.ones(8, 4))
+        self.tap.guarded(self.tap.see_tokens, torch.tensor([[token]]), None)
+
+    def observations(self):
+        return [seen for item in self.tap.handoff.take_ready() for seen in self.assembler.add(item)]
+
+
+def test_a_step_beyond_the_stop_token_is_left_out():
+    engine = Engine()
+    engine.arrive("a")
+    for token in (9, STOP, 9):
+        engine.step("a", token)
+    engine.tap.end(["a"])
+    assert [seen.generated_tokens for seen in engine.observations()] == [2]
+    assert not engine.tap.health.dropped and not engine.tap.followed
+
+
+def test_a_long_answer_does_not_delay_its_observation():
+    engine = Engine()
+    engine.arrive("a")
+    for _ in range(33):
+        engine.step("a")
+    (seen,) = engine.observations()
+    assert seen.states.shape == (4, 2, 4) and seen.generated_tokens == 32 and not engine.tap.followed
+
+
+def test_rows_are_read_only_once_their_copy_is_done():
+    engine, done = Engine(), []
+    engine.arrive("a")
+    engine.step("a", STOP)
+    engine.tap.handoff._items[0][0].copied = SimpleNamespace(query=lambda: bool(done))
+    assert not engine.observations()
+    done.append(True)
+    assert len(engine.observations()) == 1
+
+
+def test_a_full_queue_drops_whole_requests_and_counts_them():
+    engine = Engine(queue_mb=0.01)
+    engine.arrive("a")
+    for _ in range(10):
+        engine.step("a")
+    assert not engine.observations()
+    engine.step("a", STOP)
+    assert not engine.observations() and engine.tap.health.dropped == {"queue_full": 1}
+
+
+def test_a_row_out_of_range_is_a_counted_fault_and_never_reaches_the_device(monkeypatch):
+    engine, launched = Engine(), []
+    monkeypatch.setattr("latentwatch.tap.tap.capture_rows", lambda *arguments: launched.append(arguments))
+    engine.arrive("a")
+    engine.step("a", last_row=9)
+    assert (engine.tap.health.faults, engine.tap.health.dropped, launched) == (1, {"fault": 1}, [])
+
+
+def test_hooks_that_copy_nothing_leave_the_final_layer_and_say_so():
+    engine = Engine()
+    engine.buffer.zero_()
+    engine.arrive("a")
+    engine.step("a", STOP)
+    (seen,) = engine.observations()
+    seen.validate()
+    assert seen.layout.layers == (2,) and engine.tap.health.mode == ("degraded", "silent_hooks")
+
+
+@pytest.mark.parametrize(
+    "output", [torch.ones(4, 3, 4), torch.ones(3, 16), (torch.ones(3, 4),) * 3, (torch.ones(3, 4), None), {}]
+)
+def test_a_hook_copies_nothing_from_several_streams_or_anything_else_unknown(output):
+    block = torch.nn.Identity()
+    (buffer,) = hook_blocks([block], 8, torch.ones(4))
+    assert block(output) is output and not buffer.any() and not block.state_dict()
+
+
+def test_canaries_are_sampled_beyond_the_budget_and_forgeries_are_not():
+    engine, ids = Engine(sample_rate=1e-9), CanaryIds()
+    engine.tap.canary_ids = ids
+    signed, forged = ids.issue("fact", 9e10), CanaryIds().issue("fact", 9e10)
+    engine.arrive(signed, forged)
+    assert {name: request.canary for name, request in engine.tap.followed.items()} == {signed: "fact"}
+    assert engine.tap.health.requests == 1
+
+
+@pytest.mark.parametrize("load", [2, 100, 5000])
+def test_the_budget_bounds_sampling_at_any_load_and_favours_no_place_in_a_burst(load):
+    budget, chosen = RateBudget(10, seed=0), []
+    for second in range(400):
+        for part in range(2):
+            chosen += [part * load // 2 + index for index in budget.choose(load // 2, second + part / 100)]
+    assert 0.8 * 400 * min(load, 10) < len(chosen) <= 10 * (400 + MEMORY)
+    assert np.mean(np.array(chosen) < load / 2) == pytest.approx(0.5, abs=0.05)
+
+
+def test_bad_settings_fall_back_to_defaults_and_spare_the_good_ones():
+    environment = {"LAYERS": "8, 16", "SAMPLE_RATE": "nan", "QUEU_MB": "1", "LISTEN": "for the monitor", "POD": ""}
+    settings, mistakes = read_settings({f"LATENTWATCH_{name}": value for name, value in environment.items()})
+    assert (settings.layers, settings.sample_rate, settings.queue_mb) == ((8, 16), 10, 64)
+    assert len(mistakes) == 2 and "did you mean LATENTWATCH_QUEUE_MB" in mistakes[0]
