@@ -65,9 +65,8 @@ def main(total: int) -> None:
                 print(f"{start + BATCH:>9} observations  {resident[-1]:6.1f} MiB", flush=True)
         time.sleep(1)
         alerts = sum(line.get("drift_level") == "alert" for line in sidecar.log())
-        print(
-            f"{sidecar.total('requests_total'):.0f} taken in, {alerts} alerts; last/first {resident[-1] / resident[0]:.3f}"
-        )
+        print(f"{sidecar.total('requests_total'):.0f} taken in, with {alerts} alerts.")
+        print(f"Memory at the end over memory after the first tenth: {resident[-1] / resident[0]:.3f}")
 
 
 if __name__ == "__main__":

@@ -26,8 +26,9 @@ def settings_page() -> str:
     parts = [
         f"{NOTE}\n# Commands and settings",
         "Every option is also a variable (`--alert-after` is `LATENTWATCH_ALERT_AFTER`) and a key (`alert_after`) in "
-        "the YAML\nfile named by `--config`. A flag beats a variable, and a variable beats the file. Commands may share "
-        "one file, so that\n`replay` runs with production's settings. Give secrets as variables: flags show in `ps`.",
+        "the YAML\nfile named by `--config`. A flag beats a variable, and a variable the file. Commands may share "
+        "one file, so\nthat `replay` runs with production's settings. "
+        "Give secrets as variables: flags show in `ps`.",
         "Exit status 0 means done, and 2 bad input. `doctor` and `baseline diff` give 1 when they find something.",
         "## The tap\n\nVariables of the vLLM process. A bad value is logged and replaced by its default.",
         table(("Variable", "Default", "Meaning"), tap),

@@ -32,7 +32,7 @@ def write() -> None:
     delays = {model: _delays(races) for model, races in models.items() if races}
     parts = [
         "<!-- Made by `python -m benchmarks.detection`. -->\n# Detection: the figures",
-        "[benchmark.md](benchmark.md) gives the method and what these do not show. Delays are median requests from the\n"
+        "[benchmark.md](benchmark.md) gives the method and its limits. Delays are median requests from the\n"
         f"start of a shift to a notice; `miss` is over {PATIENCE}.",
         "## Against alibi-detect, at 20% of traffic\n\nGeometric means, at one measured run length for both.",
         table(("Model", "Baseline", "Shifts", OURS, PEER, "Times sooner"), _summary(delays)),

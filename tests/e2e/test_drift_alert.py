@@ -36,7 +36,7 @@ def test_no_alert_on_healthy_traffic_and_one_after_a_shift(short_dir):
 
             send(islice(everyday, 300))  # more than an alert would take
             wait_for(lambda: query("latentwatch_requests_total >= 640"))
-            assert sidecar.stream()["state"] == "watching"
+            assert query('latentwatch_drift_score{signal="traffic"}')
             assert not query(f"count_over_time({FIRING}[1h])")
             assert not query("max_over_time(latentwatch_drift_level[1h]) == 2")
             assert len(query("latentwatch_effective_rank")) == 4

@@ -18,6 +18,7 @@ from latentwatch.engines.vllm_server import VllmServer
 from latentwatch.wire.recording import read_recording
 from tests.support.faults.tap_faults import stages
 from tests.support.models import assert_matches_solo_run, chat_tokens, network
+from tests.support.offline import FAULTS
 from tests.support.programs import Sidecar, samples, wait_for
 
 pytestmark = pytest.mark.vllm
@@ -38,7 +39,7 @@ def vllm(folder, tiny_model):
         "LATENTWATCH_QUEUE_MB": "0.1",
         "LATENTWATCH_LAYER": "2",  # misspelt
         "LATENTWATCH_MAX_ADAPTERS": "many",  # invalid
-        "PYTHONPATH": str(Path(__file__).parents[1] / "support/faults"),
+        "PYTHONPATH": str(FAULTS),
         "TAP_FAULTS": str(folder),
         "OMP_NUM_THREADS": "1",
     }

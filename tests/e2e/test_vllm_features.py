@@ -9,8 +9,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.support.models import CHAT_MODEL, TINY_DEPTH, chat_tokens, network
-from tests.support.offline import V2, request, run_vllm
+from tests.support.models import CHAT_MODEL, TINY_DEPTH, chat_tokens, network, save_tiny_multimodal_model
+from tests.support.offline import FAULTS, V2, request, run_vllm
 
 pytestmark = pytest.mark.vllm
 extended = pytest.mark.vllm_extended
@@ -201,3 +201,27 @@ def test_a_pooling_model_turns_the_tap_off_and_says_so(tiny_model):
     run = run_vllm(tiny_model(), [], runner="pooling")
     assert (report(run).mode, report(run).reason) == ("off", "pooling_model")
     assert run.log.count("the tap is off (pooling_model)") == 1
+
+
+@extended
+def test_a_multimodal_wrapper_is_tapped_through_its_language_model(tiny_model, tmp_path):
+    wrapper = save_tiny_multimodal_model(tiny_model(), tmp_path)
+    run = run_vllm(str(tmp_path), few_requests(), limit_mm_per_prompt={"image": 0})
+    run.check(solo=wrapper)
+    assert run.observations["long"].layout.layers == (1, 2, 3, 4)
+
+
+@extended
+def test_a_prefill_engine_is_a_stream_of_its_own(tiny_model):
+    connector = {"kv_connector": "DecodeBenchConnector", "kv_role": "kv_producer"}
+    run = run_vllm(tiny_model(), [[request("one", tokens(1, 0), 1)]], kv_transfer_config=connector)
+    run.check()
+    assert run.observations["one"].stream.role == "prefill"
+
+
+def test_a_release_that_lacks_a_name_turns_only_the_tap_off(tiny_model):
+    faults = {"PYTHONPATH": str(FAULTS), "TAP_EXPECTS": "renamed_since"}
+    run = run_vllm(tiny_model(), few_requests(), faults)
+    assert [len(run.answers[name]) for name in run.requests] == [3, 9, 1] and not run.observations
+    assert (report(run).mode, report(run).reason) == ("off", "unsupported_version")
+    assert run.log.count("lacks SchedulerOutput.renamed_since") == 1

@@ -39,6 +39,18 @@ def save_tiny_model(family, folder):
     return str(folder)
 
 
+def save_tiny_multimodal_model(text_model, folder):
+    """A LLaVA whose vision tower is as deep as its decoder, so that the two could be mistaken."""
+    vision = {"hidden_size": 32, "num_hidden_layers": TINY_DEPTH, "num_attention_heads": 1, "intermediate_size": 32}
+    config = transformers.LlavaConfig(
+        text_config=network(text_model).config, vision_config=transformers.CLIPVisionConfig(**vision), image_token_id=3
+    )
+    wrapper = transformers.LlavaForConditionalGeneration(config).eval()
+    wrapper.save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return wrapper
+
+
 @cache
 def tokenizer():
     return transformers.AutoTokenizer.from_pretrained(CHAT_MODEL)

@@ -15,6 +15,7 @@ from latentwatch.wire.recording import read_recording
 from tests.support.models import assert_matches_solo_run, network
 
 ROOT = Path(__file__).parents[2]
+FAULTS = Path(__file__).with_name("faults")
 ENGINE = {"dtype": "float32", "enforce_eager": True, "max_model_len": 512, "max_num_seqs": 8, "block_size": 32}
 V2 = {"VLLM_USE_V2_MODEL_RUNNER": "1", "TRITON_INTERPRET": "1"}
 

@@ -66,6 +66,8 @@ class _Fold:
 
     def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
         size = len(self.gram)
+        if size < 2 * LAGS:  # dealt like cards, so few rows would give every window the same content
+            return rng.integers(size, size=count + LAGS)
         return np.concatenate([rng.permutation(size) for _ in range((count + LAGS) // size + 1)])[: count + LAGS]
 
     def in_order(self) -> NDArray[np.intp]:

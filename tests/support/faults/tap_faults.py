@@ -20,8 +20,12 @@ def stages():
 
 def register():
     from latentwatch.tap import health
+    from latentwatch.tap.engine import surface
     from latentwatch.tap.engine.wrapping import wrap
 
+    if name := os.environ.get("TAP_EXPECTS"):  # as if this vLLM were a later release, without that name
+        surface.COMMON["v1/core/sched/output.py"]["SchedulerOutput"] += f" {name}"
+        return
     health.BREAKER_SECONDS = 4.0
     for stage, (owner, name) in stages().items():
 
