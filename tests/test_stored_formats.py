@@ -33,7 +33,7 @@ def test_baseline_format_1_still_tells_healthy_from_shifted():
 
 def test_state_format_1(tmp_path):
     tuned = replace(STREAM, adapter="sql")
-    shutil.copytree(FIXTURES / "state-1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / "state-1", tmp_path, dirs_exist_ok=True, copy_function=shutil.copy)  # dated now
     with closing(StateDir(tmp_path)) as state:
         monitor = Monitor(MonitorSettings(learn_requests=200), state=state)
         feed(monitor, canary_round(0.5, tuned))

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from latentwatch.errors import InputError
 
+DEFAULT_LISTEN = "127.0.0.1:9470"
+DEFAULT_HTTP = "127.0.0.1:9471"
 MAX_SOCKET_PATH = 103  # bytes; sun_path is 108 on Linux and 104 on macOS
 
 

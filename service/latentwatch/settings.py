@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr, field_validator
+
+from latentwatch.address import DEFAULT_HTTP, DEFAULT_LISTEN
 
 MIN_BASELINE_REQUESTS = 200
 MAX_BASELINE_REQUESTS = 10_000
-DEFAULT_LISTEN = "127.0.0.1:9470"
-DEFAULT_HTTP = "127.0.0.1:9471"
 
 
 class DriftSettings(BaseModel, allow_inf_nan=False, extra="forbid"):
@@ -30,6 +30,9 @@ class MonitorSettings(DriftSettings):
     stale_after: float = Field(300.0, gt=0, description="Seconds without samples before a stream is idle or blind.")
     max_streams: int = Field(16, ge=1, le=1024, description="Streams watched at once; further ones are rejected.")
     max_sources: int = Field(2048, ge=1, le=65_536, description="Taps reported on; further ones are only counted.")
+    device: str = Field(
+        "cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$", description="`cuda` forms the ranks' covariances on a GPU."
+    )
 
 
 class ServerSettings(MonitorSettings):
@@ -39,16 +42,33 @@ class ServerSettings(MonitorSettings):
         Path("~/.local/state/latentwatch"), description="Where baselines, learning and open findings are kept."
     )
     baseline: str | None = Field(None, description="A baseline file, folder or URL to use instead of learning one.")
+    wait_for_baseline: bool = Field(False, description="Start before a learner has put anything at `--baseline`.")
+    shared_dir: Path | None = Field(
+        None, description="A volume that replicas share. One learns and keeps its state there; the others follow it."
+    )
+    publish: SecretStr = Field(SecretStr(""), description="A URL to PUT the base model's baseline to when it changes.")
     record: Path | None = Field(None, description="Save live observations to this new file. They reveal prompts.")
-    record_mb: float = Field(1024.0, gt=0, description="Recording stops at this size.")
-    ingest_mb: float = Field(128.0, gt=0, description="Memory for observations that wait; more are shed and counted.")
+    record_mb: float = Field(1024.0, gt=0, le=2**30, description="Recording stops at this size.")
+    ingest_mb: float = Field(
+        128.0, gt=0, le=2**16, description="Memory for observations that wait; more are shed and counted."
+    )
     canary_url: list[str] = Field([], description="A vLLM server to send canaries to; repeat it for several.")
     canary_interval: float = Field(120.0, ge=1, description="Seconds between rounds of canaries.")
     canary_api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
-    socket_mode: str = Field("600", pattern="^0?6[06]0$", description="The socket's permissions: 600, or 660.")
+    socket_mode: str = Field(
+        "600",
+        pattern="^0?6(00|60|66)$",
+        description="The socket's permissions: 600; 660; or 666 in a pod's own volume.",
+    )
     token: SecretStr = Field(SecretStr(""), description="The bearer token that every caller must send.")
     tls_cert: Path | None = Field(None, description="The monitor's certificate. Turns TLS on.")
     tls_key: Path | None = Field(None, description="Its private key.")
     tls_client_ca: Path | None = Field(None, description="Accept only callers with a certificate from this CA.")
     allow_unauthenticated: bool = Field(False, description="Listen beyond loopback without a token or client CA.")
     threads: int = Field(1, ge=1, le=256, description="Threads for linear algebra.")
+
+    @field_validator("token", "canary_api_key", "publish")
+    @classmethod
+    def _strip(cls, secret: SecretStr) -> SecretStr:
+        """A Secret made from a file usually ends in a line break."""
+        return SecretStr(secret.get_secret_value().strip())

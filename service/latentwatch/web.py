@@ -37,14 +37,22 @@ def shown(url: str) -> str:
 def fetch(
     url: str, body: Any = None, headers: Mapping[str, str] | None = None, timeout: float = 10.0, limit: int = 2**25
 ) -> bytes:
-    """GET, or with a body POST it as JSON. Proxy variables are ignored: these servers are the monitor's neighbours."""
+    """GET, or with a body POST it as JSON."""
+    method, data = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+    return _call(method, url, data, {"Content-Type": "application/json", **(headers or {})}, timeout, limit)
+
+
+def upload(url: str, data: bytes) -> None:
+    _call("PUT", url, data, {"Content-Type": "application/octet-stream"}, timeout=60.0, limit=2**20)
+
+
+def _call(method: str, url: str, data: bytes | None, headers: dict[str, str], timeout: float, limit: int) -> bytes:
+    """Proxy variables are ignored: these servers are the monitor's neighbours."""
     if not is_url(url):
         raise HttpError(f"{url!r} is not a URL that starts with http:// or https://.")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), _NoRedirects)
-    data = None if body is None else json.dumps(body).encode()
     try:
-        request = urllib.request.Request(url, data, {"Content-Type": "application/json", **(headers or {})})
-        with opener.open(request, timeout=timeout) as response:
+        with opener.open(urllib.request.Request(url, data, headers, method=method), timeout=timeout) as response:
             content: bytes = response.read(limit + 1)
     except urllib.error.HTTPError as error:
         error.close()

@@ -183,8 +183,24 @@ def test_canaries_name_the_pod_and_layer_that_changed_and_are_not_traffic(monito
 
 def test_a_changed_pod_that_has_gone_no_longer_holds_the_finding(monitor):
     monitor.observe([replace(seen, source=Source("gone")) for seen in canary_round(0.5)], 0)
-    assert not monitor.observe(canary_round(), 120)
-    assert [event.level for event in monitor.observe(canary_round(), 1000)] == ["quiet"]
+    events = [event for time in range(120, 1200, 120) for event in monitor.observe(canary_round(), time)]
+    assert [(event.level, event.time) for event in events] == [("quiet", 960)]
+
+
+def test_hourly_canaries_hold_their_finding_and_their_score_goes_when_they_stop(monitor):
+    rounds = canary_round() + canary_round(0.5, pod="pod-b")
+    events = [event for hour in range(3) for event in monitor.observe(rounds, hour * 3600)]
+    assert [event.level for event in events] == ["notice", "alert"]
+    assert monitor.read(3 * 3600).streams[0].state == "drifting"
+    assert "model" in monitor.read(3 * 3600).streams[0].scores
+    assert "model" not in monitor.read(6 * 3600).streams[0].scores
+
+
+def test_a_new_baseline_during_a_flood_breaks_nothing(monitor):
+    feed(monitor, flooded(0.5, 300))
+    monitor.use_baselines([replace(baseline(), info=replace(baseline().info, id="other"))])
+    assert ("flood", "quiet") in [(event.kind, event.level) for event in monitor.tick(300)]
+    assert not of_kind("flood", feed(monitor, traffic(50, seed=2), 300))
 
 
 def test_a_score_that_stays_high_without_fresh_evidence_never_alerts():

@@ -128,6 +128,7 @@ def test_a_disk_that_cannot_be_written_loses_nothing_and_is_tried_again(tmp_path
         second = stream_of(monitor).baseline.id
         assert second != first and monitor.read(0).write_errors
         assert load_baseline(path).info.id == first and not list(tmp_path.glob("*/*.partial"))
+        assert not list(tmp_path.glob("*/replaced-*.safetensors"))
         monitor.tick(400)
     assert load_baseline(path).info.id == second
 
@@ -174,3 +175,70 @@ def test_a_model_name_cannot_choose_a_path(tmp_path):
         monitor.observe([replace(traffic(1)[0], stream=Stream("../../escape\0/*", adapter="../x"))], 0)
     (spool,) = tmp_path.rglob("learning.lwr")
     assert spool.parent.parent == tmp_path / "state"
+
+
+def test_after_a_restart_a_healthy_pod_does_not_end_another_pods_model_finding(tmp_path):
+    with started(tmp_path) as monitor:
+        feed(monitor, canary_round() + canary_round(0.5, pod="pod-b"))
+    with started(tmp_path) as monitor:
+        assert [found.kind for found in stream_of(monitor).findings] == ["model"]
+        assert not feed(monitor, canary_round() + canary_round(0.5, pod="pod-b"), 100)
+        assert feed(monitor, canary_round() + canary_round(pod="pod-b"), 200) == [("model", "quiet")]
+
+
+def test_a_restart_while_learning_keeps_what_was_seen_of_repeats(tmp_path):
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(1, seed=9) * 100 + traffic(100))
+    with started(tmp_path) as monitor:
+        assert stream_of(monitor).learned == pytest.approx(101 / 300), "it shows before any sample"
+        feed(monitor, traffic(200, seed=2), 200)
+    assert load_baseline(next(tmp_path.glob("*/baseline.safetensors"))).repetition.share == 100 / 256
+
+
+def test_rollback_brings_back_the_canaries_reference(tmp_path):
+    learned(tmp_path)
+    with started(tmp_path) as monitor:
+        feed(monitor, canary_round())
+        monitor.relearn()
+        assert not feed(monitor, canary_round(0.5))
+        monitor.rollback()
+        assert feed(monitor, canary_round(0.5)) == [("model", "notice")]
+
+
+def test_an_older_revisions_alert_outlives_a_restart_until_that_revision_is_gone(tmp_path):
+    revised = Stream("model", "r2")
+    learned(tmp_path)
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(500, new_share=0.3))
+        feed(monitor, traffic(400, seed=2, stream=revised), 500)
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(1, stream=revised), 1000)
+        assert not monitor.tick(1000) and any(found.findings for found in monitor.read(1000).streams)
+        assert ("traffic", "quiet") in [(event.kind, event.level) for event in monitor.tick(2000)]
+    with started(tmp_path) as monitor:
+        assert stream_of(monitor).stream == revised
+
+
+def test_the_states_of_an_abandoned_lesson_are_deleted(tmp_path):
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(10) + traffic(10, stream=Stream("other")))
+        feed(monitor, traffic(1, stream=Stream("model", "r2")), 1000)
+        monitor.tick(1000)
+    spools = list(tmp_path.glob("*/learning.lwr"))
+    assert len(spools) == 2, "the retired revision's goes at once"
+    os.utime(spools[0], (0, 0))
+    with started(tmp_path):
+        assert list(tmp_path.glob("*/learning.lwr")) == spools[1:]
+
+
+def test_a_fit_that_runs_out_of_memory_keeps_the_lesson_and_is_tried_again(tmp_path, monkeypatch):
+    def exhausted(*_, **__):
+        raise MemoryError
+
+    with started(tmp_path) as monitor:
+        with monkeypatch.context() as broken:
+            broken.setattr("latentwatch.monitor.learner.fit_baseline", exhausted)
+            feed(monitor, traffic(300))
+        assert "MemoryError" in stream_of(monitor, 300).cause
+        monitor.tick(1000)
+        assert stream_of(monitor).baseline.requests == 300

@@ -9,7 +9,7 @@ from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
 from latentwatch.observation import Layout, Source, Stream
 from latentwatch.settings import MonitorSettings
-from tests.support.synthetic import STREAM, baseline, feed, traffic
+from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
 
 
 def heartbeat(requests=0, mode="full", reason="", pod="pod-a"):
@@ -123,3 +123,48 @@ def test_streams_sources_and_rejection_labels_are_bounded():
     assert sum(found.count for found in reading.rejected if found.reason == "too_many_streams") == 398
     monitor.observe(traffic(1), 1000)
     assert STREAM in [found.stream for found in monitor.read(1000).streams], "a silent stream makes room"
+
+
+def test_one_lost_request_before_a_lull_is_idle_and_canaries_do_not_hide_lost_traffic():
+    monitor = Monitor(baselines=[baseline()])
+    for now in (0, 400):
+        monitor.report(heartbeat(requests=1), now)
+    assert monitor.read(400).taps[0].state == "idle"
+    for now in range(500, 1000, 100):
+        monitor.report(heartbeat(requests=now), now)
+        monitor.observe(canary_round(), now)
+    assert monitor.read(900).taps[0].state == "blind"
+
+
+def test_traffic_that_thins_out_is_not_enough_data_again():
+    monitor = Monitor(baselines=[baseline()])
+    feed(monitor, traffic(200))
+    feed(monitor, traffic(20, seed=2), 200, rate=1 / 200)
+    assert state(monitor, 4000)[0] == "not_enough_data"
+
+
+def test_one_odd_sample_after_a_lull_does_not_restart_learning_but_a_minute_of_them_does():
+    monitor, other = Monitor(MonitorSettings(learn_requests=300)), Layout((1, 4), 96)
+    feed(monitor, traffic(150))
+    feed(monitor, traffic(1, layout=other) + traffic(30, seed=2), 1000)
+    assert monitor.read(1031).streams[0].learned == pytest.approx(180 / 300)
+    feed(monitor, traffic(91, layout=other), 1100)
+    assert monitor.read(1200).streams[0].learned == pytest.approx(30 / 300)
+
+
+def test_a_busy_revision_that_differs_alerts_before_its_own_baseline_ends_the_finding():
+    monitor, revised = Monitor(MonitorSettings(learn_requests=300)), replace(STREAM, revision="r2")
+    feed(monitor, canary_round() + traffic(300))
+    feed(monitor, canary_round(0.5, revised) + traffic(400, seed=2, stream=revised), 300, rate=100)
+    assert feed(monitor, canary_round(0.5, revised), 620) == [("model", "alert")]
+    assert not monitor.tick(700)
+    feed(monitor, canary_round(0.5, revised), 4000)
+    assert ("model", "quiet") in [(event.kind, event.level) for event in monitor.tick(4000)]
+
+
+def test_a_long_lesson_gives_notices_meanwhile_and_never_an_alert():
+    monitor = Monitor(MonitorSettings(learn_requests=1000, learn_for=86_400))
+    feed(monitor, traffic(200))
+    events = feed(monitor, traffic(1500, seed=2, new_share=0.3), 200)
+    assert ("traffic", "notice") in events and "alert" not in {level for _, level in events}
+    assert state(monitor, 1700) == ("learning", "20% of a baseline; a provisional one gives notices meanwhile.")

@@ -7,6 +7,7 @@ and LeVeque's update), so a mean far larger than the spread costs no precision.
 from __future__ import annotations
 
 import math
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,7 @@ class Moments:
     """
 
     def __init__(self, width: int, device: str = "cpu") -> None:
-        self._backend: Any
-        if device == "cpu":
-            from latentwatch_kernels.covariance import cpu
-
-            self._backend = cpu
-        else:
-            from latentwatch_kernels.covariance import gpu
-
-            self._backend = gpu
+        self._backend = _backend(device)
         self.count = 0
         self.width = width
         self._mean, self._scatter = self._backend.zeros(width, device)  # only the lower triangle means anything
@@ -65,3 +58,12 @@ class Moments:
         self._mean = self._mean + gap * (count / total)
         self.count = total
         return between
+
+
+def gram(rows: Any, device: str = "cpu") -> NDArray[np.float32]:
+    """The lower triangle of the centred rows' inner products: [n, n], with the scatter's non-zero eigenvalues."""
+    return _backend(device).gram(rows, device)
+
+
+def _backend(device: str) -> Any:
+    return import_module(f"{__name__}.{'cpu' if device == 'cpu' else 'gpu'}")

@@ -29,6 +29,11 @@ def add_scatter(scatter: Singles, rows: NDArray[Any], mean: Doubles, between: Do
     blas.ssyrk(1.0, centred.T, beta=1.0, c=scatter.T, overwrite_c=True)
 
 
+def gram(rows: NDArray[Any], device: str) -> Singles:
+    centred = np.subtract(rows, rows.mean(axis=0, dtype=np.float64), dtype=np.float32, casting="same_kind")
+    return blas.ssyrk(1.0, centred.T, trans=1).T
+
+
 def add_outer(scatter: Singles, vector: Doubles) -> None:
     blas.ssyr(1.0, vector.astype(np.float32), a=scatter.T, overwrite_a=True)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 TILE = 64
 DEPTH = 32
+WARPS = 4
 
 
 @triton.jit
@@ -68,7 +69,15 @@ def place(rows: Any, scatter: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]
 
 def add_scatter(scatter: torch.Tensor, rows: torch.Tensor, mean: torch.Tensor, between: torch.Tensor) -> None:
     tiles = triton.cdiv(len(scatter), TILE)
-    _add_scatter[tiles, tiles](scatter, rows, *rows.stride(), mean, between, *rows.shape, TILE, DEPTH, num_warps=4)
+    _add_scatter[tiles, tiles](scatter, rows, *rows.stride(), mean, between, *rows.shape, TILE, DEPTH, num_warps=WARPS)
+
+
+def gram(rows: Any, device: str) -> NDArray[np.float32]:
+    values = torch.as_tensor(rows, device=device)
+    centred = (values - values.mean(0, dtype=torch.float64)).float()
+    nothing, products = zeros(len(values), device)
+    add_scatter(products, centred.T, nothing, nothing)
+    return products.cpu().numpy()
 
 
 def add_outer(scatter: torch.Tensor, vector: torch.Tensor) -> None:

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 BLOCK = 2048
+WARPS = 8
 MAX_SPLITS = 64
 PROGRAMS = 512  # a few for each multiprocessor of a large card
 LOWEST = tl.constexpr(-1e30)  # stands in for -inf, whose products are NaN
@@ -61,6 +62,6 @@ def entropy(logits: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Ten
         span = triton.cdiv(blocks, min(MAX_SPLITS, triton.cdiv(PROGRAMS, count)))
         splits = triton.cdiv(blocks, span)
         partial = torch.empty(count, splits, 3, dtype=torch.float32, device=logits.device)
-        _partial_sums[count, splits](logits, *logits.stride(), rows, partial, vocabulary, span, BLOCK, num_warps=8)
+        _partial_sums[count, splits](logits, *logits.stride(), rows, partial, vocabulary, span, BLOCK, num_warps=WARPS)
         _combine[(count,)](partial, entropies, splits, MAX_SPLITS, num_warps=1)
     return entropies

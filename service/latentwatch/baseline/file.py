@@ -43,14 +43,18 @@ _DOCUMENT = TypeAdapter(_Document)
 
 
 def save_baseline(baseline: Baseline, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(serialise_baseline(baseline))
+
+
+def serialise_baseline(baseline: Baseline) -> bytes:
     tensors = {field.name: getattr(baseline.space, field.name) for field in fields(TrafficSpace)}
     if baseline.canaries is not None:
         tensors["canaries"] = baseline.canaries
     tensors = {name: np.ascontiguousarray(values, np.float32) for name, values in tensors.items()}
     document = _DOCUMENT.dump_json(_Document(baseline.info, baseline.bands, baseline.calibration, baseline.repetition))
     metadata = {"format": FORMAT, "version": str(FORMAT_VERSION), "baseline": document.decode()}
-    with replacing(path) as file:
-        file.write(safetensors.numpy.save(tensors, metadata | {"sha256": _checksum(document, tensors)}))
+    return safetensors.numpy.save(tensors, metadata | {"sha256": _checksum(document, tensors)})
 
 
 def load_baseline(path: Path) -> Baseline:

@@ -52,6 +52,7 @@ class BaselineInfo:
     requests: int
     span_seconds: float
     warnings: list[str]
+    provisional: bool = False  # from a lesson that is still under way; it gives notices only
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ class Lesson:
         if self._start is None:
             self._start = position
         runs = -(-self._requests // RUN)
-        due = (self.kept // RUN) / max(runs - 1, 1) * self._length
+        at_once = 2 if runs >= 10 else 1  # two are enough for a provisional baseline
+        due = (self.kept // RUN + 1 - at_once) / max(runs - at_once, 1) * self._length
         if self.complete or (self.kept % RUN == 0 and position - self._start < due):
             return False
         self.kept += 1

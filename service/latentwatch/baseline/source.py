@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 import hashlib
+import os
+from collections import defaultdict
 from pathlib import Path
 
 from latentwatch.baseline.file import MAX_BYTES, load_baseline, parse_baseline
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.errors import InputError
-from latentwatch.web import fetch, is_url, shown
+from latentwatch.web import HttpError, fetch, is_url, shown
 
 STORED_NAME = "baseline.safetensors"  # in a state folder, so that one monitor's can be another's `--baseline`
+PROVISIONAL_NAME = "provisional.safetensors"
 MAX_FILES = 64
+REVISIONS = 3
 
 
 class BaselineSource:
-    def __init__(self, location: str) -> None:
+    """With `awaited`, a learner will put baselines there, and it is no error that there are none yet."""
+
+    def __init__(self, location: str, awaited: bool = False) -> None:
         self._location = location
+        self._awaited = awaited
         self._version: object = None
 
     def load(self) -> list[Baseline] | None:
         """The baselines, or None if they have not changed since the last successful call."""
         version: object
         if is_url(self._location):
-            data = fetch(self._location, timeout=60.0, limit=MAX_BYTES)
+            try:
+                data = fetch(self._location, timeout=60.0, limit=MAX_BYTES)
+            except HttpError as error:
+                if self._awaited and error.status == 404 and self._version is None:
+                    return None
+                raise
             if (version := hashlib.sha256(data).digest()) == self._version:
                 return None
             baselines = [parse_baseline(data, shown(self._location))]
@@ -37,14 +49,22 @@ class BaselineSource:
     def _files(self) -> dict[Path, tuple[int, int, int]]:
         place = Path(self._location)
         try:
-            paths = (
-                sorted([*place.glob("*.safetensors"), *place.glob(f"*/{STORED_NAME}")]) if place.is_dir() else [place]
-            )
+            paths = [place] if place.exists() or not self._awaited else []
+            if place.is_dir():
+                paths = sorted(place.glob("*.safetensors")) + _latest_stored(place)
             stats = {path: path.stat() for path in paths}
         except OSError as error:
             raise InputError(f"Cannot read the baseline {place}: {error.strerror}.") from error
-        if not 1 <= len(stats) <= MAX_FILES:
+        if len(stats) > MAX_FILES or not (stats or self._awaited):
             raise InputError(
                 f"The folder {place} must hold 1 to {MAX_FILES} baselines (*.safetensors), not {len(stats)}."
             )
         return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+
+
+def _latest_stored(state: Path) -> list[Path]:
+    """A state folder gains a stream with each revision. Only each model's latest few can still be in service."""
+    families = defaultdict(list)
+    for path in sorted([*state.glob(f"*/{STORED_NAME}"), *state.glob(f"*/{PROVISIONAL_NAME}")], key=os.path.getmtime):
+        families[path.parent.name.rpartition("-")[0]].append(path)
+    return [path for paths in families.values() for path in paths[-REVISIONS:]]

@@ -9,6 +9,10 @@ from latentwatch.errors import InputError
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["supervise"] and "--help" not in sys.argv:  # before anything can fail, or take memory
+        from latentwatch.supervisor import supervise
+
+        sys.exit(supervise(sys.argv[2:]))
     sys.exit(run(sys.argv[1:]))
 
 
@@ -26,6 +30,9 @@ def run(arguments: list[str]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        complain(f"{error.filename or 'A system call failed'}: {error.strerror or error}.")
+        return 2
     except Exception as error:
         if not hasattr(error, "format_message"):  # a usage error; its class moves between releases of Typer
             raise

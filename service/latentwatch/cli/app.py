@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from latentwatch import __version__
-from latentwatch.cli import baseline, demo, doctor, record, replay, serve, status
+from latentwatch.cli import baseline, demo, doctor, install_tap, record, replay, serve, status
 from latentwatch.cli.options import Command, as_callback
 
 COMMANDS: dict[str, Command] = {
@@ -15,6 +15,7 @@ COMMANDS: dict[str, Command] = {
     "serve": serve.serve,
     "status": status.status,
     "doctor": doctor.doctor,
+    "install-tap": install_tap.install_tap,
     "record": record.record,
     "replay": replay.replay,
     "baseline build": baseline.build,
@@ -23,6 +24,10 @@ COMMANDS: dict[str, Command] = {
     "baseline relearn": baseline.relearn,
     "baseline rollback": baseline.rollback,
 }
+SUPERVISE_HELP = (
+    "Run `serve` with the same options, and outlive its crashes and bad settings, as a sidecar must. "
+    "LATENTWATCH_MEMORY_LIMIT is the container's limit in bytes; the monitor is kept below it."
+)
 
 
 def build_app() -> typer.Typer:
@@ -33,6 +38,7 @@ def build_app() -> typer.Typer:
     for name, command in COMMANDS.items():
         parent, _, leaf = name.rpartition(" ")
         (group if parent else app).command(leaf)(as_callback(command, COMMANDS.values()))
+    app.command("supervise", help=SUPERVISE_HELP)(lambda: None)  # for --help; `main` runs it without Typer
     return app
 
 

@@ -148,7 +148,7 @@ def _one_stream(
     from latentwatch.observation import InvalidObservation
     from latentwatch.wire.recording import read_recording
 
-    first, invalid = None, Counter[str]()
+    first, invalid, others = None, Counter[str](), set[str]()
     for path in recordings:
         for observation in read_recording(path, on_cut=note):
             advance(1)
@@ -159,6 +159,7 @@ def _one_stream(
                 continue
             stream = observation.stream
             if wanted and wanted != str(stream):
+                others.update([str(stream)] * (len(others) < 10))
                 continue
             first = first or observation
             if stream.family != first.stream.family:
@@ -168,5 +169,7 @@ def _one_stream(
             if stream != first.stream:
                 note(f"The recordings mix the revisions {first.stream.revision} and {stream.revision}.")
             yield observation
+    if others and not first:
+        raise InputError(f"The recordings have no stream {wanted!r}, only {', '.join(map(repr, sorted(others)))}.")
     if invalid:
         note(f"Invalid observations were left out: {dict(invalid)}.")

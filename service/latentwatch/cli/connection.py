@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, SecretStr
 
+from latentwatch.address import DEFAULT_LISTEN
 from latentwatch.cli.options import Options
 from latentwatch.errors import InputError
-from latentwatch.settings import DEFAULT_LISTEN
 
 if TYPE_CHECKING:
     from latentwatch.wire.client import MonitorClient

@@ -7,15 +7,23 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
+from latentwatch.address import DEFAULT_HTTP
 from latentwatch.cli.connection import ConnectionOptions, connect
 from latentwatch.cli.status import fetch_status
 from latentwatch.cli.terminal import say
 from latentwatch.errors import InputError
-from latentwatch.settings import DEFAULT_HTTP
 
 _STREAM_FIXES = {
     "mismatch": "Give the tap the baseline's layers and model name, or make a new baseline (`baseline relearn`).",
     "blind": "See the taps below, and the lines of vLLM's log that contain `latentwatch`.",
+}
+_REJECTION_FIXES = {
+    "unauthenticated": "Give every tap the monitor's LATENTWATCH_TOKEN.",
+    "overloaded": "Give the monitor more CPU, or lower LATENTWATCH_SAMPLE_RATE.",
+    "layout": "Give every tap the same LATENTWATCH_LAYERS.",
+    "non_finite": "The model gave NaN or infinity; see LatentwatchNonFiniteStates in docs/runbooks.md.",
+    "too_many_streams": "Raise --max-streams.",
+    "too_many_sources": "Raise --max-sources.",
 }
 
 
@@ -87,10 +95,13 @@ def _monitor(options: DoctorOptions) -> Iterator[Check]:
         finding = f"{stream['stream']['model']}: {stream['state']}. {stream['cause']}"
         yield Check(finding, _STREAM_FIXES.get(stream["state"], ""))
     yield from map(_tap, reading["taps"])
+    for rejected in reading["rejected"]:
+        finding = f"Since it started, the monitor has rejected {rejected['count']} for `{rejected['reason']}`."
+        yield Check(finding, _REJECTION_FIXES.get(rejected["reason"], "Use one latentwatch release on both sides."))
     if reading["write_errors"]:
         yield Check("The monitor cannot write its state.", "Make --state-dir writable, or free some space there.")
     if reading["baseline_error"]:
-        yield Check(reading["baseline_error"], "Repair --baseline; the last good one is in use meanwhile.")
+        yield Check(reading["baseline_error"], "Repair that; the last good baseline is in use meanwhile.")
     if reading["canary_error"]:
         yield Check(reading["canary_error"], "Check --canary-url and LATENTWATCH_CANARY_API_KEY.")
 
@@ -98,6 +109,8 @@ def _monitor(options: DoctorOptions) -> Iterator[Check]:
 def _tap(tap: dict[str, Any]) -> Check:
     report = tap["report"]
     finding = f"The tap in {report['source']['pod']} is {tap['state']}"
+    if tap["state"] == "dead":
+        return Check(f"{finding}.", "If that pod still serves, look for `latentwatch` in its log. Else this passes.")
     if report["mode"] != "full":
         return Check(f"{finding} ({report['mode']}: {report['reason']}).", "docs/vllm.md explains each reason.")
     if tap["state"] == "blind":

@@ -6,6 +6,7 @@ import threading
 
 from latentwatch.cli.options import Options
 from latentwatch.settings import ServerSettings
+from latentwatch.supervisor import RESTARTS_VARIABLE
 
 
 class ServeOptions(ServerSettings, Options):
@@ -26,6 +27,6 @@ def serve(options: ServeOptions) -> None:
 
     configure_logging()
     with threadpool_limits(options.threads):  # BLAS would start a thread for each of the node's cores
-        server = Server(options)
+        server = Server(options, restarts=int(os.environ.get(RESTARTS_VARIABLE, 0)))
         stop.wait()
         server.close()

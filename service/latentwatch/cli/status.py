@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import Field
 
+from latentwatch.address import DEFAULT_HTTP
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import console, moment, number, print_json, say, table
 from latentwatch.errors import InputError
-from latentwatch.settings import DEFAULT_HTTP
 
 
 class StatusOptions(JsonOptions):
@@ -29,6 +29,8 @@ def status(options: StatusOptions) -> None:
         console().print(table(header, map(_tap_row, reading["taps"])))
     for rejected in reading["rejected"]:
         say(f"Rejected: {rejected['count']} for {rejected['reason']} {rejected['model']}")
+    if reading["learner"]:
+        say(f"Baselines are learned by the monitor on {reading['learner']}.")
     for error in filter(None, (reading["baseline_error"], reading["canary_error"])):
         say(error)
 
@@ -39,6 +41,8 @@ def fetch_status(address: str) -> dict[str, Any]:
 
     base = address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address)}"
     reading = fetch_json(f"{base}/api/v1/status")
+    if isinstance(reading, dict) and "down" in reading:
+        raise InputError(f"The monitor is down ({reading['down']}), and will be restarted: {reading.get('message')}")
     if not isinstance(reading, dict) or not {"streams", "taps"} <= reading.keys():
         raise InputError(f"What answers at {address} is not a latentwatch monitor.")
     return reading
@@ -63,7 +67,8 @@ def _show_stream(stream: dict[str, Any]) -> None:
     say(f"  {stream['cause']}")
     say(f"  {stream['requests']} requests, {stream['repeats']} of them repeats")
     if baseline := stream["baseline"]:
-        say(f"  baseline {baseline['id']}: {baseline['requests']} requests, made {moment(baseline['created'])}")
+        kind = "provisional baseline" if baseline["provisional"] else "baseline"
+        say(f"  {kind} {baseline['id']}: {baseline['requests']} requests, made {moment(baseline['created'])}")
         for warning in baseline["warnings"]:
             say(f"    {warning}")
     if stream["scores"]:

@@ -17,6 +17,7 @@ class Kind(StrEnum):
     MIX = "mix"
     FLOOD = "flood"
     MODEL = "model"
+    POD = "pod"
 
 
 class Level(IntEnum):
@@ -55,6 +56,7 @@ class Finding:
     def __init__(self, kind: Kind, alert_after: float, slice_steps: int = SLICE_REQUESTS) -> None:
         self.kind = kind
         self.level = Level.QUIET
+        self.may_alert = kind != Kind.MIX
         self.since = 0.0
         self.explanation: Explanation | None = None
         self.stale = False  # the explanation is due to be made again
@@ -78,7 +80,7 @@ class Finding:
         if self._heat == 0 and score < 1:
             return self.set(Level.QUIET, time)
         persisted = self._heat == GRACE + SLICES and time - self.since >= self._alert_after
-        return persisted and self.kind != Kind.MIX and self.set(Level.ALERT, time)
+        return persisted and self.may_alert and self.set(Level.ALERT, time)
 
     def set(self, level: Level, time: float) -> bool:
         """True if that is a change."""

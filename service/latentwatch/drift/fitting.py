@@ -61,7 +61,9 @@ def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
     return fit_baseline(kept, survey.repetition, stack_round(canaries))
 
 
-def fit_baseline(distinct: Iterable[Observation], repetition: Repetition, canaries: Floats | None) -> Baseline:
+def fit_baseline(
+    distinct: Iterable[Observation], repetition: Repetition, canaries: Floats | None = None, provisional: bool = False
+) -> Baseline:
     """From distinct requests in the order in which they came."""
     floor, window = entropy.EntropyFloor(), SpectrumWindow()
     profiles: dict[str, list[float]] = defaultdict(list)
@@ -86,7 +88,7 @@ def fit_baseline(distinct: Iterable[Observation], repetition: Repetition, canari
     span = max(times) - min(times)
     warnings = _warnings(len(features), span, calibration, has_ranks=len(profiles) > 1)
     return Baseline(
-        BaselineInfo(secrets.token_hex(6), stream, layout, time.time(), len(features), span, warnings),
+        BaselineInfo(secrets.token_hex(6), stream, layout, time.time(), len(features), span, warnings, provisional),
         {key: fit_band(key, values) for key, values in profiles.items()},
         calibration,
         repetition,

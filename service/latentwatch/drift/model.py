@@ -13,7 +13,7 @@ from latentwatch.observation import Floats, Observation, Source
 
 MAX_OPEN_ROUNDS = 64
 MAX_ENGINES = 4096
-FORGOTTEN_AFTER = 900.0  # seconds by which an engine's last round may trail the newest; it is probably gone
+FORGOTTEN_AFTER = 900.0  # seconds without a round, and at least three rounds, after which an engine is taken for gone
 
 
 @dataclass
@@ -39,20 +39,24 @@ class CanaryRounds:
 class ModelDetector:
     def __init__(self, alert_after: float) -> None:
         self.finding = Finding(Kind.MODEL, alert_after)
-        self.score: float | None = None
         self._alert_after = alert_after
         self._engines: dict[Source, tuple[float, Floats]] = {}
+        self._interval: float | None = None  # between an engine's rounds; once it is known, all have had their turn
+
+    def score(self, now: float) -> float | None:
+        """None once the rounds have stopped: an old score would read as health."""
+        return max((float(scores.max()) for _, (_, scores) in self._recent(now)), default=None)
 
     def update(self, last: Observation, states: Floats, reference: Floats, revision: str, time: float) -> bool:
         """With a whole round, of which `last` came last. True if the finding's level changed."""
-        self._engines.pop(last.source, None)
+        if earlier := self._engines.pop(last.source, None):
+            self._interval = time - earlier[0]
         self._engines[last.source] = (time, canary_scores(reference, states, (revision, last.stream.revision)))
-        recent = [item for item in self._engines.items() if time - item[1][0] <= FORGOTTEN_AFTER]
-        self._engines = dict(recent[-MAX_ENGINES:])
+        if self._interval is not None or len(self._engines) > MAX_ENGINES:
+            self._engines = dict(self._recent(time)[-MAX_ENGINES:])
         changed = {source: scores for source, (_, scores) in self._engines.items() if scores.max() >= 1}
-        self.score = max(float(scores.max()) for _, scores in self._engines.values())
-        if not changed:
-            return self.finding.set(Level.QUIET, time)
+        if not changed:  # after a restart, the engine that raised the finding may be yet to report
+            return self._interval is not None and self.finding.set(Level.QUIET, time)
         persisted = self.finding.level and last.source in changed and time - self.finding.since >= self._alert_after
         raised = self.finding.set(max(self.finding.level, Level.ALERT if persisted else Level.NOTICE), time)
         worst = np.max(list(changed.values()), axis=0)
@@ -68,3 +72,7 @@ class ModelDetector:
             pods=pod_shares([source.pod for source in changed]),
         )
         return raised
+
+    def _recent(self, now: float) -> list[tuple[Source, tuple[float, Floats]]]:
+        patience = max(FORGOTTEN_AFTER, 3 * (self._interval or 0.0))
+        return [item for item in self._engines.items() if now - item[1][0] <= patience]

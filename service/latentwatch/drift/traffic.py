@@ -1,4 +1,4 @@
-"""The kinds `traffic` and `mix`."""
+"""The kinds `traffic` and `mix`. It places requests in the baseline's space, and so feeds the kind `pod` too."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from latentwatch.drift.evidence import (
 )
 from latentwatch.drift.explanation import Seen, explain_cluster
 from latentwatch.drift.finding import Change, Finding, Kind, Level
+from latentwatch.drift.pods import PodDetector
 from latentwatch.observation import Floats, Observation
 from latentwatch.settings import DriftSettings
 from latentwatch.signals.folding import unit
@@ -56,8 +57,8 @@ class TrafficDetector:
     def __init__(self, baseline: Baseline, settings: DriftSettings) -> None:
         self.traffic = Finding(Kind.TRAFFIC, settings.alert_after)
         self.mix = Finding(Kind.MIX, settings.alert_after)
+        self.pods = PodDetector(baseline.calibration.sustained_limit, settings.alert_after)
         self.scores: dict[str, float] = {}
-        self.requests = 0
         self._baseline = baseline
         self._budget = settings.false_notices_per_day
         self._evidence = Evidence()
@@ -72,16 +73,17 @@ class TrafficDetector:
 
     def update(self, distinct: Sequence[Observation], times: Sequence[float]) -> list[Change]:
         """At most CHUNK requests. The result does not depend on how a stream is cut into chunks."""
-        own, statistics, lasting = self._measure(distinct, times)
+        own, statistics, residuals = self._measure(distinct, times)
+        lasting = self._sustained.add(residuals) / np.float32(self._baseline.calibration.sustained_limit)
+        changes = self.pods.update([observation.source.pod for observation in distinct], residuals, times)
         scores = statistics / self._thresholds(times)
         clustered, mix = scores[:, TRAFFIC].max(axis=1), scores[:, MIX].max(axis=1)
         traffic = np.maximum(clustered, lasting)
         self.scores = {"traffic": float(traffic[-1]), "mix": float(mix[-1])}
         if not (self.traffic.level or self.mix.level or max(traffic.max(), mix.max()) >= 1):
-            return []
+            return changes
         standing_out = own[:, TRAFFIC_LONG] >= self._baseline.calibration.standout_evidence
         fresh = standing_out / LEAST_SHARE + (lasting >= 1)
-        changes = []
         for index, time in enumerate(times):
             traffic_changed = self.traffic.step(time, traffic[index], fresh[index])
             if self.traffic.level:  # a new cluster moves the mean too, and is one finding
@@ -95,10 +97,12 @@ class TrafficDetector:
                     changes.append(finding.change(index, time))
         return changes
 
+    def requests_since(self, time: float, at_most: int) -> int:
+        return sum(seen.time >= time for seen in islice(reversed(self._seen), at_most))
+
     def _measure(self, distinct: Sequence[Observation], times: Sequence[float]) -> tuple[Floats, Floats, Floats]:
         features, count, space = Features.of(distinct), len(distinct), self._baseline.space
         points, familiarity, traits = space.place(features)
-        self.requests += count
         self._points.extend(points)
         self._familiarity.extend(familiarity)
         self._conversations.extend(features.conversations)
@@ -111,8 +115,7 @@ class TrafficDetector:
         pairs = make_pairs(products, self._familiarity.last(LAGS + count), self._conversations.last(LAGS + count))
         own, statistics = self._evidence.add(pairs)
         self._own.extend(own)
-        lasting = self._sustained.add(unit(points[:, : space.residual_width]))
-        return own, statistics, lasting / np.float32(self._baseline.calibration.sustained_limit)
+        return own, statistics, unit(points[:, : space.residual_width])
 
     def _thresholds(self, times: Sequence[float]) -> Floats:
         """A budget of false notices a day is a run length, in requests, that grows with the rate."""

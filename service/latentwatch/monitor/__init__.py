@@ -26,7 +26,10 @@ MAX_REJECTION_LABELS = 256
 
 
 class Monitor:
-    """With `baselines` it watches against those and learns nothing. Without, each stream learns its own."""
+    """With `baselines` it watches against those and learns nothing. Without, each stream learns its own.
+
+    A `follower`'s baselines come from another monitor, so a stream that has none is still being learned.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,7 @@ class Monitor:
         *,
         state: StateDir | None = None,
         executor: Executor | None = None,
+        follower: bool = False,
     ) -> None:
         self._settings = settings or MonitorSettings()
         self._given = None if baselines is None else list(baselines)
@@ -45,9 +49,9 @@ class Monitor:
         self._taps = Taps(self._settings.max_sources, self._settings.stale_after)
         self._rejected: Counter[tuple[str, str]] = Counter()
         self._requests = 0
-        known = self._given if self._given is not None else state.newest() if state else []
-        for baseline in known[: self._settings.max_streams]:
-            self._open(baseline.info.stream)
+        self._follower = follower
+        self._started: float | None = None
+        self._open_known()
 
     def observe(self, observations: Sequence[Observation], now: float | Sequence[float]) -> list[Event]:
         """`now` is the time of arrival, of all or of each. What is invalid is counted and goes no further."""
@@ -71,11 +75,13 @@ class Monitor:
     def tick(self, now: float) -> list[Event]:
         """Takes in what the executor has finished, and lets go of revisions that are no longer served."""
         newest = {stream.family: stream for stream in sorted(self._heard, key=self._heard.__getitem__)}
-        for stream in list(self._streams):
-            if newest.get(stream.family, stream) != stream and self._silent(stream, now):
+        events = []
+        for stream, monitor in list(self._streams.items()):
+            if self._silent(stream, now) and newest.get(stream.family, stream) != stream:
+                monitor.retire()
                 self._close(stream)
-        latest = [max(self._requests - 1, 0)]
-        return [event for monitor in self._streams.values() for event in _events(monitor, monitor.tick(now), latest)]
+            events += _events(monitor, monitor.tick(now), [max(self._requests - 1, 0)])
+        return events
 
     def report(self, report: TapReport, now: float) -> None:
         if not self._taps.report(report, now):
@@ -101,6 +107,19 @@ class Monitor:
         self._given = list(baselines)
         for monitor in self._streams.values():
             self._give_baseline(monitor)
+
+    def lead(self, state: StateDir) -> None:
+        """From a follower to the learner, with the state that the last one left and its own open findings."""
+        followed, self._streams = self._streams, {}
+        self._given, self._state, self._follower = None, state, False
+        for stream, before in followed.items():
+            if stream in self._heard:
+                before.save_findings(state.stream(stream))
+                after = self._open(stream)
+                after.requests, after.repeats, after.last_seen = before.requests, before.repeats, before.last_seen
+
+    def baselines(self) -> list[Baseline]:
+        return [found.baseline for found in self._streams.values() if found.baseline]
 
     def relearn(self, model: str = "", adapter: str = "") -> list[Stream]:
         """Accept a new normal."""
@@ -128,7 +147,7 @@ class Monitor:
         if not monitor.fits(observation.layout, time):
             self.reject(stream.model, "layout")
             return None
-        self._taps.delivered(stream.model, observation.source, time)
+        self._taps.delivered(observation, time)
         return monitor
 
     def _make_room(self, stream: Stream, now: float) -> StreamMonitor:
@@ -142,7 +161,18 @@ class Monitor:
         return self._open(stream)
 
     def _silent(self, stream: Stream, now: float) -> bool:
-        return stream not in self._heard or now - self._heard[stream] > 2 * self._settings.stale_after
+        if self._started is None:
+            self._started = now
+        return now - self._heard.get(stream, self._started) > 2 * self._settings.stale_after
+
+    def _open_known(self) -> None:
+        """So that a stream which sends nothing after a restart shows as blind, and its alerts stay."""
+        state, given = self._state, self._given
+        baselines = sorted(given if given is not None else state.newest() if state else [], key=_created)
+        latest = {baseline.info.stream.family: baseline.info.stream for baseline in baselines}
+        known = dict.fromkeys([*latest.values(), *(state.unfinished() if state else [])])
+        for stream in list(known)[: self._settings.max_streams]:
+            self._open(stream)
 
     def _open(self, stream: Stream) -> StreamMonitor:
         store = self._state.stream(stream) if self._state else None
@@ -163,11 +193,13 @@ class Monitor:
     def _close(self, stream: Stream) -> None:
         del self._streams[stream]
         self._heard.pop(stream, None)
+        if self._state:
+            self._state.expire_learning()
 
     def _earlier_revision(self, stream: Stream) -> Baseline | None:
         stored = self._state.newest(stream.family) if self._state else []
-        watched = [found.baseline for other, found in self._streams.items() if other.family == stream.family]
-        return max(filter(None, [*stored, *watched]), key=lambda baseline: baseline.info.created, default=None)
+        watched = [found for found in self.baselines() if found.info.stream.family == stream.family]
+        return max((found for found in [*stored, *watched] if not found.info.provisional), key=_created, default=None)
 
     def _give_baseline(self, monitor: StreamMonitor) -> None:
         stream = monitor.stream
@@ -179,12 +211,15 @@ class Monitor:
         best = max(self._given or [], key=closeness, default=None)
         monitor.refusal = best.difference(stream) if best else "none was given"
         if monitor.refusal or not best:
+            monitor.refusal = "" if self._follower else monitor.refusal
             monitor.use(None)
         elif not monitor.baseline or monitor.baseline.info != best.info:
             monitor.use(best)
 
     def _choose(self, model: str, adapter: str) -> list[StreamMonitor]:
         if self._given is not None:
+            if self._follower:
+                raise InputError("This monitor follows a learner; `latentwatch status` names it. Run this there.")
             raise InputError("This monitor takes its baseline from --baseline; replace that, and it reloads.")
         models = sorted({stream.model for stream in self._streams})
         if not model and len(models) > 1:
@@ -197,6 +232,10 @@ class Monitor:
         # During a rollout, only the revision that was heard from last.
         by_role = sorted(chosen, key=lambda found: self._heard.get(found.stream, 0.0))
         return list({found.stream.role: found for found in by_role}.values())
+
+
+def _created(baseline: Baseline) -> float:
+    return baseline.info.created
 
 
 def _events(monitor: StreamMonitor, changes: Iterable[Change], indices: Sequence[int]) -> list[Event]:

@@ -13,10 +13,10 @@ from latentwatch.signals.spectrum import Ranks, SpectrumWindow, measure
 
 
 class Profiler:
-    def __init__(self, interval: float, executor: Executor) -> None:
+    def __init__(self, interval: float, device: str, executor: Executor) -> None:
         self.entropy = entropy.EntropyFloor()
         self._ranks: Profile = {}
-        self._window = SpectrumWindow()
+        self._window = SpectrumWindow(device)
         self._layers: tuple[int, ...] = ()
         self._interval = interval
         self._executor = executor

@@ -68,6 +68,7 @@ class StreamReading:
     entropy_total: float
     scores: dict[str, float]  # 1 is the threshold
     findings: list[FindingReading]
+    pod_scores: dict[str, float]  # how far each pod is from its peers
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from latentwatch.drift.finding import Kind
 from latentwatch.monitor.readings import SignalReading, State, StreamReading
 from latentwatch.monitor.stream import StreamMonitor
 from latentwatch.monitor.taps import Taps
 from latentwatch.signals.profile import profile_keys, split_key
 
-ENOUGH = 100  # distinct requests before "watching" means anything
+ENOUGH = 100  # distinct requests within an hour, before "watching" means anything
+HOUR = 3600.0
 
 
 def read_stream(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -> StreamReading:
-    watch, model_score = monitor.watch, monitor.canaries.detector.score
+    watch, model_score = monitor.watch, monitor.canaries.detector.score(now)
     state, cause = _state(monitor, taps, stale_after, now)
     scores = watch.detectors.scores if watch.detectors else {}
     return StreamReading(
@@ -29,24 +31,32 @@ def read_stream(monitor: StreamMonitor, taps: Taps, stale_after: float, now: flo
         entropy_total=watch.profiler.entropy.total,
         scores=scores if model_score is None else scores | {"model": model_score},
         findings=monitor.open_findings(),
+        pod_scores=dict(watch.detectors.traffic.pods.scores) if watch.detectors else {},
     )
 
 
 def _state(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -> tuple[State, str]:
     if difference := monitor.refusal or monitor.misfit:
         return State.MISMATCH, f"The baseline is refused: {difference}."
+    baseline, learner = monitor.baseline, monitor.learner
+    settled = baseline and not baseline.info.provisional
+    findings = {finding.kind: finding for finding in monitor.open_findings() if finding.kind != Kind.MIX}
+    if Kind.MODEL in findings:  # the canaries need neither traffic nor a baseline
+        return State.DRIFTING, findings[Kind.MODEL].explanation.summary
     if monitor.last_seen is None or now - monitor.last_seen > stale_after:
         return taps.explain_silence(monitor.stream.model, now)
-    if findings := [finding for finding in monitor.open_findings() if finding.kind != "mix"]:
-        return State.DRIFTING, findings[0].explanation.summary
-    if monitor.baseline and monitor.baseline.info.stream != monitor.stream:
-        return State.NEW_REVISION, f"It is compared with the baseline of {monitor.baseline.info.stream.revision}."
-    if monitor.learner:
-        lesson = monitor.learner.lesson
-        return State.LEARNING, "Fitting the baseline." if lesson.complete else f"{lesson.progress:.0%} of a baseline."
-    seen = monitor.watch.detectors.traffic.requests if monitor.watch.detectors else 0
+    if findings and settled:
+        return State.DRIFTING, next(iter(findings.values())).explanation.summary
+    if baseline and monitor.is_new_revision:
+        return State.NEW_REVISION, f"It is compared with the baseline of {baseline.info.stream.revision}."
+    if learner and learner.failure:
+        return State.LEARNING, f"The fit failed, and will be tried again: {learner.failure}"
+    if not settled:
+        progress = f"{learner.lesson.progress:.0%} of a baseline" if learner else "Another monitor learns the baseline"
+        return State.LEARNING, progress + ("; a provisional one gives notices meanwhile." if baseline else ".")
+    seen = monitor.watch.detectors.traffic.requests_since(now - HOUR, ENOUGH) if monitor.watch.detectors else 0
     if seen < ENOUGH:
-        return State.NOT_ENOUGH_DATA, f"{seen} distinct requests so far; a verdict takes {ENOUGH}."
+        return State.NOT_ENOUGH_DATA, f"{seen} distinct requests in the last hour; a verdict takes {ENOUGH}."
     return State.WATCHING, "Traffic looks like the baseline."
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from latentwatch.monitor.readings import State, TapReading, TapReport
-from latentwatch.observation import Source
+from latentwatch.observation import Observation, Source
 
 DEAD_AFTER = 15.0  # seconds without a heartbeat
 FORGOTTEN_AFTER = 900.0
@@ -15,8 +16,8 @@ FORGOTTEN_AFTER = 900.0
 class _Tap:
     report: TapReport
     last_seen: float
-    last_request: float | None = None
-    last_delivery: float | None = None
+    last_request: float = -math.inf
+    last_delivery: float = -math.inf
     undelivered_since: float | None = None  # the first request since the last usable observation
 
 
@@ -42,9 +43,11 @@ class Taps:
         tap.report, tap.last_seen = report, now
         return True
 
-    def delivered(self, model: str, source: Source, now: float) -> None:
-        if tap := self._taps.get((model, source)):
-            tap.last_delivery, tap.undelivered_since = now, None
+    def delivered(self, observation: Observation, now: float) -> None:
+        if tap := self._taps.get((observation.stream.model, observation.source)):
+            tap.last_delivery = now
+            if not observation.canary:  # those pass the budget, and say nothing of whether traffic does
+                tap.undelivered_since = None
 
     def readings(self, now: float) -> list[TapReading]:
         self._forget(now - FORGOTTEN_AFTER)
@@ -66,10 +69,11 @@ class Taps:
             return "dead"
         if tap.report.mode == "off":
             return "off"
-        if tap.undelivered_since is not None and now - tap.undelivered_since > self._stale_after:
-            return "blind"
-        latest = max(tap.last_request or 0.0, tap.last_delivery or 0.0)
-        return "active" if latest and now - latest <= self._stale_after else "idle"
+        if now - max(tap.last_request, tap.last_delivery) > self._stale_after:
+            return "idle"
+        # One lost or unsampled request before a lull is no blindness; requests must have kept coming.
+        blind = tap.undelivered_since is not None and tap.last_request - tap.undelivered_since > self._stale_after
+        return "blind" if blind else "active"
 
     def _forget(self, before: float) -> None:
         self._taps = {key: tap for key, tap in self._taps.items() if tap.last_seen >= before}

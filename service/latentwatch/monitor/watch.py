@@ -13,7 +13,7 @@ from latentwatch.drift.profile import ProfileDetector
 from latentwatch.drift.traffic import TrafficDetector
 from latentwatch.monitor.profiler import Profiler
 from latentwatch.observation import Observation
-from latentwatch.settings import DriftSettings
+from latentwatch.settings import DriftSettings, MonitorSettings
 from latentwatch.signals.repeats import Repeats
 from latentwatch.signals.repetition import RepeatCounter
 
@@ -23,10 +23,13 @@ class Detectors:
         self.traffic = TrafficDetector(baseline, settings)
         self.profile = ProfileDetector(baseline.bands, settings.alert_after)
         self.flood = FloodDetector(baseline.repetition, settings.alert_after)
+        for finding in self.findings if baseline.info.provisional else ():
+            finding.may_alert = False
 
     @property
     def findings(self) -> list[Finding]:
-        return [self.traffic.traffic, self.traffic.mix, self.profile.finding, self.flood.finding]
+        traffic = self.traffic
+        return [traffic.traffic, traffic.mix, self.profile.finding, self.flood.finding, traffic.pods.finding]
 
     @property
     def scores(self) -> dict[str, float]:
@@ -36,11 +39,16 @@ class Detectors:
 class Watch:
     """The signals outlive a change of baseline; the detectors do not."""
 
-    def __init__(self, settings: DriftSettings, executor: Executor) -> None:
-        self.profiler = Profiler(settings.profile_interval, executor)
+    def __init__(self, settings: MonitorSettings, executor: Executor) -> None:
+        self.profiler = Profiler(settings.profile_interval, settings.device, executor)
         self.detectors: Detectors | None = None
+        self._settings = settings
         self._repeats = Repeats()
         self._counter = RepeatCounter()
+
+    def use(self, baseline: Baseline | None) -> None:
+        self.detectors = Detectors(baseline, self._settings) if baseline else None
+        self._counter = RepeatCounter()  # the flood detector must have seen every request that this has
 
     def observe(
         self, chunk: Sequence[Observation], times: Sequence[float], lesson: Lesson | None

@@ -12,5 +12,8 @@ Result = TypeVar("Result")
 class Inline(Executor):
     def submit(self, work: Callable[..., Result], /, *arguments: Any, **keywords: Any) -> Future[Result]:
         future: Future[Result] = Future()
-        future.set_result(work(*arguments, **keywords))
+        try:
+            future.set_result(work(*arguments, **keywords))
+        except Exception as error:
+            future.set_exception(error)
         return future

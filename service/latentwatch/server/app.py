@@ -11,19 +11,17 @@ from functools import partial
 import structlog
 
 from latentwatch.address import TcpAddress, UnixAddress
-from latentwatch.baseline.source import BaselineSource
 from latentwatch.canary_ids import CanaryIds
-from latentwatch.errors import InputError
-from latentwatch.monitor import Monitor
-from latentwatch.monitor.store import StateDir
 from latentwatch.server.canaries import CanarySender
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.listener import Listener
 from latentwatch.server.recorder import Recorder
 from latentwatch.server.routes import HttpServer
 from latentwatch.server.service import MonitorService
+from latentwatch.server.sharing import Sharing
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
+from latentwatch.signals.spectrum import check_device
 
 log = structlog.get_logger()
 
@@ -34,25 +32,24 @@ RETRY_SECONDS = 10.0
 class Server:
     """Running once made. If a part cannot start, those before it are stopped again."""
 
-    def __init__(self, settings: ServerSettings) -> None:
-        self.status = ServerStatus()
+    def __init__(self, settings: ServerSettings, restarts: int = 0) -> None:
+        self.status = ServerStatus(restarts=restarts)
         self._stopping = threading.Event()
         canary_ids = CanaryIds()
         http_address = TcpAddress.parse(settings.http)
         canaries = CanarySender(settings.canary_url, settings.canary_api_key.get_secret_value(), canary_ids)
-        source = BaselineSource(settings.baseline) if settings.baseline else None
-        baselines = source.load() if source else None
+        self._sharing = Sharing(settings, self.status)
+        check_device(settings.device)
         with ExitStack() as stack:
             listener = Listener(settings)
             stack.callback(listener.close)
-            state = StateDir(settings.state_dir.expanduser())
-            stack.callback(state.close)
+            workers = ThreadPoolExecutor(2, "numerics")  # two, so that a fit does not hold up the ranks
+            stack.callback(workers.shutdown, wait=False, cancel_futures=True)
+            stack.callback(self._sharing.close)
+            monitor = self._sharing.open_monitor(workers)
             recorder = Recorder(settings.record, int(settings.record_mb * 2**20)) if settings.record else None
             if recorder:
                 stack.callback(recorder.close)
-            workers = ThreadPoolExecutor(2, "numerics")  # two, so that a fit does not hold up the ranks
-            stack.callback(workers.shutdown, wait=False, cancel_futures=True)
-            monitor = Monitor(settings, baselines, state=state, executor=workers)
             self.ingest = Ingest(monitor, int(settings.ingest_mb * 2**20), recorder)
             stack.callback(self.ingest.close)
             self.http = HttpServer(http_address, self.ingest, self.status)
@@ -62,8 +59,7 @@ class Server:
             stack.callback(listener.close)  # first of all, so that ingest finishes everything that was accepted
             self._parts = stack.pop_all()
         self.status.listen = str(listener.address)
-        if source:
-            self._repeat(partial(self._reload, source), RELOAD_SECONDS)
+        self._repeat(self._share_baselines, RELOAD_SECONDS)
         if settings.canary_url:
             self._repeat(partial(self._send_canaries, canaries, settings.canary_interval), 2.0)
         log.info("serving", listen=self.status.listen, http=str(self.http.address))
@@ -87,16 +83,8 @@ class Server:
 
         threading.Thread(target=run, args=(delay,), daemon=True).start()
 
-    def _reload(self, source: BaselineSource) -> float:
-        try:
-            if baselines := source.load():
-                with self.ingest.monitor() as monitor:
-                    monitor.use_baselines(baselines)
-            self.status.baseline_error = ""
-        except InputError as error:
-            if str(error) != self.status.baseline_error:
-                log.warning("baseline_not_reloaded", cause=str(error))
-            self.status.baseline_error = str(error)
+    def _share_baselines(self) -> float:
+        self._sharing.refresh(self.ingest.monitor)
         return RELOAD_SECONDS
 
     def _send_canaries(self, canaries: CanarySender, interval: float) -> float:

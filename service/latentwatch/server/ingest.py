@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import structlog
 
@@ -92,7 +92,9 @@ class Ingest:
         for event in events:
             _log(event)
         if self._recorder:
-            self._recorder.write(observations)
+            self._recorder.write(
+                replace(seen, time=now) for seen in observations
+            )  # so that a replay sees what this did
 
 
 def _log(event: Event) -> None:

@@ -37,8 +37,8 @@ class Listener:
         self._server = grpc.server(ThreadPoolExecutor(WORKERS), options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
         credentials = _tls(settings)
         token = settings.token.get_secret_value()
-        if not (token.isascii() and token.isprintable() and token == token.strip()):
-            raise InputError("The token must be printable ASCII, with no space or line break at either end.")
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("The token must be printable ASCII.")
         if isinstance(self.address, UnixAddress):
             _clear_socket(self.address.path)
             umask = os.umask(0o777 ^ int(settings.socket_mode, 8))  # a chmod afterwards would leave a gap

@@ -39,6 +39,7 @@ METRICS = {
     "drift_level": Definition("gauge", (*STREAM, "kind"), "0 quiet, 1 notice, 2 alert."),
     "drift_score": Definition("gauge", (*STREAM, "signal"), "Evidence of drift; 1 is the threshold for a notice."),
     "drift_share_ratio": Definition("gauge", (*STREAM, "kind"), "The share of traffic that an open finding affects."),
+    "pod_score": Definition("gauge", (*STREAM, "source_pod"), "A pod's distance from its peers; 1 is the threshold."),
     "stream_state": Definition("gauge", (*STREAM, "state"), "1 for the stream's present state."),
     "requests_total": Definition("counter", STREAM, "Sampled requests received, without canaries."),
     "repeats_total": Definition("counter", STREAM, "Of those, duplicates and later turns of a conversation."),
@@ -65,7 +66,9 @@ METRICS = {
     "tap_step_seconds_total": Definition("counter", TAP, "Host time that it spent inside the engine's steps."),
     "tap_sender_seconds_total": Definition("counter", TAP, "CPU time of its background thread."),
     "errors_total": Definition("counter", ("stage",), "The monitor's own failures: `ingest`, `write` or `canary`."),
-    "baseline_load_failed": Definition("gauge", (), "1 while `--baseline` cannot be reloaded."),
+    "baseline_load_failed": Definition("gauge", (), "1 while baselines cannot be reloaded or published."),
+    "restarts_total": Definition("counter", (), "Times that `latentwatch supervise` has started the monitor again."),
+    "supervisor_down": Definition("gauge", ("cause",), "From the supervisor, while the monitor is down."),
     "build_info": Definition("gauge", ("version",), "The monitor's version."),
 }
 
@@ -106,6 +109,7 @@ class ServerCollector(Collector):
         out.add("errors_total", reading.write_errors, "write")
         out.add("errors_total", self._status.canary_failures, "canary")
         out.add("baseline_load_failed", bool(self._status.baseline_error))
+        out.add("restarts_total", self._status.restarts)
         out.add("build_info", 1, __version__)
         return iter(out.families.values())
 
@@ -120,13 +124,15 @@ def _add_stream(out: _Exposition, reading: StreamReading) -> None:
         out.add("drift_share_ratio", finding.explanation.share, *labels, finding.kind)
     for name, score in reading.scores.items():
         out.add("drift_score", score, *labels, name)
+    for pod, score in reading.pod_scores.items():
+        out.add("pod_score", score, *labels, pod)
     for state in State:
         out.add("stream_state", state == reading.state, *labels, state)
     out.add("requests_total", reading.requests, *labels)
     out.add("repeats_total", reading.repeats, *labels)
     out.add("last_sample_timestamp_seconds", reading.last_seen, *labels)
     out.add("learning_ratio", reading.learned, *labels)
-    if baseline := reading.baseline:
+    if (baseline := reading.baseline) and not baseline.provisional:
         layers = ",".join(map(str, baseline.layout.layers))
         out.add("baseline_info", 1, *labels, baseline.id, baseline.stream.revision, layers)
         out.add("baseline_requests", baseline.requests, *labels)

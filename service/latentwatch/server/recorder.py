@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Recorder:
             raise InputError(f"Cannot record to {self.path}: {error.strerror}.") from error
         log.info("recording", path=str(self.path))
 
-    def write(self, observations: Sequence[Observation]) -> None:
+    def write(self, observations: Iterable[Observation]) -> None:
         if not self._file:
             return
         try:

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from latentwatch.errors import InputError
 from latentwatch.observation import Floats, Observation
-from latentwatch_kernels.covariance import Moments
+from latentwatch_kernels.covariance import Moments, gram
 
 BLOCK_ROWS = 512
 WINDOW_BLOCKS = 2
@@ -28,25 +29,45 @@ class Ranks(NamedTuple):
 
 
 def ranks(scatter: NDArray[np.floating]) -> Ranks:
-    """From a covariance or its Gram dual, at any scale. Rows that are all the same count as one direction."""
-    eigenvalues = linalg.eigvalsh(scatter, check_finite=False, driver="ev").astype(np.float64)
+    """From the lower triangle of a covariance or of its Gram dual, at any scale."""
+    return ranks_of(spectrum(scatter))
+
+
+def spectrum(scatter: NDArray[np.floating]) -> NDArray[np.float64]:
+    """The eigenvalues as shares, largest first. Rows that are all the same count as one direction."""
+    eigenvalues = linalg.eigvalsh(scatter, check_finite=False, driver="ev").astype(np.float64)[::-1]
     eigenvalues = eigenvalues[eigenvalues > 0]
-    if not eigenvalues.size:
-        return Ranks(1.0, 1.0)
-    shares = eigenvalues / eigenvalues.sum()
+    return eigenvalues / eigenvalues.sum() if eigenvalues.size else np.ones(1)
+
+
+def ranks_of(shares: NDArray[np.float64]) -> Ranks:
     return Ranks(float(np.exp(-shares @ np.log(shares))), float(1 / (shares @ shares)))
+
+
+def check_device(device: str) -> None:
+    """At start-up, since the ranks of a wrong kernel would look like drift."""
+    if device == "cpu":
+        return
+    try:
+        from latentwatch_kernels.checks import check_covariance
+
+        check_covariance(device)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(f"Cannot use --device {device}, which needs the torch extra and a GPU: {cause}.") from error
 
 
 class Block:
     """Rows of [layers, hidden size]. Its moments are computed once, for all the windows that it is part of."""
 
-    def __init__(self, rows: Floats) -> None:
+    def __init__(self, rows: Floats, device: str) -> None:
         self.rows = rows
+        self.device = device
         self._moments: dict[int, Moments] = {}
 
     def moments(self, layer: int) -> Moments:
         if layer not in self._moments:
-            moments = Moments(self.rows.shape[2])
+            moments = Moments(self.rows.shape[2], self.device)
             moments.update(self.rows[:, layer])
             self._moments[layer] = moments
         return self._moments[layer]
@@ -60,22 +81,21 @@ def measure(blocks: Sequence[Block]) -> list[Ranks]:
 
 
 def _covariance(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
-    pooled = Moments(blocks[0].rows.shape[2])
+    pooled = Moments(blocks[0].rows.shape[2], blocks[0].device)
     for block in blocks:
         pooled.merge(block.moments(layer))
     return pooled.covariance().astype(np.float32)
 
 
 def _gram(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
-    rows = np.concatenate([block.rows[:, layer] for block in blocks])
-    rows -= rows.mean(axis=0, dtype=np.float64)
-    return rows @ rows.T
+    return gram(np.concatenate([block.rows[:, layer] for block in blocks]), blocks[0].device)
 
 
 class SpectrumWindow:
     """The latest WINDOW_ROWS states, sliding a block at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: str = "cpu") -> None:
+        self._device = device
         self.blocks: deque[Block] = deque(maxlen=WINDOW_BLOCKS)
         self._filling: Floats | None = None
         self._filled = 0
@@ -90,6 +110,6 @@ class SpectrumWindow:
             self._filling[self._filled : self._filled + len(taken)] = taken
             self._filled += len(taken)
             if self._filled == BLOCK_ROWS:
-                self.blocks.append(Block(self._filling))
+                self.blocks.append(Block(self._filling, self._device))
                 self._filling, completed = None, len(self.blocks) == WINDOW_BLOCKS
         return completed

@@ -6,22 +6,24 @@ from collections.abc import Sequence
 
 import torch
 
+from latentwatch.tap.kernels import Kernels
 from latentwatch.tap.step import Capture, Rows
-from latentwatch_kernels.entropy import entropy, reference
 
 
 def capture_rows(
-    rows: list[Rows], logits: torch.Tensor, logit_rows: list[int], layers: Sequence[torch.Tensor], token_rows: list[int]
+    kernels: Kernels,
+    rows: list[Rows],
+    logits: torch.Tensor,
+    logit_rows: list[int],
+    layers: Sequence[torch.Tensor],
+    token_rows: list[int],
 ) -> Capture:
     """Runs on the main stream, before the logits are masked in place and the next step overwrites the layers."""
     pinned = logits.device.type != "cpu"
     indices = torch.tensor(logit_rows + token_rows, device="cpu", pin_memory=pinned)
     indices = indices.to(logits.device, non_blocking=True)
-    states = None
-    if token_rows:
-        chosen = indices[len(logit_rows) :]
-        states = _to_host(torch.stack([layer.index_select(0, chosen) for layer in layers], dim=1))
-    return Capture(rows, _to_host(entropy(logits, indices[: len(logit_rows)])), states)
+    states = _to_host(kernels.gather(layers, indices[len(logit_rows) :])) if token_rows else None
+    return Capture(rows, _to_host(kernels.entropy(logits, indices[: len(logit_rows)])), states)
 
 
 def capture_tokens(capture: Capture, tokens: torch.Tensor, counts: torch.Tensor | None) -> None:
@@ -31,15 +33,6 @@ def capture_tokens(capture: Capture, tokens: torch.Tensor, counts: torch.Tensor 
     if tokens.device.type != "cpu":
         capture.copied = torch.Event(tokens.device)
         capture.copied.record()
-
-
-def check_kernels(vocabulary: int, dtype: torch.dtype, device: torch.device) -> None:
-    """At start-up, so that the entropy kernel is compiled, and shown right on this device, before the first request."""
-    logits = (torch.arange(2 * vocabulary, device=device).view(2, vocabulary).sin() * 8).to(dtype)
-    expected = reference.entropy(logits.float().cpu().numpy())
-    found = entropy(logits, torch.arange(2, device=device)).cpu().numpy()
-    if not abs(found - expected).max() < 1e-3:
-        raise ArithmeticError(f"The entropy kernel gives {found} on {device}, not {expected}.")
 
 
 def _to_host(values: torch.Tensor) -> torch.Tensor:

@@ -13,6 +13,7 @@ from latentwatch.observation import Layout
 from latentwatch.tap.capture import capture_rows, capture_tokens
 from latentwatch.tap.handoff import Handoff
 from latentwatch.tap.health import Health
+from latentwatch.tap.kernels import Kernels
 from latentwatch.tap.sampling import RateBudget
 from latentwatch.tap.settings import TapSettings
 from latentwatch.tap.step import Batch, Capture, Request, Rows
@@ -25,6 +26,7 @@ class Tap:
     def __init__(self, settings: TapSettings, health: Health, layout: Layout, buffers: Sequence[torch.Tensor]) -> None:
         self.health = health
         self.layout = layout
+        self.kernels = Kernels()
         self.handoff = Handoff(int(settings.queue_mb * 2**20))
         self.canary_ids: CanaryIds | None = None  # the sender sets it once the monitor has answered
         self.followed: dict[str, Request] = {}
@@ -93,7 +95,7 @@ class Tap:
             layers = [*self._buffers, final_states]
             if logit_rows[-1] >= len(logits) or not all(0 <= row < min(map(len, layers)) for row in token_rows):
                 raise IndexError("The batch names rows that the step does not have.")
-            self._capture = capture_rows(rows, logits, logit_rows, layers, token_rows)
+            self._capture = capture_rows(self.kernels, rows, logits, logit_rows, layers, token_rows)
 
     def see_tokens(self, tokens: torch.Tensor, counts: torch.Tensor | None) -> None:
         capture, self._capture = self._capture, None

@@ -14,7 +14,6 @@ from latentwatch import __version__
 from latentwatch.errors import InputError
 from latentwatch.observation import Layout, choose_layers
 from latentwatch.tap import logger
-from latentwatch.tap.capture import check_kernels
 from latentwatch.tap.engine import model, runners, surface
 from latentwatch.tap.engine.wrapping import wrap
 from latentwatch.tap.health import Health
@@ -81,9 +80,8 @@ class Attachment:
         self._layout = Layout(layers, config.model_config.get_hidden_size())
         if len(layers) > 1:
             _change_compile_key(config, f"{__version__} {layers}")
-            like = torch.empty(self._layout.hidden_size, dtype=config.model_config.dtype, device=runner.device)
             rows = config.scheduler_config.max_num_batched_tokens + PADDING_ROWS
-            self._buffers = hook_blocks([blocks[layer - 1] for layer in layers[:-1]], rows, like)
+            self._buffers = hook_blocks([blocks[layer - 1] for layer in layers[:-1]], rows, self._blank_state())
 
     def _choose_layers(self, depth: int) -> tuple[int, ...]:
         try:
@@ -109,12 +107,19 @@ class Attachment:
 
     def _prepare_tap(self) -> None:
         if self._layout and self.health.active:
-            served = self._config.model_config
-            check_kernels(served.get_vocab_size(), served.dtype, self._worker.model_runner.device)
             with torch.inference_mode():
                 for buffer in self._buffers:
                     buffer.zero_()  # so that a hook which ran in warm-up, but does not in serving, is caught
             self.tap = Tap(self._settings, self.health, self._layout, self._buffers)
+            vocabulary = self._config.model_config.get_vocab_size()
+            try:
+                self.tap.kernels.check(vocabulary, len(self._layout.layers), self._blank_state())
+            except Exception as error:
+                self.health.degrade("kernel_check", f"plain torch does the work, which costs more ({error!r:.200}).")
+
+    def _blank_state(self) -> torch.Tensor:
+        served = self._config.model_config
+        return torch.empty(served.get_hidden_size(), dtype=served.dtype, device=self._worker.model_runner.device)
 
     def _stop(self) -> None:
         if self.sender:

@@ -1,0 +1,49 @@
+"""Each Triton kernel against float64 or plain torch, on the device that will run it. These also compile it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from latentwatch_kernels.covariance import Moments
+from latentwatch_kernels.covariance import reference as covariance_reference
+from latentwatch_kernels.entropy import entropy
+from latentwatch_kernels.entropy import reference as entropy_reference
+from latentwatch_kernels.gather import gather
+from latentwatch_kernels.gather import reference as gather_reference
+
+
+def check_entropy(logits: torch.Tensor) -> None:
+    """Overwrites the logits."""
+    _fill(logits, 8.0)
+    found = entropy(logits, torch.arange(len(logits), device=logits.device)).cpu().numpy()
+    _compare("entropy", found, entropy_reference.entropy(logits.double().cpu().numpy()), 1e-3)
+
+
+def check_gather(layers: Sequence[torch.Tensor]) -> None:
+    """Overwrites the layers."""
+    for index, layer in enumerate(layers):
+        _fill(layer, index + 1.0)
+    rows = torch.tensor([1, 0, 1], device=layers[0].device)
+    found, expected = (run(layers, rows).double().cpu().numpy() for run in (gather, gather_reference.gather))
+    _compare("gather", found, expected, 0.0)
+
+
+def check_covariance(device: str) -> None:
+    rows = torch.empty(70, 130, device=device)
+    _fill(rows, 1.0)
+    moments = Moments(130, device)
+    moments.update(rows)
+    _compare("covariance", moments.covariance(), covariance_reference.covariance(rows.cpu().numpy()), 1e-4)
+
+
+def _fill(values: torch.Tensor, scale: float) -> None:
+    """Without a random generator, whose state belongs to the engine."""
+    values.copy_(torch.arange(values.numel(), device=values.device).view(values.shape).sin() * scale)
+
+
+def _compare(kernel: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
+    if not (error := np.abs(found - expected).max()) <= tolerance:
+        raise ArithmeticError(f"The {kernel} kernel is off by {error:.3g}.")

@@ -1,0 +1,158 @@
+"""`latentwatch supervise`: a first process that keeps its container running, whatever the monitor does.
+
+A container that exits makes its whole pod unready, and so would take the model out of service. This module therefore
+uses the standard library alone, and no setting can stop it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from http.server import BaseHTTPRequestHandler
+from socketserver import TCPServer
+from typing import Any
+
+from latentwatch.address import DEFAULT_HTTP, TcpAddress
+from latentwatch.errors import InputError
+
+RESTARTS_VARIABLE = "SUPERVISOR_RESTARTS"
+MEMORY_VARIABLE = "LATENTWATCH_MEMORY_LIMIT"
+RESERVE = 64 * 2**20  # bytes of the container's limit for this process, the kernel's share and a `status` command
+THREAD_STACK = 2 * 2**20
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 60.0
+STEADY_AFTER = 600.0  # seconds of running, after which a crash counts as the first
+STOP_SECONDS = 10.0
+
+
+def supervise(arguments: Sequence[str]) -> int:
+    """Runs `latentwatch serve` with these arguments until SIGTERM."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    restarts, pause, memory = 0, FIRST_PAUSE, _memory_for_the_child()
+    while True:
+        started = time.monotonic()
+        try:
+            status, last_line = _run(arguments, restarts, memory, stop)
+        except (OSError, subprocess.SubprocessError) as error:
+            status, last_line = 1, f"Cannot start the monitor: {error}"
+        if stop.is_set():
+            return 0
+        cause = "bad_setting" if status == 2 else "memory" if "memory" in last_line.lower() else "crash"
+        pause = FIRST_PAUSE if time.monotonic() - started > STEADY_AFTER else pause
+        _log("monitor_down", cause=cause, exit_status=status, message=last_line, retry_in=pause)
+        with _standing_in(_http_address(arguments), cause, last_line, restarts):
+            if stop.wait(pause):
+                return 0
+        restarts, pause = restarts + 1, min(2 * pause, LONGEST_PAUSE)
+
+
+def _run(arguments: Sequence[str], restarts: int, memory: int | None, stop: threading.Event) -> tuple[int, str]:
+    """The child's exit status, and the last line that it wrote."""
+    # Each BLAS thread and malloc arena reserves memory that counts against the limit, and their number is the node's.
+    environment = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2", **os.environ, RESTARTS_VARIABLE: str(restarts)}
+    command = [sys.executable, "-m", "latentwatch", "serve", *arguments]
+    last_line = ""
+
+    def relay() -> None:
+        nonlocal last_line
+        assert child.stderr
+        for line in child.stderr:
+            last_line = line.decode(errors="replace").strip()[:1000] or last_line
+            with suppress(OSError):
+                os.write(2, line)
+
+    limit = partial(_limit_memory, memory) if memory else None
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, preexec_fn=limit) as child:
+        reader = threading.Thread(target=relay)
+        reader.start()
+        while child.poll() is None and not stop.wait(0.2):
+            pass
+        child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(STOP_SECONDS)
+        child.kill()
+        reader.join()
+    return child.returncode, last_line
+
+
+def _memory_for_the_child() -> int | None:
+    text = os.environ.get(MEMORY_VARIABLE, "").strip()
+    if text.isdecimal() and RESERVE < int(text[:20]) < 2**62:
+        return int(text) - RESERVE
+    if text:
+        _log("memory_not_limited", message=f"{MEMORY_VARIABLE} must be a number of bytes above {RESERVE}.")
+    return None
+
+
+def _limit_memory(limit: int) -> None:
+    """An allocation beyond this fails inside the child. At the container's own limit, the kernel would kill us all."""
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    resource.setrlimit(resource.RLIMIT_STACK, (THREAD_STACK, resource.getrlimit(resource.RLIMIT_STACK)[1]))
+
+
+def _http_address(arguments: Sequence[str]) -> str:
+    words = [part for argument in arguments for part in argument.split("=", 1)]
+    if "--http" in words[:-1]:
+        return words[words.index("--http") + 1]
+    return os.environ.get("LATENTWATCH_HTTP") or DEFAULT_HTTP
+
+
+@contextmanager
+def _standing_in(http: str, cause: str, message: str, restarts: int) -> Iterator[None]:
+    """Answers on the monitor's HTTP port, so that Prometheus and `latentwatch status` learn why it is down."""
+    metrics = (
+        "# HELP latentwatch_supervisor_down The monitor is down.\n# TYPE latentwatch_supervisor_down gauge\n"
+        f'latentwatch_supervisor_down{{cause="{cause}"}} 1\n'
+        "# HELP latentwatch_restarts_total Restarts of the monitor.\n# TYPE latentwatch_restarts_total counter\n"
+        f"latentwatch_restarts_total {restarts}\n"
+    )
+    pages = {"/metrics": metrics, "/api/v1/status": json.dumps({"down": cause, "message": message})}
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 1.0
+
+        def do_GET(self) -> None:
+            page = pages.get(self.path.partition("?")[0])
+            self.send_response(200 if page else 503)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.end_headers()
+            self.wfile.write((page or "the monitor is down\n").encode())
+
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
+
+    try:
+        address = TcpAddress.parse(http)
+
+        class Server(TCPServer):
+            allow_reuse_address = True
+            address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+
+        server = Server((address.host, address.port), Handler)
+    except (InputError, OSError, ValueError):  # that may be the very setting at fault; the log has it
+        yield
+        return
+    with server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.1,))
+        thread.start()
+        yield
+        server.shutdown()
+        thread.join()
+
+
+def _log(event: str, **fields: object) -> None:
+    line = json.dumps({**fields, "event": event, "level": "error", "timestamp": datetime.now(UTC).isoformat()})
+    with suppress(OSError):
+        os.write(2, f"{line}\n".encode())
