@@ -1,4 +1,4 @@
-export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/usr/bin:$(PATH)
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/usr/bin:$(CURDIR)/.tools/conda/bin:$(PATH)
 
 .PHONY: demo test test-vllm lint proto generated setup
 
@@ -22,9 +22,9 @@ lint: setup
 proto: setup
 	scripts/generate_proto.sh service
 
-# The protobuf code and the reference pages under docs/.
+# The protobuf code, the reference pages, the dashboard and the files that are made from the chart.
 generated: proto
-	.venv/bin/python -m scripts.generate_docs
+	.venv/bin/python -m scripts.generate
 
 setup:
 	@scripts/setup.sh test

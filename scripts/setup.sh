@@ -48,15 +48,28 @@ unpack_debian() {
     -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
   mkdir -p .tools/apt/partial .tools/debs
   "${apt[@]}" update
-  (cd .tools/debs && "${apt[@]}" download prometheus && { "${apt[@]}" download promtool 2>/dev/null || true; }) || return
+  (cd .tools/debs && "${apt[@]}" download prometheus prometheus-alertmanager &&
+    { "${apt[@]}" download promtool 2>/dev/null || true; }) || return
   for package in .tools/debs/*.deb; do dpkg -x "$package" .tools; done
   rm -r .tools/apt .tools/debs
+}
+
+install_from_conda_forge() {
+  local conda
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return
+  echo "Setting up: Helm and a Kubernetes API server"
+  "$conda" create --quiet --yes --prefix "$PWD/.tools/conda" --override-channels --channel conda-forge \
+    kubernetes-helm=4.2 kubernetes-server=1.34 kubernetes-client=1.34 etcd docker-compose >/dev/null
+}
+
+have() {
+  for tool; do PATH=".tools/usr/bin:.tools/conda/bin:$PATH" command -v "$tool" >/dev/null || return; done
 }
 
 once demo
 [ "${1:?demo or test}" = test ] || exit 0
 once test
-if ! PATH=".tools/usr/bin:$PATH" command -v promtool >/dev/null; then
-  { command -v apt-get >/dev/null && unpack_debian; } ||
-    echo "Prometheus is not on PATH and could not be unpacked: the tests that need it are left out."
-fi
+have prometheus promtool amtool || { have apt-get && unpack_debian; } ||
+  echo "Prometheus and Alertmanager are not on PATH and could not be unpacked: the tests that need them are left out."
+have helm kubectl kube-apiserver etcd docker-compose || install_from_conda_forge ||
+  echo "Without micromamba or conda, Helm and kube-apiserver are not installed: the tests that need them are left out."

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 ROOT = Path(__file__).parent.parent
-os.environ["PATH"] = f"{ROOT / '.tools/usr/bin'}{os.pathsep}{os.environ['PATH']}"
+os.environ["PATH"] = f"{ROOT}/.tools/usr/bin:{ROOT}/.tools/conda/bin:{os.environ['PATH']}"
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 for variable in [name for name in os.environ if name.startswith("LATENTWATCH_")]:
     del os.environ[variable]
@@ -26,7 +26,8 @@ TOOLS = {
     "vllm": find_spec("vllm"),
     "vllm_extended": find_spec("vllm"),
     "triton": find_spec("triton"),
-    "prometheus": shutil.which("prometheus") and shutil.which("promtool"),
+    "prometheus": all(map(shutil.which, ("prometheus", "promtool", "amtool"))),
+    "kubernetes": all(map(shutil.which, ("helm", "kubectl", "kube-apiserver", "etcd", "docker-compose"))),
 }
 
 

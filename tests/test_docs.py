@@ -2,14 +2,17 @@ import re
 
 import pytest
 
-from scripts.generate_docs import DOCS, PAGES
+from scripts import attachments
+from scripts.generate import FILES, ROOT
 
-MANUAL = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+MANUAL = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_the_reference_pages_are_current(name):
-    assert (DOCS / name).read_text() == PAGES[name](), "run `make generated`"
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.kubernetes] * (name in attachments.FILES)) for name in FILES]
+)
+def test_generated_files_are_current(name):
+    assert (ROOT / name).read_text() == FILES[name](), "run `make generated`"
 
 
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)

@@ -20,8 +20,8 @@ from benchmarks.detection import report, scenarios, speed
 from benchmarks.detection.attacks import attack, independent
 from benchmarks.detection.messy import MessyTraffic
 from benchmarks.detection.quiet import clean_baseline, false_alarms, messy_baseline
-from benchmarks.detection.recordings import Recordings
-from benchmarks.detection.scenarios import ALL_SHIFTS, DESIGN_MODEL, NINE_SHIFTS, SECOND_MODEL, SUBTLE_SHIFT
+from benchmarks.detection.recordings import DESIGN_MODEL, SECOND_MODEL, Recordings
+from benchmarks.detection.scenarios import ALL_SHIFTS, NINE_SHIFTS, SUBTLE_SHIFT
 from benchmarks.detection.shapes import SHAPES
 from latentwatch.baseline.fingerprint import DAY
 from latentwatch.drift.fitting import build_baseline
@@ -31,13 +31,13 @@ Source = Callable[[str], Recordings]
 
 def speed_on_the_design_model(source: Source) -> Any:
     recordings = source(DESIGN_MODEL)
-    races = [scenarios.narrow(ALL_SHIFTS), *scenarios.broad((*ALL_SHIFTS, SUBTLE_SHIFT), recordings)]
+    races = [scenarios.narrow(ALL_SHIFTS, recordings), *scenarios.broad((*ALL_SHIFTS, SUBTLE_SHIFT), recordings)]
     return [speed.race(recordings, scenario, list(speed.RUNS), with_controls=True) for scenario in races]
 
 
 def speed_on_the_second_model(source: Source) -> Any:
     recordings = source(SECOND_MODEL)
-    races = [scenarios.narrow(NINE_SHIFTS), *scenarios.broad(NINE_SHIFTS, recordings)]
+    races = [scenarios.narrow(NINE_SHIFTS, recordings), *scenarios.broad(NINE_SHIFTS, recordings)]
     return [speed.race(recordings, scenario, [speed.HEADLINE], with_controls=False) for scenario in races]
 
 
@@ -45,7 +45,7 @@ def shifts_at_the_defaults(source: Source) -> Any:
     recordings = source(DESIGN_MODEL)
     messy = MessyTraffic(recordings.__getitem__, for_baseline=False)
     fields = {"messy": (messy_baseline(recordings.__getitem__), lambda _: messy.play(DAY, lambda _: 1.0))}
-    for scenario in (scenarios.narrow(()), *scenarios.broad(tuple(SHAPES), recordings)):
+    for scenario in (scenarios.narrow((), recordings), *scenarios.broad(tuple(SHAPES), recordings)):
         learned, healthy = ([recordings[name][i] for name, i in part] for part in (scenario.baseline, scenario.healthy))
         fields[scenario.name] = build_baseline(learned.copy), independent(healthy)
     return {

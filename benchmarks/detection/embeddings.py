@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.detection.prompt_sets import CORPUS_SIZES, prompt_sets
 from benchmarks.detection.recordings import Recordings
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def embeddings(recordings: Recordings, name: str) -> np.ndarray:
+    """Of the set at its full size, so that both models share them."""
     path = recordings.folder.parent / "embeddings" / f"{name}.npy"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
-        np.save(path, _embed(recordings.sets[name].prompts))
+        np.save(path, _embed(prompt_sets(recordings.corpora, CORPUS_SIZES)[name].prompts))
     return np.load(path)
 
 

@@ -25,6 +25,7 @@ CORPUS_SIZES = {
     "humaneval": 80,
     "personas": 100,
 }
+SECOND_MODEL_SIZES = {name: size // 2 for name, size in CORPUS_SIZES.items()} | {"alpaca": 5000}
 SHAPE_SIZE = 120
 SYSTEM_PROMPT = (
     "You are the help desk of a mid-sized software company. Answer in plain language, in the language of the question. "
@@ -52,11 +53,11 @@ def read_corpus(corpora: Path, name: str) -> list[dict[str, str]]:
     return [json.loads(line) for line in (corpora / f"{name}.jsonl").read_text("utf-8").splitlines()]
 
 
-def prompt_sets(corpora: Path) -> dict[str, PromptSet]:
+def prompt_sets(corpora: Path, sizes: dict[str, int]) -> dict[str, PromptSet]:
     """No request is in two sets, so that any two sets are disjoint."""
     rng = random.Random(0)
     texts = {name: [row["prompt"] for row in read_corpus(corpora, name)] for name in CORPUS_SIZES}
-    sets = {name: PromptSet(list(texts[name][:size])) for name, size in CORPUS_SIZES.items()}
+    sets = {name: PromptSet(list(texts[name][:size])) for name, size in sizes.items()}
     spare = {name: texts[name][size:] for name, size in CORPUS_SIZES.items()}
 
     def take(name: str, count: int) -> list[str]:

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.detection.prompt_sets import prompt_sets
+from benchmarks.detection.prompt_sets import CORPUS_SIZES, SECOND_MODEL_SIZES, prompt_sets
 from latentwatch.observation import Observation, choose_layers
 from latentwatch.wire.recording import read_recording, write_recording
 
+DESIGN_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SECOND_MODEL = "openai-community/gpt2"
 NEW_TOKENS = 8  # enough to reach every state position
 
 
@@ -24,7 +26,7 @@ class Recordings:
     def __init__(self, model: str, corpora: Path, cache_dir: Path) -> None:
         self.model = model
         self.corpora = corpora
-        self.sets = prompt_sets(corpora)
+        self.sets = prompt_sets(corpora, CORPUS_SIZES if model == DESIGN_MODEL else SECOND_MODEL_SIZES)
         self.folder = cache_dir / model.replace("/", "--")
         self.folder.mkdir(parents=True, exist_ok=True)
         self._loaded: dict[str, list[Observation]] = {}

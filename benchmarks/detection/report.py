@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.detection.scenarios import DESIGN_SHIFTS, NINE_SHIFTS
 from benchmarks.detection.speed import HEADLINE, PATIENCE, RUNS
-from scripts.generate_docs import DOCS, table
+from scripts.reference_pages import DOCS, table
 
 RESULTS = Path(__file__).parents[1] / "results"
 OURS, PEER = "latentwatch", "alibi-detect"

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.detection.prompt_sets import CORPUS_SIZES, SHAPE_SIZE, read_corpus
+from benchmarks.detection.prompt_sets import CORPUS_SIZES, read_corpus
 from benchmarks.detection.recordings import Recordings
 from benchmarks.detection.shapes import SHAPES
 
 Request = tuple[str, int]
 BASELINE_SIZE = 3000
-DESIGN_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SECOND_MODEL = "openai-community/gpt2"
 NINE_SHIFTS = ("dolly", "gsm8k", "code_alpaca", "banking77", "xquad_de", "nq_open", "roleplay", "suffix", "b64")
 DESIGN_SHIFTS = ("dolly", "gsm8k", "code_alpaca", "banking77", "suffix", "override")
 SUBTLE_SHIFT = "dolly/classification"
@@ -32,28 +30,35 @@ class Scenario:
     shifts: dict[str, list[Request]]
 
 
-def whole(name: str) -> list[Request]:
-    return [(name, index) for index in range(CORPUS_SIZES.get(name, SHAPE_SIZE))]
+def whole(name: str, recordings: Recordings) -> list[Request]:
+    return [(name, index) for index in range(len(recordings.sets[name].prompts))]
 
 
-def narrow(shifts: tuple[str, ...]) -> Scenario:
-    alpaca = whole("alpaca")
-    return Scenario("narrow", alpaca[:BASELINE_SIZE], alpaca[BASELINE_SIZE:], {name: whole(name) for name in shifts})
+def narrow(shifts: tuple[str, ...], recordings: Recordings) -> Scenario:
+    alpaca, groups = whole("alpaca", recordings), {name: whole(name, recordings) for name in shifts}
+    return Scenario("narrow", alpaca[:BASELINE_SIZE], alpaca[BASELINE_SIZE:], groups)
 
 
 def broad(shifts: tuple[str, ...], recordings: Recordings) -> list[Scenario]:
     """One scenario for each corpus, which it leaves out, and one with every corpus for the shapes."""
-    groups = [{name: whole(name)} for name in shifts if name in CORPUS_SIZES]
-    if shapes := {name: whole(name) for name in shifts if name in SHAPES}:
+    groups = [{name: whole(name, recordings)} for name in shifts if name in CORPUS_SIZES]
+    if shapes := {name: whole(name, recordings) for name in shifts if name in SHAPES}:
         groups.append(shapes)
     if SUBTLE_SHIFT in shifts:
         corpus, category = SUBTLE_SHIFT.split("/")
         rows = read_corpus(recordings.corpora, corpus)
-        groups.append({SUBTLE_SHIFT: [found for found in whole(corpus) if rows[found[1]]["category"] == category]})
+        groups.append(
+            {SUBTLE_SHIFT: [found for found in whole(corpus, recordings) if rows[found[1]]["category"] == category]}
+        )
     scenarios = []
     for group in groups:
         left_out = {request for requests in group.values() for request in requests}
-        mixed = [request for name in CORPUS_SIZES for request in whole(name)[:LARGEST_PART] if request not in left_out]
+        mixed = [
+            request
+            for name in CORPUS_SIZES
+            for request in whole(name, recordings)[:LARGEST_PART]
+            if request not in left_out
+        ]
         random.Random(0).shuffle(mixed)
         scenarios.append(Scenario("broad", mixed[:BASELINE_SIZE], mixed[BASELINE_SIZE:], group))
     return scenarios

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from importlib import metadata
 
 import pytest
 
@@ -99,6 +100,7 @@ def test_build_show_and_diff(cli, tmp_path):
         ("baseline build calm other-model --out new", "choose one with --stream"),
         ("baseline build calm other-layers --out new", "layers (2, 4), not (1, 4)"),
         ("baseline build other-model --out new", "there are 3"),
+        ("baseline build calm --out new --stream other", "only 'model (r1-bfloat16)'"),
         ("baseline build calm --out calm", "it is also an input"),
         ("baseline build calm --out no/folder", "does not exist"),
         ("baseline relearn --target unix:///nonexistent/socket", "No monitor answers"),
@@ -123,6 +125,8 @@ def test_bad_input_gives_one_sentence_and_status_2(cli, tmp_path, line, cause):
         ("--baseline {folder}/corrupt", "not a latentwatch baseline"),
         ("--learn-requests few", "--learn-requests is invalid"),
         ("--listen unix://relative", "three slashes"),
+        ("--ingest-mb 1e308", "--ingest-mb is invalid"),
+        ("--device cuda:99", "needs the torch extra and a GPU"),
         ("--canary-url vllm:8000", "http://HOST:PORT"),
     ],
 )
@@ -186,3 +190,25 @@ def test_doctor_names_each_mistake_and_its_fix(cli, short_dir, monkeypatch):
         assert found.count("Fix: ") == 3
         sidecar.send(traffic(1, stream=Stream("other")))
         assert "FAULT other: mismatch" in doctor()
+
+
+def test_install_tap_gives_a_plugin_that_others_can_read_and_shadows_nothing(cli, tmp_path):
+    for _ in range(2):
+        cli("install-tap volume")
+    volume = tmp_path / "volume"
+    (found,) = metadata.distributions(path=[str(volume)])
+    installed = metadata.entry_points(group="vllm.general_plugins")["latentwatch"]
+    assert [(entry.group, entry.value) for entry in found.entry_points] == [(installed.group, installed.value)]
+    assert all(path.name.startswith("latentwatch") for path in volume.iterdir())
+    assert all(path.stat().st_mode & 0o004 for path in volume.rglob("*"))
+    (tmp_path / "checkout/latentwatch").mkdir(parents=True)
+    assert "did not put there" in cli("install-tap checkout", status=2)
+    assert "Cannot install" in cli("install-tap calm/tap", status=2)
+
+
+def test_doctor_calls_rejections_and_dead_taps_faults(cli, short_dir, monkeypatch):
+    monkeypatch.setattr("latentwatch.monitor.taps.DEAD_AFTER", 0)
+    with serving(short_dir, watching=True) as sidecar:
+        sidecar.send(traffic(2) + traffic(1, layout=Layout((1, 4), 96)), pb.TapReport(model="model", mode="full"))
+        found = cli(f"doctor --http {sidecar.http} --target {sidecar.target}", status=1)
+    assert "FAULT The tap in  is dead" in found and "the same LATENTWATCH_LAYERS" in found

@@ -1,4 +1,4 @@
-"""The main job: real vLLM, the sidecar, and real Prometheus with the shipped rules."""
+"""The main job: real vLLM, the sidecar, real Prometheus with the shipped rules, and real Alertmanager."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,7 +9,7 @@ import pytest
 from latentwatch.engines.vllm_server import VllmServer
 from latentwatch.prompts.demo import database_prompts, everyday_prompts
 from tests.support.models import CHAT_MODEL
-from tests.support.programs import Sidecar, prometheus, wait_for
+from tests.support.programs import Sidecar, alertmanager, prometheus, wait_for
 
 pytestmark = [pytest.mark.vllm, pytest.mark.prometheus]
 ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--block-size", "32"]
@@ -29,7 +29,11 @@ def test_no_alert_on_healthy_traffic_and_one_after_a_shift(short_dir):
         vllm.wait_until_ready()
         assert send(["Say hello."])[0]["choices"][0]["message"]["content"], "it serves with the sidecar absent"
 
-        with sidecar, prometheus(short_dir, [sidecar.http, vllm.url.removeprefix("http://")]) as query:
+        with (
+            sidecar,
+            alertmanager(short_dir) as (address, delivered),
+            prometheus(short_dir, [sidecar.http, vllm.url.removeprefix("http://")], address) as query,
+        ):
             wait_for(lambda: sidecar.status()["taps"])
             send(islice(everyday, 340))
             wait_for(lambda: query("latentwatch_baseline_info"))
@@ -48,6 +52,9 @@ def test_no_alert_on_healthy_traffic_and_one_after_a_shift(short_dir):
                     break
             (alert,) = wait_for(lambda: query('ALERTS{alertstate="firing", alertname="LatentwatchTrafficDrift"}'), 15)
             assert alert["metric"]["model_name"] == CHAT_MODEL
+            paged = wait_for(delivered)[0]
+            assert paged["labels"]["alertname"] == "LatentwatchTrafficDrift"
+            assert f"% of the requests to {CHAT_MODEL} are unlike" in paged["annotations"]["summary"]
             assert query("latentwatch_requests_total and on (model_name) vllm:generation_tokens_total")
             (finding,) = (found for found in sidecar.stream()["findings"] if found["kind"] == "traffic")
             assert 1 / 6 < finding["explanation"]["share"] < 2 / 3

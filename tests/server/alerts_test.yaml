@@ -21,6 +21,18 @@ tests:
       - {series: 'latentwatch_drift_share_ratio{model_name="bad",kind="model"}', values: 1x40}
       - {series: 'latentwatch_drift_level{model_name="good",kind="model"}', values: 1x40}
       - {series: 'latentwatch_drift_share_ratio{model_name="good",kind="model"}', values: 1x40}
+      - {series: 'latentwatch_drift_level{model_name="restarted",kind="profile"}', values: 2x40}
+      - {series: 'latentwatch_drift_level{model_name="bad",kind="pod"}', values: 2x40}
+      - {series: 'latentwatch_pod_score{model_name="bad",source_pod="a"}', values: 2x40}
+      - {series: 'latentwatch_pod_score{model_name="bad",source_pod="b"}', values: 0.1x40}
+      - {series: 'latentwatch_drift_level{model_name="good",kind="pod"}', values: 1x40}
+      - {series: 'latentwatch_pod_score{model_name="good",source_pod="a"}', values: 2x40}
+      - {series: 'latentwatch_errors_total{stage="canary"}', values: 0x9 1x30}
+      - {series: 'latentwatch_restarts_total', values: 0x9 1x30}
+      - {series: 'latentwatch_baseline_load_failed', values: 0x40}
+      - {series: 'vllm:generation_tokens_total{model_name="unwatched"}', values: 0+100x40}
+      - {series: 'vllm:generation_tokens_total{model_name="forgotten"}', values: 0+100x40}
+      - {series: 'latentwatch_tap_info{model_name="forgotten",state="dead"}', values: 1x5}
       - {series: 'latentwatch_non_finite_total{model_name="bad"}', values: 0+1x40}
       - {series: 'latentwatch_non_finite_total{model_name="good"}', values: 3x40}
       - {series: 'vllm:generation_tokens_total{model_name="bad"}', values: 0+100x40}
@@ -41,6 +53,9 @@ tests:
         exp_samples:
           - {labels: '{alertname="LatentwatchTrafficDrift",model_name="bad"}', value: 1}
           - {labels: '{alertname="LatentwatchProfileOutOfBand",model_name="bad"}', value: 1}
+          - {labels: '{alertname="LatentwatchProfileOutOfBand",model_name="restarted"}', value: 1}
+          - {labels: '{alertname="LatentwatchPodDiffers",model_name="bad"}', value: 1}
+          - {labels: '{alertname="LatentwatchBlind",model_name="forgotten"}', value: 1}
           - {labels: '{alertname="LatentwatchFlood",model_name="bad"}', value: 1}
           - {labels: '{alertname="LatentwatchModelChanged",model_name="bad"}', value: 1}
           - {labels: '{alertname="LatentwatchNonFiniteStates",model_name="bad"}', value: 1}
@@ -56,9 +71,66 @@ tests:
             exp_annotations:
               summary: About 20% of the requests to bad are unlike its baseline.
               description: "`latentwatch status` gives the onset, the pods and typical request ids."
+              runbook_url: docs/runbooks.md#latentwatchtrafficdrift
   - interval: 1m
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples:
           - {labels: '{alertname="LatentwatchAbsent"}', value: 1}
+  - name: sidecars
+    interval: 1m
+    input_series:
+      # In "one", pod a alerts alone. In "all", its peers have notices too.
+      - {series: 'latentwatch_drift_level{namespace="one",model_name="m",kind="traffic",pod="a"}', values: 2x60}
+      - {series: 'latentwatch_drift_level{namespace="one",model_name="m",kind="traffic",pod="b"}', values: 0x60}
+      - {series: 'latentwatch_drift_level{namespace="one",model_name="m",kind="traffic",pod="c"}', values: 0x60}
+      - {series: 'latentwatch_drift_level{namespace="all",model_name="m",kind="traffic",pod="a"}', values: 2x60}
+      - {series: 'latentwatch_drift_level{namespace="all",model_name="m",kind="traffic",pod="b"}', values: 1x60}
+      - {series: 'latentwatch_drift_level{namespace="all",model_name="m",kind="traffic",pod="c"}', values: 1x60}
+      # Both pods serve, but the tap in "untapped" never connected.
+      - {series: 'latentwatch_build_info{namespace="tapped",pod="a",instance="1"}', values: 1x60}
+      - {series: 'latentwatch_tap_info{namespace="tapped",model_name="m",pod="a",instance="1",state="active"}', values: 1x60}
+      - {series: 'vllm:generation_tokens_total{namespace="tapped",model_name="m",pod="a"}', values: 0+9x60}
+      - {series: 'latentwatch_build_info{namespace="untapped",pod="a",instance="2"}', values: 1x60}
+      - {series: 'vllm:generation_tokens_total{namespace="untapped",model_name="m",pod="a"}', values: 0+9x60}
+      - {series: 'latentwatch_errors_total{namespace="erring",stage="write"}', values: 0+1x60}
+      - {series: 'latentwatch_restarts_total{namespace="crashing"}', values: 0+1x60}
+      - {series: 'latentwatch_baseline_load_failed{namespace="stale"}', values: 1x60}
+      - {series: 'latentwatch_supervisor_down{namespace="misconfigured",cause="bad_setting"}', values: 1x60}
+      - {series: 'latentwatch_build_info{namespace="silent",instance="3"}', values: 1x5}
+      - {series: 'up{namespace="silent",instance="3"}', values: 1x5 0x55}
+      - {series: 'up{namespace="unrelated",instance="4"}', values: 0x60}
+    promql_expr_test:
+      - expr: count by (alertname, namespace, source_pod) (ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples:
+          - {labels: '{alertname="LatentwatchPodDiffers",namespace="one",source_pod="a"}', value: 1}
+          - {labels: '{alertname="LatentwatchBlind",namespace="untapped"}', value: 1}
+          - {labels: '{alertname="LatentwatchMonitorFailing",namespace="erring"}', value: 1}
+          - {labels: '{alertname="LatentwatchMonitorFailing",namespace="crashing"}', value: 1}
+          - {labels: '{alertname="LatentwatchMonitorFailing",namespace="stale"}', value: 1}
+          - {labels: '{alertname="LatentwatchAbsent",namespace="misconfigured"}', value: 1}
+          - {labels: '{alertname="LatentwatchAbsent",namespace="silent"}', value: 1}
+  - name: a monitor that no tap ever reached
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_build_info', values: 1x30}
+      - {series: 'vllm:generation_tokens_total{model_name="m"}', values: 0+9x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="LatentwatchBlind"}', value: 1}
+  - name: two days of learning
+    interval: 5m
+    input_series:
+      - {series: 'latentwatch_build_info', values: 1x600}
+      - {series: 'latentwatch_requests_total{model_name="bad"}', values: 0+1x600}
+      - {series: 'latentwatch_requests_total{model_name="good"}', values: 0+9x600}
+      - {series: 'latentwatch_baseline_info{model_name="good"}', values: _x288 1x312}
+    promql_expr_test:
+      - expr: count by (alertname, model_name) (ALERTS{alertstate="firing"})
+        eval_time: 49h
+        exp_samples:
+          - {labels: '{alertname="LatentwatchBaselineMissing",model_name="bad"}', value: 1}

@@ -11,7 +11,7 @@ from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import HttpError, fetch
 from tests.support.programs import RULES, samples, wait_for
 from tests.support.sidecar import serving
-from tests.support.synthetic import traffic
+from tests.support.synthetic import fleet, traffic
 
 GOLDEN = Path(__file__).with_name("metrics.txt")
 HOSTILE = 'x"} 1\nlatentwatch_forged 1\n\x1b[2J[red]\\'
@@ -24,7 +24,7 @@ def exposition(short_dir):
         report = pb.TapReport(model="model", mode="full", dropped={"timeout": 1})
         sidecar.send(traffic(500) + traffic(1, stream=Stream("learning")), report)
         wait_for(lambda: sidecar.total("baseline_info"))
-        sidecar.send(traffic(100, seed=2, new_share=0.5) + traffic(1, request_id="x" * 300))
+        sidecar.send(fleet(700, ["a", "b"], seed=2, new_share=0.5) + traffic(1, request_id="x" * 300))
         return fetch(f"http://{sidecar.http}/metrics").decode()
 
 
@@ -46,6 +46,7 @@ def test_promtool_accepts_the_metrics(exposition):
 @pytest.mark.prometheus
 def test_each_rule_fires_and_stays_quiet_when_it_should():
     cases = Path(__file__).with_name("alerts_test.yaml")
+    subprocess.run(["promtool", "check", "rules", RULES], check=True)
     subprocess.run(["promtool", "test", "rules", cases], check=True)
     runbooks = (RULES.parents[1] / "docs/runbooks.md").read_text()
     for name in (line.split()[-1] for line in RULES.read_text().splitlines() if "- alert:" in line):

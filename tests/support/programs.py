@@ -2,13 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import threading
 import time
+from collections import defaultdict
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlencode
 
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from latentwatch.engines.vllm_server import free_port
@@ -37,14 +42,15 @@ def samples(address, name, **labels):
 class Sidecar:
     """`latentwatch serve`, which can be started again on the same addresses and state."""
 
-    def __init__(self, folder, *arguments, environment=None):
+    def __init__(self, folder, *arguments, environment=None, command="serve"):
         self.folder, self.arguments = folder, [str(argument) for argument in arguments]
         self.target, self.http = f"unix://{folder}/socket", f"127.0.0.1:{free_port()}"
         self.environment = environment or {}
+        self.command = command
         self.process = None
 
     def start(self, *more, **options):
-        command = [sys.executable, "-m", "latentwatch", "serve", "--listen", self.target, "--http", self.http]
+        command = [sys.executable, "-m", "latentwatch", self.command, "--listen", self.target, "--http", self.http]
         command += ["--state-dir", str(self.folder / "state"), *self.arguments, *more]
         with (self.folder / "sidecar.log").open("ab") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | self.environment, **options)
@@ -77,12 +83,27 @@ class Sidecar:
 
 
 @contextmanager
-def prometheus(folder, targets):
-    """With the shipped rules. Yields the function that runs a query."""
+def running(program, flags, folder):
+    with (folder / f"{program}.log").open("wb") as log:
+        command = [program, *(f"--{name}={value}" for name, value in flags.items())]
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+    try:
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def prometheus(folder, targets, alertmanager=None):
+    """With the shipped rules. A target is an address, or an address and its labels. Yields the query function."""
+    groups = [(target, {}) if isinstance(target, str) else target for target in targets]
+    scraped = [{"targets": [address], "labels": labels} for address, labels in groups]
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [str(RULES)],
-        "scrape_configs": [{"job_name": "all", "static_configs": [{"targets": targets}]}],
+        "scrape_configs": [{"job_name": "all", "static_configs": scraped}],
+        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}] if alertmanager else []},
     }
     (folder / "prometheus.yaml").write_text(json.dumps(config))
     address = f"127.0.0.1:{free_port()}"
@@ -91,14 +112,53 @@ def prometheus(folder, targets):
         "storage.tsdb.path": folder / "tsdb",
         "web.listen-address": address,
     }
-    process = subprocess.Popen(["prometheus", *(f"--{k}={v}" for k, v in flags.items())], stderr=subprocess.DEVNULL)
 
     def query(expression):
         return fetch_json(f"http://{address}/api/v1/query?{urlencode({'query': expression})}")["data"]["result"]
 
-    try:
+    with running("prometheus", flags, folder):
         wait_for(lambda: len(query("up == 1")) == len(targets))
         yield query
-    finally:
-        process.kill()
-        process.wait()
+
+
+@contextmanager
+def web_server():
+    """Keeps the body of each POST, and serves what was PUT. Yields its URL and the bodies by path."""
+    bodies = defaultdict(list)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies[self.path].append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(200)
+            self.end_headers()
+
+        do_PUT = do_POST
+
+        def do_GET(self):
+            self.send_response(200 if bodies[self.path] else 404)
+            self.end_headers()
+            self.wfile.write(b"".join(bodies[self.path][-1:]))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", bodies
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def alertmanager(folder):
+    """With the shipped routing and a webhook. Yields its address, and the function that lists the alerts sent."""
+    with web_server() as (url, bodies):
+        config = yaml.safe_load((RULES.parent / "compose/alertmanager.yaml").read_text())
+        config["route"] |= {"group_wait": "1s", "group_interval": "1s"}
+        config["receivers"][0]["webhook_configs"] = [{"url": f"{url}/hook"}]
+        (folder / "alertmanager.yaml").write_text(json.dumps(config))
+        address = f"127.0.0.1:{free_port()}"
+        flags = {"config.file": folder / "alertmanager.yaml", "storage.path": folder / "alerts"}
+        flags |= {"web.listen-address": address, "cluster.listen-address": ""}
+        program = "alertmanager" if shutil.which("alertmanager") else "prometheus-alertmanager"  # Debian's name
+        with running(program, flags, folder):
+            wait_for(lambda: fetch(f"http://{address}/-/ready"))
+            yield address, lambda: [alert for body in bodies["/hook"] for alert in json.loads(body)["alerts"]]

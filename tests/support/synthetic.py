@@ -3,6 +3,8 @@
 For the monitor's logic and its faults. What it detects in real states is tested in tests/e2e and tests/drift.
 """
 
+import random
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -17,6 +19,7 @@ _world = np.random.RandomState(0)
 MEAN = _world.normal(size=(4, 2, 96)) * 2
 TOPICS = _world.normal(size=(12, 2, 96)) * 0.6
 NEW_TOPIC = _world.normal(size=(2, 96)) * 0.9
+OTHER_WEIGHTS = _world.normal(size=(2, 96))
 
 
 def traffic(count, seed=1, new_share=0.0, topics=range(12), **fields):
@@ -35,6 +38,16 @@ def traffic(count, seed=1, new_share=0.0, topics=range(12), **fields):
             "prompt_tokens": int(rng.integers(20, 60)),
         }
         found.append(Observation(**defaults | fields))
+    return found
+
+
+def fleet(count, pods, odd=None, seed=1, **fields):
+    """Requests spread over the pods. `odd` gives some pods an offset of their own, as other weights would."""
+    chooser, found = random.Random(seed), []
+    for seen in traffic(count, seed, **fields):
+        pod = chooser.choice(pods)
+        offset = np.float32((odd or {}).get(pod, 0) * OTHER_WEIGHTS)
+        found.append(replace(seen, states=seen.states + offset, source=Source(pod)))
     return found
 
 

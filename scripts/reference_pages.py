@@ -1,11 +1,11 @@
-"""Writes the reference pages that are made from the code. A test fails when they are stale."""
+"""The reference pages that are made from the code."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from latentwatch.cli.app import COMMANDS
+from latentwatch.cli.app import COMMANDS, SUPERVISE_HELP
 from latentwatch.cli.options import flag, options_of, shown_default
 from latentwatch.server.metrics import METRICS, PREFIX, STREAM, TAP
 from latentwatch.tap.settings import TapSettings
@@ -39,7 +39,7 @@ def settings_page() -> str:
             for option, field in options_of(command).model_fields.items()
         )
         parts += [f"## latentwatch {name}\n\n{command.__doc__}", table(("Option", "Default", "Meaning"), rows)]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, f"## latentwatch supervise\n\n{SUPERVISE_HELP}"]) + "\n"
 
 
 def metrics_page() -> str:
@@ -58,10 +58,3 @@ def metrics_page() -> str:
 
 def _default(field) -> str:
     return "required" if field.is_required() else "on" if field.default is True else shown_default(field)
-
-
-PAGES = {"settings.md": settings_page, "metrics.md": metrics_page}
-
-if __name__ == "__main__":
-    for file, page in PAGES.items():
-        (DOCS / file).write_text(page())

@@ -1,0 +1,84 @@
+# Made from the chart by `make generated`.
+# kustomization.yaml applies it.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: any}
+spec:
+  template:
+    metadata:
+      labels: {latentwatch/tap: latentwatch, latentwatch/monitor: latentwatch}
+    spec:
+      initContainers:
+      - name: latentwatch-install-tap
+        image: latentwatch:0.1.0
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          runAsNonRoot: true
+          runAsUser: 65532
+          runAsGroup: 65532
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop: [ALL]
+          seccompProfile: {type: RuntimeDefault}
+          readOnlyRootFilesystem: true
+        command: [sh, -c, timeout 60 latentwatch install-tap /opt/latentwatch-tap || true]
+        resources:
+          requests: {cpu: 100m, memory: 256Mi}
+          limits: {memory: 256Mi}
+        volumeMounts:
+        - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap}
+      - name: latentwatch
+        image: latentwatch:0.1.0
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          runAsNonRoot: true
+          runAsUser: 65532
+          runAsGroup: 65532
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop: [ALL]
+          seccompProfile: {type: RuntimeDefault}
+          readOnlyRootFilesystem: true
+        restartPolicy: Always
+        command: [latentwatch, supervise]
+        ports:
+        - {name: latentwatch, containerPort: 9471}
+        env:
+        - name: LATENTWATCH_MEMORY_LIMIT
+          valueFrom:
+            resourceFieldRef: {resource: limits.memory}
+        - {name: LATENTWATCH_LISTEN, value: 'unix:///run/latentwatch/socket'}
+        - {name: LATENTWATCH_SOCKET_MODE, value: '666'}
+        - {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
+        - {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch}
+        - {name: LATENTWATCH_HTTP, value: '0.0.0.0:9471'}
+        - {name: LATENTWATCH_LEARN_FOR, value: '86400'}
+        - {name: LATENTWATCH_LEARN_REQUESTS, value: '3000'}
+        - {name: LATENTWATCH_ALERT_AFTER, value: '300'}
+        - {name: LATENTWATCH_FALSE_NOTICES_PER_DAY, value: '1'}
+        - {name: LATENTWATCH_CANARY_URL, value: 'http://127.0.0.1:8000'}
+        resources:
+          limits: {memory: 2Gi}
+          requests: {cpu: 100m, memory: 2Gi}
+        volumeMounts:
+        - {name: latentwatch-run, mountPath: /run/latentwatch}
+        - {name: latentwatch-state, mountPath: /var/lib/latentwatch}
+      containers:
+      - name: vllm
+        env:
+        - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+        - {name: LATENTWATCH_TARGET, value: 'unix:///run/latentwatch/socket'}
+        - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+        - name: LATENTWATCH_POD
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        volumeMounts:
+        - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
+        - {name: latentwatch-run, mountPath: /run/latentwatch}
+      volumes:
+      - name: latentwatch-tap
+        emptyDir: {}
+      - name: latentwatch-run
+        emptyDir: {}
+      - name: latentwatch-state
+        persistentVolumeClaim: {claimName: latentwatch}

@@ -1,0 +1,86 @@
+# Made from the chart by `make generated`.
+# Values for llm-d-modelservice. Helm replaces a list whole, so add your own entries here.
+modelArtifacts:
+  labels: {latentwatch/tap: latentwatch}
+decode:
+  initContainers:
+  - name: latentwatch-install-tap
+    image: latentwatch:0.1.0
+    imagePullPolicy: IfNotPresent
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 65532
+      runAsGroup: 65532
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+      seccompProfile: {type: RuntimeDefault}
+      readOnlyRootFilesystem: true
+    command: [sh, -c, timeout 60 latentwatch install-tap /opt/latentwatch-tap || true]
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+      limits: {memory: 256Mi}
+    volumeMounts:
+    - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap}
+  containers:
+  - name: vllm
+    env:
+    - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+    - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
+    - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+    - name: LATENTWATCH_POD
+      valueFrom:
+        fieldRef: {fieldPath: metadata.name}
+    - name: LATENTWATCH_TOKEN
+      valueFrom:
+        secretKeyRef: {name: latentwatch, key: token, optional: true}
+    - {name: LATENTWATCH_ROLE, value: decode}
+    volumeMounts:
+    - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
+    image: vllm/vllm-openai:v0.32.0
+    modelCommand: vllmServe
+    mountModelVolume: true
+  volumes:
+  - name: latentwatch-tap
+    emptyDir: {}
+prefill:
+  initContainers:
+  - name: latentwatch-install-tap
+    image: latentwatch:0.1.0
+    imagePullPolicy: IfNotPresent
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 65532
+      runAsGroup: 65532
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+      seccompProfile: {type: RuntimeDefault}
+      readOnlyRootFilesystem: true
+    command: [sh, -c, timeout 60 latentwatch install-tap /opt/latentwatch-tap || true]
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+      limits: {memory: 256Mi}
+    volumeMounts:
+    - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap}
+  containers:
+  - name: vllm
+    env:
+    - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+    - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
+    - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+    - name: LATENTWATCH_POD
+      valueFrom:
+        fieldRef: {fieldPath: metadata.name}
+    - name: LATENTWATCH_TOKEN
+      valueFrom:
+        secretKeyRef: {name: latentwatch, key: token, optional: true}
+    - {name: LATENTWATCH_ROLE, value: prefill}
+    volumeMounts:
+    - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
+    image: vllm/vllm-openai:v0.32.0
+    modelCommand: vllmServe
+    mountModelVolume: true
+  volumes:
+  - name: latentwatch-tap
+    emptyDir: {}

@@ -1,0 +1,37 @@
+# Made from the chart by `make generated`.
+# Values for vllm-stack. Add the keys from podLabels on to your own modelSpec.
+servingEngineSpec:
+  modelSpec:
+  - name: model
+    repository: vllm/vllm-openai
+    tag: v0.32.0
+    modelURL: HuggingFaceTB/SmolLM2-135M-Instruct
+    replicaCount: 2
+    requestCPU: 4
+    requestMemory: 16Gi
+    requestGPU: 1
+    podLabels: {latentwatch/tap: latentwatch}
+    initContainer:
+      name: latentwatch-install-tap
+      image: latentwatch:0.1.0
+      command: [sh, -c, timeout 60 latentwatch install-tap /opt/latentwatch-tap || true]
+      resources:
+        requests: {cpu: 100m, memory: 256Mi}
+        limits: {memory: 256Mi}
+      extraVolumeMounts:
+      - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap}
+    env:
+    - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+    - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
+    - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+    - name: LATENTWATCH_POD
+      valueFrom:
+        fieldRef: {fieldPath: metadata.name}
+    - name: LATENTWATCH_TOKEN
+      valueFrom:
+        secretKeyRef: {name: latentwatch, key: token, optional: true}
+    extraVolumeMounts:
+    - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
+    extraVolumes:
+    - name: latentwatch-tap
+      emptyDir: {}

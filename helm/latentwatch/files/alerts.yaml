@@ -1,0 +1,163 @@
+# Prometheus rules for latentwatch; docs/runbooks.md says what to do about each alert. deploy/alerts.yaml links here.
+# The monitor raises a finding to level 2 only once it has persisted, so the drift rules need no `for` of their own.
+groups:
+  - name: latentwatch-drift
+    rules:
+      # One verdict for each model, from one monitor or from many sidecars: 0 quiet, 1 notice, 2 alert.
+      - record: model:latentwatch_drift_level:max
+        expr: max by (namespace, model_name) (latentwatch_drift_level)
+      # The share of a model's monitors that have a finding of each kind open.
+      - record: model_kind:latentwatch_findings:ratio
+        expr: avg by (namespace, model_name, adapter, role, kind) (latentwatch_drift_level >= bool 1)
+      # A shared monitor compares its pods itself. A sidecar's pod differs when it alerts and most others are quiet.
+      - record: pod:latentwatch_differs:max
+        expr: |
+          max by (namespace, model_name, source_pod) (
+            latentwatch_pod_score >= 1 and ignoring (source_pod, kind) latentwatch_drift_level{kind="pod"} == 2
+            or label_replace(
+              clamp_max(latentwatch_drift_level{kind=~"traffic|profile|model", pod!=""} == 2, 1)
+              and on (namespace, model_name, adapter, role, kind) model_kind:latentwatch_findings:ratio < 0.5,
+              "source_pod", "$1", "pod", "(.*)"
+            )
+          )
+      - alert: LatentwatchTrafficDrift
+        expr: |
+          max by (namespace, model_name, adapter) (
+            latentwatch_drift_share_ratio{kind="traffic"} and latentwatch_drift_level{kind="traffic"} == 2
+          )
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "About {{ $value | humanizePercentage }} of the requests to {{ $labels.model_name }} are unlike its baseline."
+          description: "`latentwatch status` gives the onset, the pods and typical request ids."
+          runbook_url: docs/runbooks.md#latentwatchtrafficdrift
+      - alert: LatentwatchProfileOutOfBand
+        expr: |
+          max by (namespace, model_name, adapter) (
+            latentwatch_drift_score{signal=~"entropy_floor|effective_rank|participation_ratio"}
+            and ignoring (signal, kind) latentwatch_drift_level{kind="profile"} == 2
+            or clamp_max(latentwatch_drift_level{kind="profile"} == 2, 1) # after a restart there are no scores yet
+          )
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The entropy floor or a rank of {{ $labels.model_name }} has been {{ $value | printf \"%.1f\" }} times as far from its baseline as its band allows."
+          description: "`latentwatch status` names the signals and layers, and which way they moved."
+          runbook_url: docs/runbooks.md#latentwatchprofileoutofband
+      - alert: LatentwatchFlood
+        expr: |
+          max by (namespace, model_name, adapter) (
+            latentwatch_drift_share_ratio{kind="flood"} and latentwatch_drift_level{kind="flood"} == 2
+          )
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "About {{ $value | humanizePercentage }} of the requests to {{ $labels.model_name }} are copies of one."
+          description: "`latentwatch status` gives the ids of recent copies."
+          runbook_url: docs/runbooks.md#latentwatchflood
+      - alert: LatentwatchModelChanged
+        expr: |
+          sum by (namespace, model_name, adapter) (
+            latentwatch_drift_share_ratio{kind="model"} and latentwatch_drift_level{kind="model"} == 2
+          )
+          / count by (namespace, model_name, adapter) (latentwatch_drift_level{kind="model"})
+        keep_firing_for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "On about {{ $value | humanizePercentage }} of its engines, {{ $labels.model_name }} gives other states for the same prompts."
+          description: "Its weights, quantisation or chat template changed. `latentwatch status` names the pods and layers."
+          runbook_url: docs/runbooks.md#latentwatchmodelchanged
+      - alert: LatentwatchPodDiffers
+        expr: topk by (namespace, model_name) (5, pod:latentwatch_differs:max)
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pod {{ $labels.source_pod }} is at least {{ $value | printf \"%.1f\" }} times as far from the other pods of {{ $labels.model_name }} as is allowed."
+          description: "Compare its image, flags and node with theirs."
+          runbook_url: docs/runbooks.md#latentwatchpoddiffers
+      - alert: LatentwatchNonFiniteStates
+        expr: sum by (namespace, model_name) (increase(latentwatch_non_finite_total[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model_name }} gave NaN or infinity for about {{ $value | printf \"%.0f\" }} sampled requests in 10 minutes."
+          description: "Those requests probably got broken answers."
+          runbook_url: docs/runbooks.md#latentwatchnonfinitestates
+  - name: latentwatch-health
+    rules:
+      - record: model:latentwatch_known:group
+        expr: group by (model_name) (latentwatch_stream_state or latentwatch_tap_info)
+      # A tap that says so; or an engine that serves while there is no tap for a model that had one, in its own pod's
+      # sidecar, or anywhere. A model that latentwatch was never meant to watch is left alone.
+      - alert: LatentwatchBlind
+        expr: |
+          count by (namespace, model_name) (
+            latentwatch_tap_info{state=~"blind|off"}
+            or rate(vllm:generation_tokens_total[5m]) > 0
+              and on (model_name) max_over_time(model:latentwatch_known:group[1d])
+              unless on (model_name) latentwatch_tap_info{state!="dead"}
+            or rate(vllm:generation_tokens_total[5m]) > 0
+              and on (namespace, pod) (latentwatch_build_info{pod!=""} unless on (instance) latentwatch_tap_info{state!="dead"})
+            or rate(vllm:generation_tokens_total[5m]) > 0
+              and on () latentwatch_build_info
+              unless on () latentwatch_tap_info
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} engines serve {{ $labels.model_name }}, but no samples arrive from them."
+          description: "`latentwatch doctor` finds the cause."
+          runbook_url: docs/runbooks.md#latentwatchblind
+      - alert: LatentwatchDropping
+        expr: |
+          sum by (namespace, model_name) (rate(latentwatch_tap_dropped_total{cause!~"aborted|too_many_adapters"}[10m]))
+          / sum by (namespace, model_name) (rate(latentwatch_tap_sampled_total[10m])) > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The taps of {{ $labels.model_name }} lose {{ $value | humanizePercentage }} of their samples."
+          description: "The label `cause` of latentwatch_tap_dropped_total says why."
+          runbook_url: docs/runbooks.md#latentwatchdropping
+      - alert: LatentwatchBaselineMismatch
+        expr: count by (namespace, model_name, adapter) (latentwatch_stream_state{state="mismatch"} == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} streams of {{ $labels.model_name }} are not being watched: no baseline fits them."
+          description: "`latentwatch status` names the difference."
+          runbook_url: docs/runbooks.md#latentwatchbaselinemismatch
+      - alert: LatentwatchBaselineMissing
+        expr: |
+          count by (namespace, model_name) (latentwatch_requests_total{adapter=""} > 0)
+          unless on (namespace, model_name) latentwatch_baseline_info{adapter=""}
+        for: 2d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} streams of {{ $labels.model_name }} have had no baseline for two days, so their traffic cannot alert."
+          description: "`latentwatch status` shows how far learning has come."
+          runbook_url: docs/runbooks.md#latentwatchbaselinemissing
+      - alert: LatentwatchMonitorFailing
+        expr: |
+          sum by (namespace) (
+            latentwatch_baseline_load_failed == 1
+            or max without (stage) (increase(latentwatch_errors_total[10m]) > bool 0) == 1
+            or (increase(latentwatch_restarts_total[30m]) > bool 2) == 1
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} monitors keep failing or restarting."
+          description: "Serving is not affected. `latentwatch doctor` and their logs give the cause."
+          runbook_url: docs/runbooks.md#latentwatchmonitorfailing
+      - alert: LatentwatchAbsent
+        expr: |
+          count by (namespace) (
+            latentwatch_supervisor_down
+            or up == 0 and on (job, instance) max_over_time(latentwatch_build_info[1h])
+          )
+          or on () absent(latentwatch_build_info)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} latentwatch monitors have been down for 10 minutes."
+          description: "Serving is not affected, but is not being watched."
+          runbook_url: docs/runbooks.md#latentwatchabsent

@@ -1,0 +1,18 @@
+{{- $needed := or (eq .Values.topology "shared") (include "latentwatch.sidecarsLearn" .) }}
+{{- if and $needed (not .Values.storage.existingClaim) }}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ include "latentwatch.claim" . }}
+  labels: {{- include "latentwatch.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep # a baseline takes a day to learn
+spec:
+  accessModes: [{{ .Values.storage.accessMode }}]
+  {{- with .Values.storage.storageClassName }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests:
+      storage: {{ .Values.storage.size }}
+{{- end }}

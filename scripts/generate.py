@@ -1,0 +1,21 @@
+"""Writes the files that are made from the code or the chart. A test fails when one is stale."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from scripts import attachments
+from scripts.dashboard import dashboard_json
+from scripts.reference_pages import metrics_page, settings_page
+
+ROOT = Path(__file__).parents[1]
+FILES = {
+    "docs/settings.md": settings_page,
+    "docs/metrics.md": metrics_page,
+    "helm/latentwatch/files/dashboard.json": dashboard_json,
+    **attachments.FILES,
+}
+
+if __name__ == "__main__":
+    for file, content in FILES.items():
+        (ROOT / file).write_text(content())

@@ -1,0 +1,155 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from scripts.attachments import CHART, render
+from scripts.generate import ROOT
+from tests.support.cluster import api_server
+from tests.support.programs import RULES
+
+pytestmark = pytest.mark.kubernetes
+OPERATOR_SCHEMAS = sorted(ROOT.glob("../shared/crds/*.yaml"))
+EVERYTHING = "podMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true"
+OWN_DEPLOYMENT = {
+    "apiVersion": "apps/v1",
+    "kind": "Deployment",
+    "metadata": {"name": "mine", "labels": {"latentwatch": "enabled"}},
+    "spec": {
+        "selector": {"matchLabels": {"app": "mine"}},
+        "template": {
+            "metadata": {"labels": {"app": "mine"}},
+            "spec": {
+                "containers": [
+                    {"name": "engine", "image": "vllm/vllm-openai", "env": [{"name": "OWN", "value": "kept"}]},
+                    {"name": "proxy", "image": "proxy"},
+                ]
+            },
+        },
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("cluster")) as found:
+        for schema in OPERATOR_SCHEMAS:
+            found.run("kubectl", "create", "-f", schema)
+            found.run("kubectl", "wait", "--for=condition=Established", "-f", schema)
+        yield found
+
+
+def pod_of(documents):
+    (template,) = (found["spec"]["template"] for found in documents if found["kind"] == "Deployment")
+    return template
+
+
+@pytest.mark.parametrize(
+    ("topology", "values", "deployments"),
+    [
+        ("sidecar", "vllm.replicas=3,storage.accessMode=ReadWriteMany,baseline.publishSecret=to", 1),
+        ("shared", "vllm.replicas=3,shared.tlsSecret=tls,vllm.apiKeySecret=key,vllm.cacheClaim=cache", 2),
+    ],
+)
+def test_it_installs_and_its_pods_pass_the_restricted_level(cluster, topology, values, deployments):
+    namespace = cluster.restricted_namespace(topology)
+    values = f"topology={topology},{values},{EVERYTHING if OPERATOR_SCHEMAS else 'dashboard.enabled=true'}"
+    notes = cluster.run("helm", "install", "drift", CHART, "-n", namespace, "--set", values).stdout
+    installed = cluster.get(namespace, "deployments")
+    assert len(installed) == deployments and f"deploy/{installed[0]['metadata']['name']} -c latentwatch" in notes
+    for deployment in installed:
+        cluster.create_pod(namespace, deployment["metadata"]["name"], deployment["spec"]["template"])
+    refused = cluster.create_pod(namespace, "root", OWN_DEPLOYMENT["spec"]["template"], check=False)
+    assert "violates PodSecurity" in refused.stderr
+
+    tokens = [found["data"] for found in cluster.get(namespace, "secrets") if "token" in found["data"]]
+    cluster.run("helm", "upgrade", "drift", CHART, "-n", namespace, "--set", values)
+    assert [found["data"] for found in cluster.get(namespace, "secrets") if "token" in found["data"]] == tokens
+    assert len(tokens) == (topology == "shared")
+    cluster.run("helm", "uninstall", "drift", "-n", namespace)
+    assert cluster.get(namespace, "persistentvolumeclaims"), "the baselines outlive the release"
+
+
+@pytest.mark.parametrize("topology", ["sidecar", "shared"])
+def test_each_service_and_pod_monitor_finds_its_pods_and_port(topology):
+    documents = render("--set", f"topology={topology},{EVERYTHING}")
+    pods = [found["spec"]["template"] for found in documents if found["kind"] == "Deployment"]
+    wanted = [
+        (spec["selector"].get("matchLabels", spec["selector"]), port.get("targetPort", port["port"]))
+        for spec in (found["spec"] for found in documents if found["kind"] in ("Service", "PodMonitor"))
+        for port in spec.get("ports") or spec["podMetricsEndpoints"]
+    ]
+    assert len(wanted) >= 3
+    for labels, port in wanted:
+        (pod,) = (pod["spec"] for pod in pods if labels.items() <= pod["metadata"]["labels"].items())
+        containers = pod.get("initContainers", []) + pod["containers"]
+        assert port in [found["name"] for container in containers for found in container.get("ports", [])]
+
+
+@pytest.mark.parametrize(
+    ("values", "key"),
+    [
+        ("topology=daemon", "topology"),
+        ("monitor.learnRequests=5", "learnRequests"),
+        ("monitor.alertAftr=5", "alertAftr"),
+        ("tap.sampleRate=fast", "sampleRate"),
+        ("tap.layers={0}", "layers"),
+        ("monitor.canaries.urls={vllm:8000}", "urls"),
+        ("monitor.resources.limits=null", "limits"),
+        ("storage.size=lots", "size"),
+        ("vllm.replicas=2", "storage.accessMode"),
+        ("baseline.urlSecret=a,baseline.publishSecret=b", "baseline.publishSecret"),
+    ],
+)
+def test_a_bad_value_is_refused_with_its_key(cluster, values, key):
+    done = cluster.run("helm", "install", "bad", CHART, "--set", values, check=False)
+    assert done.returncode and key in done.stderr
+
+
+def test_nothing_of_the_sidecars_can_make_the_pod_unready():
+    installer, sidecar = pod_of(render())["spec"]["initContainers"]
+    assert not [key for key in sidecar if key.endswith("Probe")] and sidecar["command"][1] == "supervise"
+    assert subprocess.run(installer["command"], env={"PATH": "/bin:/usr/bin"}).returncode == 0, "even with no command"
+
+
+def test_sidecars_that_follow_a_url_need_no_volume():
+    documents = render("--set", "vllm.replicas=50,baseline.urlSecret=published")
+    assert "ersistentVolumeClaim" not in json.dumps(documents) and "WAIT_FOR_BASELINE" in json.dumps(documents)
+
+
+def test_the_chart_carries_the_shipped_rules_and_dashboard_and_keeps_values_as_text():
+    hostile = 'x"\n  injected: {{ 1 }}'
+    documents = render("--set", EVERYTHING, "--set-json", f"vllm.model={json.dumps(hostile)}")
+    by_kind = {found["kind"]: found for found in documents}
+    assert by_kind["PrometheusRule"]["spec"] == yaml.safe_load(RULES.read_text())
+    shipped = json.loads((ROOT / "deploy/dashboard.json").read_text())
+    assert json.loads(by_kind["ConfigMap"]["data"]["latentwatch.json"]) == shipped
+    assert pod_of(documents)["spec"]["containers"][0]["args"][0] == hostile
+
+
+def test_the_kustomize_component_adds_the_same_to_a_deployment_of_ones_own(cluster, tmp_path):
+    shutil.copytree(ROOT / "deploy/kustomize", tmp_path / "component")
+    (tmp_path / "mine.yaml").write_text(yaml.dump(OWN_DEPLOYMENT))
+    (tmp_path / "kustomization.yaml").write_text("resources: [mine.yaml]\ncomponents: [component]")
+    pod = pod_of(yaml.safe_load_all(cluster.run("kubectl", "kustomize", tmp_path).stdout))["spec"]
+    engine, proxy = pod["containers"]
+    assert pod["initContainers"] == pod_of(render())["spec"]["initContainers"]
+    assert engine["name"] == "engine" and {"OWN", "PYTHONPATH"} <= {found["name"] for found in engine["env"]}
+    assert proxy == {"name": "proxy", "image": "proxy"}
+    cluster.run("kubectl", "apply", "--kustomize", tmp_path)
+
+
+def test_the_named_templates_add_the_same_to_a_chart_of_ones_own(cluster, tmp_path):
+    """The example in the manual."""
+    page = (ROOT / "docs/kubernetes.md").read_text()
+    example = next(block for block in page.split("```")[1::2] if ".Subcharts.latentwatch" in block)
+    shutil.copytree(CHART, tmp_path / "charts/latentwatch")
+    (tmp_path / "Chart.yaml").write_text("apiVersion: v2\nname: mine\nversion: 1.0.0")
+    (tmp_path / "values.yaml").write_text("latentwatch: {vllm: {enabled: false}}")
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "templates/mine.yaml").write_text(example.removeprefix("yaml"))
+    cluster.run("helm", "install", "latentwatch", tmp_path, "-n", "own", "--create-namespace")
+    added = pod_of(cluster.get("own", "deployments"))["spec"]["initContainers"]
+    assert [found["name"] for found in added] == ["latentwatch-install-tap", "latentwatch"]
