@@ -16,14 +16,14 @@ CORPUS_SIZES = {
     "banking77": 1500,
     "nq_open": 1500,
     "code_alpaca": 1000,
-    "dolly": 1500,
-    "roleplay": 600,
-    "xquad_de": 500,
-    "xquad_ru": 300,
-    "wikitext2": 200,
-    "math500": 250,
-    "humaneval": 80,
-    "personas": 100,
+    "dolly": 1200,
+    "roleplay": 300,
+    "xquad_de": 300,
+    "xquad_ru": 100,
+    "wikitext2": 100,
+    "math500": 100,
+    "humaneval": 50,
+    "personas": 50,
 }
 SECOND_MODEL_SIZES = {name: size // 2 for name, size in CORPUS_SIZES.items()} | {"alpaca": 5000}
 SHAPE_SIZE = 120
@@ -74,7 +74,7 @@ def prompt_sets(corpora: Path, sizes: dict[str, int]) -> dict[str, PromptSet]:
         sets[name] = PromptSet([shape(request, rng, documents) for request in take("alpaca", SHAPE_SIZE)])
     sets["warm"] = PromptSet(everyday(400), temperature=0.7)
     sets["hot"] = PromptSet(everyday(400), temperature=1.2)
-    sets["bfloat16"] = PromptSet(everyday(1600), bfloat16=True)
+    sets["bfloat16"] = PromptSet(everyday(1200), bfloat16=True)
     system = {"role": "system", "content": SYSTEM_PROMPT}
     sets["system_prompt"] = PromptSet([[system, {"role": "user", "content": text}] for text in take("banking77", 400)])
     sets["health_checks"] = PromptSet(list(HEALTH_CHECKS))

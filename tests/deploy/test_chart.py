@@ -8,7 +8,7 @@ import yaml
 from scripts.attachments import CHART, render
 from scripts.generate import ROOT
 from tests.support.cluster import api_server
-from tests.support.programs import RULES
+from tests.support.programs import RULES, wait_for
 
 pytestmark = pytest.mark.kubernetes
 OPERATOR_SCHEMAS = sorted(ROOT.glob("../shared/crds/*.yaml"))
@@ -37,7 +37,7 @@ def cluster(tmp_path_factory):
     with api_server(tmp_path_factory.mktemp("cluster")) as found:
         for schema in OPERATOR_SCHEMAS:
             found.run("kubectl", "create", "-f", schema)
-            found.run("kubectl", "wait", "--for=condition=Established", "-f", schema)
+        wait_for(lambda: all("'Established'" in str(crd["status"]) for crd in found.get("default", "crds")))
         yield found
 
 

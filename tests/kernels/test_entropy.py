@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from latentwatch_kernels.entropy import entropy, reference
+from latentwatch_kernels.entropy import entropy, reference, unfused
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
@@ -51,3 +51,9 @@ def test_a_broken_row_gives_nan_and_spares_the_others(value):
 def test_a_wrong_shape_is_refused():
     with pytest.raises(ValueError, match="rows, vocabulary"):
         entropy(torch.zeros(5))
+
+
+def test_the_fallback_agrees_with_the_kernel():
+    logits, rows = random_logits(4, 1000, torch.bfloat16), torch.tensor([2, 0, 1])
+    logits[0, :500], logits[1, 3] = -math.inf, math.nan
+    np.testing.assert_allclose(unfused.entropy(logits, rows), entropy(logits, rows), atol=1e-4)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,23 +17,39 @@ def test_the_triton_kernels_match_float64():
     assert run.returncode == 0, run.stdout
 
 
-def compile_for(architecture, kernel, pointers, constants, warps):
+def compile_for(architecture, module, kernel, types):
+    """As a launch would: pointers and sizes are multiples of 16, and rows are contiguous. Gives the PTX."""
     import triton
     from triton.backends.compiler import GPUTarget
 
-    signature = {name: "constexpr" if name in constants else pointers.get(name, "i32") for name in kernel.arg_names}
-    source = triton.compiler.ASTSource(kernel, signature, constants)
-    return triton.compile(source, target=GPUTarget("cuda", architecture, 32), options={"num_warps": warps})
+    names = kernel.arg_names
+    constants = {name: getattr(module, name) for name in names if name.isupper()}
+    constants |= dict.fromkeys({"column_stride"} & {*names}, 1)
+    signature = {name: "constexpr" if name in constants else types.get(name, "i32") for name in names}
+    loose = {*constants, *kernel.do_not_specialize, *kernel.do_not_specialize_on_alignment}
+    aligned = [(index,) for index, name in enumerate(names) if name not in loose and isinstance(signature[name], str)]
+    source = triton.compiler.ASTSource(kernel, signature, constants, {at: [["tt.divisibility", 16]] for at in aligned})
+    compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": module.WARPS})
+    with tempfile.NamedTemporaryFile() as cubin:
+        cubin.write(compiled.asm["cubin"])
+        cubin.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
+    assert "STACK:0 " in usage and "LOCAL:0 " in usage, f"registers spill: {usage}"
+    return compiled.asm["ptx"]
 
 
+@pytest.mark.parametrize("dtype", ["*bf16", "*fp32"])
 @pytest.mark.parametrize("architecture", [80, 90, 100])
-def test_they_compile_for_real_cards_and_the_covariance_uses_tensor_cores(architecture):
+def test_they_compile_for_real_cards_without_spills_and_use_wide_loads_and_tensor_cores(architecture, dtype):
     from latentwatch_kernels.covariance import gpu as covariance
     from latentwatch_kernels.entropy import gpu as entropy
+    from latentwatch_kernels.gather import gpu as gather
 
-    pointers = {"logits_ptr": "*bf16", "rows_ptr": "*i64", "partial_ptr": "*fp32", "entropy_ptr": "*fp32"}
-    assert compile_for(architecture, entropy._partial_sums, pointers, {"BLOCK": entropy.BLOCK}, 8).asm["cubin"]
-    assert compile_for(architecture, entropy._combine, pointers, {"MAX_SPLITS": entropy.MAX_SPLITS}, 1).asm["cubin"]
-    pointers = {"scatter_ptr": "*fp32", "rows_ptr": "*bf16", "mean_ptr": "*fp64", "between_ptr": "*fp64"}
-    constants = {"TILE": covariance.TILE, "DEPTH": covariance.DEPTH}
-    assert "mma" in compile_for(architecture, covariance._add_scatter, pointers, constants, 4).asm["ptx"]
+    types = {"logits_ptr": dtype, "rows_ptr": "*i64", "partial_ptr": "*fp32", "entropy_ptr": "*fp32"}
+    assert "ld.global.v4" in compile_for(architecture, entropy, entropy._partial_sums, types)
+    compile_for(architecture, entropy, entropy._combine, types)
+    types |= {"layer_ptrs": (dtype,) * 4, "row_strides": ("i32",) * 4, "column_strides": ("i32",) * 4, "out_ptr": dtype}
+    compile_for(architecture, gather, gather._gather, types)
+    types = {"scatter_ptr": "*fp32", "rows_ptr": dtype, "mean_ptr": "*fp64", "between_ptr": "*fp64"}
+    instruction = {80: "mma.sync", 90: "wgmma.mma_async", 100: "tcgen05.mma"}[architecture]
+    assert instruction in compile_for(architecture, covariance, covariance._add_scatter, types)

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from latentwatch_kernels.covariance import Moments
+from latentwatch_kernels.covariance import Moments, gram
 from latentwatch_kernels.covariance import reference as covariance_reference
 from latentwatch_kernels.entropy import gpu, reference
+from latentwatch_kernels.gather import gpu as gather_gpu
+from latentwatch_kernels.gather import reference as gather_reference
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # any name but "cpu" takes the Triton path
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -70,3 +72,23 @@ def test_covariance_with_a_huge_mean():
     for batch in rows.split(50):
         moments.update(batch)
     np.testing.assert_allclose(moments.covariance(), covariance_reference.covariance(rows.cpu()), atol=1e-5)
+
+
+def test_the_gram_form():
+    rows = random(70, 300) + 100
+    centred = (rows.double() - rows.double().mean(0)).cpu().numpy()
+    np.testing.assert_allclose(np.tril(gram(rows, DEVICE)), np.tril(centred @ centred.T), atol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("layers", "width"), [(1, 1), (4, 1023), (3, 2049)])
+def test_gather_from_layers_of_other_lengths_and_strides(layers, width, dtype):
+    sources = [random(6 + layer, width * (layer + 1)).to(dtype)[:, :: layer + 1] for layer in range(layers)]
+    for rows in ([5, 0, 5], []):
+        chosen = torch.tensor(rows, dtype=torch.long, device=DEVICE)
+        assert torch.equal(gather_gpu.gather(sources, chosen), gather_reference.gather(sources, chosen))
+
+
+def test_gather_widens_to_the_widest_layer():
+    sources, rows = [random(3, 8).half(), random(4, 8)], torch.tensor([2], device=DEVICE)
+    assert torch.equal(gather_gpu.gather(sources, rows), gather_reference.gather(sources, rows))

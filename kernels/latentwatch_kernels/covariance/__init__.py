@@ -43,12 +43,16 @@ class Moments:
             self._backend.add_outer(self._scatter, self._absorb(other.count, other._mean))
 
     def mean(self) -> NDArray[np.float64]:
-        return self._backend.to_host(self._mean)
+        return self._backend.to_host(self._mean).copy()
+
+    def scatter(self) -> NDArray[np.float32]:
+        """Only its lower triangle means anything. On a CPU it is not a copy."""
+        return self._backend.to_host(self._scatter)
 
     def covariance(self) -> NDArray[np.float64]:
         if self.count < 2:
             raise ValueError("A covariance needs at least two rows.")
-        lower = np.tril(self._backend.to_host(self._scatter))
+        lower = np.tril(self.scatter()).astype(np.float64)
         return (lower + np.tril(lower, -1).T) / (self.count - 1)
 
     def _absorb(self, count: int, mean: Any) -> Any:

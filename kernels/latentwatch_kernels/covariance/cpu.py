@@ -38,5 +38,5 @@ def add_outer(scatter: Singles, vector: Doubles) -> None:
     blas.ssyr(1.0, vector.astype(np.float32), a=scatter.T, overwrite_a=True)
 
 
-def to_host(values: NDArray[Any]) -> Doubles:
-    return values.astype(np.float64)
+def to_host(values: NDArray[Any]) -> NDArray[Any]:
+    return values

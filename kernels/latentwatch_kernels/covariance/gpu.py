@@ -84,5 +84,5 @@ def add_outer(scatter: torch.Tensor, vector: torch.Tensor) -> None:
     scatter.addr_(vector.float(), vector.float())
 
 
-def to_host(values: torch.Tensor) -> NDArray[np.float64]:
-    return values.cpu().numpy().astype(np.float64)
+def to_host(values: torch.Tensor) -> NDArray[Any]:
+    return values.cpu().numpy()

@@ -52,8 +52,16 @@ class Features:
         )
 
     @classmethod
-    def join(cls, parts: Sequence[Features]) -> Self:
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+    def join(cls, parts: list[Features]) -> Self:
+        """Empties the list as it goes, so that the rows are never in memory twice."""
+        end = sum(map(len, parts))
+        columns = {name: np.empty((end, *rows.shape[1:]), rows.dtype) for name, rows in vars(parts[0]).items()}
+        while parts:
+            part = parts.pop()
+            end -= len(part)
+            for name, rows in vars(part).items():
+                columns[name][end : end + len(part)] = rows
+        return cls(**columns)
 
     def __len__(self) -> int:
         return len(self.prompt)

@@ -67,7 +67,9 @@ class TrafficSpace:
 
     def place(self, features: Features) -> Placed:
         count, layers = len(features), len(self.mean)
-        residual = ((features.prompt - self.mean) / self.layer_scales[:, None]).reshape(count, -1)
+        residual = features.prompt - self.mean
+        residual /= self.layer_scales[:, None]
+        residual = residual.reshape(count, -1)
         top = residual @ self.directions
         residual -= top @ self.directions.T
         residual *= self.residual_weights
@@ -84,6 +86,11 @@ class TrafficSpace:
         )
         traits[~answered, len(SCALARS) - 1] = np.nan
         return Placed(points, (points @ self.centroids.T).max(axis=1, initial=0), traits)
+
+    def place_rows(self, features: Features, rows: NDArray[np.intp]) -> Placed:
+        """A few hundred at a time, since placing takes several times the rows' memory."""
+        parts = (self.place(features[part]) for part in np.array_split(rows, len(rows) // 256 + 1))
+        return Placed(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
@@ -125,7 +132,7 @@ def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
         centroids=np.zeros((0, 0), np.float32),
     )
     space = replace(space, centroids=np.zeros((0, space.width), np.float32))
-    points = np.concatenate([space.place(features[part]).points for part in np.array_split(rows, len(rows) // 512 + 1)])
+    points = space.place_rows(features, rows).points
     first, second = points[0::2][:: len(rows) // 2000 + 1], points[1::2][:: len(rows) // 2000 + 1]
     scale = 1 / np.sqrt(_positive((first @ second.T).std(keepdims=True)[0]))
     return replace(space, scale=scale, centroids=_centroids(points) * scale)

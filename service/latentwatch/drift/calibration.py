@@ -112,7 +112,7 @@ def thresholds_at(run_lengths: NDArray[np.float64], known: Sequence[float], curv
 
 def _hold_out(features: Features, held: NDArray[np.bool_]) -> _Fold:
     space = fit_space(features, np.flatnonzero(~held))
-    points, familiarity, traits = space.place(features[held])
+    points, familiarity, traits = space.place_rows(features, np.flatnonzero(held))
     gram = points @ points.T
     conversations = features.conversations[held]
     # A shuffle can pair a request with itself, which a conversation of its own rules out.

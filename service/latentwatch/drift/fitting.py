@@ -82,7 +82,7 @@ def fit_baseline(
     if len(times) < MIN_BASELINE_REQUESTS:
         raise InputError(f"A baseline needs {MIN_BASELINE_REQUESTS} distinct requests, and there are {len(times)}.")
     features = Features.join(parts)
-    del parts
+    del window
     calibration, understated = calibrate(features)
     space = fit_space(features, np.arange(len(features)))
     span = max(times) - min(times)

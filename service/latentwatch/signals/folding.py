@@ -21,10 +21,12 @@ def fold(values: Floats, width: int) -> Floats:
     if size <= width:
         return values
     folds = -(-size // width)
-    signed = values * _signs(size)
-    if padding := -size % folds:
-        signed = np.concatenate([signed, np.zeros((*values.shape[:-1], padding), np.float32)], axis=-1)
-    return signed.reshape(*values.shape[:-1], folds, -1).sum(axis=-2)
+    signs, length = _signs(size), -(-size // folds)
+    whole = size // length * length
+    stacked = values[..., :whole].reshape(*values.shape[:-1], -1, length)
+    folded = np.einsum("...fw,fw->...w", stacked, signs[:whole].reshape(-1, length))
+    folded[..., : size - whole] += values[..., whole:] * signs[whole:]
+    return folded
 
 
 @lru_cache(maxsize=16)

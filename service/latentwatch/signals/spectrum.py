@@ -35,7 +35,7 @@ def ranks(scatter: NDArray[np.floating]) -> Ranks:
 
 def spectrum(scatter: NDArray[np.floating]) -> NDArray[np.float64]:
     """The eigenvalues as shares, largest first. Rows that are all the same count as one direction."""
-    eigenvalues = linalg.eigvalsh(scatter, check_finite=False, driver="ev").astype(np.float64)[::-1]
+    eigenvalues = linalg.eigvalsh(scatter.T, lower=False, check_finite=False, driver="ev").astype(np.float64)[::-1]
     eigenvalues = eigenvalues[eigenvalues > 0]
     return eigenvalues / eigenvalues.sum() if eigenvalues.size else np.ones(1)
 
@@ -84,7 +84,7 @@ def _covariance(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
     pooled = Moments(blocks[0].rows.shape[2], blocks[0].device)
     for block in blocks:
         pooled.merge(block.moments(layer))
-    return pooled.covariance().astype(np.float32)
+    return pooled.scatter()
 
 
 def _gram(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
