@@ -7,7 +7,7 @@ demo:
 	.venv/bin/latentwatch demo
 
 test: setup
-	.venv/bin/pytest -m "not vllm_extended"
+	.venv/bin/pytest -m "not vllm_extended" --numprocesses 2 --dist loadgroup --durations 15
 
 test-vllm: setup
 	.venv/bin/pytest -m "vllm or vllm_extended"

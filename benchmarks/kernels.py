@@ -25,9 +25,7 @@ def race(name: str, ours: Callable[[], object], theirs: Callable[[], object], ro
 
     times = np.array([(timed(ours), timed(theirs)) for _ in range(rounds + 1)])[1:]
     low, middle, high = np.quantile(times[:, 1] / times[:, 0], [0.25, 0.5, 0.75])
-    print(
-        f"{name}: {middle:.2f} times as fast (quartiles {low:.2f} to {high:.2f}), {1000 * np.median(times[:, 0]):.1f} ms"
-    )
+    print(f"{name}: {middle:.2f} times as fast ({low:.2f} to {high:.2f}), {1000 * np.median(times[:, 0]):.1f} ms")
 
 
 def race_entropy() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from latentwatch.cli.app import COMMANDS, SUPERVISE_HELP
+from latentwatch.cli.app import COMMANDS, SUPERVISE_HELP, load
 from latentwatch.cli.options import flag, options_of, shown_default
 from latentwatch.server.metrics import METRICS, PREFIX, STREAM, TAP
 from latentwatch.tap.settings import TapSettings
@@ -33,12 +33,12 @@ def settings_page() -> str:
         "## The tap\n\nVariables of the vLLM process. A bad value is logged and replaced by its default.",
         table(("Variable", "Default", "Meaning"), tap),
     ]
-    for name, command in COMMANDS.items():
+    for name, summary in COMMANDS.items():
         rows = (
             (f"`{flag(option)}`", _default(field), field.description)
-            for option, field in options_of(command).model_fields.items()
+            for option, field in options_of(load(name)).model_fields.items()
         )
-        parts += [f"## latentwatch {name}\n\n{command.__doc__}", table(("Option", "Default", "Meaning"), rows)]
+        parts += [f"## latentwatch {name}\n\n{summary}", table(("Option", "Default", "Meaning"), rows)]
     return "\n\n".join([*parts, f"## latentwatch supervise\n\n{SUPERVISE_HELP}"]) + "\n"
 
 

@@ -31,6 +31,14 @@ TOOLS = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two lanes, so that one vLLM runs at a time. The test that can use both cores comes last."""
+    items.sort(key=lambda item: item.path.name == "test_drift_alert.py")
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("vllm" if item.path.parent.name == "e2e" else "rest"))
+
+
 def pytest_runtest_setup(item):
     for tool, found in TOOLS.items():
         if item.get_closest_marker(tool) and not found:
@@ -41,6 +49,12 @@ def pytest_runtest_setup(item):
 def default_logging():
     yield
     structlog.reset_defaults()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def vllm_cache(tmp_path_factory):
+    """Empty at first, and then shared, since it saves each start from inspecting the model's class anew."""
+    os.environ["VLLM_CACHE_ROOT"] = str(tmp_path_factory.mktemp("vllm-cache"))
 
 
 @pytest.fixture

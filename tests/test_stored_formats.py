@@ -9,6 +9,7 @@ from latentwatch.baseline.file import load_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.store import StateDir
 from latentwatch.observation import Source
+from latentwatch.profile.figures import load_profile
 from latentwatch.settings import MonitorSettings
 from latentwatch.wire.recording import read_recording
 from tests.support.synthetic import LAYOUT, STREAM, canary_round, feed, traffic
@@ -44,3 +45,9 @@ def test_state_format_1(tmp_path):
         3 / 200,
         ["model"],
     )
+
+
+def test_profile_format_1():
+    found = load_profile(FIXTURES / "profile-1.json")
+    assert (found.model, found.prompts.count, len(found.contexts), len(found.layers)) == ("tiny", 4, 2, 5)
+    assert found.entropy_floor == min(row.entropy.value for row in found.contexts)

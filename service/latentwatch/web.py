@@ -7,6 +7,7 @@ import json
 import urllib.error
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,9 +15,10 @@ from latentwatch.errors import InputError
 
 
 class HttpError(InputError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, detail: str = "") -> None:
         super().__init__(message)
         self.status = status
+        self.detail = detail  # the start of the answer; it may quote a prompt, so it is kept out of the message
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -55,8 +57,10 @@ def _call(method: str, url: str, data: bytes | None, headers: dict[str, str], ti
         with opener.open(urllib.request.Request(url, data, headers, method=method), timeout=timeout) as response:
             content: bytes = response.read(limit + 1)
     except urllib.error.HTTPError as error:
-        error.close()
-        raise HttpError(f"{shown(url)} answered {error.code} {error.reason}.", error.code) from error
+        detail = ""
+        with error, suppress(OSError, http.client.HTTPException):
+            detail = error.read(2000).decode(errors="replace")
+        raise HttpError(f"{shown(url)} answered {error.code} {error.reason}.", error.code, detail) from error
     except (OSError, http.client.HTTPException) as error:
         raise HttpError(f"Cannot reach {shown(url)}: {getattr(error, 'reason', error)}.") from error
     except ValueError as error:  # its text would quote the header, and so the key

@@ -172,3 +172,13 @@ def test_a_stage_of_the_tap_keeps_raising(vllm, sidecar, folder, stage):
         flows_again(sidecar)
     assert not sidecar.status()["rejected"]
     assert f"injected into {stage}" in vllm.log.read_text()
+
+
+def test_send_plays_a_file_through_the_server_and_cuts_what_is_too_long(vllm, sidecar, tmp_path, capsys):
+    (tmp_path / "asks.csv").write_text("Question\nWhy?\nHow?\n" + "very " * 400, "utf-16")
+    before = sidecar.total("requests_total")
+    assert run(["send", "--url", f"{vllm.url}/v1", "--prompts", str(tmp_path / "asks.csv")]) == 0
+    assert "Sent 3 prompts" in (said := capsys.readouterr().out) and "1 were too long" in said
+    wait_for(lambda: sidecar.total("requests_total") == before + 3)
+    assert run(["send", "--url", vllm.url, "--prompts", str(tmp_path / "asks.csv"), "--model", "other"]) == 2
+    assert "After 0 of 3 prompts" in capsys.readouterr().err

@@ -22,10 +22,8 @@ def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(enviro
         ],
         [request("cached", chat_tokens(f"{STORY} Is this true?"), 3)],
     ]
-    tapped, untapped = (
-        run_vllm(CHAT_MODEL, waves, environment, tapped, max_num_batched_tokens=64, **engine)
-        for tapped in (True, False)
-    )
+    tapped = run_vllm(CHAT_MODEL, waves, environment, max_num_batched_tokens=64, **engine)
+    untapped = run_vllm(CHAT_MODEL, waves, environment, tapped=False, max_num_batched_tokens=64)
     assert ("Using V2 Model Runner" in tapped.log) == (environment == V2)
     assert ("Warming up model for the compilation" in tapped.log) == ("enforce_eager" in engine)
     assert tapped.result["chunked"] and tapped.result["cached"] and len(tapped.answers["stops"]) < 16

@@ -138,8 +138,8 @@ def test_each_adapter_is_a_stream_up_to_a_limit(tiny_model, tmp_path):
 @pytest.mark.parametrize(
     ("family", "engine"),
     [
-        pytest.param("gpt2", {}),
-        pytest.param("llama", {"model_impl": "transformers"}, id="transformers-back-end"),
+        pytest.param("gpt2", {}, marks=extended),
+        pytest.param("llama", {"model_impl": "transformers"}, id="transformers-back-end", marks=extended),
         pytest.param("llama", {"tensor_parallel_size": 2}, id="tensor-parallel", marks=extended),
         *(
             pytest.param(family, {}, marks=extended)
@@ -184,7 +184,10 @@ def test_after_a_weight_update_the_new_weights_are_observed(tiny_model, tmp_path
     ("family", "engine", "reason"),
     [
         pytest.param("granite", {}, "unknown_architecture"),
-        pytest.param("llama", {"pipeline_parallel_size": 2}, "pipeline_parallel", marks=extended),
+        # Eager, vLLM for CPU skips the warm-up that makes its pipeline's buffers.
+        pytest.param(
+            "llama", {"pipeline_parallel_size": 2, "enforce_eager": False}, "pipeline_parallel", marks=extended
+        ),
     ],
     ids=str,
 )
@@ -205,7 +208,7 @@ def test_a_pooling_model_turns_the_tap_off_and_says_so(tiny_model):
 
 @extended
 def test_a_multimodal_wrapper_is_tapped_through_its_language_model(tiny_model, tmp_path):
-    wrapper = save_tiny_multimodal_model(tiny_model(), tmp_path)
+    wrapper = save_tiny_multimodal_model(tiny_model("gemma"), tmp_path)
     run = run_vllm(str(tmp_path), few_requests(), limit_mm_per_prompt={"image": 0})
     run.check(solo=wrapper)
     assert run.observations["long"].layout.layers == (1, 2, 3, 4)

@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 from latentwatch.errors import InputError
@@ -66,6 +67,15 @@ def test_the_usual_schemas(tmp_path, record, expected):
     assert read(tmp_path, "a.jsonl", json.dumps(record)) == [expected]
 
 
+def test_parquet_of_any_name_with_text_or_chats(tmp_path):
+    tables = {"a.parquet": {"id": [1, 2, 3], " Prompt ": [*PROMPTS, None]}, "chats": {"messages": [CHAT]}}
+    for name, columns in (tables | {"other": {"x": [1]}}).items():
+        pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / name)
+    assert [list(read_prompts(tmp_path / name)) for name in tables] == [PROMPTS, [CHAT]]
+    with pytest.raises(InputError, match=r"row 1: no prompt field .* \['x'\]"):
+        list(read_prompts(tmp_path / "other"))
+
+
 def test_a_field_can_be_named_and_standard_input_read(tmp_path, monkeypatch):
     assert read(tmp_path, "a.csv", "prompt,My Ask\nno,yes\n", "my ask") == ["yes"]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(SAMPLES["a.jsonl"].encode()))))
@@ -86,7 +96,7 @@ def test_a_field_can_be_named_and_standard_input_read(tmp_path, monkeypatch):
         ("a.txt", "\n \n", "holds no prompts"),
         pytest.param("a.txt", "x" * (MAX_PROMPT + 1), "line 1: the prompt is longer", id="long"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
-        ("a.parquet", b"PAR1....", "is a Parquet file"),
+        ("a.parquet", b"PAR1....", "as Parquet"),
         ("a.txt.gz", gzip.compress(b"hello\n" * 99, mtime=0)[:-9], "Cannot read"),
     ],
 )

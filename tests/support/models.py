@@ -40,12 +40,18 @@ def save_tiny_model(family, folder):
 
 
 def save_tiny_multimodal_model(text_model, folder):
-    """A LLaVA whose vision tower is as deep as its decoder, so that the two could be mistaken."""
+    """A PaliGemma whose vision tower is as deep as its decoder, so that the two could be mistaken."""
     vision = {"hidden_size": 32, "num_hidden_layers": TINY_DEPTH, "num_attention_heads": 1, "intermediate_size": 32}
-    config = transformers.LlavaConfig(
-        text_config=network(text_model).config, vision_config=transformers.CLIPVisionConfig(**vision), image_token_id=3
+    text = network(text_model).config.to_dict() | {"use_bidirectional_attention": False}
+    config = transformers.PaliGemmaConfig(
+        text_config=text,
+        vision_config=vision | {"vision_use_head": False},
+        image_token_index=3,
+        vocab_size=text["vocab_size"],
+        hidden_size=text["hidden_size"],
+        projection_dim=text["hidden_size"],
     )
-    wrapper = transformers.LlavaForConditionalGeneration(config).eval()
+    wrapper = transformers.PaliGemmaForConditionalGeneration(config).eval()
     wrapper.save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return wrapper

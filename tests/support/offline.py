@@ -54,7 +54,7 @@ def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, **eng
         script = {"engine": {"model": model} | ENGINE | engine, "waves": waves, "piecewise": piecewise}
         (folder / "script.json").write_text(json.dumps(script))
         variables = os.environ | LOCAL_ENVIRONMENT | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
-        variables |= {"VLLM_CACHE_ROOT": str(folder / "cache"), "LATENTWATCH_TARGET": target if tapped else ""}
+        variables |= {"LATENTWATCH_TARGET": target if tapped else ""}
         try:
             process = subprocess.run(
                 [sys.executable, "-m", "tests.support.vllm_driver", folder / "script.json", folder / "result.json"],

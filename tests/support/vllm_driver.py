@@ -61,6 +61,8 @@ def add(engine, request):
     sampling = dict(request["sampling"])
     if "regex" in sampling:
         sampling["structured_outputs"] = StructuredOutputsParams(regex=sampling.pop("regex"))
+    if "logit_bias" in sampling:  # JSON has made its keys text
+        sampling["logit_bias"] = {int(token): bias for token, bias in sampling["logit_bias"].items()}
     lora = LoRARequest(*request["lora"]) if request.get("lora") else None
     prompt = {"prompt_token_ids": request["prompt"]}
     engine.add_request(request["id"], prompt, SamplingParams(**sampling), lora_request=lora)

@@ -21,7 +21,7 @@ def run(arguments: list[str]) -> int:
     from latentwatch.cli.terminal import complain
 
     try:
-        return build_app()(arguments or ["--help"], prog_name="latentwatch", standalone_mode=False) or 0
+        return build_app(arguments)(arguments or ["--help"], prog_name="latentwatch", standalone_mode=False) or 0
     except InputError as error:
         complain(str(error))
         return 2

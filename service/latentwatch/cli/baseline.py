@@ -10,10 +10,11 @@ import typer
 from pydantic import Field
 
 from latentwatch.cli.connection import ConnectionOptions, connect
-from latentwatch.cli.options import JsonOptions, Options
+from latentwatch.cli.options import JsonOptions, Options, ReportOptions
 from latentwatch.cli.replay import Recordings
-from latentwatch.cli.terminal import complain, console, moment, number, print_json, progress, say, table
+from latentwatch.cli.terminal import complain, console, moment, print_json, progress, say, table
 from latentwatch.errors import InputError
+from latentwatch.reports import number
 
 if TYPE_CHECKING:
     from latentwatch.observation import Observation
@@ -26,7 +27,7 @@ class BuildOptions(Options):
     stream: str | None = Field(None, description="Of recordings with several streams, the one to use, as named.")
 
 
-class DiffOptions(JsonOptions):
+class DiffOptions(ReportOptions):
     gate: Literal["any", "model", "traffic"] = Field("any", description="The difference that gives exit status 1.")
 
 
@@ -36,7 +37,6 @@ class ChangeOptions(ConnectionOptions):
 
 
 def build(options: BuildOptions, recordings: Recordings) -> None:
-    """Make a baseline from recordings of healthy traffic."""
     from latentwatch.baseline.file import save_baseline
     from latentwatch.drift.fitting import build_baseline
     from latentwatch.files import check_writable
@@ -54,7 +54,6 @@ def build(options: BuildOptions, recordings: Recordings) -> None:
 
 
 def show(options: JsonOptions, file: BaselineFile) -> None:
-    """Show what a baseline holds, how good it is, and what it can detect."""
     from latentwatch.baseline.file import FORMAT_VERSION, load_baseline
     from latentwatch.signals.profile import split_key
 
@@ -85,44 +84,39 @@ def show(options: JsonOptions, file: BaselineFile) -> None:
 
 
 def diff(options: DiffOptions, old: BaselineFile, new: BaselineFile) -> int:
-    """Compare two baselines layer by layer. Exit status 1 if they differ, so that it can gate a rollout."""
     from latentwatch.baseline.comparison import compare
     from latentwatch.baseline.file import load_baseline
+    from latentwatch.reports.tables import baseline_table, pair
 
+    options.check_html([old, new])
     found = compare(load_baseline(old), load_baseline(new))
     if options.gate == "model" and found.model_changed is None:
         raise InputError("--gate model needs canaries in both baselines.")
     differs = {"model": bool(found.model_changed), "traffic": found.traffic_changed or bool(found.outside_bands)}
+    verdicts = {None: "unknown, without canaries in both", True: "changed", False: "the same"}
+    notes = [
+        f"Scores are 1 at their limit. Entropy floor: {pair(found.entropy_floor)} nats.",
+        f"Model: {verdicts[found.model_changed]}. States of the traffic: {verdicts[differs['traffic']]}.",
+        *[f"Outside the first one's bands: {', '.join(found.outside_bands)}."] * bool(found.outside_bands),
+    ]
     if options.json:
         print_json(asdict(found))
     else:
-        header = ("layer", "canaries", "mean shift", "effective rank", "participation ratio")
-        rows = (
-            (
-                row.layer,
-                row.canary_score,
-                row.mean_shift_score,
-                _pair(row.effective_rank),
-                _pair(row.participation_ratio),
-            )
-            for row in found.layers
-        )
-        console().print(table(header, rows))
-        say(f"Scores are 1 at their limit. Entropy floor: {_pair(found.entropy_floor)} nats.")
-        verdicts = {None: "unknown, without canaries in both", True: "changed", False: "the same"}
-        say(f"Model: {verdicts[found.model_changed]}. States of the traffic: {verdicts[differs['traffic']]}.")
-        if found.outside_bands:
-            say(f"Outside the first one's bands: {', '.join(found.outside_bands)}.")
+        console().print(table(*baseline_table(found)[1:]))
+        for note in notes:
+            say(note)
+    if options.html:
+        from latentwatch.reports.drift import write_baseline_diff
+
+        write_baseline_diff(found, [f"From {old} to {new}.", *notes], options.html)
     return int(differs.get(options.gate, any(differs.values())))
 
 
 def relearn(options: ChangeOptions) -> None:
-    """Accept a new normal: a running monitor learns its baseline afresh, and keeps the old file."""
     _change("Relearn", options, "is learning a new baseline; `latentwatch baseline rollback` undoes that")
 
 
 def rollback(options: ChangeOptions) -> None:
-    """Return a running monitor to its previous baseline, and keep the present file."""
     _change("Rollback", options, "is back on its previous baseline")
 
 
@@ -135,10 +129,6 @@ def _change(method: str, options: ChangeOptions, outcome: str) -> None:
         response = getattr(client.stub, method)(request, timeout=60.0, metadata=client.metadata)
     for stream in response.streams:
         say(f"{decode_stream(stream)} {outcome}.")
-
-
-def _pair(values: tuple[float | None, float | None]) -> str:
-    return " -> ".join(map(number, values))
 
 
 def _one_stream(

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from latentwatch.cli.options import Options
-from latentwatch.cli.terminal import need_torch
+from latentwatch.extras import need_extra
 
 
 class DemoOptions(Options):
@@ -14,8 +14,7 @@ class DemoOptions(Options):
 
 
 def demo(options: DemoOptions) -> int:
-    """Watch a real model learn a baseline, stay quiet, meet shifted traffic and alert."""
-    need_torch("demo")
+    need_extra("torch", "`demo`")
     from latentwatch.cli.demo_story import run_demo
 
     return run_demo(options.engine, options.model)

@@ -13,8 +13,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from latentwatch.cli.terminal import console, number, plain
+from latentwatch.cli.terminal import console, plain
 from latentwatch.monitor.readings import StreamReading
+from latentwatch.reports import number
 
 _COLOURS = {"learning": "cyan", "watching": "green", "notice": "yellow", "alert": "red"}
 

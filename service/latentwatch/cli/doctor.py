@@ -37,7 +37,6 @@ class Check(NamedTuple):
 
 
 def doctor(options: DoctorOptions) -> int:
-    """Find out why the monitor sees nothing. Run it with vLLM's environment. Exit status 1 if it finds a fault."""
     faults = 0
     for check in (*_engine(options), _connection(options), *_monitor(options)):
         say(f"{'FAULT' if check.fix else 'ok   '} {check.finding}")

@@ -21,7 +21,6 @@ _METADATA = {
 
 
 def install_tap(options: Options, folder: Annotated[Path, typer.Argument(metavar="DIR", show_default=False)]) -> None:
-    """Copy the tap and its entry point to a folder for vLLM's PYTHONPATH. No other package is copied."""
     packages = [Path(package.__path__[0]) for package in (latentwatch, latentwatch_kernels)]
     earlier = [*folder.glob("latentwatch-*.dist-info"), *(folder / package.name for package in packages)]
     if any(path.exists() for path in earlier) and not any(folder.glob("latentwatch-*.dist-info/TAP_ONLY")):

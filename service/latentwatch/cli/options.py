@@ -19,6 +19,8 @@ from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from latentwatch.errors import InputError
+from latentwatch.extras import need_extra
+from latentwatch.files import check_writable
 
 PREFIX = "LATENTWATCH_"
 MAX_CONFIG_BYTES = 2**16
@@ -35,6 +37,15 @@ class Options(BaseSettings):
 
 class JsonOptions(Options):
     json: bool = Field(False, description="Print JSON.")  # type: ignore[assignment]
+
+
+class ReportOptions(JsonOptions):
+    html: Path | None = Field(None, description="Also write a self-contained page with plots.")
+
+    def check_html(self, inputs: Iterable[Path]) -> None:
+        if self.html:
+            need_extra("html", "--html")
+            check_writable(self.html, inputs)
 
 
 def options_of(command: Command) -> type[Options]:
@@ -67,7 +78,6 @@ def as_callback(command: Command, all_commands: Iterable[Command]) -> Callable[.
     flags = [_parameter(name, field) for name, field in (options.model_fields | {"config": config}).items()]
     callback.__signature__ = inspect.Signature([*arguments, *flags])  # type: ignore[attr-defined]
     callback.__annotations__ = {parameter.name: parameter.annotation for parameter in [*arguments, *flags]}
-    callback.__doc__ = command.__doc__
     return callback
 
 

@@ -7,19 +7,18 @@ from typing import Literal
 
 from pydantic import Field
 
-from latentwatch.cli.options import Options
-from latentwatch.cli.terminal import complain, need_torch, progress, say
+from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
+from latentwatch.cli.terminal import complain, progress, say
 from latentwatch.errors import InputError
+from latentwatch.extras import need_extra
 
 
-class RecordOptions(Options):
+class RecordOptions(PromptOptions):
     model: str = Field(description="A causal language model, from the hub or a folder.")
-    prompts: Path = Field(description="Text, JSON, JSON Lines, CSV or TSV, plain or gzipped; `-` for standard input.")
     out: Path = Field(description="The recording to write. It reveals the prompts.")
     max_new_tokens: int = Field(32, ge=0, description="Tokens to generate; an observation ends at 32.")
     temperature: float = Field(0.0, ge=0, description="Use production's. 0 is greedy.")
     seed: int = Field(0, ge=0, lt=2**63, description="For sampling.")
-    field: str | None = Field(None, description="The field or column that holds the prompt.")
     layers: list[int] = Field([], description="Layers to watch beside the final one, such as `8,16,24`.")
     chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
     canaries: bool = Field(True, description="Record the canaries too, so that a changed model can be told.")
@@ -30,15 +29,11 @@ class RecordOptions(Options):
 
 
 def record(options: RecordOptions) -> None:
-    """Run prompts through a model and save the observations, in the file's order."""
     from latentwatch.files import check_writable
-    from latentwatch.prompts.reader import read_prompts
 
-    need_torch("record")
+    need_extra("torch", "`record`")
     check_writable(options.out, inputs=[options.prompts])
-    # A broken row is reported now rather than after an hour's work. A pipe can be read only once.
-    kept = None if options.prompts.is_file() else list(read_prompts(options.prompts, options.field))
-    count = len(kept) if kept else sum(1 for _ in read_prompts(options.prompts, options.field))
+    prompts, count = checked_prompts(options)
 
     from latentwatch.baseline.canaries import CANARY_PROMPTS
     from latentwatch.engines.embedded import EmbeddedEngine
@@ -53,7 +48,6 @@ def record(options: RecordOptions) -> None:
         model, options.layers, chat=options.chat, max_prompt_tokens=options.max_prompt_tokens, seed=options.seed
     )
     canaries = engine.observe_canaries(CANARY_PROMPTS) if options.canaries else []
-    prompts = kept or read_prompts(options.prompts, options.field)
     with progress("Recording", count) as advance:
         observations = engine.observe(prompts, options.max_new_tokens, options.temperature, advance)
         write_recording(options.out, chain(canaries, observations))

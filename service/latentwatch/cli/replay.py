@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from pydantic import Field
 
-from latentwatch.cli.options import JsonOptions
+from latentwatch.cli.options import ReportOptions
 from latentwatch.cli.status import show_explanation
 from latentwatch.cli.terminal import complain, print_json, progress, say
 from latentwatch.errors import InputError
@@ -16,32 +16,41 @@ from latentwatch.settings import DriftSettings, MonitorSettings
 
 if TYPE_CHECKING:
     from latentwatch.baseline.fingerprint import Baseline
-    from latentwatch.monitor.readings import Event
+    from latentwatch.monitor.readings import Event, StreamReading
     from latentwatch.observation import Observation
 
+PLOTTED_EVERY = 16  # requests
 Recordings = Annotated[list[Path], typer.Argument(metavar="RECORDING...", show_default=False)]
 
 
-class ReplayOptions(DriftSettings, JsonOptions):
+class ReplayOptions(DriftSettings, ReportOptions):
     baseline: str = Field(description="A baseline file, folder or URL.")
     rate: float | None = Field(None, ge=1e-4, description="Requests a second, in place of the recorded clock.")
 
 
 def replay(options: ReplayOptions, recordings: Recordings) -> None:
-    """Backtest: play recordings in order, as one stream, against a baseline under production settings."""
     from latentwatch.baseline.source import BaselineSource
     from latentwatch.drift.fitting import chunks
     from latentwatch.monitor import Monitor
+    from latentwatch.signals.repeats import CHUNK
 
+    options.check_html([*recordings, Path(options.baseline)])
+    trail = None
+    if options.html:
+        from latentwatch.reports.drift import ScoreTrail, write_replay
+
+        trail = ScoreTrail()
     baselines = BaselineSource(options.baseline).load() or []
     monitor = Monitor(MonitorSettings(**options.model_dump(include=set(DriftSettings.model_fields))), baselines)
     events, requests, now = [], 0, 0.0
     with progress("Replaying") as advance:
-        for chunk in chunks(_timed(_fitting(recordings, baselines), options.rate)):
+        for chunk in chunks(_timed(_fitting(recordings, baselines), options.rate), PLOTTED_EVERY if trail else CHUNK):
             events += monitor.observe(chunk, [observation.time for observation in chunk])
             requests += sum(not observation.canary for observation in chunk)
             now = chunk[-1].time
             advance(len(chunk))
+            if trail:
+                trail.add(requests, _highest_scores(monitor.read(now).streams))
     reading = monitor.read(now)
     rejected = {found.reason: found.count for found in reading.rejected}
     result = {
@@ -54,18 +63,33 @@ def replay(options: ReplayOptions, recordings: Recordings) -> None:
     }
     if rejected:
         complain(f"Some observations were rejected: {rejected}.")
+    notices, alerts = (sum(event.level == level for event in events) for level in ("notice", "alert"))
+    notes = [f"{requests} requests ({result['repeats']} repeats): {notices} notices, {alerts} alerts."]
+    notes += [
+        f"At the end, {stream.stream} is {stream.state.replace('_', ' ')}. {stream.cause}"
+        for stream in reading.streams
+        if stream.requests
+    ]
     if options.json:
         print_json(result)
-        return
+    else:
+        _show(events, notes)
+    if trail and options.html:
+        write_replay(trail, events, notes, options.html)
+
+
+def _show(events: Sequence[Event], notes: Sequence[str]) -> None:
     for event in events:
         say(f"request {event.request_index}: {event.kind} {'recovered' if event.level == 'quiet' else event.level}")
         if event.explanation:
             show_explanation(asdict(event.explanation))
-    notices, alerts = (sum(event.level == level for event in events) for level in ("notice", "alert"))
-    say(f"{requests} requests ({result['repeats']} repeats): {notices} notices, {alerts} alerts.")
-    for stream in reading.streams:
-        if stream.requests:
-            say(f"At the end, {stream.stream} is {stream.state.replace('_', ' ')}. {stream.cause}")
+    for note in notes:
+        say(note)
+
+
+def _highest_scores(streams: Sequence[StreamReading]) -> dict[str, float]:
+    names = dict.fromkeys(name for stream in streams for name in stream.scores)
+    return {name: max(stream.scores.get(name, 0.0) for stream in streams) for name in names}
 
 
 def _fitting(recordings: Sequence[Path], baselines: Sequence[Baseline]) -> Iterator[Observation]:

@@ -14,7 +14,6 @@ class ServeOptions(ServerSettings, Options):
 
 
 def serve(options: ServeOptions) -> None:
-    """Run the monitor. Without a baseline it learns one from live traffic, freezes it, then watches."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -6,8 +6,9 @@ from pydantic import Field
 
 from latentwatch.address import DEFAULT_HTTP
 from latentwatch.cli.options import JsonOptions
-from latentwatch.cli.terminal import console, moment, number, print_json, say, table
+from latentwatch.cli.terminal import console, moment, print_json, say, table
 from latentwatch.errors import InputError
+from latentwatch.reports import number
 
 
 class StatusOptions(JsonOptions):
@@ -15,7 +16,6 @@ class StatusOptions(JsonOptions):
 
 
 def status(options: StatusOptions) -> None:
-    """Show what a running monitor sees."""
     reading = fetch_status(options.http)
     if options.json:
         print_json(reading)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from latentwatch.errors import InputError
+from latentwatch.reports import number
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -52,10 +52,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return grid
 
 
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-
-
 def moment(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
@@ -68,10 +64,3 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console(stderr=True), disable=not sys.stderr.isatty(), transient=True) as bar:
         yield partial(bar.advance, bar.add_task(description, total=total))
-
-
-def need_torch(command: str) -> None:
-    from importlib.util import find_spec
-
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise InputError(f'`{command}` needs the torch extra: run pip install ".[torch]" in the checkout.')

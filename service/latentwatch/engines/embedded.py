@@ -10,6 +10,7 @@ from itertools import islice
 import torch
 
 from latentwatch.conversation import ConversationHints
+from latentwatch.engines.decoding import Decoding, batches
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.engines.prefix_cache import PrefixCache
 from latentwatch.errors import InputError
@@ -26,8 +27,6 @@ from latentwatch.prompts import Prompt
 from latentwatch_kernels.entropy import entropy
 
 SORTED_TOGETHER = 512  # prompts are batched by length within this many, and come out in their own order
-BATCH_PROMPTS = 64
-BATCH_TOKENS = 4096
 
 
 class EmbeddedEngine:
@@ -71,7 +70,7 @@ class EmbeddedEngine:
                 raise InputError(f"Prompt {self._requests + group.index([]) + 1} has no tokens.")
             kept = [tokens[-self._max_prompt_tokens :] for tokens in group]
             results: dict[int, tuple[Floats, Floats]] = {}
-            for batch in _batches(kept):
+            for batch in batches(kept):
                 results.update(zip(batch, self._run([kept[i] for i in batch], positions, temperature), strict=True))
                 on_progress(len(batch))
             for index, tokens in enumerate(group):
@@ -92,31 +91,19 @@ class EmbeddedEngine:
     def observe_canaries(self, prompts: Mapping[str, str]) -> list[Observation]:
         """Named prompts, which are not counted among the requests."""
         counts = self._requests, self.cut_prompts
+        self._prefixes = PrefixCache(self._model.network)  # the old one may be older than the weights
         observations = list(self.observe(prompts.values(), max_new_tokens=1))
         self._requests, self.cut_prompts = counts
         return [replace(seen, canary=name, request_id=name) for name, seen in zip(prompts, observations, strict=True)]
 
     @torch.inference_mode()
     def _run(self, prompts: list[list[int]], positions: int, temperature: float) -> list[tuple[Floats, Floats]]:
-        shared, cache = self._prefixes.start(prompts)
-        width = max(map(len, prompts))
-        tokens = torch.tensor([[0] * (width - len(p)) + p[shared:] for p in prompts], device=self._device)
-        mask = torch.tensor(
-            [[1] * shared + [0] * (width - len(p)) + [1] * (len(p) - shared) for p in prompts], device=self._device
-        )
+        decoding = Decoding(self._model.network, self._prefixes, prompts)
         running = torch.ones(len(prompts), dtype=torch.bool, device=self._device)
         reached = torch.zeros_like(running, dtype=torch.long)
         states, entropies = [], []
         for position in range(positions):
-            output = self._model.network(
-                input_ids=tokens,
-                attention_mask=mask,
-                position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
-                past_key_values=cache,
-                use_cache=True,
-                output_hidden_states=position in self.layout.state_positions,
-                logits_to_keep=1,
-            )
+            output = decoding.forward(hidden_states=position in self.layout.state_positions)
             logits = output.logits[:, -1]
             entropies.append(entropy(logits))
             if position in self.layout.state_positions:
@@ -126,7 +113,7 @@ class EmbeddedEngine:
             running &= ~torch.isin(tokens[:, 0], self._stop_tokens)
             if not running.any():
                 break
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
+            decoding.feed(tokens)
         all_states = torch.stack(states, 1).float().cpu().numpy()
         all_entropies = torch.stack(entropies, 1).cpu().numpy()
         return [
@@ -140,14 +127,3 @@ class EmbeddedEngine:
         cumulative = torch.softmax(logits.float() / temperature, 1).cumsum(1)
         draws = torch.rand(len(logits), 1, generator=self._random, device=self._device) * cumulative[:, -1:]
         return torch.searchsorted(cumulative, draws).clamp(max=logits.shape[1] - 1)
-
-
-def _batches(prompts: Sequence[list[int]]) -> Iterator[list[int]]:
-    """Indices of prompts of like length."""
-    batch: list[int] = []
-    for index in sorted(range(len(prompts)), key=lambda i: len(prompts[i])):
-        if batch and (len(batch) == BATCH_PROMPTS or (len(batch) + 1) * len(prompts[index]) > BATCH_TOKENS):
-            yield batch
-            batch = []
-        batch.append(index)
-    yield batch

@@ -13,7 +13,7 @@ from jinja2 import TemplateError
 
 from latentwatch.errors import InputError
 from latentwatch.observation import revision_name
-from latentwatch.prompts import Prompt
+from latentwatch.prompts import Prompt, as_messages, as_text
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,10 @@ class LoadedModel:
 
     def tokenize(self, prompt: Prompt, chat: bool = True) -> list[int]:
         """As vLLM's chat endpoint would; as its completions endpoint without `chat` or without a chat template."""
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not (chat and self.tokenizer.chat_template):
-            return self.tokenizer("\n\n".join(message["content"] for message in messages), verbose=False).input_ids
+            return self.tokenizer(as_text(prompt), verbose=False).input_ids
         try:
-            text = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+            text = self.tokenizer.apply_chat_template(as_messages(prompt), add_generation_prompt=True, tokenize=False)
         except TemplateError as error:
             raise InputError(f"The chat template of {self.name} refuses a prompt: {error}.") from error
         return self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids
@@ -57,6 +56,23 @@ def load_model(name: str, dtype: str = "auto", device: str = "auto") -> LoadedMo
     return LoadedModel(name, revision_name(_commit(name), str(network.dtype), quantization), network, tokenizer)
 
 
+def as_loaded(model: Any, tokenizer: Any = None) -> LoadedModel:
+    """From a name or a folder, or from a transformers model and its tokenizer."""
+    if isinstance(model, LoadedModel):
+        return model
+    if isinstance(model, str | Path):
+        return load_model(str(model))
+    if tokenizer is None:
+        raise InputError("A model object needs its tokenizer too.")
+    if model.training:
+        raise InputError("The model is in training mode, where dropout would look like drift; call model.eval().")
+    name = model.name_or_path or type(model).__name__
+    return LoadedModel(name, revision_name(_commit(name), str(model.dtype), None), model, tokenizer)
+
+
 def _commit(name: str) -> str | None:
-    config = None if Path(name).exists() else try_to_load_from_cache(name, "config.json")
+    try:
+        config = None if Path(name).exists() else try_to_load_from_cache(name, "config.json")
+    except ValueError:  # not a name that the hub could have
+        return None
     return Path(config).parent.name if isinstance(config, str) else None

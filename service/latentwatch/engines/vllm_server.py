@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from latentwatch.errors import InputError
-from latentwatch.prompts import Prompt
+from latentwatch.prompts import Prompt, as_messages
 from latentwatch.web import HttpError, fetch, fetch_json
 
 LOCAL_ENVIRONMENT = {
@@ -63,8 +63,7 @@ class VllmServer:
         raise InputError(f"vLLM did not start: {errors[0] if errors else 'it gave no reason'}")
 
     def chat(self, prompt: Prompt, **sampling: Any) -> Any:
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        body = {"model": self.model, "messages": messages, **sampling}
+        body = {"model": self.model, "messages": as_messages(prompt), **sampling}
         return fetch_json(f"{self.url}/v1/chat/completions", body, self.headers, timeout=300.0)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""One reader for prompt files: text, JSON, JSON Lines, CSV and TSV, plain or gzipped."""
+"""One reader for prompt files: text, JSON, JSON Lines, CSV and TSV, plain or gzipped; and Parquet."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 
 from latentwatch.errors import InputError
 from latentwatch.prompts import Prompt
+from latentwatch.prompts.parquet import is_parquet, parquet_records
 from latentwatch.prompts.records import BadRecord, choose_field, is_message, plain, to_prompt
 from latentwatch.prompts.text import MAX_LINE, read_lines
 
@@ -38,6 +39,8 @@ def read_prompts(path: Path, field: str | None = None) -> Iterator[Prompt]:
 
 
 def _records(path: Path, field: str | None) -> Records:
+    if is_parquet(path):
+        return parquet_records(path, field)
     rest = read_lines(path)
     head = list(islice(rest, HEADER_SEARCH))
     lines = chain(head, rest)

@@ -21,7 +21,11 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_BINARY = {b"PAR1": "a Parquet file", b"PK\x03\x04": "a zip archive or a workbook", b"LWRE": "a recording"}
+_BINARY = {
+    b"PAR1": "Parquet, which cannot be read from a pipe or gzipped",
+    b"PK\x03\x04": "a zip archive or a workbook",
+    b"LWRE": "a recording",
+}
 
 
 def _as_windows_1252(error: Any) -> tuple[str, int]:

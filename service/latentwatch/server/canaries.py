@@ -11,17 +11,17 @@ from urllib.parse import urlsplit
 from latentwatch.address import TcpAddress
 from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.canary_ids import CanaryIds
-from latentwatch.errors import InputError
 from latentwatch.monitor.readings import TapReading
-from latentwatch.web import HttpError, fetch_json, is_url, shown
+from latentwatch.vllm_api import ask, authorisation, base_url, served_model
+from latentwatch.web import HttpError, shown
 
 TIMEOUT = 60.0
 
 
 class CanarySender:
     def __init__(self, urls: Sequence[str], api_key: str, ids: CanaryIds) -> None:
-        self._urls = [_base(url) for url in urls]
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._urls = [base_url(url, "--canary-url") for url in urls]
+        self._headers = authorisation(api_key)
         self._ids = ids
 
     def send_round(self, taps: Sequence[TapReading]) -> list[str]:
@@ -36,10 +36,7 @@ class CanarySender:
         return failures
 
     def _probe(self, server: str, headers: dict[str, str], taps: Sequence[TapReading]) -> None:
-        try:
-            model = str(fetch_json(f"{server}/v1/models", headers=headers)["data"][0]["id"])
-        except (LookupError, TypeError):
-            raise HttpError(f"{shown(server)}/v1/models lists no model.") from None
+        model = served_model(server, headers)
         live = [tap.report for tap in taps if tap.report.model == model and tap.state != "dead"]
         if not live:
             raise HttpError(f"{shown(server)} serves {model!r}, but no tap for that model is connected.")
@@ -52,23 +49,7 @@ class CanarySender:
         headers = headers | {"X-Request-Id": self._ids.issue(name, time.time())}
         # The salt keeps the prefix cache, which may be older than the weights, from answering for them.
         body = {"model": model, "max_tokens": 1, "temperature": 0, "cache_salt": secrets.token_hex(16)}
-        try:
-            chat = body | {"messages": [{"role": "user", "content": prompt}]}
-            fetch_json(f"{server}/v1/chat/completions", chat, headers, TIMEOUT)
-        except HttpError as error:
-            if error.status != 400:  # as for a model without a chat template
-                raise
-            fetch_json(f"{server}/v1/completions", body | {"prompt": prompt}, headers, TIMEOUT)
-
-
-def _base(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        if is_url(url) and parts.hostname and parts.port != 0:
-            return url.rstrip("/").removesuffix("/v1")
-    except ValueError:
-        pass
-    raise InputError(f"--canary-url {url!r} is not of the form http://HOST:PORT.")
+        ask(server, prompt, body, headers, TIMEOUT)
 
 
 def _servers(url: str) -> list[str]:

@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from latentwatch.cli.options import ReportOptions
+from latentwatch.cli.prompt_files import FORMATS, FieldOptions
+from latentwatch.cli.terminal import console, print_json, progress, say, table
+from latentwatch.extras import need_extra
+from latentwatch.prompts.reader import read_prompts
+from latentwatch.reports.tables import Table, profile_tables
+
+if TYPE_CHECKING:
+    from latentwatch.profile.figures import ModelProfile
+
+
+class ProtocolOptions(FieldOptions, ReportOptions):
+    prompts: Path | None = Field(None, description=f"{FORMATS} By default, built-in passages.")
+    samples: int = Field(100, ge=2, le=100_000, description="Prompts to use: the first that are long enough.")
+    context: int = Field(200, ge=2, le=32_768, description="Tokens of each prompt.")
+    prefixes: int = Field(10, ge=1, le=100, description="Context lengths to measure, evenly spaced.")
+    tasks: bool = Field(False, description="Run the two diagnostic tasks too.")
+    task_items: int = Field(100, ge=1, le=500, description="Items in each task.")
+    seed: int = Field(0, ge=0, description="For the tasks' items.")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field("auto", description="`auto` is float32 on a CPU.")
+    device: str = Field("auto", description="A torch device.")
+
+
+class ProfileOptions(ProtocolOptions):
+    model: str = Field(description="A causal language model, from the hub or a folder.")
+
+
+def profile(options: ProfileOptions) -> None:
+    options.check_html(filter(None, [options.prompts]))
+    (found,) = measure([options.model], options)
+    if options.json:
+        print_json(found.model_dump())
+    else:
+        say(f"{found.model} ({found.revision})")
+        show(profile_tables(found), found.notes)
+    if options.html:
+        from latentwatch.reports.profiles import write_profiles
+
+        write_profiles([found], options.html)
+
+
+def measure(names: Sequence[str], options: ProtocolOptions) -> Iterator[ModelProfile]:
+    """One model at a time, all on the prompts that the first one's tokenizer chooses."""
+    need_extra("torch", "Profiling a model")
+    rest = read_prompts(options.prompts, options.field) if options.prompts else None
+    prompts = chain([next(rest)], rest) if rest else None  # a wrong file is reported before a model is downloaded
+
+    from latentwatch.engines.loading import load_model
+    from latentwatch.profile.protocol import measure_profile
+    from latentwatch.profile.selection import select
+    from latentwatch.profile.tasks import run_tasks
+
+    selection = None
+    for name in names:
+        model = load_model(name, options.dtype, options.device)
+        selection = selection or select(model, prompts, options.samples, options.context)
+        with progress("Profiling", len(selection.texts)) as advance:
+            found = measure_profile(model, selection, options.context, options.prefixes, advance)
+        if options.tasks:
+            with progress("Tasks", 2 * options.task_items) as advance:
+                found.tasks, found.task_seed = run_tasks(model, options.task_items, options.seed, advance), options.seed
+        del model
+        yield found
+
+
+def show(tables: Sequence[Table], notes: Sequence[str]) -> None:
+    for title, header, rows in tables:
+        say()
+        say(title)
+        console().print(table(header, rows))
+    say()
+    for note in notes:
+        say(note)

@@ -1,0 +1,30 @@
+"""The options and the first reading that every command with `--prompts` shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import Field
+
+from latentwatch.cli.options import Options
+from latentwatch.prompts import Prompt
+from latentwatch.prompts.reader import read_prompts
+
+FORMATS = "Text, JSON, JSON Lines, CSV, TSV or Parquet, plain or gzipped; `-` for standard input."
+
+
+class FieldOptions(Options):
+    field: str | None = Field(None, description="The field or column that holds the prompt.")
+
+
+class PromptOptions(FieldOptions):
+    prompts: Path = Field(description=FORMATS)
+
+
+def checked_prompts(options: PromptOptions) -> tuple[Iterable[Prompt], int]:
+    """And their number. A broken row is reported now rather than after an hour's work."""
+    if str(options.prompts) == "-" or not options.prompts.is_file():  # a pipe can be read only once
+        kept = list(read_prompts(options.prompts, options.field))
+        return kept, len(kept)
+    return read_prompts(options.prompts, options.field), sum(1 for _ in read_prompts(options.prompts, options.field))

@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from pydantic import Field, SecretStr
+
+from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
+from latentwatch.cli.terminal import complain, progress, say
+from latentwatch.errors import InputError
+from latentwatch.prompts import Prompt
+from latentwatch.vllm_api import ask, authorisation, base_url, served_model
+from latentwatch.web import HttpError
+
+TIMEOUT = 600.0
+
+
+class SendOptions(PromptOptions):
+    url: str = Field(description="vLLM's address, such as `http://127.0.0.1:8000`.")
+    model: str | None = Field(None, description="The served model or adapter; by default the first that vLLM lists.")
+    api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
+    max_new_tokens: int = Field(32, ge=1, description="Tokens to generate; an observation ends at 32.")
+    temperature: float | None = Field(None, ge=0, description="Use production's; by default the server's.")
+    rate: float = Field(8.0, ge=1e-4, description="Requests a second, at most. A tap samples all of up to 9.")
+    concurrency: int = Field(16, ge=1, le=1024, description="Requests under way, at most.")
+
+
+def send(options: SendOptions) -> int:
+    server, headers = base_url(options.url, "--url"), authorisation(options.api_key.get_secret_value().strip())
+    prompts, count = checked_prompts(options)
+    body = {"model": options.model or served_model(server, headers), "max_tokens": options.max_new_tokens}
+    body |= {} if options.temperature is None else {"temperature": options.temperature}
+
+    def send_one(prompt: Prompt) -> str:
+        for outcome, extra in (("sent", {}), ("cut", {"truncate_prompt_tokens": -1})):
+            try:
+                ask(server, prompt, body | extra, headers, TIMEOUT)
+                return outcome
+            except HttpError as error:
+                if error.status != 400:
+                    raise
+                refusal = error.detail
+        refusals.append(refusal)
+        return "refused"
+
+    outcomes, refusals, waiting = Counter[str](), deque[str](maxlen=1), deque[Future[str]]()
+    with progress("Sending", count) as advance, ThreadPoolExecutor(options.concurrency) as clients:
+
+        def collect(leaving: int) -> None:
+            while len(waiting) > leaving:
+                try:
+                    outcomes[waiting.popleft().result()] += 1
+                except HttpError as error:
+                    raise InputError(f"After {outcomes.total()} of {count} prompts: {error}") from error
+                advance(1)
+
+        due = 0.0
+        for prompt in prompts:
+            collect(options.concurrency - 1)
+            time.sleep(max(0.0, due - time.monotonic()))
+            due = time.monotonic() + 1 / options.rate
+            waiting.append(clients.submit(send_one, prompt))
+        collect(0)
+    say(f"Sent {count - outcomes['refused']} prompts to {body['model']}; {outcomes['cut']} were too long and were cut.")
+    if refusals:
+        complain(f"vLLM refused {outcomes['refused']} more, the last with: {refusals[0][:300]}")
+    return int(bool(refusals))

@@ -1,0 +1,51 @@
+"""Running a batch of prompts on transformers, one token at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from latentwatch.engines.prefix_cache import PrefixCache
+
+BATCH_PROMPTS = 64
+BATCH_TOKENS = 4096
+
+
+class Decoding:
+    def __init__(self, network: Any, prefixes: PrefixCache, prompts: Sequence[list[int]]) -> None:
+        shared, self._cache = prefixes.start(prompts)
+        width, device = max(map(len, prompts)), network.device
+        self._network = network
+        self._tokens = torch.tensor([[0] * (width - len(p)) + p[shared:] for p in prompts], device=device)
+        self._mask = torch.tensor(
+            [[1] * shared + [0] * (width - len(p)) + [1] * (len(p) - shared) for p in prompts], device=device
+        )
+
+    def forward(self, hidden_states: bool = False) -> Any:
+        """The model's output, with logits for the last token only. Call `feed` before the next."""
+        return self._network(
+            input_ids=self._tokens,
+            attention_mask=self._mask,
+            position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -self._tokens.shape[1] :],
+            past_key_values=self._cache,
+            use_cache=True,
+            output_hidden_states=hidden_states,
+            logits_to_keep=1,
+        )
+
+    def feed(self, tokens: torch.Tensor) -> None:
+        self._tokens, self._mask = tokens, torch.nn.functional.pad(self._mask, (0, 1), value=1)
+
+
+def batches(prompts: Sequence[list[int]]) -> Iterator[list[int]]:
+    """Indices of prompts of like length."""
+    batch: list[int] = []
+    for index in sorted(range(len(prompts)), key=lambda i: len(prompts[i])):
+        if batch and (len(batch) == BATCH_PROMPTS or (len(batch) + 1) * len(prompts[index]) > BATCH_TOKENS):
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
