@@ -83,7 +83,7 @@ class PodDetector:
         return changes
 
     def _pod(self, name: str, width: int, time: float) -> _Pod:
-        pod = self._pods[name] = self._pods.pop(name, None) or _Pod(width)
+        pod = self._pods[name] = self._pods.pop(name) if name in self._pods else _Pod(width)
         pod.last_seen = time
         while len(self._pods) > MAX_PODS or time - next(iter(self._pods.values())).last_seen > GONE_AFTER:
             del self._pods[oldest := next(iter(self._pods))]

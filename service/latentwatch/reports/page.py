@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from latentwatch import __version__
 from latentwatch.files import replacing
@@ -20,7 +21,7 @@ from latentwatch.reports.tables import Table
 
 COLOURS = ("#0b6e4f", "#c8553d", "#2b59c3", "#b88700", "#7d3c98", "#008b9e", "#a0522d", "#555555")
 _PLOTS: Any = {
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
