@@ -59,7 +59,7 @@ def document(content: dict[str, Any], comment: str) -> str:
 
 def kustomize() -> str:
     pod = {
-        "metadata": {"labels": parts("sidecar")["labels"]},
+        "metadata": {"labels": parts("sidecar")["labels"], "annotations": {"latentwatch/group": "its name"}},
         "spec": pod_spec(container("vllm", "sidecar"), "sidecar"),
     }
     patch = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "any"}, "spec": {"template": pod}}

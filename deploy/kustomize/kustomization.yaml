@@ -13,3 +13,4 @@ patches:
   - target: *enabled
     patch: |
       - {op: move, from: /spec/ownName, path: /spec/template/spec/containers/0/name}
+      - {op: copy, from: /metadata/name, path: /spec/template/metadata/annotations/latentwatch~1group}

@@ -7,6 +7,7 @@ spec:
   template:
     metadata:
       labels: {latentwatch/tap: latentwatch, latentwatch/monitor: latentwatch}
+      annotations: {latentwatch/group: its name}
     spec:
       initContainers:
       - name: latentwatch-install-tap
@@ -50,7 +51,10 @@ spec:
         - {name: LATENTWATCH_LISTEN, value: 'unix:///run/latentwatch/socket'}
         - {name: LATENTWATCH_SOCKET_MODE, value: '666'}
         - {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
-        - {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch}
+        - name: GROUP
+          valueFrom:
+            fieldRef: {fieldPath: 'metadata.annotations[''latentwatch/group'']'}
+        - {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch/$(GROUP)}
         - {name: LATENTWATCH_HTTP, value: '0.0.0.0:9471'}
         - {name: LATENTWATCH_LEARN_FOR, value: '86400'}
         - {name: LATENTWATCH_LEARN_REQUESTS, value: '3000'}

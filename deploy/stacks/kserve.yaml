@@ -37,7 +37,7 @@ spec:
           fieldRef: {fieldPath: metadata.name}
       - name: LATENTWATCH_TOKEN
         valueFrom:
-          secretKeyRef: {name: latentwatch, key: token, optional: true}
+          secretKeyRef: {key: token, name: latentwatch, optional: true}
       volumeMounts:
       - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
     volumes:

@@ -33,7 +33,7 @@ decode:
         fieldRef: {fieldPath: metadata.name}
     - name: LATENTWATCH_TOKEN
       valueFrom:
-        secretKeyRef: {name: latentwatch, key: token, optional: true}
+        secretKeyRef: {key: token, name: latentwatch, optional: true}
     - {name: LATENTWATCH_ROLE, value: decode}
     volumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
@@ -74,7 +74,7 @@ prefill:
         fieldRef: {fieldPath: metadata.name}
     - name: LATENTWATCH_TOKEN
       valueFrom:
-        secretKeyRef: {name: latentwatch, key: token, optional: true}
+        secretKeyRef: {key: token, name: latentwatch, optional: true}
     - {name: LATENTWATCH_ROLE, value: prefill}
     volumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}

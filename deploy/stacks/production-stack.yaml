@@ -29,7 +29,7 @@ servingEngineSpec:
         fieldRef: {fieldPath: metadata.name}
     - name: LATENTWATCH_TOKEN
       valueFrom:
-        secretKeyRef: {name: latentwatch, key: token, optional: true}
+        secretKeyRef: {key: token, name: latentwatch, optional: true}
     extraVolumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
     extraVolumes:

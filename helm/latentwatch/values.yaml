@@ -17,9 +17,9 @@ vllm:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   args: []
   replicas: 1
-  env: []
+  env: [] # these replace the chart's own of the same name
   apiKeySecret: "" # a Secret with the key `key`; the canaries use it too
-  cacheClaim: "" # a claim for downloaded models and compiled graphs; by default they last as long as the pod
+  cacheClaim: "" # a claim for downloaded models and compiled graphs; ReadWriteMany for several replicas
   resources:
     limits:
       nvidia.com/gpu: 1

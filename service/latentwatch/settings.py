@@ -34,6 +34,11 @@ class MonitorSettings(DriftSettings):
         "cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$", description="`cuda` forms the ranks' covariances on a GPU."
     )
 
+    @property
+    def expects_canaries(self) -> bool:
+        """Without them, nothing could end a `model` finding from before a restart."""
+        return True
+
 
 class ServerSettings(MonitorSettings):
     listen: str = Field(DEFAULT_LISTEN, description="Where taps connect: `unix:///PATH` or `HOST:PORT`.")
@@ -44,7 +49,8 @@ class ServerSettings(MonitorSettings):
     baseline: str | None = Field(None, description="A baseline file, folder or URL to use instead of learning one.")
     wait_for_baseline: bool = Field(False, description="Start before a learner has put anything at `--baseline`.")
     shared_dir: Path | None = Field(
-        None, description="A volume that replicas share. One learns and keeps its state there; the others follow it."
+        None,
+        description="A volume for a model's replicas. One learns, with its state there; the others follow it.",
     )
     publish: SecretStr = Field(SecretStr(""), description="A URL to PUT the base model's baseline to when it changes.")
     record: Path | None = Field(None, description="Save live observations to this new file. They reveal prompts.")
@@ -66,6 +72,10 @@ class ServerSettings(MonitorSettings):
     tls_client_ca: Path | None = Field(None, description="Accept only callers with a certificate from this CA.")
     allow_unauthenticated: bool = Field(False, description="Listen beyond loopback without a token or client CA.")
     threads: int = Field(1, ge=1, le=256, description="Threads for linear algebra.")
+
+    @property
+    def expects_canaries(self) -> bool:
+        return bool(self.canary_url)
 
     @field_validator("token", "canary_api_key", "publish")
     @classmethod

@@ -41,14 +41,26 @@ def fetch(
 ) -> bytes:
     """GET, or with a body POST it as JSON."""
     method, data = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
-    return _call(method, url, data, {"Content-Type": "application/json", **(headers or {})}, timeout, limit)
+    return _call(method, url, data, {"Content-Type": "application/json", **(headers or {})}, timeout, limit)[0]
+
+
+def fetch_if_changed(url: str, tag: str, limit: int) -> tuple[bytes, str] | None:
+    """The content and its ETag, or None while that is still `tag`."""
+    try:
+        return _call("GET", url, None, {"If-None-Match": tag} if tag else {}, 60.0, limit)
+    except HttpError as error:
+        if error.status != 304:
+            raise
+        return None
 
 
 def upload(url: str, data: bytes) -> None:
     _call("PUT", url, data, {"Content-Type": "application/octet-stream"}, timeout=60.0, limit=2**20)
 
 
-def _call(method: str, url: str, data: bytes | None, headers: dict[str, str], timeout: float, limit: int) -> bytes:
+def _call(
+    method: str, url: str, data: bytes | None, headers: dict[str, str], timeout: float, limit: int
+) -> tuple[bytes, str]:
     """Proxy variables are ignored: these servers are the monitor's neighbours."""
     if not is_url(url):
         raise HttpError(f"{url!r} is not a URL that starts with http:// or https://.")
@@ -67,7 +79,7 @@ def _call(method: str, url: str, data: bytes | None, headers: dict[str, str], ti
         raise HttpError("A URL or an API key has characters that HTTP does not allow.") from error
     if len(content) > limit:
         raise HttpError(f"{shown(url)} sent more than the limit of {limit} bytes.")
-    return content
+    return content, response.headers.get("ETag", "")
 
 
 def fetch_json(url: str, body: Any = None, headers: Mapping[str, str] | None = None, timeout: float = 10.0) -> Any:

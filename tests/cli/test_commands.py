@@ -125,6 +125,7 @@ def test_bad_input_gives_one_sentence_and_status_2(cli, tmp_path, line, cause):
         ("--baseline {folder}/corrupt", "not a latentwatch baseline"),
         ("--learn-requests few", "--learn-requests is invalid"),
         ("--listen unix://relative", "three slashes"),
+        ("--wait-for-baseline", "needs --baseline"),
         ("--ingest-mb 1e308", "--ingest-mb is invalid"),
         ("--device cuda:99", "needs the torch extra and a GPU"),
         ("--canary-url vllm:8000", "http://HOST:PORT"),

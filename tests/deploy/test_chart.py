@@ -133,7 +133,9 @@ def test_the_kustomize_component_adds_the_same_to_a_deployment_of_ones_own(clust
     shutil.copytree(ROOT / "deploy/kustomize", tmp_path / "component")
     (tmp_path / "mine.yaml").write_text(yaml.dump(OWN_DEPLOYMENT))
     (tmp_path / "kustomization.yaml").write_text("resources: [mine.yaml]\ncomponents: [component]")
-    pod = pod_of(yaml.safe_load_all(cluster.run("kubectl", "kustomize", tmp_path).stdout))["spec"]
+    template = pod_of(yaml.safe_load_all(cluster.run("kubectl", "kustomize", tmp_path).stdout))
+    assert template["metadata"]["annotations"] == {"latentwatch/group": "mine"}
+    pod = template["spec"]
     engine, proxy = pod["containers"]
     assert pod["initContainers"] == pod_of(render())["spec"]["initContainers"]
     assert engine["name"] == "engine" and {"OWN", "PYTHONPATH"} <= {found["name"] for found in engine["env"]}
@@ -153,3 +155,11 @@ def test_the_named_templates_add_the_same_to_a_chart_of_ones_own(cluster, tmp_pa
     cluster.run("helm", "install", "latentwatch", tmp_path, "-n", "own", "--create-namespace")
     added = pod_of(cluster.get("own", "deployments"))["spec"]["initContainers"]
     assert [found["name"] for found in added] == ["latentwatch-install-tap", "latentwatch"]
+
+
+def test_large_numbers_stay_whole_and_a_users_variable_replaces_the_charts(tmp_path):
+    values = "vllm: {args: [--max-model-len, 1048576, 0.9], env: [{name: PYTHONPATH, value: /both}]}"
+    (tmp_path / "values.yaml").write_text(values)
+    (vllm,) = pod_of(render("--values", str(tmp_path / "values.yaml")))["spec"]["containers"]
+    assert vllm["args"][-3:] == ["--max-model-len", "1048576", "0.9"]
+    assert [found["value"] for found in vllm["env"] if found["name"] == "PYTHONPATH"] == ["/both"]

@@ -196,7 +196,7 @@ def test_a_layout_that_cannot_be_trusted_falls_back_to_the_final_layer(tiny_mode
     run.check()
     assert run.observations["long"].layout.layers == (TINY_DEPTH,)
     assert (report(run).mode, report(run).reason) == ("degraded", reason)
-    assert run.log.count(f"the tap is degraded ({reason})") == 1
+    assert run.log.count(f"the tap is degraded ({reason})") == engine.get("pipeline_parallel_size", 1), "one a worker"
 
 
 @extended

@@ -1,20 +1,23 @@
 import errno
 import os
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from latentwatch.baseline.file import load_baseline, save_baseline
+from latentwatch.baseline.source import BaselineSource
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.store import StateDir
 from latentwatch.observation import Layout, Stream
-from latentwatch.settings import MonitorSettings
-from tests.support.synthetic import baseline, canary_round, feed, traffic
+from latentwatch.settings import MonitorSettings, ServerSettings
+from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
 
 
 @contextmanager
@@ -242,3 +245,59 @@ def test_a_fit_that_runs_out_of_memory_keeps_the_lesson_and_is_tried_again(tmp_p
         assert "MemoryError" in stream_of(monitor, 300).cause
         monitor.tick(1000)
         assert stream_of(monitor).baseline.requests == 300
+
+
+def test_accepting_a_new_revision_outlives_a_restart_and_can_be_undone(tmp_path):
+    changed = canary_round(0.5, Stream("model", "r2"))
+    with started(tmp_path) as monitor:
+        feed(monitor, canary_round() + traffic(300))
+        assert feed(monitor, changed, 400) == [("model", "notice")]
+        monitor.relearn()
+    with started(tmp_path) as monitor:
+        assert not feed(monitor, changed, 500)
+        monitor.rollback()
+        assert feed(monitor, changed, 600) == [("model", "notice")]
+
+
+def test_a_model_that_has_gone_for_a_day_takes_its_alert_along_and_leaves_its_baseline(tmp_path):
+    learned(tmp_path)
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(500, new_share=0.3))
+        assert not monitor.tick(80_000)
+        assert "quiet" in {event.level for event in monitor.tick(90_000)} and not monitor.read(90_000).streams
+    with started(tmp_path) as monitor:
+        assert stream_of(monitor).baseline and not stream_of(monitor).findings
+
+
+def test_turning_the_canaries_off_ends_their_finding(tmp_path):
+    with started(tmp_path) as monitor:
+        feed(monitor, canary_round() + canary_round(0.5))
+    with closing(StateDir(tmp_path)) as state:
+        assert not stream_of(Monitor(ServerSettings(), state=state)).findings
+
+
+def test_a_new_learner_does_not_inherit_the_last_ones_findings(tmp_path):
+    with started(tmp_path) as monitor:
+        feed(monitor, canary_round() + canary_round(0.5))
+    follower = Monitor(baselines=[], follower=True)
+    with closing(StateDir(tmp_path)) as state:
+        follower.lead(state)
+        feed(follower, canary_round(pod="pod-b"))
+        assert not stream_of(follower).findings
+
+
+def test_followers_get_the_baseline_of_an_old_revision_that_is_back_in_service(tmp_path):
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(300))
+    (path,) = tmp_path.glob("*/baseline.safetensors")
+    os.utime(path, (0, 0))
+    for number in range(3):
+        newer = shutil.copytree(path.parent, f"{path.parent}{number}")
+        save_baseline(
+            replace(baseline(), info=replace(baseline().info, stream=Stream("model", "new"))), Path(newer, path.name)
+        )
+    source = BaselineSource(str(tmp_path))
+    assert STREAM not in [found.info.stream for found in source.load()]
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(1))
+    assert STREAM in [found.info.stream for found in source.load()]

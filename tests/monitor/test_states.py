@@ -168,3 +168,10 @@ def test_a_long_lesson_gives_notices_meanwhile_and_never_an_alert():
     events = feed(monitor, traffic(1500, seed=2, new_share=0.3), 200)
     assert ("traffic", "notice") in events and "alert" not in {level for _, level in events}
     assert state(monitor, 1700) == ("learning", "20% of a baseline; a provisional one gives notices meanwhile.")
+
+
+def test_a_smoke_test_a_day_before_the_traffic_does_not_shorten_the_lesson():
+    monitor = Monitor(MonitorSettings(learn_requests=400, learn_for=86_400))
+    feed(monitor, traffic(1))
+    feed(monitor, traffic(600, seed=2), 90_000)
+    assert monitor.read(90_600).streams[0].learned == 0.5

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pyarrow.parquet
@@ -20,6 +21,8 @@ SAMPLES = {
     "unnamed": "".join(json.dumps({"question": text}) + "\n" for text in PROMPTS),
     "a.csv": 'id,prompt\n1,"Café, or tea?"\n2,"Say ""hi""; then stop."\n',
     "titled.csv": 'Prompts\n;\n ID ; PROMPT \n1;Café, or tea?\n;\n2;"Say ""hi""; then stop."\n',
+    "table.txt": 'id\tprompt\n1\tCafé, or tea?\n2\tSay "hi"; then stop.\n',
+    "roles.json": json.dumps([{"role": "analyst", "prompt": text} for text in PROMPTS], indent=1),
     "a.tsv": 'prompt\tid\nCafé, or tea?\t1\nSay "hi"; then stop.\t2\n',
 }
 SAVINGS = {
@@ -94,7 +97,9 @@ def test_a_field_can_be_named_and_standard_input_read(tmp_path, monkeypatch):
         ("a.csv", 'id,prompt\n1,"never closed\n2,b\n', "unexpected end of data"),
         ("a.csv", "a,b\n1,2\n", "no column for the prompt"),
         ("a.txt", "\n \n", "holds no prompts"),
-        pytest.param("a.txt", "x" * (MAX_PROMPT + 1), "line 1: the prompt is longer", id="long"),
+        ("a.jsonl", '{"user_message": "How?", "tags": ["billing"]}', "line 1: no prompt field"),
+        pytest.param("a.json", "[\n" + '"a prompt",\n' * 9999, "ends inside its array", id="cut"),
+        pytest.param("a.json", "[\n" + '"a prompt",\n' * 9999 + "{oops}]", "line 10001: broken", id="late"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
         ("a.parquet", b"PAR1....", "as Parquet"),
         ("a.txt.gz", gzip.compress(b"hello\n" * 99, mtime=0)[:-9], "Cannot read"),
@@ -103,3 +108,25 @@ def test_a_field_can_be_named_and_standard_input_read(tmp_path, monkeypatch):
 def test_a_broken_or_ambiguous_file_is_refused_with_the_place_and_the_cause(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, name, content)
+
+
+def test_a_row_that_mentions_a_field_is_no_header_and_a_cell_may_hold_a_chat(tmp_path):
+    rows = ["first", "Question; why is the sky blue?", "last"]
+    assert read(tmp_path, "a.csv", "\n".join(["prompt", *rows])) == rows
+    assert read(tmp_path, "a.tsv", f"id\tmessages\n1\t{json.dumps(CHAT)}") == [CHAT]
+
+
+def test_what_is_cut_or_left_out_is_counted(tmp_path):
+    records, notes = [{"prompt": "x" * (MAX_PROMPT + 9)}, {"body": {"messages": CHAT, "tools": [{}]}}], []
+    (tmp_path / "a.json").write_text(json.dumps(records))
+    assert list(read_prompts(tmp_path / "a.json", on_note=notes.append)) == ["x" * MAX_PROMPT, CHAT]
+    assert [note[:18] for note in notes] == ["1 prompts were cut", "1 requests have to"]
+
+
+def test_a_long_array_streams(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps([{"prompt": f"{number:0400}"} for number in range(10_000)], indent=1))
+    tracemalloc.start()
+    numbers = sum(map(int, read_prompts(tmp_path / "a.json")))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert numbers == sum(range(10_000)) and peak < (tmp_path / "a.json").stat().st_size / 4

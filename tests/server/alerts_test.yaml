@@ -94,6 +94,11 @@ tests:
       - {series: 'vllm:generation_tokens_total{namespace="tapped",model_name="m",pod="a"}', values: 0+9x60}
       - {series: 'latentwatch_build_info{namespace="untapped",pod="a",instance="2"}', values: 1x60}
       - {series: 'vllm:generation_tokens_total{namespace="untapped",model_name="m",pod="a"}', values: 0+9x60}
+      # A shared monitor with one tap, and two pods.
+      - {series: 'latentwatch_tap_info{namespace="partly",model_name="m",state="active"}', values: 1x60}
+      - {series: 'vllm:generation_tokens_total{namespace="partly",model_name="m",pod="a"}', values: 0+9x60}
+      - {series: 'vllm:generation_tokens_total{namespace="partly",model_name="m",pod="b"}', values: 0+9x60}
+      - {series: 'vllm:generation_tokens_total{namespace="tapped",model_name="m",pod="a",job="twice"}', values: 0+9x60}
       - {series: 'latentwatch_errors_total{namespace="erring",stage="write"}', values: 0+1x60}
       - {series: 'latentwatch_restarts_total{namespace="crashing"}', values: 0+1x60}
       - {series: 'latentwatch_baseline_load_failed{namespace="stale"}', values: 1x60}
@@ -107,6 +112,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="LatentwatchPodDiffers",namespace="one",source_pod="a"}', value: 1}
           - {labels: '{alertname="LatentwatchBlind",namespace="untapped"}', value: 1}
+          - {labels: '{alertname="LatentwatchBlind",namespace="partly"}', value: 1}
           - {labels: '{alertname="LatentwatchMonitorFailing",namespace="erring"}', value: 1}
           - {labels: '{alertname="LatentwatchMonitorFailing",namespace="crashing"}', value: 1}
           - {labels: '{alertname="LatentwatchMonitorFailing",namespace="stale"}', value: 1}

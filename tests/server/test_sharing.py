@@ -79,7 +79,8 @@ def test_a_baseline_published_to_a_url_reaches_those_that_wait_for_it(replica):
             assert stream_of(follower)["state"] == "learning" and not follower.status()["baseline_error"]
             learner.send(traffic(400))
             assert baseline_id(follower) == baseline_id(learner)
-            assert [len(versions) for versions in bodies.values()] == [1]
+            wait_for(lambda: 304 in bodies["statuses"])
+            assert len(bodies["/baseline?signature=secret"]) == bodies["statuses"].count(200) == 1
 
 
 def test_a_url_that_cannot_be_reached_stops_nothing_and_keeps_its_signature_secret(replica):

@@ -80,6 +80,8 @@ class LocalPods(ExitStack):
             match variable.get("valueFrom"):
                 case {"fieldRef": {"fieldPath": "metadata.name"}}:
                     return pod
+                case {"fieldRef": _}:  # an annotation that the pod does not have
+                    return ""
                 case {"resourceFieldRef": {"resource": "limits.memory"}}:
                     return str(int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30)
                 case {"secretKeyRef": {"name": name, "key": key}}:
@@ -88,7 +90,8 @@ class LocalPods(ExitStack):
 
         environment = {"PATH": f"{self._bins[container['image'].partition(':')[0]]}:{os.defpath}"}
         environment |= LOCAL_ENVIRONMENT if container["name"] == "vllm" else {}
-        environment |= {variable["name"]: value(variable) for variable in container.get("env", ())}
+        for variable in container.get("env", ()):
+            environment[variable["name"]] = re.sub(r"\$\((\w+)\)", lambda found: environment[found[1]], value(variable))
         return [local(word) for word in container["command"] + container.get("args", [])], environment
 
 

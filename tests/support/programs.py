@@ -135,9 +135,13 @@ def web_server():
         do_PUT = do_POST
 
         def do_GET(self):
-            self.send_response(200 if bodies[self.path] else 404)
+            tag = f'"{len(bodies[self.path])}"'
+            status = 404 if not bodies[self.path] else 304 if self.headers["If-None-Match"] == tag else 200
+            bodies["statuses"].append(status)
+            self.send_response(status)
+            self.send_header("ETag", tag)
             self.end_headers()
-            self.wfile.write(b"".join(bodies[self.path][-1:]))
+            self.wfile.write(bodies[self.path][-1] if status == 200 else b"")
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()

@@ -84,10 +84,13 @@ groups:
           runbook_url: docs/runbooks.md#latentwatchnonfinitestates
   - name: latentwatch-health
     rules:
+      - record: monitor:latentwatch_scraped:group
+        expr: group by (job, instance) (latentwatch_build_info)
       - record: model:latentwatch_known:group
         expr: group by (model_name) (latentwatch_stream_state or latentwatch_tap_info)
       # A tap that says so; or an engine that serves while there is no tap for a model that had one, in its own pod's
-      # sidecar, or anywhere. A model that latentwatch was never meant to watch is left alone.
+      # sidecar, or anywhere; or more engines than taps.
+      # A model that latentwatch was never meant to watch is left alone.
       - alert: LatentwatchBlind
         expr: |
           count by (namespace, model_name) (
@@ -101,6 +104,8 @@ groups:
               and on () latentwatch_build_info
               unless on () latentwatch_tap_info
           )
+          or count by (namespace, model_name) (group by (namespace, model_name, pod, engine) (vllm:generation_tokens_total))
+            - count by (namespace, model_name) (latentwatch_tap_info{state!="dead"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -151,8 +156,8 @@ groups:
       - alert: LatentwatchAbsent
         expr: |
           count by (namespace) (
-            latentwatch_supervisor_down
-            or up == 0 and on (job, instance) max_over_time(latentwatch_build_info[1h])
+            max_over_time(latentwatch_supervisor_down[2m]) # it is silent while it tries again
+            or up == 0 and on (job, instance) max_over_time(monitor:latentwatch_scraped:group[1d])
           )
           or on () absent(latentwatch_build_info)
         for: 10m

@@ -26,17 +26,7 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
   command: [latentwatch, supervise]
   ports:
     - {name: latentwatch, containerPort: 9471}
-  env:
-    - name: LATENTWATCH_MEMORY_LIMIT
-      valueFrom:
-        resourceFieldRef: {resource: limits.memory}
-    - {name: LATENTWATCH_LISTEN, value: {{ include "latentwatch.target" . | quote }}}
-    - {name: LATENTWATCH_SOCKET_MODE, value: "666"} # vLLM may run as any user, and only this pod has the volume
-    - {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
-    {{- if include "latentwatch.sidecarsLearn" . }}
-    - {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch}
-    {{- end }}
-    {{- include "latentwatch.monitorEnv" (list . "http://127.0.0.1:8000") | nindent 4 }}
+  env: {{- include "latentwatch.env" (list (include "latentwatch.sidecarEnv" .) .Values.monitor.env) | nindent 4 }}
   resources: {{ toJson .Values.monitor.resources }}
   volumeMounts:
     - {name: latentwatch-run, mountPath: /run/latentwatch}
@@ -44,6 +34,23 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
     - {name: latentwatch-state, mountPath: /var/lib/latentwatch}
     {{- end }}
 {{- end }}
+{{- end }}
+
+{{- define "latentwatch.sidecarEnv" -}}
+- name: LATENTWATCH_MEMORY_LIMIT
+  valueFrom:
+    resourceFieldRef: {resource: limits.memory}
+- {name: LATENTWATCH_LISTEN, value: {{ include "latentwatch.target" . | quote }}}
+- {name: LATENTWATCH_SOCKET_MODE, value: "666"} # vLLM may run as any user, and only this pod has the volume
+- {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
+{{- if include "latentwatch.sidecarsLearn" . }}
+# A learner learns only its own pod's model, so Deployments that share the volume need a folder each.
+- name: GROUP
+  valueFrom:
+    fieldRef: {fieldPath: "metadata.annotations['latentwatch/group']"}
+- {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch/$(GROUP)}
+{{- end }}
+{{ include "latentwatch.monitorEnv" (list . "http://127.0.0.1:8000") }}
 {{- end }}
 
 {{- define "latentwatch.tapEnv" -}}

@@ -57,7 +57,13 @@ imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
 {{- end }}
 {{ include "latentwatch.secretEnv" (list "LATENTWATCH_PUBLISH" . "url") }}
 {{- end }}
-{{- with $monitor.env }}
-{{ toYaml . }}
 {{- end }}
+
+{{/* Takes variables as YAML, and a list of others that replace those of the same name. */}}
+{{- define "latentwatch.env" -}}
+{{- $replaced := dict -}}
+{{- range index . 1 }}{{ $_ := set $replaced .name true }}{{ end -}}
+{{- $kept := list -}}
+{{- range index . 0 | fromYamlArray }}{{ if not (hasKey $replaced .name) }}{{ $kept = append $kept . }}{{ end }}{{ end -}}
+{{ concat $kept (index . 1) | toYaml }}
 {{- end }}

@@ -1,3 +1,20 @@
+{{- define "latentwatch.sharedEnv" -}}
+- {name: LATENTWATCH_LISTEN, value: "0.0.0.0:9470"}
+- {name: LATENTWATCH_STATE_DIR, value: /var/lib/latentwatch}
+- name: LATENTWATCH_TOKEN
+  valueFrom:
+    secretKeyRef: {name: {{ include "latentwatch.tokenSecret" . }}, key: token}
+{{- if .Values.shared.tlsSecret }}
+- {name: LATENTWATCH_TLS_CERT, value: /etc/latentwatch/tls.crt}
+- {name: LATENTWATCH_TLS_KEY, value: /etc/latentwatch/tls.key}
+# For commands run in this container.
+- {name: LATENTWATCH_TARGET, value: {{ include "latentwatch.target" . | quote }}}
+- {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
+{{- end }}
+{{- $pods := printf "http://%s-vllm-pods.%s.svc:8000" (include "latentwatch.name" .) .Release.Namespace }}
+{{ include "latentwatch.monitorEnv" (list . (ternary $pods "" .Values.vllm.enabled)) }}
+{{- end }}
+
 {{- if eq .Values.topology "shared" }}
 {{- $name := include "latentwatch.name" . }}
 {{- $tls := .Values.shared.tlsSecret }}
@@ -28,21 +45,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 9470}
             - {name: latentwatch, containerPort: 9471}
-          env:
-            - {name: LATENTWATCH_LISTEN, value: "0.0.0.0:9470"}
-            - {name: LATENTWATCH_STATE_DIR, value: /var/lib/latentwatch}
-            - name: LATENTWATCH_TOKEN
-              valueFrom:
-                secretKeyRef: {name: {{ include "latentwatch.tokenSecret" . }}, key: token}
-            {{- if $tls }}
-            - {name: LATENTWATCH_TLS_CERT, value: /etc/latentwatch/tls.crt}
-            - {name: LATENTWATCH_TLS_KEY, value: /etc/latentwatch/tls.key}
-            # For commands run in this container.
-            - {name: LATENTWATCH_TARGET, value: {{ include "latentwatch.target" . | quote }}}
-            - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
-            {{- end }}
-            {{- $pods := printf "http://%s-vllm-pods.%s.svc:8000" $name .Release.Namespace }}
-            {{- include "latentwatch.monitorEnv" (list . (ternary $pods "" .Values.vllm.enabled)) | nindent 12 }}
+          env: {{- include "latentwatch.env" (list (include "latentwatch.sharedEnv" .) .Values.monitor.env) | nindent 12 }}
           resources: {{ toJson .Values.monitor.resources }}
           readinessProbe:
             httpGet: {path: /readyz, port: latentwatch}

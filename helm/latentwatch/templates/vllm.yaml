@@ -1,8 +1,20 @@
+{{- define "latentwatch.vllmEnv" -}}
+# The image has no such user, and so no home or name for it.
+- {name: HOME, value: /home/vllm}
+- {name: USER, value: vllm}
+{{ include "latentwatch.tapEnv" . }}
+{{- with .Values.vllm.apiKeySecret }}
+- name: VLLM_API_KEY
+  valueFrom:
+    secretKeyRef: {name: {{ quote . }}, key: key}
+{{- end }}
+{{- end }}
+
 {{- if .Values.vllm.enabled }}
 {{- $vllm := .Values.vllm }}
 {{- $exclusive := and (include "latentwatch.sidecarsLearn" .) (eq .Values.storage.accessMode "ReadWriteOnce") }}
 {{- if and $exclusive (gt (int $vllm.replicas) 1) }}
-{{- fail "storage.accessMode: several vllm.replicas with sidecars need ReadWriteMany; or set topology=shared, or baseline.urlSecret" }}
+{{- fail "storage.accessMode: several vllm.replicas with sidecars need a ReadWriteMany claim (a new one, on an upgrade); or set topology=shared, or baseline.urlSecret" }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -13,7 +25,7 @@ spec:
   replicas: {{ $vllm.replicas }}
   strategy:
     # A second pod could wait for ever for a volume that the first one holds.
-    type: {{ if $exclusive }}Recreate{{ else }}RollingUpdate{{ end }}
+    type: {{ if or $exclusive (and $vllm.cacheClaim (le (int $vllm.replicas) 1)) }}Recreate{{ else }}RollingUpdate{{ end }}
   selector:
     matchLabels:
       {{- include "latentwatch.selector" . | nindent 6 }}
@@ -38,22 +50,13 @@ spec:
           image: {{ quote $vllm.image }}
           securityContext: {{- include "latentwatch.restricted" . | nindent 12 }}
           command: [vllm, serve]
-          args: {{ concat (list $vllm.model "--host" "0.0.0.0" "--port" "8000") (toStrings $vllm.args) | toJson }}
+          args:
+            {{- range concat (list $vllm.model "--host" "0.0.0.0" "--port" "8000") $vllm.args }}
+            - {{ ternary . (toJson .) (kindIs "string" .) | toJson }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8000}
-          env:
-            # The image has no such user, and so no home or name for it.
-            - {name: HOME, value: /home/vllm}
-            - {name: USER, value: vllm}
-            {{- include "latentwatch.tapEnv" . | nindent 12 }}
-            {{- with $vllm.apiKeySecret }}
-            - name: VLLM_API_KEY
-              valueFrom:
-                secretKeyRef: {name: {{ quote . }}, key: key}
-            {{- end }}
-            {{- with $vllm.env }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+          env: {{- include "latentwatch.env" (list (include "latentwatch.vllmEnv" .) $vllm.env) | nindent 12 }}
           resources: {{ toJson $vllm.resources }}
           startupProbe:
             httpGet: {path: /health, port: http}

@@ -18,22 +18,26 @@ class Lesson:
         self.repetition = Repetition()
         self._requests = requests
         self._length = length
-        self._start: float | None = None
+        self._run_starts: list[float] = []
 
     def wants(self, position: float) -> bool:
         """Whether to keep the distinct request at this point."""
-        if self._start is None:
-            self._start = position
-        runs = -(-self._requests // RUN)
-        at_once = 2 if runs >= 10 else 1  # two are enough for a provisional baseline
-        due = (self.kept // RUN + 1 - at_once) / max(runs - at_once, 1) * self._length
-        if self.complete or (self.kept % RUN == 0 and position - self._start < due):
+        if self.complete or (self.kept % RUN == 0 and self.kept and position < self._next_run()):
             return False
-        self.kept += 1
+        self.keep(position)
         return True
 
-    def resume(self, kept: int, start: float) -> None:
-        self.kept, self._start = kept, start
+    def keep(self, position: float) -> None:
+        if self.kept % RUN == 0:
+            self._run_starts.append(position)
+        self.kept += 1
+
+    def _next_run(self) -> float:
+        runs, done = -(-self._requests // RUN), len(self._run_starts)
+        at_once = 2 if runs >= 10 else 1  # two are enough for a provisional baseline
+        gap = self._length / max(runs - at_once, 1) * (done >= at_once)
+        # Runs that are overdue do not catch up: traffic that begins a day after a smoke test still gets its day.
+        return max(self._run_starts[0] + (done + 1 - at_once) * gap, self._run_starts[-1] + 0.95 * gap)
 
     def see_repeats(self, counter: RepeatCounter, observation: Observation) -> None:
         timed = counter.share >= REGULAR_SHARE and observation.source != EMBEDDED_SOURCE  # its clock is not traffic's

@@ -10,7 +10,7 @@ from pathlib import Path
 from latentwatch.baseline.file import MAX_BYTES, load_baseline, parse_baseline
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.errors import InputError
-from latentwatch.web import HttpError, fetch, is_url, shown
+from latentwatch.web import HttpError, fetch_if_changed, is_url, shown
 
 STORED_NAME = "baseline.safetensors"  # in a state folder, so that one monitor's can be another's `--baseline`
 PROVISIONAL_NAME = "provisional.safetensors"
@@ -25,25 +25,28 @@ class BaselineSource:
         self._location = location
         self._awaited = awaited
         self._version: object = None
+        self._tag = ""
 
     def load(self) -> list[Baseline] | None:
         """The baselines, or None if they have not changed since the last successful call."""
-        version: object
         if is_url(self._location):
-            try:
-                data = fetch(self._location, timeout=60.0, limit=MAX_BYTES)
-            except HttpError as error:
-                if self._awaited and error.status == 404 and self._version is None:
-                    return None
-                raise
-            if (version := hashlib.sha256(data).digest()) == self._version:
+            return self._download()
+        if (files := self._files()) == self._version:
+            return None
+        baselines, self._version = [load_baseline(path) for path in files], files
+        return baselines
+
+    def _download(self) -> list[Baseline] | None:
+        try:
+            found = fetch_if_changed(self._location, self._tag, MAX_BYTES)
+        except HttpError as error:
+            if self._awaited and error.status == 404 and self._version is None:
                 return None
-            baselines = [parse_baseline(data, shown(self._location))]
-        else:
-            if (version := self._files()) == self._version:
-                return None
-            baselines = [load_baseline(path) for path in version]
-        self._version = version
+            raise
+        if not found or (digest := hashlib.sha256(found[0]).digest()) == self._version:  # not every server has ETags
+            return None
+        baselines = [parse_baseline(found[0], shown(self._location))]
+        self._version, self._tag = digest, found[1]
         return baselines
 
     def _files(self) -> dict[Path, tuple[int, int, int]]:

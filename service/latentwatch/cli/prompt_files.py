@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from latentwatch.cli.options import Options
+from latentwatch.cli.terminal import complain
 from latentwatch.prompts import Prompt
 from latentwatch.prompts.reader import read_prompts
 
@@ -25,6 +26,7 @@ class PromptOptions(FieldOptions):
 def checked_prompts(options: PromptOptions) -> tuple[Iterable[Prompt], int]:
     """And their number. A broken row is reported now rather than after an hour's work."""
     if str(options.prompts) == "-" or not options.prompts.is_file():  # a pipe can be read only once
-        kept = list(read_prompts(options.prompts, options.field))
+        kept = list(read_prompts(options.prompts, options.field, complain))
         return kept, len(kept)
-    return read_prompts(options.prompts, options.field), sum(1 for _ in read_prompts(options.prompts, options.field))
+    count = sum(1 for _ in read_prompts(options.prompts, options.field, complain))
+    return read_prompts(options.prompts, options.field), count

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 
-from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.fingerprint import DAY, Baseline
 from latentwatch.drift.finding import Change
 from latentwatch.errors import InputError
 from latentwatch.monitor.readings import Event, Reading, Rejected, TapReport
@@ -73,12 +73,15 @@ class Monitor:
         return sorted(events, key=lambda event: event.request_index)
 
     def tick(self, now: float) -> list[Event]:
-        """Takes in what the executor has finished, and lets go of revisions that are no longer served."""
+        """Takes in what the executor has finished, and lets go of revisions and models that are no longer served."""
         newest = {stream.family: stream for stream in sorted(self._heard, key=self._heard.__getitem__)}
         events = []
         for stream, monitor in list(self._streams.items()):
             if self._silent(stream, now) and newest.get(stream.family, stream) != stream:
                 monitor.retire()
+                self._close(stream)
+            elif self._silence(stream, now) > DAY and not self._taps.knows(stream.model, now):
+                monitor.end_findings()
                 self._close(stream)
             events += _events(monitor, monitor.tick(now), [max(self._requests - 1, 0)])
         return events
@@ -112,6 +115,8 @@ class Monitor:
         """From a follower to the learner, with the state that the last one left and its own open findings."""
         followed, self._streams = self._streams, {}
         self._given, self._state, self._follower = None, state, False
+        for stream in state.unfinished():  # the last learner's findings were about its own pod
+            state.stream(stream).save_findings("", [])
         for stream, before in followed.items():
             if stream in self._heard:
                 before.save_findings(state.stream(stream))
@@ -132,7 +137,7 @@ class Monitor:
         """Undo the last `relearn`."""
         chosen = self._choose(model, adapter)
         for monitor in chosen:
-            monitor.roll_back()
+            monitor.roll_back(self._earlier_revision(monitor.stream))
         return [monitor.stream for monitor in chosen]
 
     def _admit(self, observation: Observation, time: float) -> StreamMonitor | None:
@@ -161,9 +166,12 @@ class Monitor:
         return self._open(stream)
 
     def _silent(self, stream: Stream, now: float) -> bool:
+        return self._silence(stream, now) > 2 * self._settings.stale_after
+
+    def _silence(self, stream: Stream, now: float) -> float:
         if self._started is None:
             self._started = now
-        return now - self._heard.get(stream, self._started) > 2 * self._settings.stale_after
+        return now - self._heard.get(stream, self._started)
 
     def _open_known(self) -> None:
         """So that a stream which sends nothing after a restart shows as blind, and its alerts stay."""
@@ -182,7 +190,7 @@ class Monitor:
             return monitor
         try:
             own = store.baseline() if store else None
-            relearning = bool(own and store and store.is_learning())
+            relearning = bool(store and store.is_relearning())
             monitor.use(None if relearning else own or self._earlier_revision(stream))
             if relearning or not own:
                 monitor.learn()

@@ -90,15 +90,14 @@ class Learner:
         return chain(stored, self._in_memory.copy())
 
     def _resume(self, store: StreamStore) -> Iterator[Observation]:
-        self._on_disk, start = 0, 0.0
         if not store.is_learning():
             return
         try:
-            for observation in read_recording(store.learning):
-                start = start if self._on_disk else observation.time
-                self._on_disk += 1
-                self.layout = observation.layout
-                self.lesson.resume(self._on_disk, start)
+            for place, observation in enumerate(read_recording(store.learning)):
+                if place == self._on_disk:  # this may be the second reading
+                    self._on_disk += 1
+                    self.layout = observation.layout
+                    self.lesson.keep(observation.time)
                 yield observation
         except InputError as error:
             log.warning("learning_partly_lost", cause=str(error))

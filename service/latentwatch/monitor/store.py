@@ -127,6 +127,7 @@ class StreamStore:
         self._canaries = folder / "canaries.lwr"
         self._earlier_canaries = folder / "replaced-canaries.lwr"
         self._provisional = folder / PROVISIONAL_NAME
+        self._relearning = folder / "relearning"
         self._repetition = folder / "repetition.json"
         self._findings = folder / "findings.json"
 
@@ -177,9 +178,21 @@ class StreamStore:
     def is_learning(self) -> bool:
         return os.path.isfile(self.learning)  # noqa: PTH113 (never raises)
 
+    def mark_relearning(self) -> None:
+        """So that after a restart the old normal is not used again, be it this revision's or another's."""
+        self._write(self._relearning, b"")
+
+    def is_relearning(self) -> bool:
+        return os.path.isfile(self._relearning)  # noqa: PTH113 (never raises)
+
+    def mark_in_service(self) -> None:
+        """Of a model's revisions, restarts and followers take those whose baselines have the latest dates."""
+        with suppress(OSError):
+            os.utime(self._baseline)
+
     def discard_learning(self) -> None:
         """Those states reveal prompts, so they go as soon as they have served."""
-        for path in (self.learning, self._repetition, self._provisional):
+        for path in (self.learning, self._repetition, self._provisional, self._relearning):
             with suppress(OSError):
                 path.unlink()
 

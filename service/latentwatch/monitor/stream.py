@@ -63,7 +63,7 @@ class StreamMonitor:
         self.canaries.use(baseline)
         findings = {finding.kind: finding for finding in self._findings()}
         for saved in self._store.findings(self._baseline_id) if self._store else []:
-            if saved.kind in findings:
+            if saved.kind in findings and (saved.kind != Kind.MODEL or self._settings.expects_canaries):
                 findings[saved.kind].restore(Level[saved.level.upper()], saved.since, saved.explanation)
                 self._announced.add(saved.kind)
 
@@ -78,23 +78,35 @@ class StreamMonitor:
         self.canaries.forget()
         self.misfit = self.refusal = ""
         self._set_layout(None)
+        if self._store:
+            self._store.mark_relearning()
         self.learn()
 
-    def roll_back(self) -> None:
+    def roll_back(self, other_revision: Baseline | None) -> None:
         """During relearning, to the baseline that it would replace; otherwise to the one before."""
-        own = self._store.baseline() if self._store else None
-        if not (own and self._store):
+        store = self._store
+        own = store.baseline() if store else None
+        if store and own:
+            earlier = own if self.learner or self._save_at is not None else store.roll_back(own)
+        elif store and store.is_relearning() and other_revision:
+            earlier = other_revision
+        else:
             raise InputError(f"There is no earlier baseline for {self.stream}.")
-        earlier = own if self.learner or self._save_at is not None else self._store.roll_back(own)
         self.retire()
         self.canaries.recall()
         self.use(earlier)
+        if not own:
+            self.learn()
 
     def retire(self) -> None:
-        """End its findings and its learning. The stored baseline stays."""
+        """End its learning and its findings. The stored baseline stays."""
         self.learner, self._save_at = None, None
         if self._store:
             self._store.discard_learning()
+        self.end_findings()
+
+    def end_findings(self) -> None:
+        if self._store:
             self._store.save_findings("", [])
         self.canaries.reset_finding()
         self.use(None)
@@ -109,6 +121,8 @@ class StreamMonitor:
             log.warning("learning_restarted", model=self.stream.model, cause=difference)
             self.relearn()
         self._set_layout(layout)
+        if self._store and self._first_fit == math.inf:
+            self._store.mark_in_service()
         self.misfit, self._first_misfit = "", math.inf
         self._first_fit, self._last_fit = min(self._first_fit, time), time
         return True

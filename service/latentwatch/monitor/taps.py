@@ -53,6 +53,9 @@ class Taps:
         self._forget(now - FORGOTTEN_AFTER)
         return [TapReading(tap.report, self._state(tap, now), tap.last_seen) for tap in self._taps.values()]
 
+    def knows(self, model: str, now: float) -> bool:
+        return any(name == model and now - tap.last_seen < FORGOTTEN_AFTER for (name, _), tap in self._taps.items())
+
     def explain_silence(self, model: str, now: float) -> tuple[State, str]:
         """Why one of this model's streams has no samples."""
         states = {self._state(tap, now): tap.report for (name, _), tap in self._taps.items() if name == model}

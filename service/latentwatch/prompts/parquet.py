@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from latentwatch.errors import InputError
 from latentwatch.extras import need_extra
-from latentwatch.prompts.records import FIELDS, plain
+from latentwatch.prompts.records import FIELDS, Records, plain
 
 BATCH_ROWS = 256
 
@@ -21,7 +19,7 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def parquet_records(path: Path, field: str | None) -> Iterator[tuple[str, Any]]:
+def parquet_records(path: Path, field: str | None) -> Records:
     need_extra("parquet", f"Reading {path}")
     import pyarrow
     from pyarrow.parquet import ParquetFile

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from latentwatch.prompts import Message, Prompt
 
+Records = Iterator[tuple[str, Any]]  # where in the file, and what
 # The first group that a record has decides. Two names of one group are ambiguous.
 FIELDS = (
     ("messages", "conversations", "conversation"),
@@ -48,7 +50,7 @@ def to_prompt(record: Any, field: str | None = None) -> Prompt:
     if chosen is None:
         wanted = f"no field {field!r}" if field else "no prompt field (name it with --field)"
         raise BadRecord(f"{wanted} among {list(record)[:10]}")
-    prompt = _value(values[chosen])
+    prompt = _value(_from_cell(values[chosen]) if chosen in FIELDS[0] else values[chosen])
     if chosen == "instruction" and not field and isinstance(prompt, str):  # Alpaca's and Dolly's records
         extra = values.get("input") or values.get("context")
         return f"{prompt}\n\n{_text(extra)}".strip() if isinstance(extra, str) else prompt
@@ -56,7 +58,20 @@ def to_prompt(record: Any, field: str | None = None) -> Prompt:
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or {"from", "value"} <= value.keys())
+    shapes = ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"})
+    return isinstance(value, dict) and any(shape <= value.keys() for shape in shapes)
+
+
+def has_tools(record: Any) -> bool:
+    return isinstance(record, dict) and (bool(record.get("tools")) or has_tools(record.get("body")))
+
+
+def _from_cell(value: Any) -> Any:
+    """A table holds a list of messages as JSON."""
+    try:
+        return json.loads(value) if isinstance(value, str) and re.match(r"\s*\[\s*\{", value) else value
+    except (ValueError, RecursionError):
+        raise BadRecord("its messages are not valid JSON") from None
 
 
 def _value(value: Any) -> Prompt:

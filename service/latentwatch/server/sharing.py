@@ -34,6 +34,8 @@ class Sharing:
         self._source: BaselineSource | None = None
         if settings.baseline and (settings.shared_dir or self._publish_to):
             raise InputError("With --baseline a monitor learns nothing, so --shared-dir and --publish cannot apply.")
+        if settings.wait_for_baseline and not (settings.baseline or settings.shared_dir):
+            raise InputError("--wait-for-baseline needs --baseline; is the Secret that holds its URL missing?")
         if self._publish_to and not is_url(self._publish_to):
             raise InputError("--publish takes an http:// or https:// URL; for a volume, use --shared-dir.")
 
