@@ -15,6 +15,7 @@ from scripts.reference_pages import DOCS, table
 
 RESULTS = Path(__file__).parents[1] / "results"
 OURS, PEER = "latentwatch", "alibi-detect"
+SPEED = {"SmolLM2-135M": "speed", "gpt2": "speed-second-model"}
 QUIET = {
     "quiet-month": "1 request/s",
     "quiet-busy-day": "100 requests/s",
@@ -28,13 +29,42 @@ Delays = dict[str, dict[str, dict[str, dict[str, float]]]]  # baseline, shift, d
 
 def write() -> None:
     figures = {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
-    models = {"SmolLM2-135M": figures.get("speed", []), "gpt2": figures.get("speed-second-model", [])}
-    delays = {model: _delays(races) for model, races in models.items() if races}
     parts = [
         "<!-- Made by `python -m benchmarks.detection`. -->\n# Detection: the figures",
-        "[benchmark.md](benchmark.md) gives the method and its limits. Delays are median requests from the\n"
-        f"start of a shift to a notice; `miss` is over {PATIENCE}.",
-        "## Against alibi-detect, at 20% of traffic\n\nGeometric means, at one measured run length for both.",
+        "[benchmark.md](benchmark.md) gives the method and its limits.",
+    ]
+    if missing := [f"`{name}`" for name in ("speed", "speed-second-model", "defaults", *QUIET) if name not in figures]:
+        parts.append(f"**Not measured yet:** the parts {', '.join(missing)}.")
+    parts += _speed({model: figures[name] for model, name in SPEED.items() if name in figures})
+    if quiet := [_quiet(label, figures[name]) for name, label in QUIET.items() if name in figures]:
+        counts = ("Days", "Requests", "Distinct prompts", "Dropped as repeats")
+        parts += [
+            "## False alarms at the defaults\n\nHealthy, messy traffic on SmolLM2-135M.",
+            table(("Traffic", *counts, "`traffic` notices", "Other notices", "Alerts"), quiet),
+        ]
+    if attacks := list(_attacks(figures)):
+        parts += [
+            "## Shifts at the defaults",
+            "At 1 request/s, on SmolLM2-135M. Each shape is 5% of the traffic, and gsm8k 20%.",
+            table(("Baseline", "Shift", "Notice", "Alert", "Runs that alerted", "Estimated share"), attacks),
+        ]
+    if "canaries" in figures:
+        parts += [
+            "## Canaries\n\nThe score of one round against a bfloat16 reference; 1 raises a finding.",
+            _canaries(figures["canaries"]),
+        ]
+    (DOCS / "detection-results.md").write_text("\n\n".join(parts) + "\n")
+
+
+def _speed(models: dict[str, Any]) -> list[str]:
+    if not models:
+        return []
+    delays = {model: _delays(races) for model, races in models.items()}
+    _plot(delays)
+    parts = [
+        "## Against alibi-detect, at 20% of traffic",
+        f"Delays are median requests from the start of a shift to a notice; `miss` is over {PATIENCE}.\n"
+        "These are their geometric means, at one measured run length for both.",
         table(("Model", "Baseline", "Shifts", OURS, PEER, "Times sooner"), _summary(delays)),
         "![Delay for each shift](detection.png)",
         table(("Model", "Baseline", "Detector", "Measured run length"), _run_lengths(models)),
@@ -44,29 +74,7 @@ def write() -> None:
     for model, baselines in delays.items():
         for baseline, shifts in baselines.items():
             parts += [f"## {model}, {baseline} baseline", _detail(shifts)]
-    parts += [
-        "## False alarms at the defaults\n\nHealthy, messy traffic on SmolLM2-135M.",
-        table(
-            (
-                "Traffic",
-                "Days",
-                "Requests",
-                "Distinct prompts",
-                "Dropped as repeats",
-                "`traffic` notices",
-                "Other notices",
-                "Alerts",
-            ),
-            (_quiet(label, figures[name]) for name, label in QUIET.items() if name in figures),
-        ),
-        "## Shifts at the defaults\n\nAt 1 request/s, on SmolLM2-135M. Each shape is 5% of the traffic, and gsm8k 20%.",
-        table(("Baseline", "Shift", "Notice", "Alert", "Runs that alerted", "Estimated share"), _attacks(figures)),
-        "## Canaries\n\nThe score of one round against a bfloat16 reference; 1 raises a finding.",
-        _canaries(figures.get("canaries", {})),
-    ]
-    (DOCS / "detection-results.md").write_text("\n\n".join(parts) + "\n")
-    if delays:
-        _plot(delays)
+    return parts
 
 
 def _delays(races: Sequence[Any]) -> Delays:
@@ -148,7 +156,7 @@ def _attacks(figures: dict[str, Any]) -> Iterable[Sequence[object]]:
 
 
 def _canaries(models: dict[str, Any]) -> str:
-    changes = next(iter(models.values()), {})
+    changes = next(iter(models.values()))
     rows = (
         (name, *("-" if found[name] is None else f"{found[name]:.2f}" for found in models.values())) for name in changes
     )

@@ -9,6 +9,7 @@ import torch
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.observation import Layout, Source, Stream
 from latentwatch.tap.assembly import Assembler
+from latentwatch.tap.engine import runners
 from latentwatch.tap.health import Health
 from latentwatch.tap.layers import hook_blocks
 from latentwatch.tap.sampling import MEMORY, RateBudget
@@ -55,6 +56,22 @@ def test_a_long_answer_does_not_delay_its_observation():
         engine.step("a")
     (seen,) = engine.observations()
     assert seen.states.shape == (4, 2, 4) and seen.generated_tokens == 32 and not engine.tap.followed
+
+
+def test_a_request_that_v2_resumes_after_its_observation_is_not_followed_again():
+    engine = Engine()
+    runner = SimpleNamespace(execute_model=id, sample=id, get_model=lambda: SimpleNamespace(compute_logits=id))
+    runners.connect(runner, engine.tap)
+    sampling = SimpleNamespace(max_tokens=99, eos_token_id=STOP, stop_token_ids=(), temperature=0.0)
+    sampling.structured_outputs = None
+    new = SimpleNamespace(req_id="a", prompt_len=3, prompt_token_ids=[5, 6, 7], sampling_params=sampling)
+    new.lora_request = new.mm_features = None
+    for generated in (0, 33):
+        new.prefill_token_ids = [5, 6, 7] + [9] * generated
+        runner.execute_model(SimpleNamespace(finished_req_ids=(), scheduled_new_reqs=[new]))
+        for _ in range(33):
+            engine.step("a")
+    assert len(engine.observations()) == engine.tap.health.requests == 1
 
 
 def test_rows_are_read_only_once_their_copy_is_done():
