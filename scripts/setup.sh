@@ -52,6 +52,9 @@ unpack_debian() {
     { "${apt[@]}" download promtool 2>/dev/null || true; }) || return
   for package in .tools/debs/*.deb; do dpkg -x "$package" .tools; done
   rm -r .tools/apt .tools/debs
+  # Debian's build has no flag for its templates' folder. With a path of the same length, it finds them from .tools.
+  LC_ALL=C sed -i 's|/usr/share/prometheus/alertmanager|usr//share/prometheus/alertmanager|g' \
+    .tools/usr/bin/prometheus-alertmanager
 }
 
 install_from_conda_forge() {

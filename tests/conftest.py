@@ -14,6 +14,8 @@ pytest.register_assert_rewrite("tests.support")
 ROOT = Path(__file__).parent.parent
 os.environ["PATH"] = f"{ROOT}/.tools/usr/bin:{ROOT}/.tools/conda/bin:{os.environ['PATH']}"
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # threads that wait for a busy core spin
+    os.environ.setdefault(variable, "1")
 for variable in [name for name in os.environ if name.startswith("LATENTWATCH_")]:
     del os.environ[variable]
 

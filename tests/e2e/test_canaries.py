@@ -16,7 +16,7 @@ ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--
 
 @contextmanager
 def serving(model, folder, port, *arguments):
-    environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket", "LATENTWATCH_POD": "pod-a", "OMP_NUM_THREADS": "1"}
+    environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket", "LATENTWATCH_POD": "pod-a"}
     with closing(VllmServer(model, [*ENGINE, *arguments], environment, folder / "vllm.log", port)) as vllm:
         vllm.wait_until_ready()
         yield vllm

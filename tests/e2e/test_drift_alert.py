@@ -19,7 +19,7 @@ FIRING = 'ALERTS{alertstate="firing"}'
 def test_no_alert_on_healthy_traffic_and_one_after_a_shift(short_dir):
     everyday, database = iter(everyday_prompts(seed=1)), iter(database_prompts(seed=1))
     sidecar = Sidecar(short_dir, "--learn-requests", 320, "--alert-after", 5)
-    tap = {"LATENTWATCH_TARGET": sidecar.target, "LATENTWATCH_SAMPLE_RATE": "1000"}
+    tap = {"LATENTWATCH_TARGET": sidecar.target, "LATENTWATCH_SAMPLE_RATE": "1000", "OMP_NUM_THREADS": "2"}
     with closing(VllmServer(CHAT_MODEL, ENGINE, tap, short_dir / "vllm.log")) as vllm:
 
         def send(prompts):

@@ -21,7 +21,7 @@ def certificates():
     return {name: pem.bytes() for name, pem in files.items()}
 
 
-@pytest.mark.parametrize("topology", ["sidecar", "shared"])
+@pytest.mark.parametrize("topology", ["sidecar", pytest.param("shared", marks=pytest.mark.vllm_extended)])
 def test_the_containers_work_together(topology, tiny_model, short_dir, tmp_path):
     vllm_bin = python_without_latentwatch(tmp_path / "image")
     bare = subprocess.run([vllm_bin / "python", "-I", "-c", "import latentwatch"], capture_output=True, text=True)

@@ -41,7 +41,6 @@ def vllm(folder, tiny_model):
         "LATENTWATCH_MAX_ADAPTERS": "many",  # invalid
         "PYTHONPATH": str(FAULTS),
         "TAP_FAULTS": str(folder),
-        "OMP_NUM_THREADS": "1",
     }
     with closing(VllmServer(tiny_model(), ENGINE, environment, folder / "vllm.log")) as server:
         server.wait_until_ready()

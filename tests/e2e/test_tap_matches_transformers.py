@@ -1,4 +1,4 @@
-"""A real model on both of vLLM's runners."""
+"""Both of vLLM's runners, against transformers and against an untapped run."""
 
 import pytest
 
@@ -10,10 +10,15 @@ STORY = "A ferry crosses the lake six times a day and carries bicycles for free.
 
 
 @pytest.mark.parametrize(
-    ("environment", "engine", "longest"),
-    [pytest.param({}, {"enforce_eager": False}, 40, id="V1-compiled"), pytest.param(V2, {}, 9, id="V2")],
+    ("trained", "environment", "engine"),
+    [
+        pytest.param(False, {}, {"enforce_eager": False}, id="V1-compiled-tiny"),
+        pytest.param(True, {}, {"enforce_eager": False}, id="V1-compiled", marks=pytest.mark.vllm_extended),
+        pytest.param(True, V2, {}, id="V2"),
+    ],
 )
-def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(environment, engine, longest):
+def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(tiny_model, trained, environment, engine):
+    model, longest = CHAT_MODEL if trained else tiny_model(), 9 if environment == V2 else 40
     waves = [
         [
             request("story", chat_tokens(f"{STORY} Retell this."), longest),
@@ -22,13 +27,14 @@ def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(enviro
         ],
         [request("cached", chat_tokens(f"{STORY} Is this true?"), 3)],
     ]
-    tapped = run_vllm(CHAT_MODEL, waves, environment, max_num_batched_tokens=64, **engine)
-    untapped = run_vllm(CHAT_MODEL, waves, environment, tapped=False, max_num_batched_tokens=64)
+    tapped = run_vllm(model, waves, environment, max_num_batched_tokens=64, **engine)
+    untapped = run_vllm(model, waves, environment, tapped=False, max_num_batched_tokens=64)
     assert ("Using V2 Model Runner" in tapped.log) == (environment == V2)
     assert ("Warming up model for the compilation" in tapped.log) == ("enforce_eager" in engine)
-    assert tapped.result["chunked"] and tapped.result["cached"] and len(tapped.answers["stops"]) < 16
+    assert tapped.result["chunked"] and tapped.result["cached"]
+    assert (len(tapped.answers["stops"]) < 16) == trained
     assert tapped.observations.keys() == tapped.requests.keys()
     tapped.check()
-    assert tapped.observations["story"].layout.layers == (8, 15, 22, 30)
+    assert tapped.observations["story"].layout.layers == ((8, 15, 22, 30) if trained else (1, 2, 3, 4))
     assert tapped.answers == untapped.answers
     assert not untapped.observations and not untapped.taps and "latentwatch:" not in untapped.log

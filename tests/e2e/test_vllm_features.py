@@ -180,14 +180,13 @@ def test_after_a_weight_update_the_new_weights_are_observed(tiny_model, tmp_path
     run.check("after", solo=changed)
 
 
+@extended
 @pytest.mark.parametrize(
     ("family", "engine", "reason"),
     [
         pytest.param("granite", {}, "unknown_architecture"),
         # Eager, vLLM for CPU skips the warm-up that makes its pipeline's buffers.
-        pytest.param(
-            "llama", {"pipeline_parallel_size": 2, "enforce_eager": False}, "pipeline_parallel", marks=extended
-        ),
+        pytest.param("llama", {"pipeline_parallel_size": 2, "enforce_eager": False}, "pipeline_parallel"),
     ],
     ids=str,
 )

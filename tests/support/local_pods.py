@@ -90,6 +90,7 @@ class LocalPods(ExitStack):
 
         environment = {"PATH": f"{self._bins[container['image'].partition(':')[0]]}:{os.defpath}"}
         environment |= LOCAL_ENVIRONMENT if container["name"] == "vllm" else {}
+        environment |= {name: os.environ[name] for name in ("OMP_NUM_THREADS", "VLLM_CACHE_ROOT")}  # for speed
         for variable in container.get("env", ()):
             environment[variable["name"]] = re.sub(r"\$\((\w+)\)", lambda found: environment[found[1]], value(variable))
         return [local(word) for word in container["command"] + container.get("args", [])], environment

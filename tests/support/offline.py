@@ -53,7 +53,7 @@ def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, **eng
         server = Server(ServerSettings(listen=target, http="127.0.0.1:0", state_dir=folder, record=folder / "seen.lwr"))
         script = {"engine": {"model": model} | ENGINE | engine, "waves": waves, "piecewise": piecewise}
         (folder / "script.json").write_text(json.dumps(script))
-        variables = os.environ | LOCAL_ENVIRONMENT | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
+        variables = os.environ | LOCAL_ENVIRONMENT | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
         variables |= {"LATENTWATCH_TARGET": target if tapped else ""}
         try:
             process = subprocess.run(

@@ -19,7 +19,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from latentwatch.engines.vllm_server import free_port
 from latentwatch.web import HttpError, fetch, fetch_json
 
-RULES = Path(__file__).parents[2] / "deploy/alerts.yaml"
+ROOT = Path(__file__).parents[2]
+RULES = ROOT / "deploy/alerts.yaml"
 
 
 def wait_for(condition, timeout=60.0):
@@ -83,10 +84,10 @@ class Sidecar:
 
 
 @contextmanager
-def running(program, flags, folder):
+def running(program, flags, folder, cwd=None):
     with (folder / f"{program}.log").open("wb") as log:
         command = [program, *(f"--{name}={value}" for name, value in flags.items())]
-        process = subprocess.Popen(command, stdout=log, stderr=log)
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=cwd)
     try:
         yield
     finally:
@@ -163,6 +164,6 @@ def alertmanager(folder):
         flags = {"config.file": folder / "alertmanager.yaml", "storage.path": folder / "alerts"}
         flags |= {"web.listen-address": address, "cluster.listen-address": ""}
         program = "alertmanager" if shutil.which("alertmanager") else "prometheus-alertmanager"  # Debian's name
-        with running(program, flags, folder):
+        with running(program, flags, folder, ROOT / ".tools"):  # where scripts/setup.sh has it look for templates
             wait_for(lambda: fetch(f"http://{address}/-/ready"))
             yield address, lambda: [alert for body in bodies["/hook"] for alert in json.loads(body)["alerts"]]

@@ -35,6 +35,7 @@ class Server:
     def __init__(self, settings: ServerSettings, restarts: int = 0) -> None:
         self.status = ServerStatus(restarts=restarts)
         self._stopping = threading.Event()
+        self._canary_wait = RETRY_SECONDS
         canary_ids = CanaryIds()
         http_address = TcpAddress.parse(settings.http)
         canaries = CanarySender(settings.canary_url, settings.canary_api_key.get_secret_value(), canary_ids)
@@ -97,4 +98,7 @@ class Server:
         self.status.canary_error = failures[0] if failures else ""
         for failure in failures:
             log.warning("canaries_failed", cause=failure)
-        return interval
+        # A tap reports before its server takes requests, so the first round of a new pod often fails.
+        wait = min(self._canary_wait, interval) if failures else interval
+        self._canary_wait = 2 * wait if failures else RETRY_SECONDS
+        return wait
