@@ -51,6 +51,7 @@ def messages(width: int) -> list[bytes]:
 class Load:
     def __init__(self, sidecar: Sidecar, client: MonitorClient, supply: Iterator[bytes]) -> None:
         self._sidecar, self._supply = sidecar, supply
+        self._next = next(supply)  # offered until it is taken, or the others would come round as repeats
         self._process = psutil.Process(sidecar.process.pid)
         self._call = client.channel.unary_unary("/latentwatch.v1.MonitorService/Observe")
 
@@ -74,8 +75,8 @@ class Load:
             time.sleep(max(0.0, started + offered / rate - time.monotonic()))
             offered += BATCH
             try:
-                self._call(next(self._supply), timeout=30)
-                accepted += BATCH
+                self._call(self._next, timeout=30)
+                accepted, self._next = accepted + BATCH, next(self._supply)
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:
                     raise

@@ -24,6 +24,7 @@ from tests.support.programs import Sidecar
 BATCH = 500
 WIDTH = 64
 WAVE = 50_000  # observations
+POD_LIFE = 20  # observations; so short that the monitor's table of pods is full within the first tenth
 
 
 def batch(start: int, rng: np.random.Generator) -> list[Observation]:
@@ -31,13 +32,11 @@ def batch(start: int, rng: np.random.Generator) -> list[Observation]:
     if start % WAVE > WAVE * 0.8:
         states[::4, :, :, : WIDTH // 2] *= -1
     states[0, 0, 0, 0] = np.nan
-    stream, layout, source = Stream("model"), Layout((1, 2), WIDTH), Source(f"pod-{start}")
+    stream, layout = Stream("model"), Layout((1, 2), WIDTH)
     entropies = rng.random((BATCH, 8), np.float32)
     return [
-        Observation(
-            stream, layout, states[row], entropies[row], source, f"request-{start + row}", conversation=start + row
-        )
-        for row in range(BATCH)
+        Observation(stream, layout, *found, Source(f"pod-{n // POD_LIFE}"), f"request-{n}", conversation=n)
+        for n, found in enumerate(zip(states, entropies, strict=True), start)
     ]
 
 

@@ -63,7 +63,7 @@ spec:
         - {name: LATENTWATCH_CANARY_URL, value: 'http://127.0.0.1:8000'}
         resources:
           limits: {memory: 2Gi}
-          requests: {cpu: 100m, memory: 2Gi}
+          requests: {cpu: 200m, memory: 2Gi}
         volumeMounts:
         - {name: latentwatch-run, mountPath: /run/latentwatch}
         - {name: latentwatch-state, mountPath: /var/lib/latentwatch}

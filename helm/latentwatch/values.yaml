@@ -44,7 +44,7 @@ monitor:
   # For four layers of width 4,096; docs/performance.md has the measurements.
   resources:
     requests:
-      cpu: 100m
+      cpu: 200m
       memory: 2Gi
     limits:
       memory: 2Gi

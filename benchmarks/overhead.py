@@ -1,0 +1,114 @@
+"""Usage: python -m benchmarks.overhead [ROUNDS]
+
+What the tap costs a real, compiled `vllm serve`. One server runs at a time, and the order of the set-ups is reversed
+in every other round, so that a drift in the machine's speed hits all alike. The monitor runs on the same machine.
+"""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentwatch.engines.vllm_server import VllmServer
+from latentwatch.prompts.demo import everyday_prompts
+from scripts.reference_pages import table
+from tests.support.models import CHAT_MODEL
+from tests.support.programs import Sidecar
+
+PEER = Path(__file__).parents[1] / ".tools/vllm-lens"
+ENGINE = ["--dtype", "float32", "--max-model-len", "256", "--block-size", "32", "--max-num-seqs", "32"]
+SETUPS = ("no tap", "defaults", "every request", "vllm-lens")
+BATCHES = (1, 32)
+NEW_TOKENS = 128
+WAVES = 2  # of each batch size, at each start
+COLUMNS = ("tokens/s", "first token, ms", "p99 a token, ms", "tap's share, %")
+
+
+def environment(setup: str, sidecar: Sidecar) -> dict[str, str]:
+    if setup == "vllm-lens":
+        if not PEER.exists():  # it asks for Python 3.12 and vLLM 0.30, but runs without them
+            install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--ignore-requires-python"]
+            subprocess.run([*install, "--target", PEER, "vllm-lens==1.3.0", "zstandard"], check=True)
+        return {"PYTHONPATH": str(PEER)}
+    rate = {"LATENTWATCH_SAMPLE_RATE": "10000"} if setup == "every request" else {}
+    return {"LATENTWATCH_TARGET": "" if setup == "no tap" else sidecar.target} | rate
+
+
+def stream(vllm: VllmServer, prompt: str, tokens: int, with_peer: bool) -> np.ndarray:
+    """When each token came, in seconds from the call."""
+    body: dict[str, Any] = {"model": vllm.model, "messages": [{"role": "user", "content": prompt}], "stream": True}
+    body |= {"max_tokens": tokens, "ignore_eos": True, "temperature": 0, "return_token_ids": True}
+    body |= {"vllm_xargs": {"output_residual_stream": [15]}} if with_peer else {}
+    headers = {"Content-Type": "application/json"}
+    call = urllib.request.Request(f"{vllm.url}/v1/chat/completions", json.dumps(body).encode(), headers)
+    started, times, captured = time.perf_counter(), [], False
+    with urllib.request.urlopen(call) as response:
+        for line in response:
+            captured |= b'"residual_stream"' in line
+            for choice in json.loads(line[6:]).get("choices", ()) if line.startswith(b"data: {") else ():
+                times += [time.perf_counter() - started] * len(choice.get("token_ids") or ())
+    assert len(times) == tokens and captured == with_peer
+    return np.array(times)
+
+
+def measure(setup: str, folder: Path) -> Iterator[tuple[int, Sequence[float]]]:
+    prompts = iter(everyday_prompts())
+    with (
+        Sidecar(folder) as sidecar,
+        closing(VllmServer(CHAT_MODEL, ENGINE, environment(setup, sidecar), folder / "vllm.log")) as vllm,
+        ThreadPoolExecutor(max(BATCHES)) as clients,
+    ):
+
+        def wave(batch: int, tokens: int) -> np.ndarray:
+            asked = islice(prompts, batch)
+            return np.stack(list(clients.map(lambda text: stream(vllm, text, tokens, setup == "vllm-lens"), asked)))
+
+        def tap_seconds() -> float:
+            time.sleep(1.5)  # for a heartbeat
+            return sidecar.total("tap_step_seconds_total") + sidecar.total("tap_sender_seconds_total")
+
+        vllm.wait_until_ready()
+        for batch in BATCHES:
+            wave(batch, 8)
+            spent = tap_seconds()
+            for _ in range(WAVES):
+                started = time.perf_counter()
+                times = wave(batch, NEW_TOKENS)
+                seconds, before, spent = time.perf_counter() - started, spent, tap_seconds()
+                latencies = 1000 * np.median(times[:, 0]), 1000 * np.quantile(np.diff(times), 0.99)
+                yield batch, (times.size / seconds, *latencies, 100 * (spent - before) / seconds)
+        assert bool(sidecar.total("requests_total")) == (setup in ("defaults", "every request"))
+        assert not sidecar.total("tap_dropped_total") and not sidecar.total("tap_faults_total")
+
+
+def main(rounds: int) -> None:
+    found = defaultdict(list)
+    for number in range(rounds):
+        for setup in SETUPS[:: -1 if number % 2 else 1]:
+            with tempfile.TemporaryDirectory(prefix="lw") as folder:
+                for batch, figures in measure(setup, Path(folder)):
+                    found[batch, setup].append(figures)
+                    print(setup, batch, np.round(figures, 2), file=sys.stderr, flush=True)
+    rows = (
+        (batch, setup, *(f"{np.median(v):.4g} ({min(v):.4g} to {max(v):.4g})" for v in np.array(found[batch, setup]).T))
+        for batch in BATCHES
+        for setup in SETUPS
+    )
+    print(table(("Batch", "Set-up", *COLUMNS), rows))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 2)
