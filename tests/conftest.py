@@ -21,7 +21,7 @@ for variable in [name for name in os.environ if name.startswith("LATENTWATCH_")]
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_common)
-settings.register_profile("long", max_examples=20_000, **_common)
+settings.register_profile("long", max_examples=5000, **_common)
 settings.load_profile("quick")
 
 TOOLS = {

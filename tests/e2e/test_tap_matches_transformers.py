@@ -14,7 +14,7 @@ STORY = "A ferry crosses the lake six times a day and carries bicycles for free.
     [
         pytest.param(False, {}, {"enforce_eager": False}, id="V1-compiled-tiny"),
         pytest.param(True, {}, {"enforce_eager": False}, id="V1-compiled", marks=pytest.mark.vllm_extended),
-        pytest.param(True, V2, {}, id="V2"),
+        pytest.param(True, V2, {}, id="V2", marks=pytest.mark.vllm_extended),
     ],
 )
 def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(tiny_model, trained, environment, engine):

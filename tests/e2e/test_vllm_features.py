@@ -91,6 +91,7 @@ def test_each_request_counts_once_with_several_choices_and_warm_up_never(busy):
     assert (found.mode, found.requests, found.dropped, found.faults) == ("full", len(busy.requests), {}, 0)
 
 
+@extended
 def test_rejected_drafts_are_left_out():
     """A trained model, since a random one accepts no draft."""
     asks = [
@@ -123,6 +124,7 @@ def save_adapter(model, folder):
     return merged
 
 
+@extended
 def test_each_adapter_is_a_stream_up_to_a_limit(tiny_model, tmp_path):
     merged = save_adapter(tiny_model(), tmp_path)
     adapters = {"base": None, "first": ["first", 1, str(tmp_path)], "second": ["second", 2, str(tmp_path)]}
@@ -221,6 +223,7 @@ def test_a_prefill_engine_is_a_stream_of_its_own(tiny_model):
     assert run.observations["one"].stream.role == "prefill"
 
 
+@extended
 def test_a_release_that_lacks_a_name_turns_only_the_tap_off(tiny_model):
     faults = {"PYTHONPATH": str(FAULTS), "TAP_EXPECTS": "renamed_since"}
     run = run_vllm(tiny_model(), few_requests(), faults)

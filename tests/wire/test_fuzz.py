@@ -6,7 +6,7 @@ A longer run: pytest tests/wire/test_fuzz.py --hypothesis-profile long
 import json
 import tracemalloc
 import zlib
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from struct import pack
 
@@ -44,14 +44,17 @@ def mutated(data, changes):
     return bytes(data)
 
 
-@pytest.fixture(autouse=True)
-def memory_cap():
+@contextmanager
+def contained(*refusals):
+    """For one example, since Hypothesis's own memory grows over a long run."""
     baseline()
     tracemalloc.start()
-    yield
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < MEMORY_CAP
+    try:
+        with suppress(InputError, *refusals):
+            yield
+        assert tracemalloc.get_traced_memory()[1] < MEMORY_CAP
+    finally:
+        tracemalloc.stop()
 
 
 def digest(observations, baselines=None):
@@ -63,7 +66,7 @@ def digest(observations, baselines=None):
 
 @given(edits)
 def test_the_wire_decoder(changes):
-    with suppress(DecodeError, InputError):
+    with contained(DecodeError):
         message = pb.Observation.FromString(mutated(codec.encode(requests()[0]).SerializeToString(), changes))
         digest([codec.decode(message), *requests()])
 
@@ -73,7 +76,7 @@ def test_the_recording_reader(tmp_path, changes, with_checksum):
     payload = mutated(frame(requests()[0])[8:], changes)
     signed = HEADER + pack("<II", len(payload), zlib.crc32(payload)) + payload
     (tmp_path / "fuzzed").write_bytes(signed if with_checksum else mutated(HEADER + frame(requests()[0]), changes))
-    with suppress(InputError):
+    with contained():
         digest(list(read_recording(tmp_path / "fuzzed")))
 
 
@@ -86,7 +89,7 @@ def saved(tmp_path_factory):
 
 @given(changes=edits)
 def test_the_baseline_reader_on_damaged_bytes(saved, changes):
-    with suppress(InputError):
+    with contained():
         assert file.parse_baseline(mutated(saved, changes), "fuzzed").info == baseline().info
 
 
@@ -117,5 +120,5 @@ def test_the_baseline_reader_on_wrong_content_with_a_right_checksum(saved, place
     data = safetensors.numpy.save(
         tensors, metadata | {"baseline": text, "sha256": file._checksum(text.encode(), tensors)}
     )
-    with suppress(InputError):
+    with contained():
         digest(requests(), [file.parse_baseline(data, "fuzzed")])
