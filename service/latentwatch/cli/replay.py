@@ -64,7 +64,7 @@ def replay(options: ReplayOptions, recordings: Recordings) -> None:
     if rejected:
         complain(f"Some observations were rejected: {rejected}.")
     notices, alerts = (sum(event.level == level for event in events) for level in ("notice", "alert"))
-    notes = [f"{requests} requests ({result['repeats']} repeats): {notices} notices, {alerts} alerts."]
+    notes = [f"{requests} requests ({result['repeats']} repeats). Notices: {notices}. Alerts: {alerts}."]
     notes += [
         f"At the end, {stream.stream} is {stream.state.replace('_', ' ')}. {stream.cause}"
         for stream in reading.streams

@@ -30,7 +30,7 @@ def write_profiles(profiles: Sequence[ModelProfile], path: Path) -> None:
             axis.set_minor_formatter("")
         row[0].legend(row[0].lines[:2], ["all tokens", "without the first"])
         if not alone:
-            row[2].legend()
+            row[2].legend(loc="lower left", fontsize="x-small")
     with page.plots("Entropy and the ranks against the context, with 95% intervals", 3) as row:
         for axes, name in zip(row, ("entropy", "effective_rank", "participation_ratio"), strict=True):
             for profile in profiles:
