@@ -11,6 +11,7 @@ from latentwatch.cli.options import ReportOptions
 from latentwatch.cli.prompt_files import FORMATS, FieldOptions
 from latentwatch.cli.terminal import console, print_json, progress, say, table
 from latentwatch.extras import need_extra
+from latentwatch.profile.ambiguity import MAX_ITEMS
 from latentwatch.prompts.reader import read_prompts
 from latentwatch.reports.tables import Table, profile_tables
 
@@ -24,7 +25,7 @@ class ProtocolOptions(FieldOptions, ReportOptions):
     context: int = Field(200, ge=2, le=32_768, description="Tokens of each prompt.")
     prefixes: int = Field(10, ge=1, le=100, description="Context lengths to measure, evenly spaced.")
     tasks: bool = Field(False, description="Run the two diagnostic tasks too.")
-    task_items: int = Field(100, ge=1, le=500, description="Items in each task.")
+    task_items: int = Field(100, ge=1, le=MAX_ITEMS, description="Items in each task.")
     seed: int = Field(0, ge=0, description="For the tasks' items.")
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field("auto", description="`auto` is float32 on a CPU.")
     device: str = Field("auto", description="A torch device.")

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from latentwatch.reports import number
+from latentwatch.reports import cell_text
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -48,7 +48,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for title in header:
         grid.add_column(title, overflow="fold")
     for row in rows:
-        grid.add_row(*(Text(number(cell) if cell is None or isinstance(cell, float) else plain(cell)) for cell in row))
+        grid.add_row(*(Text(plain(cell_text(cell))) for cell in row))
     return grid
 
 

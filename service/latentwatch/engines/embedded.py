@@ -45,7 +45,7 @@ class EmbeddedEngine:
         self.cut_prompts = 0  # those that were too long and lost their beginning
         self._model = model
         self._chat = chat
-        context = getattr(config, "max_position_embeddings", None) or max_prompt_tokens + ENTROPY_POSITIONS
+        context = model.context or max_prompt_tokens + ENTROPY_POSITIONS
         self._max_prompt_tokens = min(max_prompt_tokens, context - ENTROPY_POSITIONS)
         self._device = model.network.device
         stops = model.network.generation_config.eos_token_id

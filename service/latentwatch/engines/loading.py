@@ -27,6 +27,11 @@ class LoadedModel:
     def config(self) -> Any:
         return self.network.config.get_text_config()
 
+    @property
+    def context(self) -> int | None:
+        """The most tokens that it takes, if it says."""
+        return getattr(self.config, "max_position_embeddings", None)
+
     def tokenize(self, prompt: Prompt, chat: bool = True) -> list[int]:
         """As vLLM's chat endpoint would; as its completions endpoint without `chat` or without a chat template."""
         if not (chat and self.tokenizer.chat_template):

@@ -151,7 +151,7 @@ def measure_profile(
 
 
 def _prefix_ends(model: LoadedModel, context: int, prefixes: int) -> list[int]:
-    longest = getattr(model.config, "max_position_embeddings", None) or context
+    longest = model.context or context
     if not 1 <= prefixes <= context <= longest or context < 2:
         raise InputError(f"The context must be 2 to {longest} tokens for {model.name}, with 1 to as many prefixes.")
     return [context * step // prefixes for step in range(1, prefixes + 1)]

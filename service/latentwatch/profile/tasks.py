@@ -64,7 +64,7 @@ def complete(
     model: LoadedModel, prompts: Sequence[list[int]], tokens: int, on_progress: Progress = lambda _: None
 ) -> list[str]:
     needed = max(map(len, prompts), default=0) + tokens
-    if needed > (getattr(model.config, "max_position_embeddings", None) or needed):
+    if needed > (model.context or needed):
         raise InputError(f"The tasks need a context of {needed} tokens, which {model.name} lacks; pass --no-tasks.")
     prefixes, replies = PrefixCache(model.network), []
     for start in range(0, len(prompts), BATCH):

@@ -16,7 +16,7 @@ from matplotlib.rcsetup import cycler
 
 from latentwatch import __version__
 from latentwatch.files import replacing
-from latentwatch.reports import number
+from latentwatch.reports import cell_text
 from latentwatch.reports.tables import Table
 
 COLOURS = ("#0b6e4f", "#c8553d", "#2b59c3", "#b88700", "#7d3c98", "#008b9e", "#a0522d", "#555555")
@@ -81,8 +81,7 @@ def label(text: str) -> str:
 
 def _table(table: Table) -> str:
     def row(tag: str, cells: Sequence[object]) -> str:
-        texts = (number(cell) if cell is None or isinstance(cell, float) else str(cell) for cell in cells)
-        return f"<tr>{''.join(f'<{tag}>{escape(text)}</{tag}>' for text in texts)}</tr>"
+        return f"<tr>{''.join(f'<{tag}>{escape(cell_text(cell))}</{tag}>' for cell in cells)}</tr>"
 
     body = row("th", table.header) + "".join(row("td", cells) for cells in table.rows)
     return f"<section><h2>{escape(table.title)}</h2><table>{body}</table></section>"
