@@ -14,7 +14,7 @@ from scipy.linalg import blas
 from threadpoolctl import threadpool_limits
 
 from latentwatch_kernels.covariance import Moments
-from latentwatch_kernels.entropy import entropy, unfused
+from latentwatch_kernels.entropy import entropy
 
 
 def race(name: str, ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> None:
@@ -31,7 +31,18 @@ def race(name: str, ours: Callable[[], object], theirs: Callable[[], object], ro
 def race_entropy() -> None:
     logits = (torch.randn(32, 128_256) * 4).bfloat16()
     name = "entropy of 32 x 128,256 bfloat16 logits, against log_softmax"
-    race(name, lambda: entropy(logits), lambda: unfused.entropy(logits), 40)
+
+    def log_softmax_form() -> torch.Tensor:
+        logs = torch.log_softmax(logits.float(), 1)
+        return -(logs.exp() * logs).sum(1)
+
+    def without_allocating() -> torch.Tensor:
+        torch.log_softmax(first.copy_(logits), 1, out=second)
+        return -torch.exp(second, out=first).mul_(second).sum(1)
+
+    race(name, lambda: entropy(logits), log_softmax_form, 60)
+    first, second = torch.empty(2, *logits.shape)
+    race(f"{name} in buffers that it keeps", lambda: entropy(logits), without_allocating, 60)
 
 
 def race_covariance(count: int, width: int) -> None:

@@ -143,7 +143,8 @@ class Observation:
         expected = (layout.states_within(reached), len(layout.layers), layout.hidden_size)
         if self.states.shape != expected:
             raise InvalidObservation("shape", f"States have shape {self.states.shape}, not {expected}.")
-        squares = np.einsum("pld,pld->pl", self.states, self.states).ravel().tolist()
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = squared_lengths(self.states).ravel().tolist()
         entropies = self.entropies.tolist()  # on so few numbers, Python is faster than NumPy
         if not sum(squares) < MAX_STATE**2 or not math.isfinite(sum(entropies)):
             raise InvalidObservation("non_finite", "States or entropies hold NaN, infinity or an overflowing value.")
@@ -152,6 +153,11 @@ class Observation:
         known_time = 0 <= self.time < MAX_TIME
         if not (0 <= min(entropies) <= max(entropies) <= MAX_ENTROPY and known_time and 0 <= self.temperature < 1e6):
             raise InvalidObservation("range", "An entropy, the time or the temperature is out of range.")
+
+
+def squared_lengths(values: Floats) -> Floats:
+    """Along the last axis. As a product of matrices it goes to BLAS, which is several times as fast as einsum."""
+    return (values[..., None, :] @ values[..., None])[..., 0, 0]
 
 
 def choose_layers(depth: int, wanted: Sequence[int] = ()) -> tuple[int, ...]:

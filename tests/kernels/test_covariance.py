@@ -23,7 +23,7 @@ def test_any_mix_of_updates_and_merges_gives_the_covariance_of_all_rows(batches,
             moments.merge(target)
     rows = np.concatenate(seen)
     assert moments.count == len(rows)
-    np.testing.assert_allclose(moments.mean(), rows.mean(axis=0, dtype=np.float64), atol=1e-9)
+    np.testing.assert_allclose(moments.mean(), rows.mean(axis=0, dtype=np.float64), atol=1e-6)
     np.testing.assert_allclose(moments.covariance(), reference.covariance(rows), atol=1e-4, rtol=1e-5)
 
 

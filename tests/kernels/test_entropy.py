@@ -41,9 +41,17 @@ def test_masked_logits_have_no_probability_and_an_offset_changes_nothing():
     np.testing.assert_allclose(entropy(logits), reference.entropy(logits), atol=1e-4)
 
 
-@pytest.mark.parametrize("value", [math.nan, math.inf])
-def test_a_broken_row_gives_nan_and_spares_the_others(value):
-    logits = random_logits(3, 100)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_row_of_negative_logits(dtype):
+    logits = -random_logits(3, 5000, dtype).abs() - 200
+    logits[0, 7], logits[1, 9] = -0.0, -math.inf
+    np.testing.assert_allclose(entropy(logits), reference.entropy(logits.double()), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("value", [math.nan, -math.nan, math.inf])
+def test_a_broken_row_gives_nan_and_spares_the_others(value, dtype):
+    logits = random_logits(3, 100, dtype)
     logits[0, 17], logits[1] = value, -math.inf
     assert entropy(logits).isnan().tolist() == [True, True, False]
 

@@ -31,8 +31,8 @@ class Moments:
         if rows.ndim != 2 or rows.shape[1] != self.width:
             raise ValueError(f"Rows must be [n, {self.width}], not {list(rows.shape)}.")
         if len(rows):
-            rows, mean = self._backend.place(rows, self._scatter)
-            self._backend.add_scatter(self._scatter, rows, mean, self._absorb(len(rows), mean))
+            placed, mean = self._backend.place(rows, self._scatter)
+            self._backend.add_scatter(self._scatter, placed, mean, self._absorb(len(rows), mean))
 
     def merge(self, other: Moments) -> None:
         """Add all rows that `other` has seen."""

@@ -16,22 +16,26 @@ def zeros(width: int, device: str) -> tuple[Doubles, Singles]:
     return np.zeros(width), np.zeros((width, width), np.float32)
 
 
-def place(rows: ArrayLike, scatter: Singles) -> tuple[NDArray[Any], Doubles]:
+def place(rows: ArrayLike, scatter: Singles) -> tuple[Singles, Doubles]:
+    """The rows less a float32 mean, a last row with what that mean was off by, and the true mean."""
     values = np.asarray(rows)
-    return values, values.mean(axis=0, dtype=np.float64)
+    weights = np.full(len(values), 1 / len(values), np.float32)
+    centred, rough = np.empty((len(values) + 1, values.shape[1]), np.float32), weights @ values
+    np.subtract(values, rough, out=centred[:-1], casting="same_kind")
+    centred[-1] = weights @ centred[:-1]
+    return centred, rough.astype(np.float64) + centred[-1]
 
 
-def add_scatter(scatter: Singles, rows: NDArray[Any], mean: Doubles, between: Doubles) -> None:
-    centred = np.empty((len(rows) + 1, len(scatter)), np.float32)
-    np.subtract(rows, mean, out=centred[:-1], casting="same_kind")
-    centred[-1] = between
+def add_scatter(scatter: Singles, centred: Singles, mean: Doubles, between: Doubles) -> None:
     # BLAS is column-major: it takes both transposes without a copy, and its upper triangle is our lower one.
+    blas.ssyr(1 - len(centred), centred[-1], a=scatter.T, overwrite_a=True)
+    centred[-1] = between
     blas.ssyrk(1.0, centred.T, beta=1.0, c=scatter.T, overwrite_c=True)
 
 
 def gram(rows: NDArray[Any], device: str) -> Singles:
     centred = np.subtract(rows, rows.mean(axis=0, dtype=np.float64), dtype=np.float32, casting="same_kind")
-    return blas.ssyrk(1.0, centred.T, trans=1).T
+    return centred @ centred.T  # syrk too, but NumPy's lets other threads run meanwhile
 
 
 def add_outer(scatter: Singles, vector: Doubles) -> None:

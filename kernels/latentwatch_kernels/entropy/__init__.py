@@ -6,6 +6,10 @@ A logit of -inf has probability zero. A row with NaN or +inf, or with nothing bu
 
 from __future__ import annotations
 
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,10 +20,10 @@ def entropy(logits: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Ten
     """Float32 entropies of `logits[rows]` (by default all rows), on the device of the logits."""
     if logits.ndim != 2 or logits.shape[1] == 0:
         raise ValueError(f"Logits must be [rows, vocabulary], not {list(logits.shape)}.")
-    if logits.device.type == "cpu":
-        from latentwatch_kernels.entropy import cpu
+    return _backend(logits.device.type).entropy(logits, rows)
 
-        return cpu.entropy(logits, rows)
-    from latentwatch_kernels.entropy import gpu
 
-    return gpu.entropy(logits, rows)
+@cache
+def _backend(device: str) -> ModuleType:
+    """Numba comes with vLLM and with the torch extra. Without it, a CPU takes plain torch."""
+    return import_module(f"{__name__}.{'gpu' if device != 'cpu' else 'cpu' if find_spec('numba') else 'unfused'}")

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.observation import Floats, Observation
+from latentwatch.observation import Floats, Observation, squared_lengths
 from latentwatch.signals.folding import fold, unit
 
 ANSWER_WIDTH = 1024
@@ -32,13 +32,15 @@ class Features:
     def of(cls, observations: Sequence[Observation]) -> Self:
         layout, count = observations[0].layout, len(observations)
         positions, last = len(layout.state_positions), layout.state_positions[-1]
-        states = np.zeros((count, positions, len(layout.layers), layout.hidden_size), np.float32)
+        states = np.empty((count, positions, len(layout.layers), layout.hidden_size), np.float32)
         entropies = np.zeros((count, last + 1), np.float32)
         for row, observation in enumerate(observations):
             states[row, : len(observation.states)] = observation.states
+            states[row, len(observation.states) :] = 0
             entropies[row, : len(observation.entropies)] = observation.entropies[: last + 1]
-        weights = 1 / np.maximum(np.sqrt(np.einsum("npld,npld->npl", states[:, 1:], states[:, 1:])), np.float32(1e-20))
-        answer = np.einsum("npl,npld->nld", weights, states[:, 1:]).reshape(count, -1)
+        generated = states[:, 1:].transpose(0, 2, 1, 3)
+        weights = 1 / np.maximum(np.sqrt(squared_lengths(generated)), np.float32(1e-20))
+        answer = (weights[:, :, None] @ generated).reshape(count, -1)
         lengths = [observation.prompt_tokens + 1 for observation in observations]
         answer_entropies = entropies[:, 1:].sum(axis=1) / max(last, 1)
         scalars = np.stack([lengths, entropies[:, 0] + ENTROPY_OFFSET, answer_entropies + ENTROPY_OFFSET], axis=1)

@@ -6,6 +6,7 @@ dimensions and keeps the file small. Centroids of the baseline's own clusters sa
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from latentwatch.baseline.features import SCALARS, Features
-from latentwatch.observation import Floats
+from latentwatch.observation import Floats, squared_lengths
 from latentwatch.signals.folding import fold, unit
 
 RANK = 256
@@ -58,8 +59,12 @@ class TrafficSpace:
     centroids: Floats  # [k, width]
 
     @cached_property
+    def _sketched_directions(self) -> Floats:
+        return self._sketch(self.directions.T.copy())
+
+    @property
     def residual_width(self) -> int:
-        return fold(self.residual_weights, RESIDUAL_WIDTH).size
+        return self._sketched_directions.shape[1]
 
     @property
     def width(self) -> int:
@@ -67,50 +72,58 @@ class TrafficSpace:
 
     def place(self, features: Features) -> Placed:
         count, layers = len(features), len(self.mean)
-        residual = features.prompt - self.mean
-        residual /= self.layer_scales[:, None]
-        residual = residual.reshape(count, -1)
-        top = residual @ self.directions
-        residual -= top @ self.directions.T
-        residual *= self.residual_weights
+        centred = features.prompt - self.mean
+        centred /= self.layer_scales[:, None]
+        top = centred.reshape(count, -1) @ self.directions
+        residual = self._sketch(centred)
+        residual -= top @ self._sketched_directions  # a sketch is linear, so the whole residual is never formed
         low, high = self.temperature_range
         answered = features.answered & (low <= features.temperatures) & (features.temperatures <= high)
         scalars = (features.scalars - self.scalar_mean) * self.scalar_weights
         scalars[:, -1] *= answered
         answer = (features.answer - self.answer_mean) @ self.answer_projection * answered[:, None]
-        points = np.hstack([fold(residual, RESIDUAL_WIDTH), top * self.direction_weights, answer, scalars])
+        points = np.hstack([residual, top * self.direction_weights, answer, scalars])
         np.clip(points * self.scale, -FARTHEST, FARTHEST, out=points)
         by_layer = residual.reshape(count, layers, -1)
-        traits = np.hstack(
-            [features.scalars, np.log(np.einsum("nld,nld->nl", by_layer, by_layer).clip(1e-12, 1e30)) / 2]
-        )
+        with np.errstate(over="ignore"):
+            traits = np.hstack([features.scalars, np.log(squared_lengths(by_layer).clip(1e-12, 1e30)) / 2])
         traits[~answered, len(SCALARS) - 1] = np.nan
         return Placed(points, (points @ self.centroids.T).max(axis=1, initial=0), traits)
 
     def place_rows(self, features: Features, rows: NDArray[np.intp]) -> Placed:
-        """A few hundred at a time, since placing takes several times the rows' memory."""
-        parts = (self.place(features[part]) for part in np.array_split(rows, len(rows) // 256 + 1))
+        parts = (self.place(features[part]) for part in _parts(rows))
         return Placed(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _sketch(self, rows: Floats) -> Floats:
+        """Weighs the rows in place, and folds each layer by itself."""
+        by_layer = rows.reshape(len(rows), *self.mean.shape)
+        by_layer *= self.residual_weights.reshape(self.mean.shape)
+        folded = fold(by_layer, RESIDUAL_WIDTH // len(self.mean))
+        return folded.reshape(len(rows), folded.shape[1] * folded.shape[2])
 
 
 def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
     """From these rows of the features."""
-    joined = features.prompt[rows]
-    mean = joined.mean(axis=0, dtype=np.float64).astype(np.float32)
-    joined -= mean
-    layer_scales = _positive(np.sqrt(np.einsum("nld,nld->l", joined, joined) / joined[:, 0].size))
-    joined /= layer_scales[:, None]
-    joined = joined.reshape(len(rows), -1)
-    variances, directions = _principal(joined, RANK)
-    rest = np.einsum("nd,nd->d", joined, joined) / len(rows) - np.einsum(
-        "dk,k,dk->d", directions, variances, directions
-    )
-    del joined
+    parts = _parts(rows)
+    mean = (sum(features.prompt[part].sum(axis=0, dtype=np.float64) for part in parts) / len(rows)).astype(np.float32)
+    spread = sum(np.square(features.prompt[part] - mean).sum(axis=0) for part in parts) / np.float32(len(rows))
+    layer_scales = _positive(np.sqrt(spread.mean(axis=1)))
+
+    def joined() -> Iterator[Floats]:
+        for part in parts:
+            block = features.prompt[part]
+            block -= mean
+            block /= layer_scales[:, None]
+            yield block.reshape(len(part), -1)
+
+    variances, directions = _principal(joined, (len(rows), mean.size), RANK)
+    rest = (spread / layer_scales[:, None] ** 2).ravel() - np.einsum("dk,k,dk->d", directions, variances, directions)
     rest = np.maximum(rest, 0.1 * max(float(rest.mean()), 1e-4))  # a dimension that never moved may yet move a little
 
     answered = rows[features.answered[rows]]
     answer_mean = features.answer[answered].sum(axis=0) / np.float32(max(len(answered), 1))
-    answer_variances, answer_directions = _principal(features.answer[answered] - answer_mean, ANSWER_RANK)
+    answers = features.answer[answered] - answer_mean
+    answer_variances, answer_directions = _principal(lambda: [answers], answers.shape, ANSWER_RANK)
     scalars = [features.scalars[rows, 0], features.scalars[rows, 1], features.scalars[answered, 2]]
     temperatures = np.quantile(features.temperatures[answered], [0.02, 0.98]) if len(answered) else [np.inf, -np.inf]
     space = TrafficSpace(
@@ -138,16 +151,24 @@ def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
     return replace(space, scale=scale, centroids=_centroids(points) * scale)
 
 
-def _principal(centred: Floats, rank: int) -> tuple[Floats, Floats]:
+def _parts(rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    """Rows are worked on a few hundred at a time: a copy of them all would double the fit's memory."""
+    return np.array_split(rows, len(rows) // 256 + 1)
+
+
+def _principal(centred: Callable[[], Iterable[Floats]], shape: tuple[int, ...], rank: int) -> tuple[Floats, Floats]:
     """The top variances and directions, by randomised subspace iteration: no matrix of size squared is formed."""
-    count, size = centred.shape
+    count, size = shape
     rank = min(rank, count // ROWS_PER_DIRECTION, size // 4)
     if not rank:
         return np.zeros(0, np.float32), np.zeros((size, 0), np.float32)
     basis = np.random.default_rng(0).standard_normal((size, min(rank + 32, size)), np.float32)
     for _ in range(2):
-        basis = linalg.qr(centred.T @ (centred @ basis), mode="economic", check_finite=False)[0]
-    projected = centred @ basis
+        product = np.zeros_like(basis)
+        for block in centred():
+            product += block.T @ (block @ basis)
+        basis = linalg.qr(product, mode="economic", overwrite_a=True, check_finite=False)[0]
+    projected = np.concatenate([block @ basis for block in centred()])
     variances, rotation = np.linalg.eigh(projected.T @ projected / np.float32(count))
     variances = _positive(np.maximum(variances, variances[-1] * 1e-5))
     return variances[::-1][:rank].copy(), basis @ np.ascontiguousarray(rotation[:, ::-1][:, :rank])

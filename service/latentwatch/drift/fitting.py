@@ -25,7 +25,7 @@ from latentwatch.signals import entropy
 from latentwatch.signals.profile import ENTROPY_FLOOR, rank_profile
 from latentwatch.signals.repeats import CHUNK, Repeats
 from latentwatch.signals.repetition import RepeatCounter
-from latentwatch.signals.spectrum import SpectrumWindow, measure
+from latentwatch.signals.spectrum import WINDOW_BLOCKS, SpectrumWindow, measure
 
 GOOD_SIZE = 2000  # requests
 
@@ -67,14 +67,14 @@ def fit_baseline(
     """From distinct requests in the order in which they came."""
     floor, window = entropy.EntropyFloor(), SpectrumWindow()
     profiles: dict[str, list[float]] = defaultdict(list)
-    parts, times = [], []
+    parts, times, windows = [], [], 0
     for chunk in chunks(distinct):
         parts.append(Features.of(chunk))
         stream, layout = chunk[-1].stream, chunk[-1].layout
         for observation in chunk:
             times.append(observation.time)
             floor.add(observation)
-            if window.add(observation):
+            if window.add(observation) and _is_measured(windows := windows + 1):
                 for key, value in rank_profile(layout.layers, measure(window.blocks)).items():
                     profiles[key].append(value)
         if len(times) >= MIN_BASELINE_REQUESTS:
@@ -95,6 +95,11 @@ def fit_baseline(
         replace(space, centroids=space.centroids * np.float32(understated)),
         canaries,
     )
+
+
+def _is_measured(window: int) -> bool:
+    """Windows overlap and are slow to measure, so after the first few, those that share no state are enough."""
+    return window <= 4 or window % WINDOW_BLOCKS == 0
 
 
 def _warnings(requests: int, span: float, calibration: Calibration, has_ranks: bool) -> list[str]:

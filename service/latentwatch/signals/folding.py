@@ -6,12 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from latentwatch.observation import Floats
+from latentwatch.observation import Floats, squared_lengths
 
 
 def unit(values: Floats) -> Floats:
     """Scaled to length 1 along the last axis. Zeros stay zeros."""
-    lengths = np.sqrt(np.einsum("...d,...d->...", values, values))[..., None]
+    lengths = np.sqrt(squared_lengths(values))[..., None]
     return values / np.maximum(lengths, np.float32(1e-20))
 
 

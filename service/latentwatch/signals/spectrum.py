@@ -21,6 +21,7 @@ from latentwatch_kernels.covariance import Moments, gram
 BLOCK_ROWS = 512
 WINDOW_BLOCKS = 2
 WINDOW_ROWS = BLOCK_ROWS * WINDOW_BLOCKS
+BRIEF_WIDTH = 600  # SciPy's float32 solver is the faster, but holds the GIL: beyond this, a scrape would feel it
 
 
 class Ranks(NamedTuple):
@@ -35,8 +36,11 @@ def ranks(scatter: NDArray[np.floating]) -> Ranks:
 
 def spectrum(scatter: NDArray[np.floating]) -> NDArray[np.float64]:
     """The eigenvalues as shares, largest first. Rows that are all the same count as one direction."""
-    eigenvalues = linalg.eigvalsh(scatter.T, lower=False, check_finite=False, driver="ev").astype(np.float64)[::-1]
-    eigenvalues = eigenvalues[eigenvalues > 0]
+    if len(scatter) <= BRIEF_WIDTH:
+        eigenvalues = linalg.eigvalsh(scatter.T, lower=False, check_finite=False, driver="ev")
+    else:
+        eigenvalues = np.linalg.eigvalsh(scatter)
+    eigenvalues = eigenvalues[eigenvalues > 0].astype(np.float64)[::-1]
     return eigenvalues / eigenvalues.sum() if eigenvalues.size else np.ones(1)
 
 

@@ -1,4 +1,4 @@
-"""Which code does the tap's device work. A Triton kernel runs only as it was compiled and checked at start-up."""
+"""Which code does the tap's device work. A kernel runs only as it was compiled and checked at start-up."""
 
 from __future__ import annotations
 

@@ -84,4 +84,6 @@ def _unpack(tensor: pb.Tensor, dimensions: int) -> Floats:
         raise InvalidObservation("size", f"A tensor of shape {shape} came with {len(data)} bytes.")
     if tensor.dtype == pb.DTYPE_FLOAT32:
         return np.frombuffer(data, "<f4").reshape(shape)
-    return np.left_shift(np.frombuffer(data, "<u2"), 16, dtype=np.uint32).view(np.float32).reshape(shape)
+    bits = np.frombuffer(data, "<u2").astype(np.uint32)
+    bits <<= 16
+    return bits.view(np.float32).reshape(shape)
