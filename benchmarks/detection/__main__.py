@@ -21,10 +21,10 @@ from benchmarks.detection.attacks import attack, independent
 from benchmarks.detection.messy import MessyTraffic
 from benchmarks.detection.quiet import clean_baseline, false_alarms, messy_baseline
 from benchmarks.detection.recordings import DESIGN_MODEL, SECOND_MODEL, Recordings
+from benchmarks.detection.remembering import remembering_baseline
 from benchmarks.detection.scenarios import ALL_SHIFTS, NINE_SHIFTS, SUBTLE_SHIFT
 from benchmarks.detection.shapes import SHAPES
 from latentwatch.baseline.fingerprint import DAY
-from latentwatch.drift.fitting import build_baseline
 
 Source = Callable[[str], Recordings]
 
@@ -47,7 +47,7 @@ def shifts_at_the_defaults(source: Source) -> Any:
     fields = {"messy": (messy_baseline(recordings.__getitem__), lambda _: messy.play(DAY, lambda _: 1.0))}
     for scenario in (scenarios.narrow((), recordings), *scenarios.broad(tuple(SHAPES), recordings)):
         learned, healthy = ([recordings[name][i] for name, i in part] for part in (scenario.baseline, scenario.healthy))
-        fields[scenario.name] = build_baseline(learned.copy), independent(healthy)
+        fields[scenario.name] = remembering_baseline(learned.copy), independent(healthy)
     return {
         name: {shape: attack(*field, recordings[shape], 0.05) for shape in SHAPES} for name, field in fields.items()
     }

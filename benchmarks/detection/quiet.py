@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any
 
 from benchmarks.detection.messy import DOMAINS, FOR_THE_BASELINE, Load, MessyTraffic
+from benchmarks.detection.remembering import remembering_baseline
 from latentwatch.baseline.fingerprint import DAY, Baseline
-from latentwatch.drift.fitting import build_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import Event
 from latentwatch.observation import Observation
@@ -31,14 +31,14 @@ def messy_baseline(load: Load, requests: int = 3000) -> Baseline:
     for observation, time in traffic.play(DAY, lambda _: 1.0):
         if len(kept) < requests and (len(kept) % 100 or time >= len(kept) / requests * DAY):
             kept.setdefault(id(observation), replace(observation, time=time))
-    return build_baseline(lambda: kept.values())
+    return remembering_baseline(lambda: kept.values())
 
 
 def clean_baseline(load: Load) -> Baseline:
     """Independent, greedy, full-length requests: it has seen none of the mess."""
     requests = [seen for name in DOMAINS for seen in load(name)[: FOR_THE_BASELINE[name]]]
     random.Random(0).shuffle(requests)
-    return build_baseline(lambda: requests[:3000])
+    return remembering_baseline(lambda: requests[:3000])
 
 
 def false_alarms(

@@ -17,9 +17,9 @@ from benchmarks.detection.embeddings import embeddings
 from benchmarks.detection.matching import LEAD, delay, match
 from benchmarks.detection.quiet import play
 from benchmarks.detection.recordings import Recordings
+from benchmarks.detection.remembering import remembering_baseline
 from benchmarks.detection.scenarios import Scenario, mixed_stream
 from latentwatch.baseline.fingerprint import DAY, Baseline
-from latentwatch.drift.fitting import build_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
@@ -68,7 +68,7 @@ def race(recordings: Recordings, scenario: Scenario, shares: Sequence[float], wi
     field = Race(scenario, shares)
     reference = [recordings[name][index] for name, index in scenario.baseline]
     pool = [recordings[name][index] for name, index in field.requests]
-    baseline = build_baseline(lambda: reference)
+    baseline = remembering_baseline(lambda: reference)
     budget, run_length = _match_budget(baseline, pool, field.healthy[:HEALTHY_STEPS])
     delays = {"latentwatch": field.medians(lambda _, stream: _delay(baseline, budget, pool, stream), shares)}
     run_lengths = {"latentwatch": run_length}
@@ -80,7 +80,7 @@ def race(recordings: Recordings, scenario: Scenario, shares: Sequence[float], wi
     delays["alibi-detect"], run_lengths["alibi-detect"] = _alibi(field, *embedded, run_length)
     if with_controls:
         as_states = [_as_observations(part) for part in embedded]
-        text_baseline = build_baseline(lambda: as_states[0])
+        text_baseline = remembering_baseline(lambda: as_states[0])
         text_budget, run_lengths["on embeddings"] = _match_budget(
             text_baseline, as_states[1], field.healthy[:HEALTHY_STEPS]
         )
