@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import reduce
 
 from grafana_foundation_sdk.builders import barchart, common, dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
@@ -14,6 +15,7 @@ SOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
 MODEL = 'model_name=~"$model"'
 TAP = f'{MODEL}, source_pod=~"$pod"'
 STREAM = "{{model_name}} {{adapter}} {{role}}"
+DEEP_ROW = "Deep signals, where they are on"
 DASHED = model.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [6, 6]})
 GREY = model.DynamicConfigValue("color", {"mode": "fixed", "fixedColor": "#8e8e8e"})
 
@@ -99,6 +101,16 @@ def banded(title: str, text: str, metric: str, unit: str = "") -> timeseries.Pan
     return graph(title, text, queries).override_by_query("B", [GREY]).override_by_query("C", [GREY, DASHED])
 
 
+def deep(title: str, signal: str, unit: str = "none") -> timeseries.Panel:
+    def mean(metric: str) -> str:
+        series = watching(f'latentwatch_{metric}{{{MODEL}, signal="{signal}"}}')
+        return f"avg by (model_name, layer) {series}"
+
+    legend = "{{model_name}} {{layer}}"
+    queries = {legend: mean("deep_signal"), f"baseline {legend}": mean("deep_signal_baseline")}
+    return graph(title, "Over the latest 64 scored requests.", queries, unit).override_by_query("B", [GREY, DASHED])
+
+
 def by_layer(title: str, metric: str) -> barchart.Panel:
     sides = " or ".join(
         f'label_replace({of_stream("avg", name, "layer")}, "side", "{side}", "", "")'
@@ -126,6 +138,7 @@ def rows() -> dict[str, list]:
     pods = f"latentwatch_pod_score{{{TAP}}} or on (instance) label_replace("
     pods += f'latentwatch_drift_score{{{MODEL}, signal="traffic", pod=~"$pod"}}, "source_pod", "$1", "pod", "(.*)")'
     in_steps = f"avg by (model_name) (rate(latentwatch_tap_step_seconds_total{{{TAP}}}[$__rate_interval]))"
+    traces = f"latentwatch_traces_total{{{MODEL}}}"
     monitors = "and on (job, instance) latentwatch_build_info"
     return {
         "Verdict": [
@@ -152,6 +165,21 @@ def rows() -> dict[str, list]:
             banded("Participation ratio", "Likewise.", "participation_ratio_max"),
             by_layer("Effective rank by layer", "effective_rank"),
             by_layer("Participation ratio by layer", "participation_ratio"),
+        ],
+        DEEP_ROW: [
+            deep("Lens: the chosen token's probability", "lens_probability"),
+            deep("Lens: entropy", "lens_entropy"),
+            deep("Lens: prediction depth", "lens_depth"),
+            deep("PHi: nats for each dimension", "phi_kl"),
+            deep("Attention: the largest LapEigval", "attention_lap_eigval"),
+            deep("Attention: answers that the probe flags", "attention_flagged", "percentunit"),
+            graph(
+                "Traces",
+                "Scored, or why not. docs/deep-signals.md explains each cause.",
+                {"{{signal}}: {{outcome}}": f"sum by (signal, outcome) (rate({traces}[$__rate_interval]))"},
+                "reqps",
+                24,
+            ),
         ],
         "The monitor's health and cost": [
             graph(
@@ -212,11 +240,14 @@ def dashboard_json() -> str:
         .with_variable(choice("pod", f"label_values(latentwatch_tap_info{{{MODEL}}}, source_pod)"))
     )
     for title, panels in rows().items():
-        board.with_row(dashboard.Row(title))
-        for panel in panels:
-            board.with_panel(panel)
+        row = dashboard.Row(title)
+        if title == DEEP_ROW:  # folded away, since most monitors have nothing to show there
+            board.with_row(reduce(dashboard.Row.with_panel, panels, row.collapsed(True)))
+        else:
+            reduce(dashboard.Dashboard.with_panel, panels, board.with_row(row))
     document = json.loads(JSONEncoder().encode(board.build()))
-    for number, panel in enumerate(document["panels"], 1):
+    nested = [panel for row in document["panels"] for panel in (row, *row.get("panels", ()))]
+    for number, panel in enumerate(nested, 1):
         panel["id"] = number
     lines = ",\n".join(f"  {json.dumps(panel, sort_keys=True)}" for panel in document.pop("panels"))
     return f'{json.dumps(document, sort_keys=True)[:-1]}, "panels": [\n{lines}\n]}}\n'  # a line for each panel

@@ -71,4 +71,6 @@ def tiny_model(tmp_path_factory):
     """Gives the folder of a tiny random-weight model of a family."""
     from tests.support.models import save_tiny_model
 
-    return cache(lambda family="llama": save_tiny_model(family, tmp_path_factory.mktemp(family)))
+    return cache(
+        lambda family="llama", vocabulary=49_152: save_tiny_model(family, tmp_path_factory.mktemp(family), vocabulary)
+    )

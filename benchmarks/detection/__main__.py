@@ -6,15 +6,10 @@ Recordings are made when first needed, and kept in .cache/.
 
 from __future__ import annotations
 
-import argparse
-import json
 import math
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
-
-from threadpoolctl import threadpool_limits
 
 from benchmarks.detection import report, scenarios, speed
 from benchmarks.detection.attacks import attack, independent
@@ -24,6 +19,7 @@ from benchmarks.detection.recordings import DESIGN_MODEL, SECOND_MODEL, Recordin
 from benchmarks.detection.remembering import remembering_baseline
 from benchmarks.detection.scenarios import ALL_SHIFTS, NINE_SHIFTS, SUBTLE_SHIFT
 from benchmarks.detection.shapes import SHAPES
+from benchmarks.running import choose_parts, save
 from latentwatch.baseline.fingerprint import DAY
 
 Source = Callable[[str], Recordings]
@@ -99,24 +95,9 @@ PARTS: dict[str, Callable[[Source], Any]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpora", type=Path, help="a folder with alpaca.jsonl and the others of docs/benchmark.md")
-    parser.add_argument("parts", nargs="*", metavar="part", help=f"by default all of: {', '.join(PARTS)}")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - {*PARTS, "report"}:
-        parser.error(f"there is no part {unknown.pop()}")
-    if not (arguments.corpora / "alpaca.jsonl").is_file():
-        parser.error(f"{arguments.corpora} has no alpaca.jsonl")
-    source = cache(lambda model: Recordings(model, arguments.corpora, speed.ROOT / ".cache/benchmark"))
-    for name in arguments.parts or PARTS:
-        if name in PARTS:
-            print(f"Running {name}", flush=True)
-            with threadpool_limits(1, "blas"):
-                figures = PARTS[name](source)
-            (report.RESULTS / f"{name}.json").write_text(json.dumps(figures, indent=1) + "\n")
-    report.write()
-
-
 if __name__ == "__main__":
-    main()
+    corpora, names = choose_parts(__doc__, PARTS)
+    source = cache(lambda model: Recordings(model, corpora, speed.ROOT / ".cache/benchmark"))
+    for name in names:
+        save(name, PARTS[name], source)
+    report.write()

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from benchmarks.detection.scenarios import DESIGN_SHIFTS, NINE_SHIFTS
 from benchmarks.detection.speed import HEADLINE, PATIENCE, RUNS
+from benchmarks.running import load_all
 from scripts.reference_pages import DOCS, table
 
-RESULTS = Path(__file__).parents[1] / "results"
 OURS, PEER = "latentwatch", "alibi-detect"
 SPEED = {"SmolLM2-135M": "speed", "gpt2": "speed-second-model"}
 QUIET = {
@@ -28,7 +26,7 @@ Delays = dict[str, dict[str, dict[str, dict[str, float]]]]  # baseline, shift, d
 
 
 def write() -> None:
-    figures = {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
+    figures = load_all()
     parts = [
         "<!-- Made by `python -m benchmarks.detection`. -->\n# Detection: the figures",
         "[benchmark.md](benchmark.md) gives the method and its limits.",

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentwatch.errors import InputError
+from latentwatch.trace import DEEP_SIGNALS, TAP_CAUSES, Measurement, Trace
 
 Floats = NDArray[np.float32]
 
@@ -124,11 +125,18 @@ class Observation:
     grammar: bool = False
     conversation: int = 0  # equal for the turns of one conversation; 0 is unknown
     canary: str = ""  # for a canary, the name of its prompt
+    trace: Trace | None = None  # until the deep signals have read it
+    measurements: tuple[Measurement, ...] = ()  # from then on
 
     @property
     def generated_tokens(self) -> int:
         """Counted up to the layout's entropy positions, where the observation ends."""
         return len(self.entropies)
+
+    @property
+    def size(self) -> int:
+        """Bytes of its arrays."""
+        return self.states.nbytes + (self.trace.size if self.trace else 0)
 
     def validate(self) -> None:
         """Raise InvalidObservation unless this is fit for the statistics."""
@@ -153,6 +161,21 @@ class Observation:
         known_time = 0 <= self.time < MAX_TIME
         if not (0 <= min(entropies) <= max(entropies) <= MAX_ENTROPY and known_time and 0 <= self.temperature < 1e6):
             raise InvalidObservation("range", "An entropy, the time or the temperature is out of range.")
+        if self.trace or self.measurements:
+            self._validate_deep_parts()
+
+    def _validate_deep_parts(self) -> None:
+        trace, layout = self.trace, self.layout
+        if len(self.measurements) > len(DEEP_SIGNALS) or not all(found.is_sound() for found in self.measurements):
+            raise InvalidObservation("trace", "A deep signal's measurement has an unknown name or is out of range.")
+        if trace and not (
+            trace.states.shape == (self.generated_tokens, len(layout.layers), layout.hidden_size)
+            and len(trace.tokens) == self.generated_tokens
+            and len(trace.attention) <= MAX_LAYERS
+            and all(part.is_sound() for part in trace.attention)
+            and trace.without_attention in TAP_CAUSES
+        ):
+            raise InvalidObservation("trace", "The trace does not fit its observation, or passes a limit.")
 
 
 def squared_lengths(values: Floats) -> Floats:

@@ -31,7 +31,7 @@ class MonitorSettings(DriftSettings):
     max_streams: int = Field(16, ge=1, le=1024, description="Streams watched at once; further ones are rejected.")
     max_sources: int = Field(2048, ge=1, le=65_536, description="Taps reported on; further ones are only counted.")
     device: str = Field(
-        "cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$", description="`cuda` forms the ranks' covariances on a GPU."
+        "cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$", description="`cuda` puts covariances and deep signals on a GPU."
     )
 
     @property
@@ -40,7 +40,24 @@ class MonitorSettings(DriftSettings):
         return True
 
 
-class ServerSettings(MonitorSettings):
+class DeepSettings(BaseModel):
+    """The deep signals. Each needs the torch extra and, live, traces from the tap."""
+
+    lens: Path | None = Field(None, description="A file from `train lens`, or a folder from the tuned-lens library.")
+    phi: Path | None = Field(None, description="A file from `train phi`.")
+    attention: bool = Field(False, description="Measure attention spectra.")
+    probe: Path | None = Field(None, description="A file from `train probe`. It turns `--attention` on.")
+
+    @property
+    def deep_files(self) -> list[Path]:
+        return [path for path in (self.lens, self.phi, self.probe) if path]
+
+    @property
+    def wants_traces(self) -> bool:
+        return self.attention or bool(self.deep_files)
+
+
+class ServerSettings(DeepSettings, MonitorSettings):
     listen: str = Field(DEFAULT_LISTEN, description="Where taps connect: `unix:///PATH` or `HOST:PORT`.")
     http: str = Field(DEFAULT_HTTP, description="`HOST:PORT` for metrics, health and status.")
     state_dir: Path = Field(
@@ -71,6 +88,7 @@ class ServerSettings(MonitorSettings):
     tls_key: Path | None = Field(None, description="Its private key.")
     tls_client_ca: Path | None = Field(None, description="Accept only callers with a certificate from this CA.")
     allow_unauthenticated: bool = Field(False, description="Listen beyond loopback without a token or client CA.")
+    weights: str | None = Field(None, description="For `--lens`: the model's checkpoint, if not where it was trained.")
     threads: int = Field(1, ge=1, le=256, description="Threads for linear algebra.")
 
     @property

@@ -11,7 +11,7 @@ from latentwatch.v1 import monitor_pb2 as pb
 from scripts.generate import ROOT
 from tests.support.programs import prometheus, wait_for
 from tests.support.sidecar import serving
-from tests.support.synthetic import fleet, traffic
+from tests.support.synthetic import fleet, scored, traffic
 
 pytestmark = pytest.mark.prometheus
 PODS = [f"pod-{number}" for number in range(20)]
@@ -31,7 +31,8 @@ def assert_one_verdict_that_names(query, pod):
 
 def assert_every_panel_has_data(query):
     board = json.loads((ROOT / "deploy/dashboard.json").read_text())
-    expressions = [target["expr"] for panel in board["panels"] for target in panel.get("targets", [])]
+    panels = [panel for row in board["panels"] for panel in (row, *row.get("panels", ()))]
+    expressions = [target["expr"] for panel in panels for target in panel.get("targets", [])]
     assert len(expressions) > 20
     for pod in (".*", "pod-7"):
         for expression in expressions:
@@ -49,7 +50,7 @@ def test_a_shared_monitor_pools_its_pods_and_names_the_one_that_differs(short_di
     with serving(short_dir, watching=True, alert_after=0, profile_interval=0) as monitor:
         for pod in PODS:
             monitor.send([], heartbeat(pod))
-        monitor.send(fleet(9000, PODS, odd={"pod-7": 0.4}) + traffic(1, stream=Stream("")))
+        monitor.send(scored(fleet(9000, PODS, odd={"pod-7": 0.4})) + traffic(1, stream=Stream("")))
         with prometheus(short_dir, [(monitor.http, {"pod": "monitor"})]) as query:
             assert_one_verdict_that_names(query, "pod-7")
             assert_every_panel_has_data(query)
@@ -64,7 +65,7 @@ def test_the_rules_combine_sidecars_and_name_the_one_that_differs(short_dir):
             (short_dir / pod).mkdir()
             sidecar = stack.enter_context(serving(short_dir / pod, watching=True, alert_after=0, profile_interval=0))
             requests = fleet(800 if pod == "pod-7" else 300, [pod], odd={"pod-7": 0.4}, seed=seed)
-            sidecar.send(requests + traffic(1, stream=Stream("")), heartbeat(pod))
+            sidecar.send(scored(requests) + traffic(1, stream=Stream("")), heartbeat(pod))
             targets.append((sidecar.http, {"pod": pod}))
         query = stack.enter_context(prometheus(short_dir, targets))
         assert_one_verdict_that_names(query, "pod-7")

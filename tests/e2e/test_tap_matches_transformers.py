@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.deep import save_parts
 from tests.support.models import CHAT_MODEL, chat_tokens
 from tests.support.offline import V2, request, run_vllm
 
@@ -17,7 +18,9 @@ STORY = "A ferry crosses the lake six times a day and carries bicycles for free.
         pytest.param(True, V2, {}, id="V2", marks=pytest.mark.vllm_extended),
     ],
 )
-def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(tiny_model, trained, environment, engine):
+def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(
+    tiny_model, tmp_path, trained, environment, engine
+):
     model, longest = CHAT_MODEL if trained else tiny_model(), 9 if environment == V2 else 40
     waves = [
         [
@@ -27,7 +30,8 @@ def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(tiny_m
         ],
         [request("cached", chat_tokens(f"{STORY} Is this true?"), 3)],
     ]
-    tapped = run_vllm(model, waves, environment, max_num_batched_tokens=64, **engine)
+    deep = None if trained else save_parts(model, tmp_path)
+    tapped = run_vllm(model, waves, environment, deep=deep, max_num_batched_tokens=64, **engine)
     untapped = run_vllm(model, waves, environment, tapped=False, max_num_batched_tokens=64)
     assert ("Using V2 Model Runner" in tapped.log) == (environment == V2)
     assert ("Warming up model for the compilation" in tapped.log) == ("enforce_eager" in engine)
@@ -35,6 +39,7 @@ def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(tiny_m
     assert (len(tapped.answers["stops"]) < 16) == trained
     assert tapped.observations.keys() == tapped.requests.keys()
     tapped.check()
+    assert trained or tapped.check_deep() == {"story": "", "stops": "", "warm": "", "cached": "prefix_cache"}
     assert tapped.observations["story"].layout.layers == ((8, 15, 22, 30) if trained else (1, 2, 3, 4))
     assert tapped.answers == untapped.answers
     assert not untapped.observations and not untapped.taps and "latentwatch:" not in untapped.log

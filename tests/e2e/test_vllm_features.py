@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from tests.support.deep import save_parts
 from tests.support.models import CHAT_MODEL, TINY_DEPTH, chat_tokens, network, save_tiny_multimodal_model
 from tests.support.offline import FAULTS, V2, request, run_vllm
 
@@ -17,7 +18,7 @@ extended = pytest.mark.vllm_extended
 
 
 def tokens(count, seed):
-    return random.Random(seed).choices(range(100, 40_000), k=count)
+    return random.Random(seed).choices(range(100, 2000), k=count)
 
 
 def few_requests():
@@ -30,12 +31,14 @@ def report(run):
 
 
 @pytest.fixture(scope="module", params=[pytest.param({}, id="V1"), pytest.param(V2, id="V2")])
-def busy(request, tiny_model):
+def busy(request, tiny_model, tmp_path_factory):
     """One run with every scheduling and sampling feature, in so little KV cache that requests are preempted."""
+    model = tiny_model("llama", 2048) if request.param else tiny_model()  # the interpreter is slow over a vocabulary
     return run_vllm(
-        tiny_model(),
+        model,
         busy_waves(with_grammar=not request.param),
         request.param,
+        deep=save_parts(model, tmp_path_factory.mktemp("parts")),
         max_num_batched_tokens=48,
         max_model_len=160,
         num_gpu_blocks_override=8,
@@ -89,6 +92,13 @@ def test_each_request_counts_once_with_several_choices_and_warm_up_never(busy):
     assert busy.observations.keys() == busy.requests.keys()
     found = report(busy)
     assert (found.mode, found.requests, found.dropped, found.faults) == ("full", len(busy.requests), {}, 0)
+
+
+def test_deep_signals_equal_the_offline_ones_and_what_cannot_be_scored_says_why(busy):
+    causes = busy.check_deep()
+    assert causes.pop("warm") == "prefix_cache"
+    assert {cause for name, cause in causes.items() if not name.startswith("crowded")} == {""}
+    assert {cause for name, cause in causes.items() if name.startswith("crowded")} == {"", "preempted"}
 
 
 @extended
@@ -150,9 +160,11 @@ def test_each_adapter_is_a_stream_up_to_a_limit(tiny_model, tmp_path):
     ],
     ids=str,
 )
-def test_layouts(tiny_model, family, engine):
-    run = run_vllm(tiny_model(family), few_requests(), **engine)
+def test_layouts(tiny_model, family, engine, tmp_path):
+    deep = None if "tensor_parallel_size" in engine else save_parts(tiny_model(family), tmp_path)
+    run = run_vllm(tiny_model(family), few_requests(), deep=deep, **engine)
     run.check()
+    assert not (deep and any(run.check_deep().values()))
     assert run.observations["long"].layout.layers == (1, 2, 3, 4)
     assert (report(run).mode, report(run).requests) == ("full", 3)
 

@@ -53,3 +53,12 @@ def test_they_compile_for_real_cards_without_spills_and_use_wide_loads_and_tenso
     types = {"scatter_ptr": "*fp32", "rows_ptr": dtype, "mean_ptr": "*fp64", "between_ptr": "*fp64"}
     instruction = {80: "mma.sync", 90: "wgmma.mma_async", 100: "tcgen05.mma"}[architecture]
     assert instruction in compile_for(architecture, covariance, covariance._add_scatter, types)
+
+
+@pytest.mark.parametrize("architecture", [80, 90, 100])
+def test_the_attention_kernels_compile_without_spills_and_use_tensor_cores(architecture):
+    from latentwatch_kernels.attention import gpu
+
+    types = {f"{name}_ptr": "*fp32" for name in ("queries", "keys", "normaliser", "out")}
+    for kernel in (gpu._rows, gpu._columns):
+        assert "mma" in compile_for(architecture, gpu, kernel, types | {"scale": "fp32", "softcap": "fp32"})

@@ -14,6 +14,7 @@ from latentwatch_kernels.covariance import reference as covariance_reference
 from latentwatch_kernels.entropy import gpu, reference
 from latentwatch_kernels.gather import gpu as gather_gpu
 from latentwatch_kernels.gather import reference as gather_reference
+from tests.kernels.test_attention import RULES, assert_spectra
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # any name but "cpu" takes the Triton path
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -92,3 +93,9 @@ def test_gather_from_layers_of_other_lengths_and_strides(layers, width, dtype):
 def test_gather_widens_to_the_widest_layer():
     sources, rows = [random(3, 8).half(), random(4, 8)], torch.tensor([2], device=DEVICE)
     assert torch.equal(gather_gpu.gather(sources, rows), gather_reference.gather(sources, rows))
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("shape", [(1, 1, 1, 2), (33, 4, 2, 16), (97, 2, 1, 40)])
+def test_attention_spectra(shape, rule):
+    assert_spectra(*shape, rule, DEVICE)

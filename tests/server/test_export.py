@@ -11,7 +11,7 @@ from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import HttpError, fetch
 from tests.support.programs import RULES, samples, wait_for
 from tests.support.sidecar import serving
-from tests.support.synthetic import fleet, traffic
+from tests.support.synthetic import fleet, scored, traffic
 
 GOLDEN = Path(__file__).with_name("metrics.txt")
 HOSTILE = 'x"} 1\nlatentwatch_forged 1\n\x1b[2J[red]\\'
@@ -22,7 +22,7 @@ def exposition(short_dir):
     """From a monitor that has something to say in every metric."""
     with serving(short_dir, learn_requests=500) as sidecar:
         report = pb.TapReport(model="model", mode="full", dropped={"timeout": 1})
-        sidecar.send(traffic(500) + traffic(1, stream=Stream("learning")), report)
+        sidecar.send(scored(traffic(500)) + traffic(1, stream=Stream("learning")), report)
         wait_for(lambda: sidecar.total("baseline_info"))
         sidecar.send(fleet(700, ["a", "b"], seed=2, new_share=0.5) + traffic(1, request_id="x" * 300))
         return fetch(f"http://{sidecar.http}/metrics").decode()

@@ -11,7 +11,6 @@ from latentwatch_kernels.entropy import reference
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY_DEPTH = 4
 _TINY = {
-    "vocab_size": 49_152,
     "hidden_size": 128,
     "num_hidden_layers": TINY_DEPTH,
     "num_attention_heads": 4,
@@ -30,10 +29,11 @@ _EXTRA = {
 }
 
 
-def save_tiny_model(family, folder):
+def save_tiny_model(family, folder, vocabulary):
     """Random weights, with the chat model's tokenizer."""
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **_TINY, **_EXTRA.get(family, _LLAMA_LIKE))
+    sizes = _TINY | _EXTRA.get(family, _LLAMA_LIKE) | {"vocab_size": vocabulary}
+    config = transformers.AutoConfig.for_model(family, **sizes)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return str(folder)

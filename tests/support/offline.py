@@ -12,6 +12,7 @@ from latentwatch.engines.vllm_server import LOCAL_ENVIRONMENT
 from latentwatch.server.app import Server
 from latentwatch.settings import ServerSettings
 from latentwatch.wire.recording import read_recording
+from tests.support.deep import TRACING, assert_live_equals_offline
 from tests.support.models import assert_matches_solo_run, network
 
 ROOT = Path(__file__).parents[2]
@@ -33,6 +34,7 @@ class Run:
     observations: dict
     taps: list
     log: str
+    deep: dict | None
 
     @property
     def answers(self):
@@ -45,16 +47,23 @@ class Run:
             solo = solo or network(self.model)
             assert_matches_solo_run(self.observations[name], solo, sent["prompt"], self.answers[name], greedy=plain)
 
+    def check_deep(self, *names):
+        return assert_live_equals_offline(self, self.deep, *names)
 
-def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, **engine):
+
+def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, deep=None, **engine):
     with tempfile.TemporaryDirectory(prefix="lw") as name:
         folder = Path(name)
         target = f"unix://{folder}/socket"
-        server = Server(ServerSettings(listen=target, http="127.0.0.1:0", state_dir=folder, record=folder / "seen.lwr"))
+        server = Server(
+            ServerSettings(
+                listen=target, http="127.0.0.1:0", state_dir=folder, record=folder / "seen.lwr", **deep or {}
+            )
+        )
         script = {"engine": {"model": model} | ENGINE | engine, "waves": waves, "piecewise": piecewise}
         (folder / "script.json").write_text(json.dumps(script))
         variables = os.environ | LOCAL_ENVIRONMENT | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-        variables |= {"LATENTWATCH_TARGET": target if tapped else ""}
+        variables |= {"LATENTWATCH_TARGET": target if tapped else ""} | (TRACING if deep else {})
         try:
             process = subprocess.run(
                 [sys.executable, "-m", "tests.support.vllm_driver", folder / "script.json", folder / "result.json"],
@@ -72,4 +81,4 @@ def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, **eng
         assert len(observations) == len(seen), "a request was observed twice"
         requests = {sent["id"]: sent for wave in waves if isinstance(wave, list) for sent in wave}
         result = json.loads((folder / "result.json").read_text())
-        return Run(model, requests, result, observations, server.ingest.reading.taps, process.stdout)
+        return Run(model, requests, result, observations, server.ingest.reading.taps, process.stdout, deep)

@@ -12,6 +12,7 @@ import numpy as np
 from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.drift.fitting import build_baseline
 from latentwatch.observation import Layout, Observation, Source, Stream
+from latentwatch.trace import Measurement
 
 STREAM = Stream("model", "r1-bfloat16")
 LAYOUT = Layout((2, 4), 96)
@@ -51,6 +52,20 @@ def fleet(count, pods, odd=None, seed=1, **fields):
     return found
 
 
+def scored(observations, shift=0.0, part="first"):
+    """With every deep signal's values, of which PHi's have spread 1 and move by `shift`."""
+    rng, found = np.random.default_rng(len(observations)), []
+    for seen in observations:
+        lens = dict(zip(("lens_depth", "lens_entropy/2", "lens_probability/2"), rng.random(3).tolist(), strict=True))
+        measurements = (
+            Measurement("lens", part, lens),
+            Measurement("phi", part, {"phi_kl": rng.normal(5 + shift)}),
+            Measurement("attention", part, {"attention_flagged": 0.0, "attention_lap_eigval/2": rng.random()}),
+        )
+        found.append(replace(seen, measurements=measurements))
+    return found
+
+
 def canary_round(change=0.0, stream=STREAM, pod="pod-a", seed=0):
     """`change` moves the second layer's states."""
     states = MEAN[0] + np.random.RandomState(1).normal(size=(len(CANARY_PROMPTS), 2, 96))
@@ -63,7 +78,7 @@ def canary_round(change=0.0, stream=STREAM, pod="pod-a", seed=0):
 
 @cache
 def baseline():
-    healthy = canary_round() + traffic(1500, seed=0)
+    healthy = canary_round() + scored(traffic(1500, seed=0))
     return build_baseline(lambda: healthy)
 
 

@@ -14,7 +14,9 @@ from latentwatch.tap.kernels import Kernels
 from latentwatch.tap.settings import TapSettings
 from latentwatch.tap.step import Batch, Request
 from latentwatch.tap.tap import Tap
+from latentwatch.tap.tracing import AttentionLayer
 from latentwatch_kernels import checks
+from latentwatch_kernels.attention import Rule
 
 pytestmark = pytest.mark.triton
 VOCABULARY, WIDTH = 50_257, 64
@@ -55,9 +57,13 @@ def step(monkeypatch):
     monkeypatch.setattr(JITFunction, "run", lambda *_, **__: work.update(["triton"]))
     monkeypatch.setattr(torch, "Event", lambda device: SimpleNamespace(record=lambda: work.update(["event"])))
 
-    def run(requests, layers, logits_dtype=torch.bfloat16):
+    def run(requests, layers, logits_dtype=torch.bfloat16, trace_rate=0):
         states = torch.empty(64, WIDTH, dtype=torch.bfloat16, device="meta")
-        tap = Tap(TapSettings(sample_rate=1000), Health(), Layout(tuple(range(layers)), WIDTH), [states] * (layers - 1))
+        settings, attention = (
+            TapSettings(sample_rate=1000, trace_rate=trace_rate),
+            AttentionLayer(1, states, 1, 32, Rule(1)),
+        )
+        tap = Tap(settings, Health(), Layout(tuple(range(layers)), WIDTH), [states] * (layers - 1), (attention,))
         with monkeypatch.context() as unchecked:  # there are no values to compare
             for name in ("check_entropy", "check_gather"):
                 unchecked.setattr(checks, name, lambda _: None)
@@ -79,6 +85,10 @@ def step(monkeypatch):
 @pytest.mark.parametrize(("requests", "layers"), [(1, 1), (3, 4), (64, 16)])
 def test_a_step_never_waits_and_its_launches_do_not_grow(step, requests, layers):
     assert step(requests, layers) == {"triton": 3, "copy": 5, "event": 1}
+
+
+def test_a_step_with_traces_does_not_wait_either(step):
+    assert step(3, 4, trace_rate=100) == {"triton": 3, "torch": 4, "copy": 6, "event": 1}
 
 
 def test_logits_that_no_kernel_was_compiled_for_take_plain_torch_and_still_do_not_wait(step):

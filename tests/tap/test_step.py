@@ -65,7 +65,7 @@ def test_a_request_that_v2_resumes_after_its_observation_is_not_followed_again()
     sampling = SimpleNamespace(max_tokens=99, eos_token_id=STOP, stop_token_ids=(), temperature=0.0)
     sampling.structured_outputs = None
     new = SimpleNamespace(req_id="a", prompt_len=3, prompt_token_ids=[5, 6, 7], sampling_params=sampling)
-    new.lora_request = new.mm_features = None
+    new.lora_request, new.mm_features, new.num_computed_tokens = None, None, 0
     for generated in (0, 33):
         new.prefill_token_ids = [5, 6, 7] + [9] * generated
         runner.execute_model(SimpleNamespace(finished_req_ids=(), scheduled_new_reqs=[new]))

@@ -77,5 +77,5 @@ def _row_entropy(codes):
             weight = np.int32(np.float32(power).view(np.int32) + (np.int32(whole) << 23)).view(np.float32)
             run_total += weight
             run_moment += weight * gap
-        total, moment = total + run_total, moment + run_moment
+        total, moment = total + float(run_total), moment + float(run_moment)
     return (math.log2(total) - moment / total) / BITS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from latentwatch.baseline.bands import Band
 from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.baseline.deep import DeepReference
 from latentwatch.baseline.features import ANSWER_WIDTH, SCALARS
 from latentwatch.baseline.fingerprint import STATISTICS, Baseline, BaselineInfo, Calibration, Repetition
 from latentwatch.baseline.space import TrafficSpace
@@ -37,6 +38,7 @@ class _Document:
     bands: dict[str, Band]
     calibration: Calibration
     repetition: Repetition
+    deep: dict[str, DeepReference] = field(default_factory=dict)
 
 
 _DOCUMENT = TypeAdapter(_Document)
@@ -48,11 +50,13 @@ def save_baseline(baseline: Baseline, path: Path) -> None:
 
 
 def serialise_baseline(baseline: Baseline) -> bytes:
-    tensors = {field.name: getattr(baseline.space, field.name) for field in fields(TrafficSpace)}
+    tensors = {part.name: getattr(baseline.space, part.name) for part in fields(TrafficSpace)}
     if baseline.canaries is not None:
         tensors["canaries"] = baseline.canaries
     tensors = {name: np.ascontiguousarray(values, np.float32) for name, values in tensors.items()}
-    document = _DOCUMENT.dump_json(_Document(baseline.info, baseline.bands, baseline.calibration, baseline.repetition))
+    document = _DOCUMENT.dump_json(
+        _Document(baseline.info, baseline.bands, baseline.calibration, baseline.repetition, baseline.deep)
+    )
     metadata = {"format": FORMAT, "version": str(FORMAT_VERSION), "baseline": document.decode()}
     return safetensors.numpy.save(tensors, metadata | {"sha256": _checksum(document, tensors)})
 
@@ -82,7 +86,9 @@ def parse_baseline(data: bytes, name: str) -> Baseline:
         document = _DOCUMENT.validate_json(metadata["baseline"])
         canaries = tensors.pop("canaries", None)
         space = TrafficSpace(**tensors)
-        baseline = Baseline(document.info, document.bands, document.calibration, document.repetition, space, canaries)
+        baseline = Baseline(
+            document.info, document.bands, document.calibration, document.repetition, space, canaries, document.deep
+        )
         _check_arrays(baseline)
         _check_numbers(baseline)
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, InputError) as error:
@@ -146,6 +152,7 @@ def _check_numbers(baseline: Baseline) -> None:
         and min(*map(min, curves), *limits, *baseline.space.layer_scales) > 1 / MAX_VALUE
         and len(calibration.trait_means) == len(calibration.trait_deviations) == traits
         and all(0 <= band.low <= band.centre < band.high / 1.01 for band in baseline.bands.values())
+        and all(found.reach > 1 / MAX_VALUE for signal in baseline.deep.values() for found in signal.ranges.values())
         and 0 <= baseline.info.created < MAX_TIME
     ):
         raise ValueError("its thresholds, bands or date are out of range")

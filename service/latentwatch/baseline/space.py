@@ -105,7 +105,7 @@ class TrafficSpace:
 def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
     """From these rows of the features."""
     parts = _parts(rows)
-    mean = (sum(features.prompt[part].sum(axis=0, dtype=np.float64) for part in parts) / len(rows)).astype(np.float32)
+    mean = np.asarray(sum(features.prompt[part].sum(axis=0, dtype=np.float64) for part in parts) / len(rows), "f4")
     spread = sum(np.square(features.prompt[part] - mean).sum(axis=0) for part in parts) / np.float32(len(rows))
     layer_scales = _positive(np.sqrt(spread.mean(axis=1)))
 

@@ -26,6 +26,13 @@ COMMANDS = {
     "baseline diff": "Compare two baselines layer by layer. Exit status 1 if they differ, so it can gate a rollout.",
     "baseline relearn": "Accept a new normal: a running monitor learns its baseline afresh, and keeps the old file.",
     "baseline rollback": "Return a running monitor to its previous baseline, and keep the present file.",
+    "train lens": "Fit a tuned lens: for each layer, a translator from its state to the model's prediction.",
+    "train phi": "Fit PHi's bottleneck and prior, which measure how surprising each hidden state is.",
+    "train probe": "Fit a probe for wrong answers on attention spectra, from labelled answers.",
+}
+GROUPS = {
+    "baseline": "Build, inspect, compare and replace baselines.",
+    "train": "Fit the trained parts of the deep signals, on a frozen model.",
 }
 SUPERVISE_HELP = (
     "Run `serve` with the same options, and outlive its crashes and bad settings, as a sidecar must. "
@@ -41,13 +48,14 @@ def load(name: str) -> Callable[..., int | None]:
 def build_app(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_root)
-    group = typer.Typer(rich_markup_mode=None, help="Build, inspect, compare and replace baselines.")
-    app.add_typer(group, name="baseline")
+    groups = {name: typer.Typer(rich_markup_mode=None, help=summary) for name, summary in GROUPS.items()}
+    for name, group in groups.items():
+        app.add_typer(group, name=name)
     words = [word for word in arguments if word != "--"]
     for name, summary in (COMMANDS | {"supervise": SUPERVISE_HELP}).items():  # `main` runs that one without Typer
         parent, _, leaf = name.rpartition(" ")
         called = name in COMMANDS and words[: len(name.split())] == name.split()
-        (group if parent else app).command(leaf, help=summary)(_callback(name) if called else lambda: None)
+        groups.get(parent, app).command(leaf, help=summary)(_callback(name) if called else lambda: None)
     return app
 
 

@@ -62,7 +62,7 @@ def show(options: JsonOptions, file: BaselineFile) -> None:
     if options.json:
         bands = {key: asdict(band) for key, band in baseline.bands.items()}
         extra = {"format": FORMAT_VERSION, "canaries": has_canaries, "bands": bands, "calibration": asdict(calibration)}
-        print_json(asdict(info) | extra)
+        print_json(asdict(info) | extra | {"deep": {name: asdict(found) for name, found in baseline.deep.items()}})
         return
     say(f"Baseline {info.id} of {info.stream}, made {moment(info.created)}")
     say(f"  {info.requests} distinct requests over {info.span_seconds / 3600:.1f} hours")
@@ -72,7 +72,9 @@ def show(options: JsonOptions, file: BaselineFile) -> None:
     for warning in info.warnings:
         say(f"  Warning: {warning}")
     say()
-    rows = ((*split_key(key), band.centre, band.low, band.high) for key, band in baseline.bands.items())
+    ranges = [item for reference in baseline.deep.values() for item in reference.ranges.items()]
+    rows = [(*split_key(key), band.centre, band.low, band.high) for key, band in baseline.bands.items()]
+    rows += [(*split_key(key), usual.centre, usual.low, usual.high) for key, usual in ranges]
     console().print(table(("signal", "layer", "baseline", "low", "high"), rows))
     say()
     say("Requests to a notice, for a new kind of request planted in its own traffic (defaults, 1 request/s):")

@@ -46,7 +46,7 @@ class DemoView:
             return Panel(
                 f"Waiting for the first sample ({time.monotonic() - self._started:.0f} s)", title="latentwatch"
             )
-        verdict = min((found.level for found in reading.findings if found.kind != "mix"), default=reading.state)
+        verdict = min((found.level for found in reading.findings if found.kind.may_alert), default=reading.state)
         colour = _COLOURS.get(verdict, "white")
         rows = Table.grid(padding=(0, 2))
         rows.add_row("requests", str(reading.requests))

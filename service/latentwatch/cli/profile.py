@@ -3,10 +3,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from latentwatch.cli.model_options import DeepOptions, ModelOptions
 from latentwatch.cli.options import ReportOptions
 from latentwatch.cli.prompt_files import FORMATS, FieldOptions
 from latentwatch.cli.terminal import console, print_json, progress, say, table
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from latentwatch.profile.figures import ModelProfile
 
 
-class ProtocolOptions(FieldOptions, ReportOptions):
+class ProtocolOptions(ModelOptions, FieldOptions, ReportOptions):
     prompts: Path | None = Field(None, description=f"{FORMATS} By default, built-in passages.")
     samples: int = Field(100, ge=2, le=100_000, description="Prompts to use: the first that are long enough.")
     context: int = Field(200, ge=2, le=32_768, description="Tokens of each prompt.")
@@ -27,17 +28,15 @@ class ProtocolOptions(FieldOptions, ReportOptions):
     tasks: bool = Field(False, description="Run the two diagnostic tasks too.")
     task_items: int = Field(100, ge=1, le=MAX_ITEMS, description="Items in each task.")
     seed: int = Field(0, ge=0, description="For the tasks' items.")
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field("auto", description="`auto` is float32 on a CPU.")
-    device: str = Field("auto", description="A torch device.")
 
 
-class ProfileOptions(ProtocolOptions):
+class ProfileOptions(DeepOptions, ProtocolOptions):
     model: str = Field(description="A causal language model, from the hub or a folder.")
 
 
 def profile(options: ProfileOptions) -> None:
-    options.check_html(filter(None, [options.prompts]))
-    (found,) = measure([options.model], options)
+    options.check_html(filter(None, [options.prompts, *options.deep_files]))
+    (found,) = measure([options.model], options, options)
     if options.json:
         print_json(found.model_dump())
     else:
@@ -49,13 +48,15 @@ def profile(options: ProfileOptions) -> None:
         write_profiles([found], options.html)
 
 
-def measure(names: Sequence[str], options: ProtocolOptions) -> Iterator[ModelProfile]:
+def measure(names: Sequence[str], options: ProtocolOptions, deep: DeepOptions | None = None) -> Iterator[ModelProfile]:
     """One model at a time, all on the prompts that the first one's tokenizer chooses."""
     need_extra("torch", "Profiling a model")
     rest = read_prompts(options.prompts, options.field) if options.prompts else None
     prompts = chain([next(rest)], rest) if rest else None  # a wrong file is reported before a model is downloaded
 
     from latentwatch.engines.loading import load_model
+    from latentwatch.engines.tracing import signals_for
+    from latentwatch.profile.deep import measure_deep
     from latentwatch.profile.protocol import measure_profile
     from latentwatch.profile.selection import select
     from latentwatch.profile.tasks import run_tasks
@@ -63,13 +64,17 @@ def measure(names: Sequence[str], options: ProtocolOptions) -> Iterator[ModelPro
     selection = None
     for name in names:
         model = load_model(name, options.dtype, options.device)
+        signals = signals_for(model, deep) if deep else []
         selection = selection or select(model, prompts, options.samples, options.context)
         with progress("Profiling", len(selection.texts)) as advance:
             found = measure_profile(model, selection, options.context, options.prefixes, advance)
+        if deep and signals:
+            with progress("Deep signals", len(selection.texts)) as advance:
+                found.deep = measure_deep(model, selection, options.context, signals, deep.attention_layers, advance)
         if options.tasks:
             with progress("Tasks", 2 * options.task_items) as advance:
                 found.tasks, found.task_seed = run_tasks(model, options.task_items, options.seed, advance), options.seed
-        del model
+        del model, signals
         yield found
 
 

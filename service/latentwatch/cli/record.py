@@ -3,17 +3,17 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field
 
+from latentwatch.cli.model_options import DeepOptions, ModelOptions
 from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
 from latentwatch.cli.terminal import complain, progress, say
 from latentwatch.errors import InputError
 from latentwatch.extras import need_extra
 
 
-class RecordOptions(PromptOptions):
+class RecordOptions(DeepOptions, ModelOptions, PromptOptions):
     model: str = Field(description="A causal language model, from the hub or a folder.")
     out: Path = Field(description="The recording to write. It reveals the prompts.")
     max_new_tokens: int = Field(32, ge=0, description="Tokens to generate; an observation ends at 32.")
@@ -24,28 +24,34 @@ class RecordOptions(PromptOptions):
     canaries: bool = Field(True, description="Record the canaries too, so that a changed model can be told.")
     served_model_name: str | None = Field(None, max_length=256, description="The name that vLLM serves it under.")
     max_prompt_tokens: int = Field(8192, ge=1, description="Longer prompts lose their beginning, and are counted.")
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field("auto", description="`auto` is float32 on a CPU.")
-    device: str = Field("auto", description="A torch device.")
 
 
 def record(options: RecordOptions) -> None:
     from latentwatch.files import check_writable
 
     need_extra("torch", "`record`")
-    check_writable(options.out, inputs=[options.prompts])
+    check_writable(options.out, inputs=[options.prompts, *options.deep_files])
     prompts, count = checked_prompts(options)
 
     from latentwatch.baseline.canaries import CANARY_PROMPTS
     from latentwatch.engines.embedded import EmbeddedEngine
     from latentwatch.engines.loading import load_model
+    from latentwatch.engines.tracing import signals_for
     from latentwatch.wire.recording import write_recording
 
     model = load_model(options.model, options.dtype, options.device)
+    signals = signals_for(model, options)
     model = replace(model, name=options.served_model_name or model.name)
     if len(model.name) > 256:
         raise InputError("The model's name is longer than 256 characters; give it one with --served-model-name.")
     engine = EmbeddedEngine(
-        model, options.layers, chat=options.chat, max_prompt_tokens=options.max_prompt_tokens, seed=options.seed
+        model,
+        options.layers,
+        chat=options.chat,
+        max_prompt_tokens=options.max_prompt_tokens,
+        seed=options.seed,
+        signals=signals,
+        attention=options.attention_layers,
     )
     canaries = engine.observe_canaries(CANARY_PROMPTS) if options.canaries else []
     with progress("Recording", count) as advance:

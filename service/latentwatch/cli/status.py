@@ -77,7 +77,10 @@ def _show_stream(stream: dict[str, Any]) -> None:
         say(f"  {finding['level'].upper()} {finding['kind']}, since {moment(finding['since'])}")
         show_explanation(finding["explanation"])
     header = ("name", "layer", "value", "baseline", "low", "high")
-    console().print(table(("signal", *header[1:]), ([signal[key] for key in header] for signal in stream["signals"])))
+    signals = stream["signals"] + stream["deep_signals"]
+    console().print(table(("signal", *header[1:]), ([signal[key] for key in header] for signal in signals)))
+    for signal, outcomes in stream["traces"].items():
+        say(f"  traces for {signal}: {', '.join(f'{count} {outcome}' for outcome, count in outcomes.items())}")
     say()
 
 

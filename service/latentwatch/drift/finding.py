@@ -18,6 +18,12 @@ class Kind(StrEnum):
     FLOOD = "flood"
     MODEL = "model"
     POD = "pod"
+    DEEP = "deep"
+
+    @property
+    def may_alert(self) -> bool:
+        """The others follow a healthy change of mix too."""
+        return self not in (Kind.MIX, Kind.DEEP)
 
 
 class Level(IntEnum):
@@ -56,7 +62,7 @@ class Finding:
     def __init__(self, kind: Kind, alert_after: float, slice_steps: int = SLICE_REQUESTS) -> None:
         self.kind = kind
         self.level = Level.QUIET
-        self.may_alert = kind != Kind.MIX
+        self.may_alert = kind.may_alert
         self.since = 0.0
         self.explanation: Explanation | None = None
         self.stale = False  # the explanation is due to be made again

@@ -13,6 +13,7 @@ import numpy as np
 
 from latentwatch.baseline.bands import fit_band
 from latentwatch.baseline.canaries import stack_round
+from latentwatch.baseline.deep import LEAST_REQUESTS, fit_references
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.fingerprint import DAY, Baseline, BaselineInfo, Calibration, Repetition
 from latentwatch.baseline.learning import RUN, Lesson
@@ -22,6 +23,7 @@ from latentwatch.errors import InputError
 from latentwatch.observation import Floats, Observation
 from latentwatch.settings import MAX_BASELINE_REQUESTS, MIN_BASELINE_REQUESTS
 from latentwatch.signals import entropy
+from latentwatch.signals.deep import DeepWindow
 from latentwatch.signals.profile import ENTROPY_FLOOR, rank_profile
 from latentwatch.signals.repeats import CHUNK, Repeats
 from latentwatch.signals.repetition import RepeatCounter
@@ -67,6 +69,7 @@ def fit_baseline(
     """From distinct requests in the order in which they came."""
     floor, window = entropy.EntropyFloor(), SpectrumWindow()
     profiles: dict[str, list[float]] = defaultdict(list)
+    deep: dict[str, DeepWindow] = defaultdict(lambda: DeepWindow(None))
     parts, times, windows = [], [], 0
     for chunk in chunks(distinct):
         parts.append(Features.of(chunk))
@@ -74,6 +77,8 @@ def fit_baseline(
         for observation in chunk:
             times.append(observation.time)
             floor.add(observation)
+            for measurement in observation.measurements:
+                deep[measurement.signal].add(measurement)
             if window.add(observation) and _is_measured(windows := windows + 1):
                 for key, value in rank_profile(layout.layers, measure(window.blocks)).items():
                     profiles[key].append(value)
@@ -87,6 +92,11 @@ def fit_baseline(
     space = fit_space(features, np.arange(len(features)))
     span = max(times) - min(times)
     warnings = _warnings(len(features), span, calibration, has_ranks=len(profiles) > 1)
+    references = fit_references(deep)
+    warnings += [
+        f"It has fewer than {LEAST_REQUESTS} requests that were scored for {signal}, so that has no bands."
+        for signal in sorted(deep.keys() - references.keys())
+    ]
     return Baseline(
         BaselineInfo(secrets.token_hex(6), stream, layout, time.time(), len(features), span, warnings, provisional),
         {key: fit_band(key, values) for key, values in profiles.items()},
@@ -94,6 +104,7 @@ def fit_baseline(
         repetition,
         replace(space, centroids=space.centroids * np.float32(understated)),
         canaries,
+        references,
     )
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 
@@ -13,6 +14,7 @@ from latentwatch.conversation import ConversationHints
 from latentwatch.engines.decoding import Decoding, batches
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.engines.prefix_cache import PrefixCache
+from latentwatch.engines.tracing import Exchange, attention_layers, traces
 from latentwatch.errors import InputError
 from latentwatch.observation import (
     EMBEDDED_SOURCE,
@@ -24,9 +26,16 @@ from latentwatch.observation import (
     choose_layers,
 )
 from latentwatch.prompts import Prompt
+from latentwatch.signals.deep import DeepSignal, measure
 from latentwatch_kernels.entropy import entropy
 
 SORTED_TOGETHER = 512  # prompts are batched by length within this many, and come out in their own order
+
+
+class Generated(NamedTuple):
+    states: Floats
+    entropies: Floats
+    tokens: list[int]
 
 
 class EmbeddedEngine:
@@ -38,6 +47,8 @@ class EmbeddedEngine:
         chat: bool = True,
         max_prompt_tokens: int = 8192,
         seed: int = 0,
+        signals: Sequence[DeepSignal] = (),
+        attention: Sequence[int] = (),
     ) -> None:
         config = model.config
         self.stream = Stream(model.name, model.revision)
@@ -45,6 +56,8 @@ class EmbeddedEngine:
         self.cut_prompts = 0  # those that were too long and lost their beginning
         self._model = model
         self._chat = chat
+        self._signals = signals
+        self._attention = attention_layers(model, signals, attention)
         context = model.context or max_prompt_tokens + ENTROPY_POSITIONS
         self._max_prompt_tokens = min(max_prompt_tokens, context - ENTROPY_POSITIONS)
         self._device = model.network.device
@@ -69,24 +82,15 @@ class EmbeddedEngine:
             if not all(group):
                 raise InputError(f"Prompt {self._requests + group.index([]) + 1} has no tokens.")
             kept = [tokens[-self._max_prompt_tokens :] for tokens in group]
-            results: dict[int, tuple[Floats, Floats]] = {}
+            self.cut_prompts += sum(len(tokens) > self._max_prompt_tokens for tokens in group)
+            results: dict[int, Observation] = {}
             for batch in batches(kept):
-                results.update(zip(batch, self._run([kept[i] for i in batch], positions, temperature), strict=True))
+                results.update(zip(batch, self._observe([kept[i] for i in batch], positions, temperature), strict=True))
                 on_progress(len(batch))
             for index, tokens in enumerate(group):
-                self.cut_prompts += len(tokens) > len(kept[index])
                 self._requests += 1
-                yield Observation(
-                    self.stream,
-                    self.layout,
-                    *results[index],
-                    source=EMBEDDED_SOURCE,
-                    request_id=f"prompt-{self._requests}",
-                    time=time.time(),
-                    prompt_tokens=len(kept[index]),
-                    temperature=temperature,
-                    conversation=self._hints.hint(tokens),
-                )
+                name, hint = f"prompt-{self._requests}", self._hints.hint(tokens)
+                yield replace(results[index], request_id=name, time=time.time(), conversation=hint)
 
     def observe_canaries(self, prompts: Mapping[str, str]) -> list[Observation]:
         """Named prompts, which are not counted among the requests."""
@@ -94,14 +98,38 @@ class EmbeddedEngine:
         self._prefixes = PrefixCache(self._model.network)  # the old one may be older than the weights
         observations = list(self.observe(prompts.values(), max_new_tokens=1))
         self._requests, self.cut_prompts = counts
-        return [replace(seen, canary=name, request_id=name) for name, seen in zip(prompts, observations, strict=True)]
+        return [
+            replace(seen, canary=name, request_id=name, measurements=())
+            for name, seen in zip(prompts, observations, strict=True)
+        ]
+
+    def _observe(self, prompts: list[list[int]], positions: int, temperature: float) -> list[Observation]:
+        runs = self.generate(prompts, positions, temperature)
+        found = [
+            Observation(
+                self.stream,
+                self.layout,
+                run.states,
+                run.entropies,
+                EMBEDDED_SOURCE,
+                prompt_tokens=len(prompt),
+                temperature=temperature,
+            )
+            for prompt, run in zip(prompts, runs, strict=True)
+        ]
+        if self._signals:
+            exchanges = [Exchange(prompt, run.tokens) for prompt, run in zip(prompts, runs, strict=True)]
+            for index, trace in traces(self._model, exchanges, self.layout.layers, self._attention):
+                found[index] = replace(found[index], measurements=measure(trace, self._signals))
+        return found
 
     @torch.inference_mode()
-    def _run(self, prompts: list[list[int]], positions: int, temperature: float) -> list[tuple[Floats, Floats]]:
+    def generate(self, prompts: list[list[int]], positions: int, temperature: float = 0.0) -> list[Generated]:
+        """One batch of tokenised prompts."""
         decoding = Decoding(self._model.network, self._prefixes, prompts)
         running = torch.ones(len(prompts), dtype=torch.bool, device=self._device)
         reached = torch.zeros_like(running, dtype=torch.long)
-        states, entropies = [], []
+        states, entropies, chosen = [], [], []
         for position in range(positions):
             output = decoding.forward(hidden_states=position in self.layout.state_positions)
             logits = output.logits[:, -1]
@@ -110,14 +138,18 @@ class EmbeddedEngine:
                 states.append(torch.stack([output.hidden_states[layer][:, -1] for layer in self.layout.layers], 1))
             reached += running
             tokens = self._sample(logits, temperature)
+            chosen.append(tokens)
             running &= ~torch.isin(tokens[:, 0], self._stop_tokens)
             if not running.any():
                 break
             decoding.feed(tokens)
         all_states = torch.stack(states, 1).float().cpu().numpy()
         all_entropies = torch.stack(entropies, 1).cpu().numpy()
+        answers = torch.cat(chosen, 1).tolist()
         return [
-            (all_states[row, : self.layout.states_within(count)], all_entropies[row, :count])
+            Generated(
+                all_states[row, : self.layout.states_within(count)], all_entropies[row, :count], answers[row][:count]
+            )
             for row, count in enumerate(reached.tolist())
         ]
 

@@ -32,6 +32,11 @@ class LoadedModel:
         """The most tokens that it takes, if it says."""
         return getattr(self.config, "max_position_embeddings", None)
 
+    @property
+    def kernel_device(self) -> str:
+        """Where the project's kernels run for it."""
+        return str(self.network.device) if self.network.device.type == "cuda" else "cpu"
+
     def tokenize(self, prompt: Prompt, chat: bool = True) -> list[int]:
         """As vLLM's chat endpoint would; as its completions endpoint without `chat` or without a chat template."""
         if not (chat and self.tokenizer.chat_template):

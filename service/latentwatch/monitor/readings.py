@@ -45,7 +45,7 @@ class FindingReading:
 @dataclass(frozen=True)
 class SignalReading:
     name: str
-    layer: str  # a number, "max", or "" for the entropy floor
+    layer: str  # a number, "max", or "" for a signal of no one layer
     value: float | None
     baseline: float | None
     low: float | None
@@ -69,6 +69,8 @@ class StreamReading:
     scores: dict[str, float]  # 1 is the threshold
     findings: list[FindingReading]
     pod_scores: dict[str, float]  # how far each pod is from its peers
+    deep_signals: list[SignalReading]
+    traces: dict[str, dict[str, int]]  # for each deep signal: `scored`, and each cause of going unscored
 
 
 @dataclass(frozen=True)

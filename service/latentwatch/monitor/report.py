@@ -32,6 +32,8 @@ def read_stream(monitor: StreamMonitor, taps: Taps, stale_after: float, now: flo
         scores=scores if model_score is None else scores | {"model": model_score},
         findings=monitor.open_findings(),
         pod_scores=dict(watch.detectors.traffic.pods.scores) if watch.detectors else {},
+        deep_signals=_deep_signals(monitor),
+        traces={signal: dict(window.outcomes) for signal, window in watch.deep.items()},
     )
 
 
@@ -40,7 +42,7 @@ def _state(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -
         return State.MISMATCH, f"The baseline is refused: {difference}."
     baseline, learner = monitor.baseline, monitor.learner
     settled = baseline and not baseline.info.provisional
-    findings = {finding.kind: finding for finding in monitor.open_findings() if finding.kind != Kind.MIX}
+    findings = {finding.kind: finding for finding in monitor.open_findings() if finding.kind.may_alert}
     if Kind.MODEL in findings:  # the canaries need neither traffic nor a baseline
         return State.DRIFTING, findings[Kind.MODEL].explanation.summary
     if monitor.last_seen is None or now - monitor.last_seen > stale_after:
@@ -68,3 +70,14 @@ def _signals(monitor: StreamMonitor) -> list[SignalReading]:
         edges = (band.centre, band.low, band.high) if band else (None, None, None)
         readings.append(SignalReading(*split_key(key), profile.get(key), *edges))
     return readings
+
+
+def _deep_signals(monitor: StreamMonitor) -> list[SignalReading]:
+    readings = []
+    for signal, window in monitor.watch.deep.items():
+        ranges = monitor.baseline.deep_ranges(signal, window.part) if monitor.baseline else {}
+        for key, mean in window.means().items():
+            usual = ranges.get(key)
+            edges = (usual.centre, usual.low, usual.high) if usual else (None, None, None)
+            readings.append(SignalReading(*split_key(key), mean, *edges))
+    return sorted(readings, key=lambda found: (found.name, int(found.layer or 0)))

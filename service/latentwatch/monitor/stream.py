@@ -204,7 +204,7 @@ class StreamMonitor:
         """A busy revision learns in minutes, and its own baseline would end a finding before anyone was told."""
         if not self.is_new_revision:
             return False
-        suspect = any(finding.kind != Kind.MIX for finding in self.open_findings())
+        suspect = any(finding.kind.may_alert for finding in self.open_findings())
         return now - self._first_fit < self._settings.alert_after * (PROBATION if suspect else 1)
 
     def _save_baseline(self, now: float) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.baseline.learning import Lesson
+from latentwatch.drift.deep import DeepDetector
 from latentwatch.drift.finding import Change, Finding
 from latentwatch.drift.flood import FloodDetector
 from latentwatch.drift.profile import ProfileDetector
@@ -14,6 +16,7 @@ from latentwatch.drift.traffic import TrafficDetector
 from latentwatch.monitor.profiler import Profiler
 from latentwatch.observation import Observation
 from latentwatch.settings import DriftSettings, MonitorSettings
+from latentwatch.signals.deep import DeepWindow
 from latentwatch.signals.repeats import Repeats
 from latentwatch.signals.repetition import RepeatCounter
 
@@ -23,17 +26,26 @@ class Detectors:
         self.traffic = TrafficDetector(baseline, settings)
         self.profile = ProfileDetector(baseline.bands, settings.alert_after)
         self.flood = FloodDetector(baseline.repetition, settings.alert_after)
+        self.deep = DeepDetector(baseline, settings.alert_after)
         for finding in self.findings if baseline.info.provisional else ():
             finding.may_alert = False
 
     @property
     def findings(self) -> list[Finding]:
         traffic = self.traffic
-        return [traffic.traffic, traffic.mix, self.profile.finding, self.flood.finding, traffic.pods.finding]
+        return [
+            traffic.traffic,
+            traffic.mix,
+            self.profile.finding,
+            self.flood.finding,
+            traffic.pods.finding,
+            self.deep.finding,
+        ]
 
     @property
     def scores(self) -> dict[str, float]:
-        return self.traffic.scores | {"flood": self.flood.score} | self.profile.scores if self.traffic.scores else {}
+        others = {"flood": self.flood.score} | self.profile.scores | self.deep.scores
+        return self.traffic.scores | others if self.traffic.scores else {}
 
 
 class Watch:
@@ -41,6 +53,7 @@ class Watch:
 
     def __init__(self, settings: MonitorSettings, executor: Executor) -> None:
         self.profiler = Profiler(settings.profile_interval, settings.device, executor)
+        self.deep: dict[str, DeepWindow] = defaultdict(DeepWindow)
         self.detectors: Detectors | None = None
         self._settings = settings
         self._repeats = Repeats()
@@ -62,6 +75,9 @@ class Watch:
                 lesson.see_repeats(self._counter, observation)
             if detectors and detectors.flood.update(self._counter, sighting.original, observation, time):
                 changes.append(detectors.flood.finding.change(index, time))
+            scored = [self.deep[found.signal].add(found, sighting.distinct) for found in observation.measurements]
+            if any(scored) and detectors and detectors.deep.update(self.deep, time):
+                changes.append(detectors.deep.finding.change(index, time))
             if sighting.distinct:
                 distinct.append(index)
                 self.profiler.add(observation, time)

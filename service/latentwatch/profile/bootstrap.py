@@ -44,3 +44,8 @@ def replicates(entropies: Doubles, ranks: Doubles, influences: Doubles) -> Doubl
 
 def interval(values: Doubles) -> Doubles:
     return np.quantile(values, [0.025, 0.975], axis=0)
+
+
+def mean_interval(values: Doubles) -> Doubles:
+    rng = np.random.default_rng(0)
+    return interval(np.array([rng.choice(values, len(values)).mean(axis=0) for _ in range(RESAMPLES)]))

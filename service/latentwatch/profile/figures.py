@@ -58,6 +58,17 @@ class TaskScore(_Record):
     chance: float
 
 
+class Mean(_Record):
+    value: float
+    low: float
+    high: float
+
+
+class DeepFigures(_Record):
+    means: dict[str, Mean] = {}  # over prompts, under keys such as `lens_entropy/15`
+    unscored: dict[str, int] = {}  # prompts, by signal and cause
+
+
 class PromptSummary(_Record):
     count: int
     digest: str  # profiles compare only when this is the same
@@ -85,6 +96,7 @@ class ModelProfile(_Record):
     spectrum: list[float]  # the final layer's eigenvalues as shares, largest first
     tasks: dict[str, TaskScore] = {}
     task_seed: int | None = None
+    deep: DeepFigures = DeepFigures()
 
     @property
     def notes(self) -> list[str]:
@@ -96,7 +108,7 @@ class ModelProfile(_Record):
             notes.append(f"{prompts.short} are shorter than the protocol asks, since too few were long enough.")
         if prompts.cut:
             notes.append(f"{prompts.cut} were cut to the context of {self.contexts[-1].tokens} tokens.")
-        return notes
+        return notes + [f"{count} went unscored for {cause}." for cause, count in self.deep.unscored.items()]
 
 
 def load_profile(path: Path) -> ModelProfile:

@@ -45,7 +45,7 @@ class _Pass:
         self.first_tokens: list[Moments] = []  # for each layer
         self.later_tokens: list[Moments] = []
         self._network = model.network
-        self._device = str(model.network.device) if model.network.device.type == "cuda" else "cpu"
+        self._device = model.kernel_device
         self._spool = spool  # the final states, for the bootstrap
         check_device(self._device)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from latentwatch.errors import InputError
 from latentwatch.extras import need_extra
-from latentwatch.prompts.records import FIELDS, Records, plain
+from latentwatch.prompts.records import ANSWER_FIELDS, FIELDS, LABEL_FIELD, Records, plain
 
 BATCH_ROWS = 256
 
@@ -25,6 +25,7 @@ def parquet_records(path: Path, field: str | None) -> Records:
     from pyarrow.parquet import ParquetFile
 
     wanted = {plain(field or ""), "body", "context", *(name for group in FIELDS for name in group)}
+    wanted |= {*ANSWER_FIELDS, LABEL_FIELD}
     try:
         with ParquetFile(path) as file:
             columns = [name for name in file.schema_arrow.names if plain(name) in wanted]  # others may be images

@@ -23,7 +23,7 @@ def read_prompts(
 ) -> Iterator[Prompt]:
     """The prompts in order, without the blank ones. At the end, `on_note` is told what was left out of them."""
     count = cut = with_tools = 0
-    for place, record in _records(path, field):
+    for place, record in read_records(path, field):
         try:
             prompt = to_prompt(record, field)
         except BadRecord as error:
@@ -42,7 +42,7 @@ def read_prompts(
         on_note(f"{with_tools} requests have tools, which are left out; learn such traffic's baseline live.")
 
 
-def _records(path: Path, field: str | None) -> Records:
+def read_records(path: Path, field: str | None) -> Records:
     if is_parquet(path):
         return parquet_records(path, field)
     rest = read_lines(path)

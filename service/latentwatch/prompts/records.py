@@ -17,6 +17,8 @@ FIELDS = (
     ("instruction", "question", "query", "user_prompt"),
     ("text", "input", "content", "message"),
 )
+ANSWER_FIELDS = ("response", "completion", "output", "answer")  # the first that it has: `answer` may be the gold one
+LABEL_FIELD = "correct"
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "developer": "system"}
 
 

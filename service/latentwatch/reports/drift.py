@@ -89,4 +89,8 @@ def _peaks(first: dict[str, float], second: dict[str, float]) -> dict[str, float
 
 def _explained(event: Event) -> tuple[str, str]:
     found = event.explanation
-    return (found.summary, ", ".join(found.request_ids[:3])) if found else ("It has ended.", "")
+    return (
+        (found.summary, ", ".join(found.request_ids[:3]))
+        if found
+        else ("It has ended, or a `traffic` finding has taken it over." if event.kind == "mix" else "It has ended.", "")
+    )

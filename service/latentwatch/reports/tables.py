@@ -24,7 +24,7 @@ def words(name: str) -> str:
 
 
 def profile_tables(profile: ModelProfile) -> list[Table]:
-    """The headline figures, the tasks if they were run, and then the details."""
+    """The headline figures, the tasks and deep signals if they were run, and then the details."""
     headlines = [
         (words(name), getattr(profile, name), _span(*profile.intervals[name]), profile.raw[name]) for name in HEADLINES
     ]
@@ -37,9 +37,13 @@ def profile_tables(profile: ModelProfile) -> list[Table]:
         (row.layer, *(getattr(side, name) for side in (row, row.without_first_token) for name in HEADLINES[1:]))
         for row in profile.layers
     ]
+    deep = [
+        (*key.partition("/")[::2], mean.value, _span(mean.low, mean.high)) for key, mean in profile.deep.means.items()
+    ]
     return [
         Table("Profile", ("figure", "normalised", "95% interval", "raw"), headlines),
         *([Table("Tasks", ("task", "score", "95% interval", "chance"), tasks)] if tasks else []),
+        *([Table("Deep signals", ("signal", "layer", "mean", "95% interval"), deep)] if deep else []),
         Table("By context", ("tokens", "entropy", "effective rank", "participation ratio"), contexts),
         Table("By layer", ("layer", "ER", "PR", "ER without first token", "PR without first token"), layers),
     ]

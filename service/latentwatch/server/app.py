@@ -17,6 +17,7 @@ from latentwatch.server.ingest import Ingest
 from latentwatch.server.listener import Listener
 from latentwatch.server.recorder import Recorder
 from latentwatch.server.routes import HttpServer
+from latentwatch.server.scorer import Scorer, open_signals
 from latentwatch.server.service import MonitorService
 from latentwatch.server.sharing import Sharing
 from latentwatch.server.status import ServerStatus
@@ -41,6 +42,7 @@ class Server:
         canaries = CanarySender(settings.canary_url, settings.canary_api_key.get_secret_value(), canary_ids)
         self._sharing = Sharing(settings, self.status)
         check_device(settings.device)
+        signals = open_signals(settings)
         with ExitStack() as stack:
             listener = Listener(settings)
             stack.callback(listener.close)
@@ -53,10 +55,14 @@ class Server:
                 stack.callback(recorder.close)
             self.ingest = Ingest(monitor, int(settings.ingest_mb * 2**20), recorder)
             stack.callback(self.ingest.close)
+            scorer = Scorer(signals, self.ingest)
+            stack.callback(scorer.close)
             self.http = HttpServer(http_address, self.ingest, self.status)
             stack.callback(self.http.close)
             on_socket = isinstance(listener.address, UnixAddress)
-            listener.start(MonitorService(self.ingest, canary_ids, settings.token.get_secret_value(), on_socket))
+            listener.start(
+                MonitorService(self.ingest, scorer, canary_ids, settings.token.get_secret_value(), on_socket)
+            )
             stack.callback(listener.close)  # first of all, so that ingest finishes everything that was accepted
             self._parts = stack.pop_all()
         self.status.listen = str(listener.address)

@@ -42,7 +42,7 @@ class Ingest:
 
     def offer(self, observations: Sequence[Observation], report: TapReport | None) -> bool:
         """False if the observations were shed. The heartbeat gets through regardless."""
-        size = sum(observation.states.nbytes + OBSERVATION_OVERHEAD for observation in observations)
+        size = sum(observation.size + OBSERVATION_OVERHEAD for observation in observations)
         with self._queue_lock:
             if report and len(self._reports) < MAX_REPORTS:
                 self._reports.append(report)

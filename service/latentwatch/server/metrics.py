@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from latentwatch import __version__
 from latentwatch.drift.finding import Kind, Level
-from latentwatch.monitor.readings import State, StreamReading, TapReading
+from latentwatch.monitor.readings import SignalReading, State, StreamReading, TapReading
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.status import ServerStatus
 from latentwatch.signals.entropy import BUCKETS
@@ -55,6 +55,8 @@ METRICS = {
     **_signal("effective_rank_max", "", STREAM, "The largest effective rank of any layer"),
     **_signal("participation_ratio", "", (*STREAM, "layer"), "A layer's participation ratio"),
     **_signal("participation_ratio_max", "", STREAM, "The largest participation ratio of any layer"),
+    **_signal("deep_signal", "", (*STREAM, "signal", "layer"), "A deep signal's mean over 64 scored requests"),
+    "traces_total": Definition("counter", (*STREAM, "signal", "outcome"), "Traces `scored`, or the cause of not."),
     "rejected_total": Definition("counter", ("model_name", "reason"), "Observations or calls that were refused."),
     "non_finite_total": Definition("counter", ("model_name",), "Observations with NaN or infinity."),
     "tap_info": Definition("gauge", (*TAP, "state", "mode", "reason"), "A tap's state, and why it is not `full`."),
@@ -145,16 +147,25 @@ def _add_signals(out: _Exposition, reading: StreamReading, labels: tuple[str, ..
         name = f"{signal.name}_max" if signal.layer == "max" else signal.name
         unit = "" if signal.layer else "_nats"
         where = (*labels, signal.layer) if signal.layer.isdigit() else labels
-        out.add(f"{name}{unit}", signal.value, *where)
-        out.add(f"{name}_baseline{unit}", signal.baseline, *where)
-        out.add(f"{name}_band{unit}", signal.low, *where, "low")
-        out.add(f"{name}_band{unit}", signal.high, *where, "high")
+        _add_banded(out, name, unit, signal, where)
+    for signal in reading.deep_signals:
+        _add_banded(out, "deep_signal", "", signal, (*labels, signal.name, signal.layer))
+    for name, outcomes in reading.traces.items():
+        for outcome, count in outcomes.items():
+            out.add("traces_total", count, *labels, name, outcome)
     out.add("entropy_minimum_nats", reading.entropy_minimum, *labels)
     histogram = "request_entropy_floor_nats"
     for bound, count in zip((*map(str, BUCKETS), "+Inf"), accumulate(reading.entropy_bucket_counts), strict=True):
         out.add(histogram, count, *labels, suffix="_bucket", le=bound)
     out.add(histogram, sum(reading.entropy_bucket_counts), *labels, suffix="_count")
     out.add(histogram, reading.entropy_total, *labels, suffix="_sum")
+
+
+def _add_banded(out: _Exposition, name: str, unit: str, signal: SignalReading, labels: tuple[str, ...]) -> None:
+    out.add(f"{name}{unit}", signal.value, *labels)
+    out.add(f"{name}_baseline{unit}", signal.baseline, *labels)
+    out.add(f"{name}_band{unit}", signal.low, *labels, "low")
+    out.add(f"{name}_band{unit}", signal.high, *labels, "high")
 
 
 def _add_tap(out: _Exposition, reading: TapReading) -> None:

@@ -17,6 +17,7 @@ from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
 from latentwatch.observation import MAX_TEXT, InvalidObservation, Observation, Source, Stream
 from latentwatch.server.ingest import Ingest
+from latentwatch.server.scorer import Scorer
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.v1 import monitor_pb2_grpc
 from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
@@ -26,8 +27,9 @@ MAX_WORD = 32  # characters in a mode, a reason or a cause
 
 
 class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
-    def __init__(self, ingest: Ingest, canary_ids: CanaryIds, token: str, on_socket: bool) -> None:
+    def __init__(self, ingest: Ingest, scorer: Scorer, canary_ids: CanaryIds, token: str, on_socket: bool) -> None:
         self._ingest = ingest
+        self._scorer = scorer
         self._canary_ids = canary_ids
         self._canary_lock = threading.Lock()
         self._token = token
@@ -54,7 +56,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
                 rejections.append(str(error))
                 if observation is None:
                     self._ingest.reject(error.reason)
-        if not self._ingest.offer(observations, _tap_report(request.tap) if request.tap.model else None):
+        if not self._scorer.offer(observations, _tap_report(request.tap) if request.tap.model else None):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "The monitor is overloaded.")
         return pb.ObserveResponse(
             accepted=count - len(rejections),

@@ -32,7 +32,7 @@ class Assembler:
                 yield self._observation(request)
             else:
                 self._health.drop("aborted")
-            request.closed, request.states, request.prompt_token_ids = True, [], ()
+            request.closed, request.states, request.prompt_token_ids, request.tracing = True, [], (), None
 
     def _extend(self, capture: Capture) -> Iterator[Request]:
         """Each sampled token is one more position. The rows of rejected drafts have no token, and are passed over."""
@@ -40,12 +40,20 @@ class Assembler:
         entropies, tokens = capture.entropies.tolist(), capture.tokens.numpy()
         states = None if capture.states is None else capture.states.float().numpy()
         counts = (tokens >= 0).sum(axis=1) if capture.token_counts is None else capture.token_counts.numpy()
-        for request, index, count, first_entropy, first_state in capture.rows:
-            for offset in range(0 if request.closed else min(count, counts[index])):
-                if len(request.entropies) in self._layout.state_positions:
+        for request, index, count, first_entropy, first_state, attention in capture.rows:
+            accepted, tracing = 0 if request.closed else min(count, counts[index]), request.tracing
+            if tracing and attention and not tracing.without_attention and capture.attention is not None:
+                rows = capture.attention[attention].float().numpy()
+                tracing.add_attention(rows[: len(rows) - count + accepted], request.prompt_tokens, accepted)
+            for offset in range(accepted):
+                if (kept := len(request.entropies) in self._layout.state_positions) or tracing:
                     assert states is not None
                     assert first_state is not None
-                    request.states.append(states[first_state + offset].copy())
+                    state = states[first_state + offset].copy()
+                    request.states += [state] * kept
+                    if tracing:
+                        tracing.states.append(state)
+                        tracing.tokens.append(int(tokens[index, offset]))
                 request.entropies.append(max(entropies[first_entropy + offset], 0.0))
                 # With async scheduling or drafts, the engine may run on past the stop token.
                 if len(request.entropies) == request.max_tokens or tokens[index, offset] in request.stop_tokens:
@@ -73,6 +81,7 @@ class Assembler:
             grammar=request.grammar,
             conversation=0 if request.canary else self._hints.hint(request.prompt_token_ids),
             canary=request.canary,
+            trace=request.tracing.finish(self._layout.layers, request.prompt_tokens) if request.tracing else None,
         )
 
 

@@ -20,10 +20,16 @@ def capture_rows(
 ) -> Capture:
     """Runs on the main stream, before the logits are masked in place and the next step overwrites the layers."""
     pinned = logits.device.type != "cpu"
-    indices = torch.tensor(logit_rows + token_rows, device="cpu", pin_memory=pinned)
+    indices = torch.tensor(logit_rows + token_rows, dtype=torch.long, device="cpu", pin_memory=pinned)
     indices = indices.to(logits.device, non_blocking=True)
     states = _to_host(kernels.gather(layers, indices[len(logit_rows) :])) if token_rows else None
     return Capture(rows, _to_host(kernels.entropy(logits, indices[: len(logit_rows)])), states)
+
+
+def capture_attention(capture: Capture, buffers: Sequence[torch.Tensor], spans: Sequence[slice]) -> None:
+    """A traced request's rows of a step are consecutive."""
+    rows = torch.cat([torch.stack([buffer[span] for buffer in buffers], dim=1) for span in spans])
+    capture.attention = _to_host(rows)
 
 
 def capture_tokens(capture: Capture, tokens: torch.Tensor, counts: torch.Tensor | None) -> None:

@@ -1,4 +1,4 @@
-"""Intermediate layers: forward hooks that copy the residual stream into fixed buffers.
+"""Hooks that copy the residual stream, or an attention's queries and keys, into fixed buffers.
 
 A hook's Python runs only while torch.compile traces it or a CUDA graph is captured. So it does tensor work alone,
 for every token, and must be in place before the first forward pass.
@@ -20,6 +20,22 @@ def hook_blocks(blocks: Sequence[torch.nn.Module], rows: int, like: torch.Tensor
         block.register_buffer(BUFFER, like.new_zeros(rows, like.shape[-1]), persistent=False)
         block.register_forward_hook(_copy_stream)
     return [getattr(block, BUFFER) for block in blocks]
+
+
+def hook_attention(attention: torch.nn.Module, rows: int, width: int, like: torch.Tensor) -> torch.Tensor:
+    """A buffer with each token's query and then its key. No torch hook would do: some models call `forward` itself."""
+    attention.register_buffer(BUFFER, like.new_zeros(rows, width), persistent=False)
+    forward = attention.forward
+
+    def copy_and_attend(query: torch.Tensor, key: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
+        if key is not None:
+            joined = torch.cat([query.flatten(1), key.flatten(1)], dim=1)
+            if joined.shape[1] == width:
+                getattr(attention, BUFFER)[: joined.shape[0]].copy_(joined)
+        return forward(query, key, *arguments, **keywords)
+
+    attention.forward = copy_and_attend
+    return getattr(attention, BUFFER)
 
 
 def _copy_stream(block: torch.nn.Module, inputs: Any, output: Any) -> None:

@@ -23,6 +23,12 @@ class TapSettings(BaseModel):
         (), max_length=MAX_LAYERS - 1, description="Layers to watch beside the final one, such as `8,16,24`."
     )
     sample_rate: float = Field(10.0, gt=0, le=10_000, description="The most requests a second that an engine samples.")
+    trace_rate: float = Field(
+        0.0, ge=0, le=100, description="Of those, the most a second to trace for the deep signals. Traces reveal text."
+    )
+    attention_layers: tuple[PositiveInt, ...] = Field(
+        (), max_length=MAX_LAYERS, description="Layers whose queries and keys go into a trace."
+    )
     queue_mb: float = Field(64.0, gt=0, le=4096, description="Memory for samples that wait to be sent.")
     max_adapters: int = Field(8, ge=0, le=256, description="LoRA adapters that get a stream; others go unsampled.")
     pod: str = Field(default_factory=socket.gethostname, max_length=MAX_TEXT, description="This pod's name.")
@@ -32,7 +38,7 @@ class TapSettings(BaseModel):
     target_cert: Path | None = Field(None, description="The tap's certificate, for mutual TLS.")
     target_key: Path | None = Field(None, description="Its private key.")
 
-    @field_validator("layers", mode="before")
+    @field_validator("layers", "attention_layers", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
         return value.strip("[]").replace(",", " ").split() if isinstance(value, str) else value

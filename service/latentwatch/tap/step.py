@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from latentwatch.observation import Floats
+from latentwatch.tap.tracing import Tracing
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -23,6 +24,8 @@ class Request:
     adapter: str = ""
     modality: str = "text"
     canary: str = ""
+    cached_tokens: int = 0
+    tracing: Tracing | None = None
 
     # The engine's thread: bounds on the positions reached, which differ once drafts may have been rejected.
     fewest: int = 0
@@ -54,6 +57,7 @@ class Rows(NamedTuple):
     logit_rows: int
     first_entropy: int
     first_state: int | None
+    attention: slice | None
 
 
 @dataclass(slots=True, repr=False)
@@ -63,6 +67,7 @@ class Capture:
     rows: list[Rows]
     entropies: torch.Tensor
     states: torch.Tensor | None  # [rows, layers, hidden size]
+    attention: torch.Tensor | None = None  # [rows, layers, queries and keys]
     tokens: torch.Tensor | None = None  # [batch, drafts + 1]: the sampled tokens, then -1
     token_counts: torch.Tensor | None = None  # [batch], where the tokens are not padded with -1
     copied: Any = None  # a device event; None when the copies are already done
@@ -70,4 +75,6 @@ class Capture:
     @property
     def size(self) -> int:
         """Bytes, with an allowance for the Python objects and the small tensors."""
-        return 4096 + 256 * len(self.rows) + (0 if self.states is None else self.states.nbytes)
+        return (
+            4096 + 256 * len(self.rows) + sum(part.nbytes for part in (self.states, self.attention) if part is not None)
+        )

@@ -10,20 +10,28 @@ import torch
 
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.observation import Layout
-from latentwatch.tap.capture import capture_rows, capture_tokens
+from latentwatch.tap.capture import capture_attention, capture_rows, capture_tokens
 from latentwatch.tap.handoff import Handoff
 from latentwatch.tap.health import Health
 from latentwatch.tap.kernels import Kernels
 from latentwatch.tap.sampling import RateBudget
 from latentwatch.tap.settings import TapSettings
 from latentwatch.tap.step import Batch, Capture, Request, Rows
+from latentwatch.tap.tracing import AttentionLayer, Tracer
 
 MAX_FOLLOWED = 1024  # sampled requests under way
 Arrival = TypeVar("Arrival")
 
 
 class Tap:
-    def __init__(self, settings: TapSettings, health: Health, layout: Layout, buffers: Sequence[torch.Tensor]) -> None:
+    def __init__(
+        self,
+        settings: TapSettings,
+        health: Health,
+        layout: Layout,
+        buffers: Sequence[torch.Tensor],
+        attention: tuple[AttentionLayer, ...] = (),
+    ) -> None:
         self.health = health
         self.layout = layout
         self.kernels = Kernels()
@@ -32,6 +40,7 @@ class Tap:
         self.followed: dict[str, Request] = {}
         self._buffers = buffers
         self._budget = RateBudget(settings.sample_rate)
+        self._tracer = Tracer(settings.trace_rate, layout, attention) if settings.trace_rate else None
         self._max_adapters = settings.max_adapters
         self._adapters = {""}
         self._capture: Capture | None = None
@@ -60,9 +69,14 @@ class Tap:
             else:
                 traffic.append(arrival)
         self.health.requests += len(traffic)
-        for index in self._budget.choose(len(traffic), time.monotonic()):
-            self.health.sampled += 1
-            self._follow(describe(traffic[index]))
+        now = time.monotonic()
+        sampled = [describe(traffic[index]) for index in self._budget.choose(len(traffic), now)]
+        self.health.sampled += len(sampled)
+        for request in sampled:
+            self._follow(request)
+        if self._tracer:
+            for request in (sampled[index] for index in self._tracer.budget.choose(len(sampled), now)):
+                request.tracing = self._tracer.begin(request.prompt_tokens + request.max_tokens, request.cached_tokens)
 
     def end(self, request_ids: Iterable[str]) -> None:
         """Finished or aborted."""
@@ -75,27 +89,39 @@ class Tap:
         rows: list[Rows] = []
         logit_rows: list[int] = []
         token_rows: list[int] = []
+        spans: list[slice] = []
         for index, request_id in enumerate(batch.request_ids):
             request = self.followed.get(request_id)
-            if request is None or batch.prefilling[index]:
+            if request is None:
                 continue
             if request.closed or request.fewest >= request.max_tokens:
                 del self.followed[request_id]
                 continue
+            end, tracing, attention = int(batch.token_starts[index + 1]), request.tracing, None
+            if tracing and not tracing.without_attention:
+                before = sum(span.stop - span.start for span in spans)
+                spans.append(slice(int(batch.token_starts[index]), end))
+                attention = slice(before, before + end - spans[-1].start)
+            if batch.prefilling[index]:
+                rows += [Rows(request, index, 0, 0, None, attention)] if attention else []
+                continue
             first, last = int(batch.logit_starts[index]), int(batch.logit_starts[index + 1])
-            count, end = last - first, int(batch.token_starts[index + 1])
+            count = last - first
             request.most += count
-            has_state = self.layout.states_within(request.most) > self.layout.states_within(request.fewest)
+            has_state = tracing or self.layout.states_within(request.most) > self.layout.states_within(request.fewest)
             request.fewest += 1
-            rows.append(Rows(request, index, count, len(logit_rows), len(token_rows) if has_state else None))
+            rows.append(Rows(request, index, count, len(logit_rows), len(token_rows) if has_state else None, attention))
             logit_rows += range(first, last)
             token_rows += range(end - count, end) if has_state else ()
         if rows:
             # An index out of range is an exception on a CPU, but on a GPU it takes the whole engine down.
             layers = [*self._buffers, final_states]
-            if logit_rows[-1] >= len(logits) or not all(0 <= row < min(map(len, layers)) for row in token_rows):
+            height = min(map(len, layers))
+            if max(logit_rows, default=-1) >= len(logits) or not all(0 <= row < height for row in token_rows):
                 raise IndexError("The batch names rows that the step does not have.")
             self._capture = capture_rows(self.kernels, rows, logits, logit_rows, layers, token_rows)
+            if self._tracer and spans:
+                capture_attention(self._capture, self._tracer.buffers, spans)
 
     def see_tokens(self, tokens: torch.Tensor, counts: torch.Tensor | None) -> None:
         capture, self._capture = self._capture, None

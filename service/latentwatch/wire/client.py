@@ -60,7 +60,7 @@ def batches(observations: Iterable[Observation]) -> Iterator[list[Observation]]:
     size = 0
     for observation in observations:
         batch.append(observation)
-        size += observation.states.nbytes
+        size += observation.size
         if size >= BATCH_BYTES or len(batch) == MAX_BATCH:
             yield batch
             batch, size = [], 0

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import asdict
 
 import numpy as np
 
 from latentwatch.observation import Floats, InvalidObservation, Layout, Observation, Source, Stream
+from latentwatch.trace import Attention, Measurement, Trace
 from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch_kernels.attention import Rule
 
 _ITEM_BYTES = {pb.DTYPE_FLOAT32: 4, pb.DTYPE_BFLOAT16: 2}
 
@@ -33,6 +36,8 @@ def encode(observation: Observation) -> pb.Observation:
         states=_pack(observation.states),
         entropies=_pack(observation.entropies),
         canary=observation.canary,
+        trace=_encode_trace(observation.trace) if observation.trace else None,
+        measurements=[pb.Measurement(**asdict(found)) for found in observation.measurements],
     )
 
 
@@ -55,6 +60,10 @@ def decode(message: pb.Observation) -> Observation:
         states=_unpack(message.states, dimensions=3),
         entropies=_unpack(message.entropies, dimensions=1),
         canary=message.canary,
+        trace=_decode_trace(message.trace, tuple(layout.layers)) if message.HasField("trace") else None,
+        measurements=tuple(
+            Measurement(found.signal, found.part, dict(found.values), found.unscored) for found in message.measurements
+        ),
     )
 
 
@@ -64,6 +73,26 @@ def encode_stream(stream: Stream) -> pb.Stream:
 
 def decode_stream(message: pb.Stream) -> Stream:
     return Stream(message.model, message.revision, message.adapter, message.role)
+
+
+def _encode_trace(trace: Trace) -> pb.Trace:
+    attention = (
+        pb.Attention(layer=part.layer, queries=_pack(part.queries), keys=_pack(part.keys), **part.rule._asdict())
+        for part in trace.attention
+    )
+    return pb.Trace(
+        states=_pack(trace.states), tokens=trace.tokens, attention=attention, without_attention=trace.without_attention
+    )
+
+
+def _decode_trace(message: pb.Trace, layers: tuple[int, ...]) -> Trace:
+    attention = tuple(
+        Attention(
+            part.layer, _unpack(part.queries, 3), _unpack(part.keys, 3), Rule(part.scale, part.window, part.softcap)
+        )
+        for part in message.attention
+    )
+    return Trace(layers, _unpack(message.states, 3), tuple(message.tokens), attention, message.without_attention)
 
 
 def _pack(values: Floats) -> pb.Tensor:

@@ -1,7 +1,7 @@
 """Recordings: observations in a file, in order.
 
 Format 1 is the 8 bytes `LWRECORD` and the version as a little-endian uint32, then frames. A frame is the payload's
-length and its CRC-32 (both uint32) and the payload, one `latentwatch.v1.Observation`.
+length and its CRC-32 (both uint32) and the payload, one `latentwatch.v1.Observation` without its trace.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,7 +28,7 @@ _FRAME = struct.Struct("<II")
 
 
 def frame(observation: Observation) -> bytes:
-    payload = codec.encode(observation).SerializeToString()
+    payload = codec.encode(replace(observation, trace=None)).SerializeToString()
     return _FRAME.pack(len(payload), zlib.crc32(payload)) + payload
 
 

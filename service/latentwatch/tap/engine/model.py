@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from latentwatch.observation import Source, Stream, revision_name
 from latentwatch.tap.assembly import clip
 from latentwatch.tap.settings import TapSettings
+from latentwatch_kernels.attention import Rule
 
 # vLLM's own blocks whose output, a tensor or a (hidden, residual) pair, is the whole residual stream.
 KNOWN_BLOCKS = frozenset(
@@ -74,15 +76,37 @@ def why_final_layer_only(config: Any, blocks: list[torch.nn.Module]) -> Limit | 
     return None
 
 
-def find_blocks(model: Any, depth: int) -> list[torch.nn.Module]:
-    """The decoder's blocks, if exactly one list of them has the model's depth."""
-    decoder = model.get_language_model() if hasattr(model, "get_language_model") else model
-    lists = [
-        module
-        for name, module in decoder.named_modules()
-        if isinstance(module, torch.nn.ModuleList) and len(module) == depth and name.split(".")[-1] in ("layers", "h")
-    ]
-    return list(lists[0]) if len(lists) == 1 else []
+def find_attention(config: Any, blocks: list[torch.nn.Module], layers: Sequence[int]) -> dict[int, Any] | Limit:
+    """Each layer's attention module, if its queries and keys alone decide its weights."""
+    if limit := why_final_layer_only(config, blocks):
+        return limit
+    if config.parallel_config.tensor_parallel_size > 1:
+        return Limit("tensor_parallel", "the heads are spread over ranks")
+    if max(layers) > len(blocks):
+        return Limit("bad_setting", f"this model has layers 1 to {len(blocks)}")
+    found = {layer: list(filter(_is_plain_attention, blocks[layer - 1].modules())) for layer in sorted(layers)}
+    shapes = {(module.num_heads, module.num_kv_heads, module.head_size) for each in found.values() for module in each}
+    if len(shapes) != 1 or any(len(modules) != 1 for modules in found.values()):
+        return Limit("unknown_attention", "a layer has no plain causal attention, or the layers' heads differ")
+    return {layer: module for layer, (module,) in found.items()}
+
+
+def rule_of(attention: Any) -> Rule:
+    softcap = getattr(attention.impl, "logits_soft_cap", None)
+    return Rule(attention.impl.scale, attention.sliding_window or 0, softcap or 0.0)
+
+
+def _is_plain_attention(module: Any) -> bool:
+    """An attribute that a release has renamed counts against it."""
+    unusual = ("has_sink", "use_mm_prefix", "kv_sharing_target_layer_name")
+    return (
+        type(module).__name__ == "Attention"
+        and getattr(module, "attn_type", None) == "decoder"
+        and not any(getattr(module, name, True) for name in unusual)
+        and all(hasattr(module, name) for name in ("num_heads", "num_kv_heads", "head_size", "sliding_window", "impl"))
+        and hasattr(module.impl, "scale")
+        and getattr(module.impl, "alibi_slopes", None) is None
+    )
 
 
 def _is_known(block: torch.nn.Module) -> bool:

@@ -100,4 +100,5 @@ def _describe(new: Any) -> Request:
         grammar=sampling.structured_outputs is not None,
         adapter=new.lora_request.lora_name if new.lora_request else "",
         modality=new.mm_features[0].modality if new.mm_features else "text",
+        cached_tokens=new.num_computed_tokens,
     )

@@ -22,7 +22,7 @@ COMMON: Surface = {
     "v1/core/sched/output.py": {
         "SchedulerOutput": "scheduled_new_reqs finished_req_ids",
         "NewRequestData": "req_id prompt_token_ids prompt_len prefill_token_ids sampling_params lora_request "
-        "mm_features",
+        "mm_features num_computed_tokens",
     },
     "sampling_params.py": {"SamplingParams": "max_tokens eos_token_id stop_token_ids temperature structured_outputs"},
     "lora/request.py": {"LoRARequest": "lora_name"},
@@ -37,7 +37,7 @@ COMMON: Surface = {
     },
     "config/parallel.py": {
         "ParallelConfig": "data_parallel_index pipeline_parallel_size prefill_context_parallel_size "
-        "use_sequence_parallel_moe use_ubatching"
+        "tensor_parallel_size use_sequence_parallel_moe use_ubatching"
     },
     "config/scheduler.py": {"SchedulerConfig": "max_num_batched_tokens"},
 }

@@ -11,15 +11,17 @@ from typing import Any
 import torch
 
 from latentwatch import __version__
+from latentwatch.blocks import find_blocks
 from latentwatch.errors import InputError
 from latentwatch.observation import Layout, choose_layers
 from latentwatch.tap import logger
 from latentwatch.tap.engine import model, runners, surface
 from latentwatch.tap.engine.wrapping import wrap
 from latentwatch.tap.health import Health
-from latentwatch.tap.layers import hook_blocks
+from latentwatch.tap.layers import hook_attention, hook_blocks
 from latentwatch.tap.settings import read_settings
 from latentwatch.tap.tap import Tap
+from latentwatch.tap.tracing import AttentionLayer
 
 PADDING_ROWS = 512  # a step may be padded beyond the scheduler's token budget
 
@@ -48,6 +50,7 @@ class Attachment:
         self._config = worker.vllm_config
         self._layout: Layout | None = None
         self._buffers: list[torch.Tensor] = []
+        self._attention: tuple[AttentionLayer, ...] = ()
         self._started = False
         self._settings, mistakes = read_settings(os.environ)
         if mistakes:
@@ -73,15 +76,33 @@ class Attachment:
             return
         depth = config.model_config.get_total_num_hidden_layers()
         layers = self._choose_layers(depth)
-        blocks = model.find_blocks(runner.get_model(), depth)
+        blocks = find_blocks(runner.get_model(), depth)
         if len(layers) > 1 and (limit := model.why_final_layer_only(config, blocks)):
             self.health.degrade(limit.reason, f"{limit.explanation}; only the final layer is watched.")
             layers = (depth,)
         self._layout = Layout(layers, config.model_config.get_hidden_size())
-        if len(layers) > 1:
-            _change_compile_key(config, f"{__version__} {layers}")
-            rows = config.scheduler_config.max_num_batched_tokens + PADDING_ROWS
-            self._buffers = hook_blocks([blocks[layer - 1] for layer in layers[:-1]], rows, self._blank_state())
+        attention = self._choose_attention(blocks)
+        if len(layers) > 1 or attention:
+            _change_compile_key(config, f"{__version__} {layers} {list(attention)}")
+        rows = config.scheduler_config.max_num_batched_tokens + PADDING_ROWS
+        self._buffers = hook_blocks([blocks[layer - 1] for layer in layers[:-1]], rows, self._blank_state())
+        self._attention = tuple(self._hook_attention(layer, module, rows) for layer, module in attention.items())
+
+    def _choose_attention(self, blocks: list[torch.nn.Module]) -> dict[int, Any]:
+        if not self._settings.attention_layers:
+            return {}
+        found = model.find_attention(self._config, blocks, self._settings.attention_layers)
+        if not self._settings.trace_rate:
+            found = model.Limit("bad_setting", "LATENTWATCH_TRACE_RATE is not set")
+        if isinstance(found, model.Limit):
+            self.health.degrade(found.reason, f"{found.explanation}; LATENTWATCH_ATTENTION_LAYERS is ignored.")
+            return {}
+        return found
+
+    def _hook_attention(self, layer: int, module: Any, rows: int) -> AttentionLayer:
+        width = (module.num_heads + module.num_kv_heads) * module.head_size
+        buffer = hook_attention(module, rows, width, self._blank_state())
+        return AttentionLayer(layer, buffer, module.num_heads, module.head_size, model.rule_of(module))
 
     def _choose_layers(self, depth: int) -> tuple[int, ...]:
         try:
@@ -108,9 +129,9 @@ class Attachment:
     def _prepare_tap(self) -> None:
         if self._layout and self.health.active:
             with torch.inference_mode():
-                for buffer in self._buffers:
+                for buffer in (*self._buffers, *(found.buffer for found in self._attention)):
                     buffer.zero_()  # so that a hook which ran in warm-up, but does not in serving, is caught
-            self.tap = Tap(self._settings, self.health, self._layout, self._buffers)
+            self.tap = Tap(self._settings, self.health, self._layout, self._buffers, self._attention)
             vocabulary = self._config.model_config.get_vocab_size()
             try:
                 self.tap.kernels.check(vocabulary, len(self._layout.layers), self._blank_state())

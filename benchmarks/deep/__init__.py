@@ -1,0 +1,1 @@
+"""What the deep signals see on a small real model, and what they cost."""

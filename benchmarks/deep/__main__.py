@@ -1,0 +1,29 @@
+"""Usage: python -m benchmarks.deep CORPORA [PART ...]
+
+Each part writes its figures to benchmarks/results/deep-PART.json, and docs/deep-results.md is then made from those.
+Trained parts and recordings are made when first needed, and kept in .cache/.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from benchmarks.deep import answers, drift, lens, phi, report
+from benchmarks.deep.parts import Parts
+from benchmarks.running import choose_parts, save
+
+PARTS = {
+    "lens": lens.held_out_divergence,
+    "answers": answers.right_and_wrong,
+    "phi": phi.surprise,
+    "drift": drift.detection,
+    "cost": drift.cost,
+}
+
+if __name__ == "__main__":
+    corpora, names = choose_parts(__doc__, PARTS)
+    torch.set_num_threads(1)
+    parts = Parts(corpora)
+    for name in names:
+        save(f"deep-{name}", PARTS[name], parts)
+    report.write()

@@ -1,0 +1,45 @@
+"""Files of labelled answers: any format of a prompt file, with two more fields."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from latentwatch.errors import InputError
+from latentwatch.prompts import Prompt
+from latentwatch.prompts.reader import read_records
+from latentwatch.prompts.records import ANSWER_FIELDS, LABEL_FIELD, BadRecord, plain, to_prompt
+
+MAX_ANSWERS = 100_000
+_LABELS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
+
+
+class LabelledAnswer(NamedTuple):
+    prompt: Prompt
+    answer: str
+    correct: bool
+
+
+def read_answers(path: Path, field: str | None = None) -> list[LabelledAnswer]:
+    answers = []
+    for place, record in read_records(path, field):
+        try:
+            if prompt := to_prompt(record, field):
+                answers.append(LabelledAnswer(prompt, *_answer_and_label(record)))
+        except BadRecord as error:
+            raise InputError(f"{path}, {place}: {error}.") from None
+        if len(answers) > MAX_ANSWERS:
+            raise InputError(f"{path} has more than the limit of {MAX_ANSWERS} answers.")
+    if not answers:
+        raise InputError(f"{path} holds no answers.")
+    return answers
+
+
+def _answer_and_label(record: Any) -> tuple[str, bool]:
+    values = {plain(name): value for name, value in record.items()} if isinstance(record, dict) else {}
+    answer = next((values[name] for name in ANSWER_FIELDS if name in values), None)
+    if not isinstance(answer, str | int | float):
+        raise BadRecord(f"the model's answer must be text, in one of the fields {', '.join(ANSWER_FIELDS)}")
+    if (label := str(values.get(LABEL_FIELD)).strip().casefold()) not in _LABELS:
+        raise BadRecord(f"the field {LABEL_FIELD!r} must be true or false, yes or no, or 1 or 0")
+    return str(answer).encode(errors="replace").decode().replace("\r\n", "\n"), _LABELS[label]

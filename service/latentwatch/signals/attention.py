@@ -1,0 +1,94 @@
+"""Attention spectra (Binkowski et al.): LapEigvals, AttnEigvals and AttnLogDet, and a probe on one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
+
+from latentwatch.errors import InputError
+from latentwatch.observation import MAX_LAYERS, Stream
+from latentwatch.signals.deep import Unscorable
+from latentwatch.signals.trained import Trained, load_trained
+from latentwatch.trace import MAX_HEADS, Trace
+from latentwatch_kernels.attention import Rule, Spectra, attention_spectra, reference
+
+Feature = Literal["lap_eigvals", "attn_eigvals", "attn_log_det"]
+
+
+class ProbeSettings(BaseModel, frozen=True):
+    layers: tuple[PositiveInt, ...] = Field(min_length=1, max_length=MAX_LAYERS)
+    feature: Feature = "lap_eigvals"
+    top: int = Field(10, ge=1, le=100)  # eigenvalues of each head
+
+
+class AttentionSpectra:
+    name = "attention"
+
+    def __init__(self, probe: Trained | None = None, device: str = "cpu") -> None:
+        self.part = probe.id if probe else ""
+        self.settings = ProbeSettings(**probe.description.settings) if probe else None
+        self._probe = probe
+        self._device = device
+        if device != "cpu":
+            _check_kernel(device)
+
+    def fits(self, stream: Stream) -> bool:
+        return not self._probe or self._probe.description.origin.fits(stream)
+
+    def measure(self, trace: Trace) -> dict[str, float]:
+        """For each layer, means over its heads: of the largest LapEigval, the mean AttnEigval and AttnLogDet."""
+        found, values = spectra(trace, self._device), dict[str, float]()
+        for layer, (laplacian, attention, log_det) in found.items():
+            means = {"lap_eigval": laplacian[:, 0], "eigval": attention, "log_det": log_det}
+            values |= {f"attention_{name}/{layer}": part.mean().item() for name, part in means.items()}
+        if self._probe and self.settings:
+            if not found.keys() >= set(self.settings.layers):
+                raise Unscorable("missing_layer")
+            row = features([found[layer] for layer in self.settings.layers], self.settings.feature, self.settings.top)
+            weight, bias = self._probe.tensors["weight"].float(), self._probe.tensors["bias"]
+            if row.shape != weight.shape:
+                raise Unscorable("other_model")
+            values["attention_flagged"] = float(row @ weight + bias > 0)
+        return values
+
+
+def spectra(trace: Trace, device: str = "cpu") -> dict[int, Spectra]:
+    if not trace.attention:
+        raise Unscorable(trace.without_attention)
+    return {
+        part.layer: attention_spectra(torch.tensor(part.queries), torch.tensor(part.keys), part.rule, device)
+        for part in trace.attention
+    }
+
+
+def features(layers: Sequence[Spectra], feature: Feature, top: int) -> torch.Tensor:
+    """Every head of these layers, side by side."""
+    if feature == "attn_log_det":
+        return torch.cat([found.log_det for found in layers]).cpu()
+    if layers[0].laplacian.shape[1] < top:
+        raise Unscorable("too_short")
+    chosen = (found.laplacian if feature == "lap_eigvals" else found.attention for found in layers)
+    return torch.cat([values[:, :top].flatten() for values in chosen]).cpu()
+
+
+def load_probe(path: Path) -> Trained:
+    trained = load_trained(path, "probe")
+    try:
+        settings = ProbeSettings(**trained.description.settings)
+    except ValidationError as error:
+        raise InputError(f"{path} is corrupt: {error.errors()[0]['msg']}.") from None
+    width = min(trained.tensors.get("weight", torch.empty(0)).numel(), len(settings.layers) * settings.top * MAX_HEADS)
+    trained.require_shapes({"weight": (width,), "bias": (1,)}, path)
+    return trained
+
+
+def _check_kernel(device: str) -> None:
+    values, rule = torch.arange(70 * 6 * 48).view(70, 6, 48).sin(), Rule(0.2, 50, 5.0)
+    found = attention_spectra(values[:, :4], values[:, 4:], rule, device)
+    for ours, expected in zip(found, reference.attention_spectra(values[:, :4], values[:, 4:], rule), strict=True):
+        if not (ours.cpu() - expected).abs().max() < 1e-4:
+            raise InputError(f"The attention kernel is wrong on {device}; use --device cpu.")

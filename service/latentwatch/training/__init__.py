@@ -1,0 +1,1 @@
+"""Fitting the deep signals' trained parts on a frozen model."""
