@@ -29,6 +29,7 @@ def check_kernels() -> None:
         checks.check_entropy(torch.empty(rows, size + 7, dtype=dtype, device="cuda")[:, :size])
         checks.check_gather([torch.empty(rows, size, dtype=dtype, device="cuda") for _ in range(4)])
     checks.check_covariance("cuda")
+    checks.check_attention("cuda")
 
 
 @torch.inference_mode()

@@ -1,7 +1,7 @@
 """Usage: python -m benchmarks.overhead [ROUNDS]
 
-What the tap costs a real, compiled `vllm serve`. One server runs at a time, and the order of the set-ups is reversed
-in every other round, so that a drift in the machine's speed hits all alike. The monitor runs on the same machine.
+What the tap costs a real, compiled `vllm serve`. One server runs at a time, and a round ends as it began, so that a
+drift in the machine's speed hits the untapped server and the defaults alike. The monitor runs on the same machine.
 """
 
 from __future__ import annotations
@@ -30,9 +30,17 @@ from tests.support.programs import Sidecar
 
 PEER = Path(__file__).parents[1] / ".tools/vllm-lens"
 ENGINE = ["--dtype", "float32", "--max-model-len", "256", "--block-size", "32", "--max-num-seqs", "32"]
-SETUPS = ("no tap", "defaults", "every request", "vllm-lens")
+EVERY_REQUEST = {"LATENTWATCH_SAMPLE_RATE": "10000"}
+TAPS = {
+    "defaults": {},
+    "every request": EVERY_REQUEST,
+    "every request traced": EVERY_REQUEST
+    | {"LATENTWATCH_TRACE_RATE": "100", "LATENTWATCH_ATTENTION_LAYERS": "8,15,22,30"},
+}
+SETUPS = ("no tap", *TAPS, "vllm-lens")
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # for the engine; its API server, the clients and the monitor need a core too
 BATCHES = (1, 32)
-NEW_TOKENS = 128
+NEW_TOKENS = 64
 WAVES = 2  # of each batch size, at each start
 COLUMNS = ("tokens/s", "first token, ms", "p99 a token, ms", "tap's share, %")
 
@@ -43,8 +51,7 @@ def environment(setup: str, sidecar: Sidecar) -> dict[str, str]:
             install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--ignore-requires-python"]
             subprocess.run([*install, "--target", PEER, "vllm-lens==1.3.0", "zstandard"], check=True)
         return {"PYTHONPATH": str(PEER)}
-    rate = {"LATENTWATCH_SAMPLE_RATE": "10000"} if setup == "every request" else {}
-    return {"LATENTWATCH_TARGET": "" if setup == "no tap" else sidecar.target} | rate
+    return {"LATENTWATCH_TARGET": sidecar.target} | TAPS[setup] if setup in TAPS else {"LATENTWATCH_TARGET": ""}
 
 
 def stream(vllm: VllmServer, prompt: str, tokens: int, with_peer: bool) -> np.ndarray:
@@ -68,7 +75,7 @@ def measure(setup: str, folder: Path) -> Iterator[tuple[int, Sequence[float]]]:
     prompts = iter(everyday_prompts())
     with (
         Sidecar(folder) as sidecar,
-        closing(VllmServer(CHAT_MODEL, ENGINE, environment(setup, sidecar), folder / "vllm.log")) as vllm,
+        closing(VllmServer(CHAT_MODEL, ENGINE, ONE_THREAD | environment(setup, sidecar), folder / "vllm.log")) as vllm,
         ThreadPoolExecutor(max(BATCHES)) as clients,
     ):
 
@@ -90,14 +97,15 @@ def measure(setup: str, folder: Path) -> Iterator[tuple[int, Sequence[float]]]:
                 seconds, before, spent = time.perf_counter() - started, spent, tap_seconds()
                 latencies = 1000 * np.median(times[:, 0]), 1000 * np.quantile(np.diff(times), 0.99)
                 yield batch, (times.size / seconds, *latencies, 100 * (spent - before) / seconds)
-        assert bool(sidecar.total("requests_total")) == (setup in ("defaults", "every request"))
+        assert bool(sidecar.total("requests_total")) == (setup in TAPS)
+        assert not sidecar.total("tap_info", mode="degraded")
         assert not sidecar.total("tap_dropped_total") and not sidecar.total("tap_faults_total")
 
 
 def main(rounds: int) -> None:
     found = defaultdict(list)
-    for number in range(rounds):
-        for setup in SETUPS[:: -1 if number % 2 else 1]:
+    for _ in range(rounds):
+        for setup in (*SETUPS, "defaults", "no tap"):
             with tempfile.TemporaryDirectory(prefix="lw") as folder:
                 for batch, figures in measure(setup, Path(folder)):
                     found[batch, setup].append(figures)
@@ -111,4 +119,4 @@ def main(rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 2)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1)

@@ -1,4 +1,4 @@
-"""Each Triton kernel against float64 or plain torch, on the device that will run it. These also compile it."""
+"""Each kernel against float64 or plain torch, on the device that will run it. These also compile it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from latentwatch_kernels.attention import Rule, attention_spectra
+from latentwatch_kernels.attention import reference as attention_reference
 from latentwatch_kernels.covariance import Moments
 from latentwatch_kernels.covariance import reference as covariance_reference
 from latentwatch_kernels.entropy import entropy
@@ -37,6 +39,17 @@ def check_covariance(device: str) -> None:
     moments = Moments(130, device)
     moments.update(rows)
     _compare("covariance", moments.covariance(), covariance_reference.covariance(rows.cpu().numpy()), 1e-4)
+
+
+def check_attention(device: str) -> None:
+    values, rule = torch.empty(70, 6, 48), Rule(0.2, 50, 5.0)
+    _fill(values, 1.0)
+    sides = values[:, :4], values[:, 4:]
+    pairs = zip(
+        attention_spectra(*sides, rule, device), attention_reference.attention_spectra(*sides, rule), strict=True
+    )
+    for found, expected in pairs:
+        _compare("attention", found.cpu().numpy(), expected.numpy(), 1e-4)
 
 
 def _fill(values: torch.Tensor, scale: float) -> None:

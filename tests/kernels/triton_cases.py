@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from latentwatch_kernels import checks
 from latentwatch_kernels.covariance import Moments, gram
 from latentwatch_kernels.covariance import reference as covariance_reference
 from latentwatch_kernels.entropy import gpu, reference
@@ -99,3 +100,8 @@ def test_gather_widens_to_the_widest_layer():
 @pytest.mark.parametrize("shape", [(1, 1, 1, 2), (33, 4, 2, 16), (97, 2, 1, 40)])
 def test_attention_spectra(shape, rule):
     assert_spectra(*shape, rule, DEVICE)
+
+
+def test_the_start_up_checks_pass():
+    checks.check_covariance(DEVICE)
+    checks.check_attention(DEVICE)

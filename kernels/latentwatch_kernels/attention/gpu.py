@@ -7,7 +7,7 @@ import triton.language as tl
 from latentwatch_kernels.attention import Rule
 
 BLOCK = 32
-WARPS = 4
+WARPS = 8
 LOWEST = tl.constexpr(-1e30)  # stands in for -inf
 
 

@@ -25,7 +25,8 @@ from latentwatch.profile.figures import (
     RankFigures,
 )
 from latentwatch.profile.selection import Selection
-from latentwatch.signals.spectrum import Ranks, check_device, ranks_of, spectrum
+from latentwatch.signals.device import check_device
+from latentwatch.signals.spectrum import Ranks, ranks_of, spectrum
 from latentwatch_kernels.covariance import Moments
 from latentwatch_kernels.entropy import entropy
 

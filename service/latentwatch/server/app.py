@@ -22,7 +22,7 @@ from latentwatch.server.service import MonitorService
 from latentwatch.server.sharing import Sharing
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
-from latentwatch.signals.spectrum import check_device
+from latentwatch.signals.device import check_device
 
 log = structlog.get_logger()
 

@@ -12,9 +12,10 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from latentwatch.errors import InputError
 from latentwatch.observation import MAX_LAYERS, Stream
 from latentwatch.signals.deep import Unscorable
+from latentwatch.signals.device import check_device
 from latentwatch.signals.trained import Trained, load_trained
 from latentwatch.trace import MAX_HEADS, Trace
-from latentwatch_kernels.attention import Rule, Spectra, attention_spectra, reference
+from latentwatch_kernels.attention import Spectra, attention_spectra
 
 Feature = Literal["lap_eigvals", "attn_eigvals", "attn_log_det"]
 
@@ -33,8 +34,7 @@ class AttentionSpectra:
         self.settings = ProbeSettings(**probe.description.settings) if probe else None
         self._probe = probe
         self._device = device
-        if device != "cpu":
-            _check_kernel(device)
+        check_device(device, "attention")
 
     def fits(self, stream: Stream) -> bool:
         return not self._probe or self._probe.description.origin.fits(stream)
@@ -84,11 +84,3 @@ def load_probe(path: Path) -> Trained:
     width = min(trained.tensors.get("weight", torch.empty(0)).numel(), len(settings.layers) * settings.top * MAX_HEADS)
     trained.require_shapes({"weight": (width,), "bias": (1,)}, path)
     return trained
-
-
-def _check_kernel(device: str) -> None:
-    values, rule = torch.arange(70 * 6 * 48).view(70, 6, 48).sin(), Rule(0.2, 50, 5.0)
-    found = attention_spectra(values[:, :4], values[:, 4:], rule, device)
-    for ours, expected in zip(found, reference.attention_spectra(values[:, :4], values[:, 4:], rule), strict=True):
-        if not (ours.cpu() - expected).abs().max() < 1e-4:
-            raise InputError(f"The attention kernel is wrong on {device}; use --device cpu.")

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from latentwatch.errors import InputError
 from latentwatch.observation import Floats, Observation
 from latentwatch_kernels.covariance import Moments, gram
 
@@ -46,19 +45,6 @@ def spectrum(scatter: NDArray[np.floating]) -> NDArray[np.float64]:
 
 def ranks_of(shares: NDArray[np.float64]) -> Ranks:
     return Ranks(float(np.exp(-shares @ np.log(shares))), float(1 / (shares @ shares)))
-
-
-def check_device(device: str) -> None:
-    """At start-up, since the ranks of a wrong kernel would look like drift."""
-    if device == "cpu":
-        return
-    try:
-        from latentwatch_kernels.checks import check_covariance
-
-        check_covariance(device)
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"Cannot use --device {device}, which needs the torch extra and a GPU: {cause}.") from error
 
 
 class Block:
