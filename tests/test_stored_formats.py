@@ -5,14 +5,26 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pytest
+import torch
+
 from latentwatch.baseline.file import load_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.store import StateDir
 from latentwatch.observation import Source
 from latentwatch.profile.figures import load_profile
-from latentwatch.settings import MonitorSettings
+from latentwatch.settings import DeepSettings, MonitorSettings
+from latentwatch.signals.deep import measure
+from latentwatch.signals.lens import Lens, load_lens
+from latentwatch.signals.loading import load_signals
+from latentwatch.signals.trained import Description, Origin
+from latentwatch.signals.unembedding import Unembedding
+from latentwatch.trace import Attention, Trace
+from latentwatch.training.loop import Schedule, optimise
 from latentwatch.wire.recording import read_recording
-from tests.support.synthetic import LAYOUT, STREAM, canary_round, feed, traffic
+from latentwatch_kernels.attention import Rule
+from tests.support.synthetic import LAYOUT, STREAM, canary_round, feed, scored, traffic
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -51,3 +63,45 @@ def test_profile_format_1():
     found = load_profile(FIXTURES / "profile-1.json")
     assert (found.model, found.prompts.count, len(found.contexts), len(found.layers)) == ("tiny", 4, 2, 5)
     assert found.entropy_floor == min(row.entropy.value for row in found.contexts)
+
+
+def test_deep_signals_in_baseline_and_recording_format_1():
+    (seen,) = read_recording(FIXTURES / "recording-1-deep.lwr")
+    assert seen.measurements == scored(traffic(1))[0].measurements
+    monitor = Monitor(baselines=[load_baseline(FIXTURES / "baseline-1-deep.safetensors")])
+    assert not feed(monitor, scored(traffic(100)))
+    assert feed(monitor, scored(traffic(100, seed=2), shift=2), 100) == [("deep", "notice")]
+
+
+def test_trained_format_1_gives_the_values_that_it_gave():
+    values = np.sin(np.arange(96, dtype=np.float32) ** 2)
+    attention = Attention(1, values[:48].reshape(6, 2, 4), values[48:72].reshape(6, 1, 4), Rule(0.5))
+    trace = Trace((1, 2), values[:64].reshape(4, 2, 8), (0, 1, 2, 3), (attention,))
+    head = torch.nn.Linear(8, 12, bias=False)
+    head.weight.data = torch.tensor(values).view(12, 8)
+    lens = Lens(load_lens(FIXTURES / "lens-1.safetensors"), Unembedding(torch.nn.RMSNorm(8), head, None))
+    parts = DeepSettings(phi=FIXTURES / "phi-1.safetensors", probe=FIXTURES / "probe-1.safetensors")
+    found = {
+        key: value
+        for part in measure(trace, [lens, *load_signals(parts, None, "cpu")])
+        for key, value in part.values.items()
+    }
+    pinned = {"lens_entropy/1": 1.01058, "phi_kl": 0.161254, "attention_flagged": 0}
+    assert {key: found[key] for key in pinned} == pytest.approx(pinned, rel=1e-4)
+
+
+def test_training_resumes_from_checkpoint_format_1(tmp_path):
+    def finish(checkpoint):
+        weights, steps = torch.nn.Parameter(torch.ones(3)), []
+
+        def backward(step):
+            steps.append(step)
+            weights.square().sum().backward()
+            return 0.0
+
+        description = Description(origin=Origin(model="tiny", depth=2, hidden_size=8))
+        optimise({weights: 0.1}, backward, Schedule(4, 1, 1.0, checkpoint), description)
+        return steps, weights.tolist()
+
+    steps, weights = finish(Path(shutil.copy(FIXTURES / "checkpoint-1.safetensors", tmp_path)))
+    assert steps == [2, 3] and weights == pytest.approx(finish(tmp_path / "afresh")[1])

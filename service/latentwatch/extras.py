@@ -1,7 +1,10 @@
-"""The base install runs the monitor. What needs more says which extra has it."""
+"""The base install runs the monitor. What needs more says which extra has it, and how to get that."""
 
 from __future__ import annotations
 
+import json
+import shlex
+from importlib import metadata
 from importlib.util import find_spec
 
 from latentwatch.errors import InputError
@@ -11,4 +14,16 @@ _MODULES = {"torch": ("torch", "transformers"), "html": ("matplotlib",), "parque
 
 def need_extra(extra: str, purpose: str) -> None:
     if not all(map(find_spec, _MODULES[extra])):
-        raise InputError(f'{purpose} needs the {extra} extra: run pip install ".[{extra}]" in the checkout.')
+        requirement = shlex.quote(f"latentwatch[{extra}]{_origin()}")
+        raise InputError(f"{purpose} needs the {extra} extra: pip install {requirement}")
+
+
+def _origin() -> str:
+    """Where pip took this install from. By its name alone, pip might take someone else's package."""
+    try:
+        record = json.loads(metadata.distribution("latentwatch").read_text("direct_url.json") or "")
+    except (metadata.PackageNotFoundError, ValueError):
+        return ""
+    if vcs := record.get("vcs_info"):
+        return f" @ {vcs['vcs']}+{record['url']}@{vcs['commit_id']}"
+    return f" @ {record['url']}"

@@ -103,6 +103,7 @@ def test_build_show_and_diff(cli, tmp_path):
         ("baseline build calm --out new --stream other", "only 'model (r1-bfloat16)'"),
         ("baseline build calm --out calm", "it is also an input"),
         ("baseline build calm --out no/folder", "does not exist"),
+        ("baseline show two", "has baselines of model, other"),
         ("baseline relearn --target unix:///nonexistent/socket", "No monitor answers"),
         ("record --model m --prompts nothing --out new", "Cannot read nothing"),
         ("status --http nonsense", "HOST:PORT"),
@@ -113,6 +114,10 @@ def test_bad_input_gives_one_sentence_and_status_2(cli, tmp_path, line, cause):
     (tmp_path / "typo.yaml").write_text("alert_afer: 1")
     write_recording(tmp_path / "other-model", traffic(3, stream=Stream("other")))
     write_recording(tmp_path / "other-layers", traffic(3, layout=Layout((1, 4), 96)))
+    (tmp_path / "two").mkdir()
+    for stream in (STREAM, Stream("other")):
+        renamed = replace(baseline(), info=replace(baseline().info, stream=stream))
+        save_baseline(renamed, tmp_path / f"two/{stream.model}.safetensors")
     assert cause in cli(line, status=2)
     assert not (tmp_path / "new").exists()
 
@@ -159,10 +164,11 @@ def test_relearn_and_rollback_reach_a_running_monitor(cli, short_dir):
     with serving(short_dir, learn_requests=200) as sidecar:
         sidecar.send(traffic(200))
         wait_for(lambda: sidecar.total("baseline_info"))
+        assert "Model: unknown" in cli(f"baseline diff base {short_dir}/state")
         assert "no such stream" in cli(f"baseline relearn --target {sidecar.target} --model other", status=2)
         cli(f"baseline relearn --target {sidecar.target}")
         wait_for(lambda: not sidecar.total("baseline_info"))
-        cli(f"baseline rollback --listen {sidecar.target}")
+        cli(f"baseline rollback --http {sidecar.http}")
         wait_for(lambda: sidecar.total("baseline_info"))
 
 

@@ -68,5 +68,7 @@ def test_the_dockerfiles_steps_give_a_monitor_without_torch_that_writes_only_its
             monitor.terminate()
     assert monitor.returncode == 0
     assert set(root.rglob("*")) - before == {root / "var/lib/latentwatch/lock"}
+    demo = subprocess.run(["latentwatch", "demo"], env=variables, capture_output=True, text=True)
+    assert demo.returncode == 2 and f"pip install 'latentwatch[torch] @ file://{root}/build'" in demo.stderr
     subprocess.run(["latentwatch", "install-tap", root / "opt/latentwatch-tap"], env=variables, check=True)
     assert (root / "opt/latentwatch-tap/latentwatch/tap/tap.py").is_file()

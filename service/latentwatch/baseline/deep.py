@@ -17,7 +17,9 @@ LEAST_FLAG_SPREAD = 0.2  # for one that is 0 or 1, and may have been 0 throughou
 
 
 @dataclass(frozen=True)
-class Range:
+class DeepBand:
+    """Unlike a profile signal's band it is no ratio, since these values may be 0 or negative."""
+
     centre: float
     reach: float
 
@@ -38,7 +40,7 @@ class Range:
 class DeepReference:
     part: str
     requests: int
-    ranges: dict[str, Range]
+    bands: dict[str, DeepBand]
 
 
 def fit_references(seen: dict[str, DeepWindow]) -> dict[str, DeepReference]:
@@ -46,16 +48,16 @@ def fit_references(seen: dict[str, DeepWindow]) -> dict[str, DeepReference]:
     for signal, window in seen.items():
         enough = {key: values for key, values in window.values.items() if len(values) >= LEAST_REQUESTS}
         if enough:
-            ranges = {key: _fit_range(values) for key, values in enough.items()}
-            references[signal] = DeepReference(window.part, max(map(len, enough.values())), ranges)
+            bands = {key: _fit_band(values) for key, values in enough.items()}
+            references[signal] = DeepReference(window.part, max(map(len, enough.values())), bands)
     return references
 
 
-def _fit_range(in_order: Sequence[float]) -> Range:
+def _fit_band(in_order: Sequence[float]) -> DeepBand:
     """From independent requests, or from the baseline's own windows where those vary more."""
     values = np.array(in_order)
     centre = float(values.mean())
     least = LEAST_FLAG_SPREAD if np.isin(values, (0, 1)).all() else LEAST_SPREAD * abs(centre) + 1e-4
     by_chance = max(float(values.std()), least) * math.sqrt(1 / WINDOW + 1 / len(values))
     windows = np.convolve(values, np.full(WINDOW, 1 / WINDOW), "valid")
-    return Range(centre, DEVIATIONS * max(by_chance, float(windows.std())))
+    return DeepBand(centre, DEVIATIONS * max(by_chance, float(windows.std())))

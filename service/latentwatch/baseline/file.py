@@ -18,7 +18,7 @@ from latentwatch.baseline.deep import DeepReference
 from latentwatch.baseline.features import ANSWER_WIDTH, SCALARS
 from latentwatch.baseline.fingerprint import STATISTICS, Baseline, BaselineInfo, Calibration, Repetition
 from latentwatch.baseline.space import TrafficSpace
-from latentwatch.errors import InputError
+from latentwatch.errors import InputError, cause_of
 from latentwatch.files import replacing
 from latentwatch.observation import MAX_STATE, MAX_TIME, Floats
 from latentwatch.signals.folding import fold
@@ -92,8 +92,7 @@ def parse_baseline(data: bytes, name: str) -> Baseline:
         _check_arrays(baseline)
         _check_numbers(baseline)
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, InputError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(f"The baseline {name} is corrupt: {cause}.") from error
+        raise InputError(f"The baseline {name} is corrupt: {cause_of(error)}.") from error
     return baseline
 
 
@@ -152,7 +151,7 @@ def _check_numbers(baseline: Baseline) -> None:
         and min(*map(min, curves), *limits, *baseline.space.layer_scales) > 1 / MAX_VALUE
         and len(calibration.trait_means) == len(calibration.trait_deviations) == traits
         and all(0 <= band.low <= band.centre < band.high / 1.01 for band in baseline.bands.values())
-        and all(found.reach > 1 / MAX_VALUE for signal in baseline.deep.values() for found in signal.ranges.values())
+        and all(found.reach > 1 / MAX_VALUE for signal in baseline.deep.values() for found in signal.bands.values())
         and 0 <= baseline.info.created < MAX_TIME
     ):
         raise ValueError("its thresholds, bands or date are out of range")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from latentwatch.baseline.bands import Band
-from latentwatch.baseline.deep import DeepReference, Range
+from latentwatch.baseline.deep import DeepBand, DeepReference
 from latentwatch.baseline.space import TrafficSpace
 from latentwatch.observation import Floats, Layout, Stream
 
@@ -66,10 +66,10 @@ class Baseline:
     canaries: Floats | None = field(default=None, repr=False)  # [prompts, layers, hidden size]
     deep: dict[str, DeepReference] = field(default_factory=dict)
 
-    def deep_ranges(self, signal: str, part: str) -> dict[str, Range]:
-        """None, unless they were learned with this trained file."""
+    def deep_bands(self, signal: str, part: str) -> dict[str, DeepBand]:
+        """Empty, unless they were learned with this trained file."""
         reference = self.deep.get(signal)
-        return reference.ranges if reference and reference.part == part else {}
+        return reference.bands if reference and reference.part == part else {}
 
     def difference(self, stream: Stream, layout: Layout | None = None) -> str:
         """Why this baseline does not fit that traffic, or "". Another revision of the model does fit."""

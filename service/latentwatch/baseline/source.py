@@ -65,6 +65,17 @@ class BaselineSource:
         return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
 
 
+def load_one_baseline(location: str) -> Baseline:
+    """Of a folder's baselines, which must all be for one model and adapter, the latest."""
+    settled = [found for found in BaselineSource(location).load() or [] if not found.info.provisional]
+    families = sorted({str(found.info.stream.family) for found in settled})
+    if not settled:
+        raise InputError(f"{location} has only a provisional baseline so far.")
+    if len(families) > 1:
+        raise InputError(f"{location} has baselines of {', '.join(families)}; name one of its files or folders.")
+    return max(settled, key=lambda found: found.info.created)
+
+
 def _latest_stored(state: Path) -> list[Path]:
     """A state folder gains a stream with each revision. Only each model's latest few can still be in service."""
     families = defaultdict(list)

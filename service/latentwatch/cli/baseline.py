@@ -19,7 +19,7 @@ from latentwatch.reports import number
 if TYPE_CHECKING:
     from latentwatch.observation import Observation
 
-BaselineFile = Annotated[Path, typer.Argument(show_default=False)]
+Location = Annotated[str, typer.Argument(help="A baseline file, a state folder or a URL.", show_default=False)]
 
 
 class BuildOptions(Options):
@@ -53,11 +53,12 @@ def build(options: BuildOptions, recordings: Recordings) -> None:
         say(warning)
 
 
-def show(options: JsonOptions, file: BaselineFile) -> None:
-    from latentwatch.baseline.file import FORMAT_VERSION, load_baseline
+def show(options: JsonOptions, location: Location) -> None:
+    from latentwatch.baseline.file import FORMAT_VERSION
+    from latentwatch.baseline.source import load_one_baseline
     from latentwatch.signals.profile import split_key
 
-    baseline = load_baseline(file)
+    baseline = load_one_baseline(location)
     info, calibration, has_canaries = baseline.info, baseline.calibration, baseline.canaries is not None
     if options.json:
         bands = {key: asdict(band) for key, band in baseline.bands.items()}
@@ -72,9 +73,8 @@ def show(options: JsonOptions, file: BaselineFile) -> None:
     for warning in info.warnings:
         say(f"  Warning: {warning}")
     say()
-    ranges = [item for reference in baseline.deep.values() for item in reference.ranges.items()]
-    rows = [(*split_key(key), band.centre, band.low, band.high) for key, band in baseline.bands.items()]
-    rows += [(*split_key(key), usual.centre, usual.low, usual.high) for key, usual in ranges]
+    groups = (baseline.bands, *(reference.bands for reference in baseline.deep.values()))
+    rows = [(*split_key(key), band.centre, band.low, band.high) for group in groups for key, band in group.items()]
     console().print(table(("signal", "layer", "baseline", "low", "high"), rows))
     say()
     say("Requests to a notice, for a new kind of request planted in its own traffic (defaults, 1 request/s):")
@@ -85,13 +85,14 @@ def show(options: JsonOptions, file: BaselineFile) -> None:
     console().print(table(header, ((strength, *row.values()) for strength, row in delays.items())))
 
 
-def diff(options: DiffOptions, old: BaselineFile, new: BaselineFile) -> int:
+def diff(options: DiffOptions, old: Location, new: Location) -> int:
     from latentwatch.baseline.comparison import compare
-    from latentwatch.baseline.file import load_baseline
+    from latentwatch.baseline.source import load_one_baseline
     from latentwatch.reports.tables import baseline_table, pair
+    from latentwatch.web import is_url, shown
 
-    options.check_html([old, new])
-    found = compare(load_baseline(old), load_baseline(new))
+    options.check_html([Path(old), Path(new)])
+    found = compare(load_one_baseline(old), load_one_baseline(new))
     if options.gate == "model" and found.model_changed is None:
         raise InputError("--gate model needs canaries in both baselines.")
     differs = {"model": bool(found.model_changed), "traffic": found.traffic_changed or bool(found.outside_bands)}
@@ -110,6 +111,7 @@ def diff(options: DiffOptions, old: BaselineFile, new: BaselineFile) -> int:
     if options.html:
         from latentwatch.reports.drift import write_baseline_diff
 
+        old, new = (shown(name) if is_url(name) else name for name in (old, new))
         write_baseline_diff(found, [f"From {old} to {new}.", *notes], options.html)
     return int(differs.get(options.gate, any(differs.values())))
 

@@ -1,16 +1,16 @@
-"""Calling a running monitor over gRPC, with the tap's own settings."""
+"""Reaching a running monitor: its status over HTTP, and gRPC with the tap's own settings."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, SecretStr
 
-from latentwatch.address import DEFAULT_LISTEN
+from latentwatch.address import DEFAULT_HTTP, DEFAULT_LISTEN, TcpAddress, parse_address
 from latentwatch.cli.options import Options
 from latentwatch.errors import InputError
 
@@ -18,13 +18,39 @@ if TYPE_CHECKING:
     from latentwatch.wire.client import MonitorClient
 
 
-class ConnectionOptions(Options):
-    target: str | None = Field(None, description="The monitor's gRPC address; by default that of `--listen`.")
-    listen: str = Field(DEFAULT_LISTEN, description="As given to `serve`, so that this works in the monitor's pod.")
+class HttpOptions(Options):
+    http: str = Field(DEFAULT_HTTP, description="The monitor's HTTP address.")
+
+
+class ConnectionOptions(HttpOptions):
+    target: str | None = Field(None, description="The monitor's gRPC address; by default `--listen`.")
+    listen: str | None = Field(None, description="As given to `serve`. By default, the monitor at `--http` is asked.")
     token: SecretStr = Field(SecretStr(""), description="The monitor's bearer token.")
     target_ca: Path | None = Field(None, description="The CA certificate that signed the monitor's. Turns TLS on.")
     target_cert: Path | None = Field(None, description="A client certificate, for mutual TLS.")
     target_key: Path | None = Field(None, description="Its private key.")
+
+
+def fetch_status(address: str) -> dict[str, Any]:
+    from latentwatch.web import fetch_json, is_url
+
+    base = address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address)}"
+    reading = fetch_json(f"{base}/api/v1/status")
+    if isinstance(reading, dict) and "down" in reading:
+        raise InputError(f"The monitor is down ({reading['down']}), and will be restarted: {reading.get('message')}")
+    if not isinstance(reading, dict) or not {"streams", "taps"} <= reading.keys():
+        raise InputError(f"What answers at {address} is not a latentwatch monitor.")
+    return reading
+
+
+def find_target(options: ConnectionOptions) -> str:
+    """From the status, only a socket is taken: an answer over HTTP must not send the token to another host."""
+    if given := options.target or options.listen:
+        return given
+    with suppress(InputError):
+        if (listen := str(fetch_status(options.http).get("listen"))).startswith("unix:"):
+            return listen
+    return DEFAULT_LISTEN
 
 
 @contextmanager
@@ -33,10 +59,9 @@ def connect(options: ConnectionOptions) -> Iterator[MonitorClient]:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     import grpc
 
-    from latentwatch.address import parse_address
     from latentwatch.wire.client import Credentials, MonitorClient
 
-    address = parse_address(options.target or options.listen)
+    address = parse_address(find_target(options))
     token = options.token.get_secret_value().strip()
     try:
         credentials = Credentials(token, options.target_ca, options.target_cert, options.target_key)

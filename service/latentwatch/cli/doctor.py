@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from importlib import metadata, util
 from typing import Any, NamedTuple
 
-from pydantic import Field
-
-from latentwatch.address import DEFAULT_HTTP
-from latentwatch.cli.connection import ConnectionOptions, connect
-from latentwatch.cli.status import fetch_status
+from latentwatch.cli.connection import ConnectionOptions, connect, fetch_status, find_target
 from latentwatch.cli.terminal import say
 from latentwatch.errors import InputError
 
@@ -27,16 +23,12 @@ _REJECTION_FIXES = {
 }
 
 
-class DoctorOptions(ConnectionOptions):
-    http: str = Field(DEFAULT_HTTP, description="The monitor's HTTP address.")
-
-
 class Check(NamedTuple):
     finding: str
     fix: str = ""  # empty when all is well
 
 
-def doctor(options: DoctorOptions) -> int:
+def doctor(options: ConnectionOptions) -> int:
     faults = 0
     for check in (*_engine(options), _connection(options), *_monitor(options)):
         say(f"{'FAULT' if check.fix else 'ok   '} {check.finding}")
@@ -46,7 +38,7 @@ def doctor(options: DoctorOptions) -> int:
     return int(faults > 0)
 
 
-def _engine(options: DoctorOptions) -> Iterator[Check]:
+def _engine(options: ConnectionOptions) -> Iterator[Check]:
     from latentwatch.tap.engine.surface import missing_names
     from latentwatch.tap.settings import read_settings
 
@@ -70,17 +62,17 @@ def _engine(options: DoctorOptions) -> Iterator[Check]:
         yield Check(mistake, "Correct it and restart vLLM; the tap uses the default meanwhile.")
 
 
-def _connection(options: DoctorOptions) -> Check:
+def _connection(options: ConnectionOptions) -> Check:
     try:
         with connect(options) as client:
             client.observe([])
     except InputError as error:
         fix = "Start `latentwatch serve` with that --listen. Both sides need the same socket, token and TLS settings."
         return Check(str(error), fix)
-    return Check(f"The monitor accepts calls at {options.target or options.listen}.")
+    return Check(f"The monitor accepts calls at {find_target(options)}.")
 
 
-def _monitor(options: DoctorOptions) -> Iterator[Check]:
+def _monitor(options: ConnectionOptions) -> Iterator[Check]:
     try:
         reading = fetch_status(options.http)
     except InputError as error:

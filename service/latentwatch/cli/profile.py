@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,11 +8,10 @@ from pydantic import Field
 
 from latentwatch.cli.model_options import DeepOptions, ModelOptions
 from latentwatch.cli.options import ReportOptions
-from latentwatch.cli.prompt_files import FORMATS, FieldOptions
+from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts
 from latentwatch.cli.terminal import console, print_json, progress, say, table
 from latentwatch.extras import need_extra
 from latentwatch.profile.ambiguity import MAX_ITEMS
-from latentwatch.prompts.reader import read_prompts
 from latentwatch.reports.tables import Table, profile_tables
 
 if TYPE_CHECKING:
@@ -51,8 +49,7 @@ def profile(options: ProfileOptions) -> None:
 def measure(names: Sequence[str], options: ProtocolOptions, deep: DeepOptions | None = None) -> Iterator[ModelProfile]:
     """One model at a time, all on the prompts that the first one's tokenizer chooses."""
     need_extra("torch", "Profiling a model")
-    rest = read_prompts(options.prompts, options.field) if options.prompts else None
-    prompts = chain([next(rest)], rest) if rest else None  # a wrong file is reported before a model is downloaded
+    prompts = opened_prompts(options.prompts, options.field) if options.prompts else None
 
     from latentwatch.engines.loading import load_model
     from latentwatch.engines.tracing import signals_for

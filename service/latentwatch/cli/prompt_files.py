@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from pydantic import Field
@@ -30,3 +31,9 @@ def checked_prompts(options: PromptOptions) -> tuple[Iterable[Prompt], int]:
         return kept, len(kept)
     count = sum(1 for _ in read_prompts(options.prompts, options.field, complain))
     return read_prompts(options.prompts, options.field), count
+
+
+def opened_prompts(path: Path, field: str | None) -> Iterator[Prompt]:
+    """For work that may read only a file's beginning. A wrong file is reported before a model is downloaded."""
+    rest = read_prompts(path, field, complain)
+    return chain([next(rest)], rest)

@@ -1,20 +1,17 @@
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from pydantic import Field
 
-from latentwatch.cli.model_options import DeepOptions, ModelOptions
+from latentwatch.cli.model_options import DeepOptions, ServedModelOptions
 from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
 from latentwatch.cli.terminal import complain, progress, say
-from latentwatch.errors import InputError
 from latentwatch.extras import need_extra
 
 
-class RecordOptions(DeepOptions, ModelOptions, PromptOptions):
-    model: str = Field(description="A causal language model, from the hub or a folder.")
+class RecordOptions(DeepOptions, ServedModelOptions, PromptOptions):
     out: Path = Field(description="The recording to write. It reveals the prompts.")
     max_new_tokens: int = Field(32, ge=0, description="Tokens to generate; an observation ends at 32.")
     temperature: float = Field(0.0, ge=0, description="Use production's. 0 is greedy.")
@@ -22,7 +19,6 @@ class RecordOptions(DeepOptions, ModelOptions, PromptOptions):
     layers: list[int] = Field([], description="Layers to watch beside the final one, such as `8,16,24`.")
     chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
     canaries: bool = Field(True, description="Record the canaries too, so that a changed model can be told.")
-    served_model_name: str | None = Field(None, max_length=256, description="The name that vLLM serves it under.")
     max_prompt_tokens: int = Field(8192, ge=1, description="Longer prompts lose their beginning, and are counted.")
 
 
@@ -35,22 +31,17 @@ def record(options: RecordOptions) -> None:
 
     from latentwatch.baseline.canaries import CANARY_PROMPTS
     from latentwatch.engines.embedded import EmbeddedEngine
-    from latentwatch.engines.loading import load_model
     from latentwatch.engines.tracing import signals_for
     from latentwatch.wire.recording import write_recording
 
-    model = load_model(options.model, options.dtype, options.device)
-    signals = signals_for(model, options)
-    model = replace(model, name=options.served_model_name or model.name)
-    if len(model.name) > 256:
-        raise InputError("The model's name is longer than 256 characters; give it one with --served-model-name.")
+    model = options.load()
     engine = EmbeddedEngine(
         model,
         options.layers,
         chat=options.chat,
         max_prompt_tokens=options.max_prompt_tokens,
         seed=options.seed,
-        signals=signals,
+        signals=signals_for(model, options),
         attention=options.attention_layers,
     )
     canaries = engine.observe_canaries(CANARY_PROMPTS) if options.canaries else []

@@ -2,17 +2,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import Field
-
-from latentwatch.address import DEFAULT_HTTP
+from latentwatch.cli.connection import HttpOptions, fetch_status
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import console, moment, print_json, say, table
-from latentwatch.errors import InputError
 from latentwatch.reports import number
 
 
-class StatusOptions(JsonOptions):
-    http: str = Field(DEFAULT_HTTP, description="The monitor's HTTP address.")
+class StatusOptions(HttpOptions, JsonOptions):
+    pass
 
 
 def status(options: StatusOptions) -> None:
@@ -33,19 +30,6 @@ def status(options: StatusOptions) -> None:
         say(f"Baselines are learned by the monitor on {reading['learner']}.")
     for error in filter(None, (reading["baseline_error"], reading["canary_error"])):
         say(error)
-
-
-def fetch_status(address: str) -> dict[str, Any]:
-    from latentwatch.address import TcpAddress
-    from latentwatch.web import fetch_json, is_url
-
-    base = address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address)}"
-    reading = fetch_json(f"{base}/api/v1/status")
-    if isinstance(reading, dict) and "down" in reading:
-        raise InputError(f"The monitor is down ({reading['down']}), and will be restarted: {reading.get('message')}")
-    if not isinstance(reading, dict) or not {"streams", "taps"} <= reading.keys():
-        raise InputError(f"What answers at {address} is not a latentwatch monitor.")
-    return reading
 
 
 def show_explanation(explanation: dict[str, Any]) -> None:

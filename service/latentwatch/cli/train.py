@@ -2,21 +2,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from latentwatch.cli.model_options import ModelOptions
-from latentwatch.cli.prompt_files import FORMATS, FieldOptions
+from latentwatch.cli.model_options import ServedModelOptions
+from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts
 from latentwatch.cli.terminal import complain, console, progress, say, table
 from latentwatch.extras import need_extra
 from latentwatch.files import check_writable
-from latentwatch.observation import MAX_LAYERS, MAX_TEXT, choose_layers
+from latentwatch.observation import MAX_LAYERS, choose_layers
 from latentwatch.prompts.answers import read_answers
-from latentwatch.prompts.reader import read_prompts
 
 if TYPE_CHECKING:
     from latentwatch.engines.loading import LoadedModel
@@ -25,12 +22,8 @@ if TYPE_CHECKING:
     from latentwatch.training.text import Text
 
 
-class TrainOptions(ModelOptions, FieldOptions):
-    model: str = Field(description="A causal language model, from the hub or a folder.")
+class TrainOptions(ServedModelOptions, FieldOptions):
     out: Path = Field(description="The file to write. Run again after an interruption, it resumes from OUT.checkpoint.")
-    served_model_name: str | None = Field(
-        None, max_length=MAX_TEXT, description="The name that vLLM serves it under, if it is from a folder."
-    )
 
     @property
     def checkpoint(self) -> Path:
@@ -90,7 +83,7 @@ def probe(options: ProbeOptions) -> None:
     from latentwatch.signals.attention import ProbeSettings
     from latentwatch.training.probe import train_probe
 
-    model = _load(options)
+    model = options.load()
     watched = choose_layers(model.config.num_hidden_layers, options.attention_layers)
     layers = tuple(sorted(set(options.attention_layers))) or watched
     settings = ProbeSettings(layers=layers, feature=options.feature, top=options.top)
@@ -113,23 +106,15 @@ def _check(options: TrainOptions, source: Path) -> None:
         complain(f"Resuming from {options.checkpoint}.")
 
 
-def _load(options: TrainOptions) -> LoadedModel:
-    from latentwatch.engines.loading import load_model
-
-    model = load_model(options.model, options.dtype, options.device)
-    return replace(model, name=options.served_model_name or model.name)
-
-
 @contextmanager
 def _on_text(options: TextOptions) -> Iterator[tuple[LoadedModel, Text, Schedule]]:
     _check(options, options.text)
-    rest = read_prompts(options.text, options.field, complain)
-    documents = chain([next(rest)], rest)  # a wrong file is reported before a model is downloaded
+    documents = opened_prompts(options.text, options.field)
 
     from latentwatch.training.loop import Schedule
     from latentwatch.training.text import read_text
 
-    model = _load(options)
+    model = options.load()
     text = read_text(model, documents, options.context, options.steps * options.batch * options.context)
     with _reporting("Training", options.steps) as report:
         yield model, text, Schedule(options.steps, options.batch, options.learning_rate, options.checkpoint, report)

@@ -20,15 +20,15 @@ class DeepDetector:
         """After each scored request. True if the finding's level changed."""
         self.scores, outside = {}, []
         for signal, window in windows.items():
-            ranges = self._baseline.deep_ranges(signal, window.part)
+            bands = self._baseline.deep_bands(signal, window.part)
             for key, mean in window.means(WINDOW).items():
-                if usual := ranges.get(key):
-                    score = usual.score(mean)
+                if band := bands.get(key):
+                    score = band.score(mean)
                     self.scores[signal] = max(score, self.scores.get(signal, 0.0))
                     if score >= 1:
-                        detail = f"{mean:.3g} against the baseline's {usual.centre:.3g} ± {usual.reach:.2g}"
+                        detail = f"{mean:.3g} against the baseline's {band.centre:.3g} ± {band.reach:.2g}"
                         outside.append(
-                            (score, Movement(*split_key(key), "up" if mean > usual.centre else "down", detail))
+                            (score, Movement(*split_key(key), "up" if mean > band.centre else "down", detail))
                         )
         worst = max(self.scores.values(), default=0.0)
         changed = self.finding.step(time, worst, worst)

@@ -11,7 +11,7 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 from jinja2 import TemplateError
 
-from latentwatch.errors import InputError
+from latentwatch.errors import InputError, cause_of
 from latentwatch.observation import revision_name
 from latentwatch.prompts import Prompt, as_messages, as_text
 
@@ -37,6 +37,17 @@ class LoadedModel:
         """Where the project's kernels run for it."""
         return str(self.network.device) if self.network.device.type == "cuda" else "cpu"
 
+    def hidden_states(self, tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """For [sequences, tokens], each layer's states from layer 0 on."""
+        tokens = tokens.to(self.network.device)
+        return self.network(
+            input_ids=tokens,
+            attention_mask=torch.ones_like(tokens),
+            output_hidden_states=True,
+            use_cache=False,
+            logits_to_keep=1,
+        ).hidden_states
+
     def tokenize(self, prompt: Prompt, chat: bool = True) -> list[int]:
         """As vLLM's chat endpoint would; as its completions endpoint without `chat` or without a chat template."""
         if not (chat and self.tokenizer.chat_template):
@@ -60,8 +71,7 @@ def load_model(name: str, dtype: str = "auto", device: str = "auto") -> LoadedMo
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         network.to(device).eval()
     except (OSError, ValueError, RuntimeError, AssertionError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"Cannot load the model {name} on {device}: {cause}.") from error
+        raise InputError(f"Cannot load the model {name} on {device}: {cause_of(error)}.") from error
     quantization = getattr(getattr(network.config, "quantization_config", None), "quant_method", None)
     return LoadedModel(name, revision_name(_commit(name), str(network.dtype), quantization), network, tokenizer)
 

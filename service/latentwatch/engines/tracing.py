@@ -46,14 +46,13 @@ def signals_for(model: LoadedModel, settings: DeepSettings) -> list[DeepSignal]:
 
 
 def attention_layers(model: LoadedModel, signals: Sequence[DeepSignal], wanted: Sequence[int]) -> tuple[int, ...]:
-    """None unless a signal reads them. By default a probe's own, or else those that are watched by default."""
+    """Empty unless a signal reads them. By default a probe's own, or else those that are watched by default."""
     depth = model.config.num_hidden_layers
     choose_layers(depth, wanted)
     for signal in signals:
         if isinstance(signal, AttentionSpectra):
-            return tuple(sorted({*wanted, *(signal.settings.layers if signal.settings else ())})) or choose_layers(
-                depth
-            )
+            layers = {*wanted, *(signal.settings.layers if signal.settings else ())}
+            return tuple(sorted(layers)) or choose_layers(depth)
     return ()
 
 
@@ -67,14 +66,7 @@ def traces(
         width = max(len(inputs[index]) for index in batch)
         padded = [inputs[index] + [0] * (width - len(inputs[index])) for index in batch]  # no earlier token sees it
         with _watching(model.network, attention) as seen:
-            tokens = torch.tensor(padded, device=model.network.device)
-            hidden = model.network(
-                input_ids=tokens,
-                attention_mask=torch.ones_like(tokens),
-                output_hidden_states=True,
-                use_cache=False,
-                logits_to_keep=1,
-            ).hidden_states
+            hidden = model.hidden_states(torch.tensor(padded))
         for row, index in enumerate(batch):
             (prompt, answer), end = exchanges[index], len(inputs[index])
             states = torch.stack([hidden[layer][row, len(prompt) - 1 : end] for layer in layers], 1)

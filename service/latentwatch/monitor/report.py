@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from latentwatch.baseline.bands import Band
+from latentwatch.baseline.deep import DeepBand
 from latentwatch.drift.finding import Kind
 from latentwatch.monitor.readings import SignalReading, State, StreamReading
 from latentwatch.monitor.stream import StreamMonitor
@@ -64,20 +66,18 @@ def _state(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -
 
 def _signals(monitor: StreamMonitor) -> list[SignalReading]:
     profile, bands = monitor.watch.profiler.profile(), monitor.baseline.bands if monitor.baseline else {}
-    readings = []
-    for key in profile_keys(monitor.layout.layers) if monitor.layout else []:
-        band = bands.get(key)
-        edges = (band.centre, band.low, band.high) if band else (None, None, None)
-        readings.append(SignalReading(*split_key(key), profile.get(key), *edges))
-    return readings
+    keys = profile_keys(monitor.layout.layers) if monitor.layout else []
+    return [_signal(key, profile.get(key), bands.get(key)) for key in keys]
 
 
 def _deep_signals(monitor: StreamMonitor) -> list[SignalReading]:
     readings = []
     for signal, window in monitor.watch.deep.items():
-        ranges = monitor.baseline.deep_ranges(signal, window.part) if monitor.baseline else {}
-        for key, mean in window.means().items():
-            usual = ranges.get(key)
-            edges = (usual.centre, usual.low, usual.high) if usual else (None, None, None)
-            readings.append(SignalReading(*split_key(key), mean, *edges))
+        bands = monitor.baseline.deep_bands(signal, window.part) if monitor.baseline else {}
+        readings += [_signal(key, mean, bands.get(key)) for key, mean in window.means().items()]
     return sorted(readings, key=lambda found: (found.name, int(found.layer or 0)))
+
+
+def _signal(key: str, value: float | None, band: Band | DeepBand | None) -> SignalReading:
+    edges = (band.centre, band.low, band.high) if band else (None, None, None)
+    return SignalReading(*split_key(key), value, *edges)

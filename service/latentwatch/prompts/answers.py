@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from latentwatch.errors import InputError
 from latentwatch.prompts import Prompt
 from latentwatch.prompts.reader import read_records
-from latentwatch.prompts.records import ANSWER_FIELDS, LABEL_FIELD, BadRecord, plain, to_prompt
+from latentwatch.prompts.records import ANSWER_FIELDS, LABEL_FIELD, BadRecord, plain_name, to_prompt
 
 MAX_ANSWERS = 100_000
 _LABELS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
@@ -36,7 +36,7 @@ def read_answers(path: Path, field: str | None = None) -> list[LabelledAnswer]:
 
 
 def _answer_and_label(record: Any) -> tuple[str, bool]:
-    values = {plain(name): value for name, value in record.items()} if isinstance(record, dict) else {}
+    values = {plain_name(name): value for name, value in record.items()} if isinstance(record, dict) else {}
     answer = next((values[name] for name in ANSWER_FIELDS if name in values), None)
     if not isinstance(answer, str | int | float):
         raise BadRecord(f"the model's answer must be text, in one of the fields {', '.join(ANSWER_FIELDS)}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from latentwatch.errors import InputError
-from latentwatch.prompts.records import FIELDS, Records, is_message, plain
+from latentwatch.prompts.records import FIELDS, Records, is_message, plain_name
 from latentwatch.prompts.text import MAX_LINE
 
 READ_AHEAD = 2**16  # characters; an array that is longer than this is read item by item
@@ -102,9 +102,9 @@ class _Document:
 def _unwrap(place: str, value: Any, field: str | None) -> Records:
     """A record, a list of records, or an object around one such list."""
     if isinstance(value, dict):
-        named = {plain(name): item for name, item in value.items()}
-        wanted = {plain(field)} if field else {"body", *chain(*FIELDS)}
-        lists = [name for name in named.keys() & (LISTS | {plain(field or "")}) if _is_records(named[name])]
+        named = {plain_name(name): item for name, item in value.items()}
+        wanted = {plain_name(field)} if field else {"body", *chain(*FIELDS)}
+        lists = [name for name in named.keys() & (LISTS | {plain_name(field or "")}) if _is_records(named[name])]
         if len(lists) == 1 and not named.keys() & wanted - {lists[0]}:
             value = named[lists[0]]
     if _is_records(value):

@@ -26,13 +26,13 @@ class BadRecord(Exception):
     """The cause alone: the reader adds the file and the line."""
 
 
-def plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def choose_field(names: Collection[str], field: str | None) -> str | None:
     """Which of these plain names holds the prompt."""
-    for group in ((plain(field),),) if field else FIELDS:
+    for group in ((plain_name(field),),) if field else FIELDS:
         found = [name for name in names if name in group]
         if len(found) > 1:
             raise BadRecord(f"both {found[0]!r} and {found[1]!r} could be the prompt; choose one with --field")
@@ -45,9 +45,9 @@ def to_prompt(record: Any, field: str | None = None) -> Prompt:
     """A blank prompt comes back as ""."""
     if not isinstance(record, dict):
         return _value(record)
-    if isinstance(record.get("body"), dict) and plain(field or "") != "body":  # an OpenAI batch request
+    if isinstance(record.get("body"), dict) and plain_name(field or "") != "body":  # an OpenAI batch request
         record = record["body"]
-    values = {plain(name): value for name, value in record.items()}
+    values = {plain_name(name): value for name, value in record.items()}
     chosen = choose_field(values, field)
     if chosen is None:
         wanted = f"no field {field!r}" if field else "no prompt field (name it with --field)"

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from latentwatch.errors import InputError
-from latentwatch.prompts.records import FIELDS, BadRecord, Records, choose_field, plain
+from latentwatch.prompts.records import FIELDS, BadRecord, Records, choose_field, plain_name
 from latentwatch.prompts.text import MAX_LINE
 
 HEADER_SEARCH = 20  # rows, for a table with a title above its header
@@ -62,4 +62,4 @@ def _find_header(path: Path, head: list[str], field: str | None) -> tuple[int, s
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    return [plain(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    return [plain_name(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]

@@ -91,10 +91,8 @@ class Ingest:
             self.reading = monitor.read(now)
         for event in events:
             _log(event)
-        if self._recorder:
-            self._recorder.write(
-                replace(seen, time=now) for seen in observations
-            )  # so that a replay sees what this did
+        if self._recorder:  # on this clock, so that a replay sees what the monitor did
+            self._recorder.write(replace(seen, time=now) for seen in observations)
 
 
 def _log(event: Event) -> None:

@@ -117,4 +117,4 @@ def _probe_port(address: TcpAddress) -> None:
     try:
         socket.create_server((address.host, address.port), family=family).close()
     except OSError as error:
-        raise InputError(f"Cannot listen on {address}: {error.strerror.partition(' (')[0]}.") from error  # type: ignore[union-attr]
+        raise InputError(f"Cannot listen on {address}: {str(error.strerror).partition(' (')[0]}.") from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from latentwatch.errors import InputError
+from latentwatch.errors import InputError, cause_of
 
 
 def check_device(device: str, kernel: str = "covariance") -> None:
@@ -14,5 +14,5 @@ def check_device(device: str, kernel: str = "covariance") -> None:
     try:
         getattr(import_module("latentwatch_kernels.checks"), f"check_{kernel}")(device)
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"Cannot use --device {device}, which needs the torch extra and a GPU: {cause}.") from error
+        message = f"Cannot use --device {device}, which needs the torch extra and a GPU: {cause_of(error)}."
+        raise InputError(message) from error

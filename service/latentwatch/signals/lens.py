@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from latentwatch.errors import InputError
+from latentwatch.errors import InputError, cause_of
 from latentwatch.observation import Stream
 from latentwatch.signals.deep import Unscorable
 from latentwatch.signals.trained import MAX_BYTES, Description, Origin, Trained, load_trained
@@ -101,8 +101,7 @@ def _from_library(folder: Path) -> Trained:
     except pickle.UnpicklingError as error:
         raise InputError(f"{folder / 'params.pt'} holds more than tensors, so it is not loaded.") from error
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, EOFError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(f"{folder} is not a lens of the tuned-lens library: {cause}.") from error
+        raise InputError(f"{folder} is not a lens of the tuned-lens library: {cause_of(error)}.") from error
     if not config.get("bias", True):
         tensors |= {f"{layer}.bias": torch.zeros(origin.hidden_size) for layer in range(origin.depth)}
     return Trained("lens", Description(origin=origin), tensors)

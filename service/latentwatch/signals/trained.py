@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel, Field
 
-from latentwatch.errors import InputError
+from latentwatch.errors import InputError, cause_of
 from latentwatch.files import replacing
 from latentwatch.observation import MAX_HIDDEN_SIZE, Stream
 
@@ -102,6 +102,5 @@ def load_trained(path: Path, kind: str) -> Trained:
         if trained.id != metadata["id"]:
             raise ValueError("it fails its checksum")
     except (safetensors.SafetensorError, OSError, ValueError, LookupError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(f"{path} is not a whole {kind} file: {cause}.") from error
+        raise InputError(f"{path} is not a whole {kind} file: {cause_of(error)}.") from error
     return trained

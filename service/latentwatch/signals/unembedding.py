@@ -11,7 +11,7 @@ import safetensors
 import torch
 import transformers
 
-from latentwatch.errors import InputError
+from latentwatch.errors import InputError, cause_of
 from latentwatch.signals.trained import Origin, weights_digest
 
 _NORMS = ("norm", "ln_f", "final_layernorm", "final_layer_norm")
@@ -64,7 +64,7 @@ def load_unembedding(name: str, device: str = "cpu") -> Unembedding:
             module.load_state_dict(tensors, assign=True)
             module.requires_grad_(False)
     except (OSError, ValueError, RuntimeError, StopIteration, safetensors.SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or "the checkpoint lacks it"
+        cause = cause_of(error) or "the checkpoint lacks it"
         raise InputError(f"Cannot load the unembedding of {name} ({cause}); name a copy with --weights.") from error
     return found
 

@@ -13,15 +13,7 @@ STANDARDISED_ON = 1024  # tokens
 @torch.no_grad()
 def hidden_states(model: LoadedModel, tokens: torch.Tensor) -> list[torch.Tensor]:
     """[tokens, hidden size] for each layer from 0. A sequence's first token, the attention sink, is left out."""
-    tokens = tokens.to(model.network.device)
-    output = model.network(
-        input_ids=tokens,
-        attention_mask=torch.ones_like(tokens),
-        output_hidden_states=True,
-        use_cache=False,
-        logits_to_keep=1,
-    )
-    return [states[:, 1:].flatten(0, 1).float() for states in output.hidden_states]
+    return [states[:, 1:].flatten(0, 1).float() for states in model.hidden_states(tokens)]
 
 
 def means_and_scales(model: LoadedModel, text: Text) -> list[tuple[torch.Tensor, torch.Tensor]]:
