@@ -73,8 +73,9 @@ def show(options: JsonOptions, location: Location) -> None:
     for warning in info.warnings:
         say(f"  Warning: {warning}")
     say()
-    groups = (baseline.bands, *(reference.bands for reference in baseline.deep.values()))
-    rows = [(*split_key(key), band.centre, band.low, band.high) for group in groups for key, band in group.items()]
+    rows = [(*split_key(key), band.centre, band.low, band.high) for key, band in baseline.bands.items()]
+    for reference in baseline.deep.values():
+        rows += [(*split_key(key), band.centre, band.low, band.high) for key, band in reference.bands.items()]
     console().print(table(("signal", "layer", "baseline", "low", "high"), rows))
     say()
     say("Requests to a notice, for a new kind of request planted in its own traffic (defaults, 1 request/s):")
