@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,24 @@ class Recordings:
 def _load(model: str, dtype: str) -> Any:
     from latentwatch.engines.loading import load_model
 
-    return load_model(model, dtype)
+    loaded = load_model(model, dtype)
+    if dtype == "float32" and loaded.kernel_device == "cpu":
+        _multiply_with_onednn(loaded.network)
+    return loaded
+
+
+def _multiply_with_onednn(network: Any) -> None:
+    """The same float32 products on packed weights: on AMD processors, over twice as fast as torch's default."""
+    import torch
+    from transformers.pytorch_utils import Conv1D
+
+    def product(weight: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, bias, "none", [], "")
+
+    for module in network.modules() if torch.backends.mkldnn.is_available() else ():
+        if isinstance(module, torch.nn.Linear | Conv1D):
+            weight = module.weight.detach().T.contiguous() if isinstance(module, Conv1D) else module.weight.detach()
+            module.forward = partial(product, torch.ops.mkldnn._reorder_linear_weight(weight, 64), module.bias)
 
 
 def float32_accumulation() -> Any:
