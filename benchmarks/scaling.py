@@ -20,7 +20,8 @@ from latentwatch.observation import Layout, Observation, Stream
 from latentwatch.wire.recording import write_recording
 
 WIDTH = 256
-REQUESTS = 5000
+REQUESTS = 10_000
+ROUNDS = 3
 COMMAND = [sys.executable, "-m", "latentwatch"]
 
 
@@ -44,12 +45,13 @@ def main(folder: Path) -> None:
     for name, count in {"learned": 1000, "one": 1, "stream": REQUESTS}.items():
         write_recording(folder / name, observations(count, seed=count))
     run("baseline", "build", folder / "learned", "--out", folder / "baseline")
-    start_up, short, long = (
-        run("replay", *recordings, "--baseline", folder / "baseline", "--rate", 10)
-        for recordings in ([folder / "one"], [folder / "stream"], [folder / "stream"] * 10)
-    )
-    ratio = (long[1] - start_up[1]) / (short[1] - start_up[1])
-    print(f"Ten times {REQUESTS} requests: {ratio:.1f} times the time, {long[2] / short[2]:.2f} times the memory.")
+    for _ in range(ROUNDS):
+        start_up, short, long = (
+            run("replay", *recordings, "--baseline", folder / "baseline", "--rate", 10)
+            for recordings in ([folder / "one"], [folder / "stream"], [folder / "stream"] * 10)
+        )
+        ratio = (long[1] - start_up[1]) / (short[1] - start_up[1])
+        print(f"Ten times {REQUESTS} requests: {ratio:.1f} times the time, {long[2] / short[2]:.2f} times the memory.")
     print(f"--help: {median(run('--help')[0] for _ in range(11)):.2f} s")
 
 
