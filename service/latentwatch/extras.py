@@ -25,5 +25,6 @@ def _origin() -> str:
     except (metadata.PackageNotFoundError, ValueError):
         return ""
     if vcs := record.get("vcs_info"):
-        return f" @ {vcs['vcs']}+{record['url']}@{vcs['commit_id']}"
+        url = record["url"].replace("file:///", "file://localhost/")  # older pips want a host after `git+`
+        return f" @ {vcs['vcs']}+{url}@{vcs['commit_id']}"
     return f" @ {record['url']}"

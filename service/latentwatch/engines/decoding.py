@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from latentwatch.engines.prefix_cache import PrefixCache
+from latentwatch.engines.prefix_cache import PrefixCache, cache_keyword
 
 BATCH_PROMPTS = 64
 BATCH_TOKENS = 4096
@@ -29,10 +29,10 @@ class Decoding:
             input_ids=self._tokens,
             attention_mask=self._mask,
             position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -self._tokens.shape[1] :],
-            past_key_values=self._cache,
             use_cache=True,
             output_hidden_states=hidden_states,
             logits_to_keep=1,
+            **{cache_keyword(self._network): self._cache},
         )
 
     def feed(self, tokens: torch.Tensor) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,11 @@ def common_length(sequences: Sequence[Sequence[int]]) -> int:
             break
         length += 1
     return length
+
+
+def cache_keyword(network: Any) -> str:
+    """Later releases of transformers rename this argument."""
+    return "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
 
 
 class PrefixCache:
@@ -40,7 +46,7 @@ class PrefixCache:
             self._cache.crop(kept - len(self._tokens))
         if kept < shared:
             rest = torch.tensor([prefix[kept:]], device=self._model.device)
-            self._model(input_ids=rest, past_key_values=self._cache, use_cache=True, logits_to_keep=1)
+            self._model(input_ids=rest, use_cache=True, logits_to_keep=1, **{cache_keyword(self._model): self._cache})
         self._tokens = prefix
         cache = copy.deepcopy(self._cache)
         cache.batch_repeat_interleave(len(prompts))
