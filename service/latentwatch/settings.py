@@ -70,7 +70,9 @@ class ServerSettings(DeepSettings, MonitorSettings):
         description="A volume for a model's replicas. One learns, with its state there; the others follow it.",
     )
     publish: SecretStr = Field(SecretStr(""), description="A URL to PUT the base model's baseline to when it changes.")
-    record: Path | None = Field(None, description="Save live observations to this new file. They reveal prompts.")
+    record: Path | None = Field(
+        None, description="Save live observations here, under a numbered name if it exists. They reveal prompts."
+    )
     record_mb: float = Field(1024.0, gt=0, le=2**30, description="Recording stops at this size.")
     ingest_mb: float = Field(
         128.0, gt=0, le=2**16, description="Memory for observations that wait; more are shed and counted."

@@ -172,6 +172,16 @@ def test_relearn_and_rollback_reach_a_running_monitor(cli, short_dir):
         wait_for(lambda: sidecar.total("baseline_info"))
 
 
+def test_relearn_does_not_wait_for_the_next_round_of_canaries(cli, short_dir, monkeypatch):
+    rounds = []
+    monkeypatch.setattr("latentwatch.server.canaries.CanarySender._probe", lambda *call: rounds.append(call))
+    with serving(short_dir, canary_url=["http://127.0.0.1:8000"], canary_interval=3600) as sidecar:
+        sidecar.send(traffic(5), pb.TapReport(model=STREAM.model, mode="full"))
+        wait_for(lambda: len(rounds) == 1)
+        cli(f"baseline relearn --target {sidecar.target}")
+        wait_for(lambda: len(rounds) == 2)
+
+
 @pytest.mark.vllm
 def test_doctor_names_each_mistake_and_its_fix(cli, short_dir, monkeypatch):
     def doctor(status=1):
@@ -188,6 +198,9 @@ def test_doctor_names_each_mistake_and_its_fix(cli, short_dir, monkeypatch):
         assert "FAULT No samples have arrived" in doctor()
         sidecar.send(traffic(5), report)
         assert "FAULT" not in doctor(status=0)
+        with monkeypatch.context() as another_shell:
+            another_shell.delenv("LATENTWATCH_TARGET")
+            assert "FAULT" not in doctor(status=0)
         with monkeypatch.context() as broken:
             broken.setenv("VLLM_PLUGINS", "other")
             broken.setattr("importlib.metadata.EntryPoints.names", set())
@@ -218,4 +231,4 @@ def test_doctor_calls_rejections_and_dead_taps_faults(cli, short_dir, monkeypatc
     with serving(short_dir, watching=True) as sidecar:
         sidecar.send(traffic(2) + traffic(1, layout=Layout((1, 4), 96)), pb.TapReport(model="model", mode="full"))
         found = cli(f"doctor --http {sidecar.http} --target {sidecar.target}", status=1)
-    assert "FAULT The tap in  is dead" in found and "the same LATENTWATCH_LAYERS" in found
+    assert "FAULT The tap for model in  is dead" in found and "the same LATENTWATCH_LAYERS" in found

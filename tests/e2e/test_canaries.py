@@ -1,23 +1,36 @@
 """Canaries on real vLLM, with no user traffic at all."""
 
+import shutil
 from contextlib import closing, contextmanager
 
 import pytest
 
 from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.canary_ids import CanaryIds
+from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer, free_port
 from tests.support.models import tokenizer
 from tests.support.programs import Sidecar, samples, wait_for
 
 pytestmark = pytest.mark.vllm
+COMMIT = "c0ffee" + 34 * "0"
 ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--api-key", "sesame"]
 
 
+@pytest.fixture(autouse=True)
+def hub_cache(tiny_model, short_dir):
+    cached = short_dir / "hub/models--tiny--llama"
+    shutil.copytree(tiny_model(), cached / "snapshots" / COMMIT)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(COMMIT)
+
+
 @contextmanager
-def serving(model, folder, port, *arguments):
+def serving(folder, port, *arguments):
+    """Offline, so that the tap knows the model by its path and the API by its name."""
     environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket", "LATENTWATCH_POD": "pod-a"}
-    with closing(VllmServer(model, [*ENGINE, *arguments], environment, folder / "vllm.log", port)) as vllm:
+    environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "hub")}
+    with closing(VllmServer("tiny/llama", [*ENGINE, *arguments], environment, folder / "vllm.log", port)) as vllm:
         vllm.wait_until_ready()
         yield vllm
 
@@ -27,23 +40,25 @@ def watching(folder, port):
     return Sidecar(folder, *arguments, environment={"LATENTWATCH_CANARY_API_KEY": "sesame"})
 
 
-def test_a_changed_chat_template_is_caught_and_a_restart_is_not(tiny_model, short_dir):
+def test_a_changed_chat_template_is_caught_and_a_restart_is_not(short_dir):
     port, template = free_port(), short_dir / "template.jinja"
     template.write_text(tokenizer().chat_template.replace("helpful", "friendly"))
     with watching(short_dir, port) as sidecar:
-        with serving(tiny_model(), short_dir, port) as vllm:
+        with serving(short_dir, port) as vllm:
             wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))
             sidecar.kill()
             sidecar.start()
             (score,) = wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))
             assert score.value < 0.1
             assert sidecar.total("requests_total") == 0, "canaries are not traffic"
+            assert score.labels["revision"] == f"{COMMIT[:12]}-float32"
+            assert run(["doctor", "--http", sidecar.http]) == 0
 
             vllm.headers = {"Authorization": "Bearer sesame", "X-Request-Id": CanaryIds().issue("fact", 2e9)}
             vllm.chat(CANARY_PROMPTS["poem"], max_tokens=1)
             wait_for(lambda: sidecar.total("requests_total") == 1)  # a forged id is traffic
 
-        with serving(tiny_model(), short_dir, port, "--chat-template", str(template)):
+        with serving(short_dir, port, "--chat-template", str(template)):
             wait_for(lambda: sidecar.total("drift_level", kind="model") == 2)
             (finding,) = sidecar.stream()["findings"]
             assert finding["explanation"]["pods"] == {"pod-a": 1.0}
@@ -51,9 +66,9 @@ def test_a_changed_chat_template_is_caught_and_a_restart_is_not(tiny_model, shor
 
 
 @pytest.mark.vllm_extended
-def test_each_data_parallel_engine_gets_its_own_round(tiny_model, short_dir):
+def test_each_data_parallel_engine_gets_its_own_round(short_dir):
     port = free_port()
-    with watching(short_dir, port) as sidecar, serving(tiny_model(), short_dir, port, "--data-parallel-size", "2"):
+    with watching(short_dir, port) as sidecar, serving(short_dir, port, "--data-parallel-size", "2"):
         wait_for(lambda: {tap["report"]["source"]["engine"] for tap in sidecar.status()["taps"]} == {"0", "1"})
         wait_for(lambda: [tap["state"] for tap in sidecar.status()["taps"]] == ["active", "active"])
         (score,) = wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))

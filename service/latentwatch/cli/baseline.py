@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -66,10 +67,11 @@ def show(options: JsonOptions, location: Location) -> None:
         print_json(asdict(info) | extra | {"deep": {name: asdict(found) for name, found in baseline.deep.items()}})
         return
     say(f"Baseline {info.id} of {info.stream}, made {moment(info.created)}")
-    say(f"  {info.requests} distinct requests over {info.span_seconds / 3600:.1f} hours")
+    say(f"  {info.requests} distinct requests over {timedelta(seconds=round(info.span_seconds))}")
     say(f"  layers {list(info.layout.layers)} of size {info.layout.hidden_size}")
     say(f"  canaries: {'yes' if has_canaries else 'none, so it cannot tell a changed model from changed traffic'}")
-    say(f"  bursts raised its thresholds {number(calibration.burstiness['traffic_short'])} times")
+    if (burstiness := calibration.burstiness["traffic_short"]) > 1:
+        say(f"  bursts raised its thresholds {number(burstiness)} times")
     for warning in info.warnings:
         say(f"  Warning: {warning}")
     say()
@@ -95,7 +97,9 @@ def diff(options: DiffOptions, old: Location, new: Location) -> int:
     options.check_html([Path(old), Path(new)])
     found = compare(load_one_baseline(old), load_one_baseline(new))
     if options.gate == "model" and found.model_changed is None:
-        raise InputError("--gate model needs canaries in both baselines.")
+        raise InputError(
+            "--gate model needs canaries in both baselines: learn with `serve --canary-url`, or use `record`."
+        )
     differs = {"model": bool(found.model_changed), "traffic": found.traffic_changed or bool(found.outside_bands)}
     verdicts = {None: "unknown, without canaries in both", True: "changed", False: "the same"}
     notes = [

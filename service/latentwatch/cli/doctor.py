@@ -29,8 +29,13 @@ class Check(NamedTuple):
 
 
 def doctor(options: ConnectionOptions) -> int:
+    try:
+        reading = fetch_status(options.http)
+        tapped, of_monitor = bool(_live_taps(reading)), list(_monitor(reading))
+    except InputError as error:
+        tapped, of_monitor = False, [Check(str(error), "Give the monitor's HTTP address with --http.")]
     faults = 0
-    for check in (*_engine(options), _connection(options), *_monitor(options)):
+    for check in (*_engine(bool(options.target) or tapped), _connection(options), *of_monitor):
         say(f"{'FAULT' if check.fix else 'ok   '} {check.finding}")
         if check.fix:
             faults += 1
@@ -38,7 +43,7 @@ def doctor(options: ConnectionOptions) -> int:
     return int(faults > 0)
 
 
-def _engine(options: ConnectionOptions) -> Iterator[Check]:
+def _engine(has_target: bool) -> Iterator[Check]:
     from latentwatch.tap.engine.surface import missing_names
     from latentwatch.tap.settings import read_settings
 
@@ -56,7 +61,7 @@ def _engine(options: ConnectionOptions) -> Iterator[Check]:
         yield Check(f"This vLLM lacks {', '.join(missing[:3])}.", "Use a vLLM release that docs/vllm.md lists.")
     else:
         yield Check("This vLLM has everything that the tap relies on.")
-    if not options.target:
+    if not has_target:
         yield Check("LATENTWATCH_TARGET is not set, so the plugin does nothing.", "Set it to the monitor's --listen.")
     for mistake in read_settings(os.environ)[1]:
         yield Check(mistake, "Correct it and restart vLLM; the tap uses the default meanwhile.")
@@ -72,20 +77,18 @@ def _connection(options: ConnectionOptions) -> Check:
     return Check(f"The monitor accepts calls at {find_target(options)}.")
 
 
-def _monitor(options: ConnectionOptions) -> Iterator[Check]:
-    try:
-        reading = fetch_status(options.http)
-    except InputError as error:
-        yield Check(str(error), "Give the monitor's HTTP address with --http.")
-        return
+def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
     if not reading["taps"]:
         yield Check("No tap has connected.", "Start vLLM with LATENTWATCH_TARGET set, and let it finish warming up.")
-    elif not any(stream["requests"] for stream in reading["streams"]):
+    elif not any(stream["requests"] or "model" in stream["scores"] for stream in reading["streams"]):
         yield Check("No samples have arrived.", "Send vLLM a request.")
     for stream in reading["streams"]:
         finding = f"{stream['stream']['model']}: {stream['state']}. {stream['cause']}"
         yield Check(finding, _STREAM_FIXES.get(stream["state"], ""))
-    yield from map(_tap, reading["taps"])
+    restarted = [tap["report"]["source"] for tap in _live_taps(reading)]
+    yield from (
+        _tap(tap) for tap in reading["taps"] if tap["state"] != "dead" or tap["report"]["source"] not in restarted
+    )
     for rejected in reading["rejected"]:
         finding = f"Since it started, the monitor has rejected {rejected['count']} for `{rejected['reason']}`."
         yield Check(finding, _REJECTION_FIXES.get(rejected["reason"], "Use one latentwatch release on both sides."))
@@ -97,9 +100,13 @@ def _monitor(options: ConnectionOptions) -> Iterator[Check]:
         yield Check(reading["canary_error"], "Check --canary-url and LATENTWATCH_CANARY_API_KEY.")
 
 
+def _live_taps(reading: dict[str, Any]) -> list[dict[str, Any]]:
+    return [tap for tap in reading["taps"] if tap["state"] != "dead"]
+
+
 def _tap(tap: dict[str, Any]) -> Check:
     report = tap["report"]
-    finding = f"The tap in {report['source']['pod']} is {tap['state']}"
+    finding = f"The tap for {report['model']} in {report['source']['pod']} is {tap['state']}"
     if tap["state"] == "dead":
         return Check(f"{finding}.", "If that pod still serves, look for `latentwatch` in its log. Else this passes.")
     if report["mode"] != "full":

@@ -79,8 +79,10 @@ def replay(options: ReplayOptions, recordings: Recordings) -> None:
 
 
 def _show(events: Sequence[Event], notes: Sequence[str]) -> None:
+    noticed = {event.request_index for event in events if (event.kind, event.level) == ("traffic", "notice")}
     for event in events:
-        say(f"request {event.request_index}: {event.kind} {'recovered' if event.level == 'quiet' else event.level}")
+        ending = "gives way to traffic" if event.kind == "mix" and event.request_index in noticed else "recovered"
+        say(f"request {event.request_index}: {event.kind} {ending if event.level == 'quiet' else event.level}")
         if event.explanation:
             show_explanation(asdict(event.explanation))
     for note in notes:

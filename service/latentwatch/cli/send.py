@@ -32,10 +32,10 @@ def send(options: SendOptions) -> int:
     body = {"model": options.model or served_model(server, headers), "max_tokens": options.max_new_tokens}
     body |= {} if options.temperature is None else {"temperature": options.temperature}
 
-    def send_one(prompt: Prompt) -> str:
+    def send_one(number: int, prompt: Prompt) -> str:
         for outcome, extra in (("sent", {}), ("cut", {"truncate_prompt_tokens": -1})):
             try:
-                ask(server, prompt, body | extra, headers, TIMEOUT)
+                ask(server, prompt, body | extra, headers | {"X-Request-Id": f"prompt-{number}"}, TIMEOUT)
                 return outcome
             except HttpError as error:
                 if error.status != 400:
@@ -56,11 +56,11 @@ def send(options: SendOptions) -> int:
                 advance(1)
 
         due = 0.0
-        for prompt in prompts:
+        for number, prompt in enumerate(prompts, 1):
             collect(options.concurrency - 1)
             time.sleep(max(0.0, due - time.monotonic()))
             due = time.monotonic() + 1 / options.rate
-            waiting.append(clients.submit(send_one, prompt))
+            waiting.append(clients.submit(send_one, number, prompt))
         collect(0)
     say(f"Sent {count - outcomes['refused']} prompts to {body['model']}; {outcomes['cut']} were too long and were cut.")
     if refusals:

@@ -62,7 +62,8 @@ def _show_stream(stream: dict[str, Any]) -> None:
         show_explanation(finding["explanation"])
     header = ("name", "layer", "value", "baseline", "low", "high")
     signals = stream["signals"] + stream["deep_signals"]
-    console().print(table(("signal", *header[1:]), ([signal[key] for key in header] for signal in signals)))
+    if known := [signal for signal in signals if signal["value"] is not None or signal["baseline"] is not None]:
+        console().print(table(("signal", *header[1:]), ([signal[key] for key in header] for signal in known)))
     for signal, outcomes in stream["traces"].items():
         say(f"  traces for {signal}: {', '.join(f'{count} {outcome}' for outcome, count in outcomes.items())}")
     say()

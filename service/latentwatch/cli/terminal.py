@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
+PIPED_WIDTH = 160  # so that grep finds a model's name in one piece
+
 
 def plain(value: object) -> str:
     """With control characters spelt out, so that none reaches the terminal."""
@@ -37,7 +39,8 @@ def print_json(value: Any) -> None:
 def console(stderr: bool = False) -> Console:
     from rich.console import Console
 
-    return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(markup=False, highlight=False, emoji=False, stderr=stderr, width=PIPED_WIDTH if piped else None)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -12,6 +12,7 @@ from huggingface_hub import try_to_load_from_cache
 from jinja2 import TemplateError
 
 from latentwatch.errors import InputError, cause_of
+from latentwatch.hub_cache import snapshot_of
 from latentwatch.observation import revision_name
 from latentwatch.prompts import Prompt, as_messages, as_text
 
@@ -95,4 +96,4 @@ def _commit(name: str) -> str | None:
         config = None if Path(name).exists() else try_to_load_from_cache(name, "config.json")
     except ValueError:  # not a name that the hub could have
         return None
-    return Path(config).parent.name if isinstance(config, str) else None
+    return snapshot_of(str(Path(config).parent) if isinstance(config, str) else name).commit

@@ -60,7 +60,10 @@ def _state(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -
         return State.LEARNING, progress + ("; a provisional one gives notices meanwhile." if baseline else ".")
     seen = monitor.watch.detectors.traffic.requests_since(now - HOUR, ENOUGH) if monitor.watch.detectors else 0
     if seen < ENOUGH:
-        return State.NOT_ENOUGH_DATA, f"{seen} distinct requests in the last hour; a verdict takes {ENOUGH}."
+        return (
+            State.NOT_ENOUGH_DATA,
+            f"A verdict takes {ENOUGH} distinct requests against this baseline in an hour; it has {seen}.",
+        )
     return State.WATCHING, "Traffic looks like the baseline."
 
 

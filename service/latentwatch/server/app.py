@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ log = structlog.get_logger()
 
 RELOAD_SECONDS = 10.0
 RETRY_SECONDS = 10.0
+POLL_SECONDS = 1.0
 
 
 class Server:
@@ -37,6 +39,8 @@ class Server:
         self.status = ServerStatus(restarts=restarts)
         self._stopping = threading.Event()
         self._canary_wait = RETRY_SECONDS
+        self._canaries_due = 0.0
+        self._relearned = threading.Event()  # a busy stream could have its new baseline before the next round
         canary_ids = CanaryIds()
         http_address = TcpAddress.parse(settings.http)
         canaries = CanarySender(settings.canary_url, settings.canary_api_key.get_secret_value(), canary_ids)
@@ -59,10 +63,8 @@ class Server:
             stack.callback(scorer.close)
             self.http = HttpServer(http_address, self.ingest, self.status)
             stack.callback(self.http.close)
-            on_socket = isinstance(listener.address, UnixAddress)
-            listener.start(
-                MonitorService(self.ingest, scorer, canary_ids, settings.token.get_secret_value(), on_socket)
-            )
+            token, on_socket = settings.token.get_secret_value(), isinstance(listener.address, UnixAddress)
+            listener.start(MonitorService(self.ingest, scorer, canary_ids, token, on_socket, self._relearned.set))
             stack.callback(listener.close)  # first of all, so that ingest finishes everything that was accepted
             self._parts = stack.pop_all()
         self.status.listen = str(listener.address)
@@ -95,10 +97,13 @@ class Server:
         return RELOAD_SECONDS
 
     def _send_canaries(self, canaries: CanarySender, interval: float) -> float:
+        if time.monotonic() < self._canaries_due and not self._relearned.is_set():
+            return POLL_SECONDS
         taps = self.ingest.reading.taps
         if not taps:  # until a tap has the key, a canary would count as traffic
             self.status.canary_error = "No tap is connected, so no canaries are sent."
-            return 1.0
+            return POLL_SECONDS
+        self._relearned.clear()
         failures = canaries.send_round(taps)
         self.status.canary_failures += len(failures)
         self.status.canary_error = failures[0] if failures else ""
@@ -107,4 +112,5 @@ class Server:
         # A tap reports before its server takes requests, so the first round of a new pod often fails.
         wait = min(self._canary_wait, interval) if failures else interval
         self._canary_wait = 2 * wait if failures else RETRY_SECONDS
-        return wait
+        self._canaries_due = time.monotonic() + wait
+        return min(wait, POLL_SECONDS)

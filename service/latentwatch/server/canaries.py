@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from latentwatch.address import TcpAddress
 from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.canary_ids import CanaryIds
+from latentwatch.hub_cache import snapshot_of
 from latentwatch.monitor.readings import TapReading
 from latentwatch.vllm_api import ask, authorisation, base_url, served_model
 from latentwatch.web import HttpError, shown
@@ -37,9 +38,11 @@ class CanarySender:
 
     def _probe(self, server: str, headers: dict[str, str], taps: Sequence[TapReading]) -> None:
         model = served_model(server, headers)
-        live = [tap.report for tap in taps if tap.report.model == model and tap.state != "dead"]
+        connected = [tap.report for tap in taps if tap.state != "dead"]
+        live = [report for report in connected if model in (report.model, snapshot_of(report.model).model)]
         if not live:
-            raise HttpError(f"{shown(server)} serves {model!r}, but no tap for that model is connected.")
+            others = sorted({report.model for report in connected})[:3]
+            raise HttpError(f"{shown(server)} serves {model!r}, but the connected taps are for {others or 'nothing'}.")
         ranks = sorted({report.source.engine for report in live if report.source.engine.isdecimal()})
         for rank in ranks if len(ranks) > 1 else [""]:
             for name, prompt in CANARY_PROMPTS.items():

@@ -27,13 +27,22 @@ MAX_WORD = 32  # characters in a mode, a reason or a cause
 
 
 class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
-    def __init__(self, ingest: Ingest, scorer: Scorer, canary_ids: CanaryIds, token: str, on_socket: bool) -> None:
+    def __init__(
+        self,
+        ingest: Ingest,
+        scorer: Scorer,
+        canary_ids: CanaryIds,
+        token: str,
+        on_socket: bool,
+        on_relearn: Callable[[], None],
+    ) -> None:
         self._ingest = ingest
         self._scorer = scorer
         self._canary_ids = canary_ids
         self._canary_lock = threading.Lock()
         self._token = token
         self._on_socket = on_socket
+        self._on_relearn = on_relearn
 
     def Observe(self, request: pb.ObserveRequest, context: grpc.ServicerContext) -> pb.ObserveResponse:
         self._authenticate(context)
@@ -66,7 +75,9 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         )
 
     def Relearn(self, request: pb.RelearnRequest, context: grpc.ServicerContext) -> pb.RelearnResponse:
-        return pb.RelearnResponse(streams=self._change_baseline(Monitor.relearn, request, context))
+        streams = self._change_baseline(Monitor.relearn, request, context)
+        self._on_relearn()
+        return pb.RelearnResponse(streams=streams)
 
     def Rollback(self, request: pb.RollbackRequest, context: grpc.ServicerContext) -> pb.RollbackResponse:
         return pb.RollbackResponse(streams=self._change_baseline(Monitor.rollback, request, context))

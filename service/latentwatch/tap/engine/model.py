@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from latentwatch.hub_cache import snapshot_of
 from latentwatch.observation import Source, Stream, revision_name
 from latentwatch.tap.assembly import clip
 from latentwatch.tap.settings import TapSettings
@@ -38,7 +39,7 @@ class Limit(NamedTuple):
 
 def identify(config: Any, settings: TapSettings) -> tuple[Stream, Source]:
     model = config.model_config
-    commit = getattr(model.revision, "resolved", model.revision)
+    commit = snapshot_of(model.model).commit or getattr(model.revision, "resolved", model.revision)
     role = settings.role or _ROLES.get(getattr(config.kv_transfer_config, "kv_role", ""), "")
     stream = Stream(
         clip(model.served_model_name), revision_name(commit, str(model.dtype), model.quantization), "", role

@@ -32,8 +32,8 @@ COMMON: Surface = {
     },
     "config/vllm.py": {"VllmConfig": "additional_config kv_transfer_config speculative_config"},
     "config/model.py": {
-        "ModelConfig": "served_model_name revision dtype quantization runner_type is_encoder_decoder is_diffusion "
-        "get_hidden_size() get_vocab_size() get_total_num_hidden_layers()"
+        "ModelConfig": "model served_model_name revision dtype quantization runner_type is_encoder_decoder "
+        "is_diffusion get_hidden_size() get_vocab_size() get_total_num_hidden_layers()"
     },
     "config/parallel.py": {
         "ParallelConfig": "data_parallel_index pipeline_parallel_size prefill_context_parallel_size "
