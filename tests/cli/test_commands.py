@@ -232,3 +232,12 @@ def test_doctor_calls_rejections_and_dead_taps_faults(cli, short_dir, monkeypatc
         sidecar.send(traffic(2) + traffic(1, layout=Layout((1, 4), 96)), pb.TapReport(model="model", mode="full"))
         found = cli(f"doctor --http {sidecar.http} --target {sidecar.target}", status=1)
     assert "FAULT The tap for model in  is dead" in found and "the same LATENTWATCH_LAYERS" in found
+
+
+def test_doctor_passes_a_dead_tap_whose_pod_now_serves_another_model(cli, short_dir, monkeypatch):
+    monkeypatch.setattr("latentwatch.monitor.taps.Taps._state", lambda _, tap, now: tap.report.reason)
+    with serving(short_dir, watching=True) as sidecar:
+        sidecar.send([], pb.TapReport(model="earlier", mode="full", reason="dead"))
+        assert "earlier in  is dead" in cli(f"doctor --http {sidecar.http} --target {sidecar.target}", status=1)
+        sidecar.send(traffic(2), pb.TapReport(model="model", mode="full", reason="active"))
+        assert "earlier" not in cli(f"doctor --http {sidecar.http} --target {sidecar.target}")
