@@ -64,12 +64,13 @@ def wide(days: float, rate: float) -> Callable[[Source], Any]:
     def part(source: Source) -> Any:
         load = cache(source(DESIGN_MODEL).wide)
         baseline, traffic = messy_baseline(load, 2000), MessyTraffic(load, for_baseline=False)
+        alarms = false_alarms(baseline, traffic, days, lambda _: rate, profile_interval=1800)
         shares = {"gsm8k": 0.2} | dict.fromkeys(SHAPES, 0.05) if rate == 1 else {}
         delays = {
             name: attack(baseline, lambda _: traffic.play(DAY, lambda _: 1.0), load(name), share)
             for name, share in shares.items()
         }
-        return false_alarms(baseline, traffic, days, lambda _: rate, profile_interval=1800) | {"delays": delays}
+        return alarms | {"delays": delays}
 
     return part
 
