@@ -91,7 +91,7 @@ PARTS: dict[str, Callable[[Source], Any]] = {
     "quiet-varied-rate": quiet(1, lambda time: 10 ** math.sin(2 * math.pi * time / DAY)),
     "quiet-clean-baseline": quiet(3, lambda _: 1.0, clean=True),
     "wide-month": wide(30, 1.0),
-    "wide-busy": wide(0.1, 100.0),
+    "wide-busy": wide(1, 100.0),
     "canaries": canaries,
 }
 
