@@ -12,7 +12,7 @@ from scripts.reference_pages import DOCS, table
 HEAD = """<!-- Made by `python -m benchmarks.deep CORPORA`. -->
 # Deep signals: the figures
 
-On SmolLM2-135M-Instruct, on one virtual core of a 2.6 GHz AMD EPYC. The parts come from `latentwatch train` at its
+On SmolLM2-135M-Instruct, on one virtual core of a 2.0 GHz Intel Xeon. The parts come from `latentwatch train` at its
 defaults, on rows of [the corpora](benchmark.md#the-data) that no experiment reads. Brackets are 95% bootstrap
 intervals."""
 SHOWN_LAYERS = (0, 4, 8, 12, 15, 18, 22, 24, 26, 28, 29, 30)
