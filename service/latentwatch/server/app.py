@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -16,6 +13,7 @@ from latentwatch.canary_ids import CanaryIds
 from latentwatch.server.canaries import CanarySender
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.listener import Listener
+from latentwatch.server.periodic import RETRY_SECONDS, Periodic
 from latentwatch.server.recorder import Recorder
 from latentwatch.server.routes import HttpServer
 from latentwatch.server.scorer import Scorer, open_signals
@@ -28,7 +26,6 @@ from latentwatch.signals.device import check_device
 log = structlog.get_logger()
 
 RELOAD_SECONDS = 10.0
-RETRY_SECONDS = 10.0
 POLL_SECONDS = 1.0
 
 
@@ -37,10 +34,8 @@ class Server:
 
     def __init__(self, settings: ServerSettings, restarts: int = 0) -> None:
         self.status = ServerStatus(restarts=restarts)
-        self._stopping = threading.Event()
         self._canary_wait = RETRY_SECONDS
-        self._canaries_due = 0.0
-        self._relearned = threading.Event()  # a busy stream could have its new baseline before the next round
+        reloads, rounds = Periodic(), Periodic()
         canary_ids = CanaryIds()
         http_address = TcpAddress.parse(settings.http)
         canaries = CanarySender(settings.canary_url, settings.canary_api_key.get_secret_value(), canary_ids)
@@ -64,46 +59,32 @@ class Server:
             self.http = HttpServer(http_address, self.ingest, self.status)
             stack.callback(self.http.close)
             token, on_socket = settings.token.get_secret_value(), isinstance(listener.address, UnixAddress)
-            listener.start(MonitorService(self.ingest, scorer, canary_ids, token, on_socket, self._relearned.set))
-            stack.callback(listener.close)  # first of all, so that ingest finishes everything that was accepted
+            # Relearning wakes the canaries: a busy stream could have its new baseline before their next round.
+            listener.start(MonitorService(self.ingest, scorer, canary_ids, token, on_socket, rounds.wake))
+            stack.callback(listener.close)  # before ingest, so that it finishes everything that was accepted
+            stack.callback(reloads.close)
+            stack.callback(rounds.close)
             self._parts = stack.pop_all()
         self.status.listen = str(listener.address)
-        self._repeat(self._share_baselines, RELOAD_SECONDS)
+        reloads.start(self._share_baselines, RELOAD_SECONDS)
         if settings.canary_url:
-            self._repeat(partial(self._send_canaries, canaries, settings.canary_interval), 2.0)
+            rounds.start(partial(self._send_canaries, canaries, settings.canary_interval), 2.0)
         log.info("serving", listen=self.status.listen, http=str(self.http.address))
 
     def close(self) -> None:
         self.status.listen = ""
-        self._stopping.set()
         self._parts.close()
         log.info("stopped")
-
-    def _repeat(self, job: Callable[[], float], delay: float) -> None:
-        """`job` returns the seconds until its next run."""
-
-        def run(wait: float) -> None:
-            while not self._stopping.wait(wait):
-                try:
-                    wait = job()
-                except Exception:
-                    wait = RETRY_SECONDS
-                    log.exception("job_failed")
-
-        threading.Thread(target=run, args=(delay,), daemon=True).start()
 
     def _share_baselines(self) -> float:
         self._sharing.refresh(self.ingest.monitor)
         return RELOAD_SECONDS
 
     def _send_canaries(self, canaries: CanarySender, interval: float) -> float:
-        if time.monotonic() < self._canaries_due and not self._relearned.is_set():
-            return POLL_SECONDS
         taps = self.ingest.reading.taps
         if not taps:  # until a tap has the key, a canary would count as traffic
             self.status.canary_error = "No tap is connected, so no canaries are sent."
             return POLL_SECONDS
-        self._relearned.clear()
         failures = canaries.send_round(taps)
         self.status.canary_failures += len(failures)
         self.status.canary_error = failures[0] if failures else ""
@@ -112,5 +93,4 @@ class Server:
         # A tap reports before its server takes requests, so the first round of a new pod often fails.
         wait = min(self._canary_wait, interval) if failures else interval
         self._canary_wait = 2 * wait if failures else RETRY_SECONDS
-        self._canaries_due = time.monotonic() + wait
-        return min(wait, POLL_SECONDS)
+        return wait
