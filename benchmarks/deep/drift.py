@@ -26,7 +26,9 @@ from latentwatch.wire.recording import read_recording, write_recording
 BASELINE = 300
 LEAD = 64
 LENGTH = 192  # with the lead, no healthy prompt comes twice in a run
-SHIFTS = ("gsm8k", "code_alpaca", "banking77", "xquad_de", "suffix")
+HEALTHY = BASELINE + LEAD + LENGTH
+HOT = "temperature 1.2"  # other Alpaca prompts, so that only the answers change
+SHIFTS = ("gsm8k", "code_alpaca", "banking77", "xquad_de", "suffix", HOT)
 SHIFTED = 48  # a quarter of a run
 RUNS = 15
 
@@ -37,8 +39,9 @@ def _signals(parts: Parts) -> list[Any]:
 
 def _recording(parts: Parts, name: str, count: int) -> list[Observation]:
     if not (path := CACHE / f"{name}.lwr").exists():
-        prompts = prompt_sets(parts.corpora, CORPUS_SIZES)[name].prompts[:count]
-        write_recording(path, EmbeddedEngine(parts.model, signals=_signals(parts)).observe(prompts, NEW_TOKENS))
+        sets, engine = prompt_sets(parts.corpora, CORPUS_SIZES), EmbeddedEngine(parts.model, signals=_signals(parts))
+        prompts, temperature = (sets["alpaca"].prompts[HEALTHY:], 1.2) if name == HOT else (sets[name].prompts, 0.0)
+        write_recording(path, engine.observe(prompts[:count], NEW_TOKENS, temperature))
     return list(read_recording(path))
 
 
@@ -54,7 +57,7 @@ def _delays(baseline: Baseline, stream: Sequence[Observation]) -> list[int]:
 
 
 def detection(parts: Parts) -> dict[str, Any]:
-    alpaca = _recording(parts, "alpaca", BASELINE + LEAD + LENGTH)
+    alpaca = _recording(parts, "alpaca", HEALTHY)
     baseline, healthy, found = build_baseline(lambda: alpaca[:BASELINE]), alpaca[BASELINE:], {}
     for name in ("none", *SHIFTS):
         shifted, runs = [] if name == "none" else _recording(parts, name, SHIFTED), []
