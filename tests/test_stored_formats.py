@@ -86,7 +86,7 @@ def test_trained_format_1_gives_the_values_that_it_gave():
         for part in measure(trace, [lens, *load_signals(parts, None, "cpu")])
         for key, value in part.values.items()
     }
-    pinned = {"lens_entropy/1": 1.01058, "phi_kl": 0.161254, "attention_flagged": 0}
+    pinned = {"lens_entropy/1": 1.01058, "phi_kl": 0.149491, "attention_flagged": 0}
     assert {key: found[key] for key in pinned} == pytest.approx(pinned, rel=1e-4)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.deep.parts import CACHE, Parts
 from benchmarks.deep.statistics import estimate
-from benchmarks.detection.prompt_sets import CORPUS_SIZES, prompt_sets
 from benchmarks.detection.recordings import NEW_TOKENS
+from benchmarks.detection.shapes import SHAPES
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.drift.fitting import build_baseline
 from latentwatch.engines.embedded import EmbeddedEngine
@@ -37,11 +37,18 @@ def _signals(parts: Parts) -> list[Any]:
     return [parts.signal("lens"), parts.signal("phi"), AttentionSpectra()]
 
 
+def _prompts(parts: Parts, name: str, count: int) -> list[str]:
+    if name not in (HOT, "suffix"):
+        return [row["prompt"] for row in parts.rows(name, count)]
+    others, rng = _prompts(parts, "alpaca", HEALTHY + count)[HEALTHY:], random.Random(0)
+    documents = _prompts(parts, "wikitext2", 100)
+    return others if name == HOT else [SHAPES[name](request, rng, documents) for request in others]
+
+
 def _recording(parts: Parts, name: str, count: int) -> list[Observation]:
     if not (path := CACHE / f"{name}.lwr").exists():
-        sets, engine = prompt_sets(parts.corpora, CORPUS_SIZES), EmbeddedEngine(parts.model, signals=_signals(parts))
-        prompts, temperature = (sets["alpaca"].prompts[HEALTHY:], 1.2) if name == HOT else (sets[name].prompts, 0.0)
-        write_recording(path, engine.observe(prompts[:count], NEW_TOKENS, temperature))
+        engine = EmbeddedEngine(parts.model, signals=_signals(parts))
+        write_recording(path, engine.observe(_prompts(parts, name, count), NEW_TOKENS, 1.2 if name == HOT else 0.0))
     return list(read_recording(path))
 
 

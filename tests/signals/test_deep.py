@@ -14,7 +14,7 @@ from latentwatch.settings import DeepSettings
 from latentwatch.signals.attention import load_probe, spectra
 from latentwatch.signals.deep import measure
 from latentwatch.signals.lens import load_lens
-from latentwatch.signals.phi import Gaussian, Prior, load_phi
+from latentwatch.signals.phi import Bottleneck, Gaussian, Phi, Prior, load_phi
 from latentwatch.signals.trained import Origin
 from latentwatch.signals.unembedding import Unembedding, load_unembedding
 from latentwatch_kernels.attention import reference
@@ -96,6 +96,20 @@ def test_phi_is_the_true_gaussian_kl_and_its_prior_sees_only_the_past():
     network, latents = Prior(8), torch.randn(1, 6, 8)
     changed = network(latents.index_fill(1, torch.tensor([3]), 9.0)).mean != network(latents).mean
     assert changed[0].any(1).tolist() == [False] * 4 + [True] * 2
+
+
+def test_phi_is_repeatable_and_like_a_draw_with_the_noise_of_training(model, parts):
+    trained, trace = load_phi(parts["phi"]), trace_of(model, Exchange(EXCHANGE.prompt, list(range(300, 364))))
+    trained.tensors["prior.out.weight"][: model.config.hidden_size] *= 10  # so that its mean leans on the latents
+    trained.tensors["encoder.weight"] *= 0.01
+    bottleneck = Bottleneck(model.config.hidden_size)
+    bottleneck.load_state_dict(trained.tensors)
+    posterior = bottleneck.encode(torch.tensor(trace.states[None, :, 1]).expand(500, -1, -1))
+    noise = torch.randn(posterior.mean.shape, generator=torch.Generator().manual_seed(1))
+    noisy, clean = (bottleneck.surprise(posterior, posterior.draw(size * noise)).mean(1) for size in (1, 0))
+    score = Phi(trained).measure(trace)["phi_kl"]
+    assert score == Phi(trained).measure(trace)["phi_kl"]
+    assert clean.max() < noisy.min() < score < noisy.max()
 
 
 def test_what_cannot_be_scored_gives_its_cause(model, parts):

@@ -10,6 +10,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -31,6 +32,9 @@ class Gaussian(NamedTuple):
     def of(cls, halves: torch.Tensor) -> Gaussian:
         mean, log_variance = halves.chunk(2, -1)
         return cls(mean, log_variance.clamp(*LOG_VARIANCES))
+
+    def draw(self, noise: torch.Tensor) -> torch.Tensor:
+        return self.mean + (self.log_variance / 2).exp() * noise
 
     def divergence(self, prior: Gaussian) -> torch.Tensor:
         """KL(self || prior) in nats, averaged over the dimensions."""
@@ -91,6 +95,10 @@ class Phi:
         self._origin = trained.description.origin
         self._bottleneck = Bottleneck(self._origin.hidden_size).to(device)
         self._bottleneck.load_state_dict(trained.tensors, strict=False)
+        # The prior learns from noisy latents, and misreads clean ones. The noise is fixed, so a trace has one score;
+        # NumPy keeps RandomState's numbers the same in every release.
+        noise = np.random.RandomState(0).standard_normal((RUN, self._origin.hidden_size))
+        self._noise = torch.tensor(noise, dtype=torch.float32, device=device)
 
     def fits(self, stream: Stream) -> bool:
         return self._origin.fits(stream)
@@ -104,12 +112,10 @@ class Phi:
             raise Unscorable("missing_layer")
         if len(trace.states) < 2:
             raise Unscorable("too_short")
-        states = torch.tensor(
-            trace.states[None, :, trace.layers.index(self.layer)], device=self._bottleneck.mean.device
-        )
-        posterior = self._bottleneck.encode(states)
-        surprise = self._bottleneck.surprise(posterior, posterior.mean)[0].cpu()
-        return {"phi_kl": surprise[torch.arange(len(surprise)) % RUN > 0].mean().item()}
+        states = torch.tensor(trace.states[None, :, trace.layers.index(self.layer)], device=self._noise.device)
+        posterior, places = self._bottleneck.encode(states), torch.arange(len(trace.states)) % RUN
+        surprise = self._bottleneck.surprise(posterior, posterior.draw(self._noise[places]))[0].cpu()
+        return {"phi_kl": surprise[places > 0].mean().item()}
 
 
 def load_phi(path: Path) -> Trained:

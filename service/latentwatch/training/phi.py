@@ -43,8 +43,7 @@ def train_phi(model: LoadedModel, text: Text, schedule: Schedule, layer: int, be
     bottleneck = _initial(*means_and_scales(model, text)[layer])
 
     def backward(step: int) -> float:
-        noise = torch.Generator(model.network.device).manual_seed(step)
-        found = _run(model, blocks[layer - 1], bottleneck, text.batch(step, schedule.batch), noise)
+        found = _run(model, blocks[layer - 1], bottleneck, text.batch(step, schedule.batch), seed=step)
         loss = found.loss + beta * found.surprise
         loss.backward()
         nn.utils.clip_grad_norm_(bottleneck.parameters(), 1.0)
@@ -81,19 +80,14 @@ def _initial(mean: torch.Tensor, scale: torch.Tensor) -> Bottleneck:
     return bottleneck
 
 
-def _run(
-    model: LoadedModel, block: nn.Module, bottleneck: Bottleneck, tokens: torch.Tensor, noise: torch.Generator | None
-) -> _Pass:
+def _run(model: LoadedModel, block: nn.Module, bottleneck: Bottleneck, tokens: torch.Tensor, seed: int) -> _Pass:
     """A sequence's first token goes round the bottleneck: it is the attention sink, and is never scored."""
-    seen = []
+    seen, noise = [], torch.Generator(model.network.device).manual_seed(seed)
 
     def insert(module: nn.Module, inputs: Any, output: Any) -> Any:
         states = output[0] if isinstance(output, tuple) else output
         posterior = bottleneck.encode(states[:, 1:].float())
-        latents = posterior.mean
-        if noise:
-            draws = torch.randn(latents.shape, generator=noise, device=latents.device)
-            latents = latents + (posterior.log_variance / 2).exp() * draws
+        latents = posterior.draw(torch.randn(posterior.mean.shape, generator=noise, device=noise.device))
         seen.append((bottleneck.surprise(posterior, latents).mean(), posterior))
         states = torch.cat([states[:, :1], bottleneck.decode(latents).to(states.dtype)], 1)
         return (states, *output[1:]) if isinstance(output, tuple) else states
@@ -112,7 +106,7 @@ def _next_token_loss(model: LoadedModel, tokens: torch.Tensor) -> torch.Tensor:
 def _figures(
     model: LoadedModel, block: nn.Module, bottleneck: Bottleneck, held_out: tuple[torch.Tensor, ...]
 ) -> dict[str, float]:
-    passes = [_run(model, block, bottleneck, tokens, None) for tokens in held_out]
+    passes = [_run(model, block, bottleneck, tokens, seed) for seed, tokens in enumerate(held_out)]
     means, log_variances = (torch.cat([found.posterior[half].flatten(0, 1) for found in passes]) for half in range(2))
     figures = {
         "kl": [found.surprise for found in passes],
