@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import torch
 
-from benchmarks.deep import answers, drift, lens, phi, report
+from benchmarks.deep import answers, drift, exactness, lens, phi, report
 from benchmarks.deep.parts import Parts
 from benchmarks.running import choose_parts, save
 
 PARTS = {
     "lens": lens.held_out_divergence,
+    "exactness": exactness.greatest_errors,
     "answers": answers.right_and_wrong,
     "phi": phi.surprise,
     "drift": drift.detection,

@@ -83,6 +83,7 @@ def right_and_wrong(parts: Parts) -> dict[str, Any]:
         },
         "entropy": separation(entropies[:TESTED], wrong[:TESTED]),
         "sign and length": tested(np.array([[len(e.answer), e.prompt[-5]] for e in exchanges], float)),
+        "probe": parts.figures("probe"),
         "depth": {side: mean(depth[rows]) for side, rows in sides.items()},
         "depth_auroc": separation(depth, wrong[kept]),
         "probability": {side: [mean(column) for column in probability[rows].T] for side, rows in sides.items()},

@@ -22,7 +22,7 @@ def held_out_divergence(parts: Parts) -> dict[str, Any]:
     found = divergences(parts.model, parts.signal("lens"), torch.tensor(sequences)).numpy()
     return {
         "texts": len(sequences),
-        "minutes": parts.minutes("lens"),
+        "minutes": parts.figures("lens")["minutes"],
         "layers": [
             {"tuned": mean(tuned), "logit": mean(logit), "gain": mean(logit - tuned)}
             for tuned, logit in found.transpose(1, 2, 0)

@@ -15,6 +15,7 @@ from latentwatch.cli import run
 from latentwatch.engines.loading import LoadedModel, load_model
 from latentwatch.engines.tracing import signals_for
 from latentwatch.settings import DeepSettings
+from latentwatch.signals.trained import load_trained
 
 CACHE = Path(__file__).parents[2] / ".cache/deep"
 FOR_TRAINING = {"wikitext2": 120, "dolly": 200, "roleplay": 150, "code_alpaca": 200, "alpaca": 300, "gsm8k": 80}
@@ -39,8 +40,11 @@ class Parts:
             self._train(kind)
         return signals_for(self.model, DeepSettings(**{kind: CACHE / kind}))[0]
 
-    def minutes(self, kind: str) -> float:
-        return json.loads((CACHE / f"{kind}.json").read_text())["cpu_seconds"] / 60
+    def figures(self, kind: Any) -> dict[str, float]:
+        """What training reported, and the CPU minutes that it took."""
+        self.signal(kind)
+        seconds = json.loads((CACHE / f"{kind}.json").read_text())["cpu_seconds"]
+        return load_trained(CACHE / kind, kind).description.figures | {"minutes": seconds / 60}
 
     def _train(self, kind: str) -> None:
         source = ["--answers", CACHE / "answers.jsonl", "--no-chat"] if kind == "probe" else ["--text", self._text()]

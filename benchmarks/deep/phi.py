@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.deep.parts import CACHE, Parts
+from benchmarks.deep.parts import Parts
 from benchmarks.deep.statistics import estimate, mean, partial_correlation
 from latentwatch.engines.tracing import Exchange, traces
-from latentwatch.signals.phi import load_phi
 from latentwatch.signals.unembedding import Unembedding
 
 TEXTS = 12  # of each kind
@@ -62,7 +61,6 @@ def spoil(rationale: str, rng: random.Random) -> str:
 
 
 def surprise(parts: Parts) -> dict[str, Any]:
-    parts.signal("phi")
     rng = random.Random(0)
 
     def tokens(text: str) -> list[int]:
@@ -96,7 +94,7 @@ def surprise(parts: Parts) -> dict[str, Any]:
         return {"count": len(other), "plain": plain, "partial": partial}
 
     return {
-        "training": load_phi(CACHE / "phi").description.figures | {"minutes": parts.minutes("phi")},
+        "training": parts.figures("phi"),
         "levels": {kind: {"phi": mean(found[:, 0]), "loss": mean(found[:, 1])} for kind, found in levels.items()},
         "correlations": {
             "automaton complexity": correlations(levels["automata"], [complexity for _, complexity in machines]),

@@ -15,12 +15,20 @@ HEAD = """<!-- Made by `python -m benchmarks.deep CORPORA`. -->
 On SmolLM2-135M-Instruct, on one virtual core of a 2.0 GHz Intel Xeon. The parts come from `latentwatch train` at its
 defaults, on rows of [the corpora](benchmark.md#the-data) that no experiment reads. Brackets are 95% bootstrap
 intervals."""
+FEATURES = ("LapEigvals", "AttnEigvals", "AttnLogDet")
 SHOWN_LAYERS = (0, 4, 8, 12, 15, 18, 22, 24, 26, 28, 29, 30)
 
 
 def write() -> None:
     figures = load_all()
-    sections = {"lens": _lens, "answers": _answers, "phi": _phi, "drift": _drift, "cost": _cost}
+    sections = {
+        "lens": _lens,
+        "exactness": _exactness,
+        "answers": _answers,
+        "phi": _phi,
+        "drift": _drift,
+        "cost": _cost,
+    }
     parts = [HEAD]
     for name, section in sections.items():
         found = figures.get(f"deep-{name}")
@@ -45,13 +53,22 @@ def _lens(found: dict[str, Any]) -> list[str]:
     ]
 
 
+def _exactness(found: dict[str, Any]) -> list[str]:
+    return [
+        "## Attention spectra against dense eigenvalues",
+        f"The greatest absolute difference from a float64 eigensolver on the model's own attention matrices, over "
+        f"every head\nand layer for {found['texts']} texts of up to {found['tokens']} tokens.",
+        table(FEATURES, [[f"{error:.1e}" for error in found["errors"]]]),
+    ]
+
+
 def _answers(found: dict[str, Any]) -> list[str]:
     paths = (
         (n, *(_shown(found[name][side][n]) for name in ("probability", "lens_entropy") for side in ("right", "wrong")))
         for n in SHOWN_LAYERS
     )
     probes = ((name, *map(_shown, by_feature.values())) for name, by_feature in found["attention"].items())
-    depth = found["depth"]
+    depth, probe = found["depth"], found["probe"]
     return [
         "## Right and wrong answers",
         f"{found['questions']} generated sums and differences of two-digit numbers, answered greedily; "
@@ -66,7 +83,9 @@ def _answers(found: dict[str, Any]) -> list[str]:
         f"{_shown(found['entropy'])}, and the question's sign with the answer's length "
         f"{_shown(found['sign and length'])}. Published for LapEigvals\non TriviaQA, with larger models: 0.83 to 0.89. "
         "`watched` is layers 8, 15, 22 and 30.",
-        table(("Layers", "LapEigvals", "AttnEigvals", "AttnLogDet"), probes),
+        table(("Layers", *FEATURES), probes),
+        f"`latentwatch train probe` on the other answers took {probe['minutes']:.1f} CPU minutes, and printed an AUROC "
+        f"of {_shown([probe[name] for name in ('auroc', 'auroc_low', 'auroc_high')])}.",
     ]
 
 
@@ -101,7 +120,8 @@ def _drift(found: dict[str, Any]) -> list[str]:
         "## What they add to detection",
         f"Median requests to a score of 1, at the defaults and with every request traced. The baseline is "
         f"{drift.BASELINE} Alpaca prompts,\nand a shift is a quarter of the next {drift.LENGTH} requests. Where most "
-        "runs end without it, the cell counts those that had it.",
+        "runs end without it, the cell counts those that had it.\nThe runs are orders of the same requests, so the "
+        "intervals leave out the choice of prompts. The baseline's answers are greedy.",
         table(("Shift", "Default signals", "Lens", "PHi", "Attention"), rows),
     ]
 
