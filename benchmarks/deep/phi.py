@@ -94,6 +94,7 @@ def surprise(parts: Parts) -> dict[str, Any]:
         return {"count": len(other), "plain": plain, "partial": partial}
 
     return {
+        "layer": parts.signal("phi").layer,
         "training": parts.figures("phi"),
         "levels": {kind: {"phi": mean(found[:, 0]), "loss": mean(found[:, 1])} for kind, found in levels.items()},
         "correlations": {

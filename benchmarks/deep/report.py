@@ -12,7 +12,7 @@ from scripts.reference_pages import DOCS, table
 HEAD = """<!-- Made by `python -m benchmarks.deep CORPORA`. -->
 # Deep signals: the figures
 
-On SmolLM2-135M-Instruct, on one virtual core of a 2.0 GHz Intel Xeon. The parts come from `latentwatch train` at its
+On SmolLM2-135M-Instruct, on one virtual core of a 2.6 GHz AMD EPYC. The parts come from `latentwatch train` at its
 defaults, on rows of [the corpora](benchmark.md#the-data) that no experiment reads. Brackets are 95% bootstrap
 intervals."""
 FEATURES = ("LapEigvals", "AttnEigvals", "AttnLogDet")
@@ -98,7 +98,7 @@ def _phi(found: dict[str, Any]) -> list[str]:
     )
     return [
         "## PHi",
-        f"Training took {trained['minutes']:.0f} CPU minutes, at layer 22. On held-out text the KL is "
+        f"Training took {trained['minutes']:.0f} CPU minutes, at layer {found['layer']}. On held-out text the KL is "
         f"{trained['kl']:.2f}, with {trained['active_share']:.0%} of the dimensions in use.\nThe next-token loss is "
         f"{trained['next_token_loss']:.2f} with the bottleneck and {trained['next_token_loss_without']:.2f} without.",
         table(("Text", "PHi", "Next-token loss"), levels),
@@ -121,7 +121,7 @@ def _drift(found: dict[str, Any]) -> list[str]:
         f"Median requests to a score of 1, at the defaults and with every request traced. The baseline is "
         f"{drift.BASELINE} Alpaca prompts,\nand a shift is a quarter of the next {drift.LENGTH} requests. Where most "
         "runs end without it, the cell counts those that had it.\nThe runs are orders of the same requests, so the "
-        "intervals leave out the choice of prompts. The baseline's answers are greedy.",
+        "intervals leave out the choice of prompts.\nThe baseline's answers are greedy.",
         table(("Shift", "Default signals", "Lens", "PHi", "Attention"), rows),
     ]
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median_low
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
@@ -39,7 +40,7 @@ class TextOptions(TrainOptions):
 
 
 class PhiOptions(TextOptions):
-    layer: int | None = Field(None, description="The layer to read; the tap must watch it. By default at 3/4 depth.")
+    layer: int | None = Field(None, description="The layer to read; the tap must watch it. By default at half depth.")
     beta: float = Field(1.0, gt=0, le=1e6, description="The KL's weight beside the next-token loss.")
 
 
@@ -66,7 +67,7 @@ def phi(options: PhiOptions) -> None:
     with _on_text(options) as (model, text, schedule):
         from latentwatch.training.phi import has_collapsed, train_phi
 
-        layer = options.layer or [0, *choose_layers(model.config.num_hidden_layers)][-2]
+        layer = options.layer or median_low(choose_layers(model.config.num_hidden_layers))
         figures = _save(train_phi(model, text, schedule, layer, options.beta), options)
     say(f"At layer {layer}, on held-out text, the KL is {figures['kl']:.3g} nats for each dimension, and")
     say(f"{figures['active_share']:.0%} of the dimensions are in use.")
