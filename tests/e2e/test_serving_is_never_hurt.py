@@ -176,7 +176,8 @@ def test_a_stage_of_the_tap_keeps_raising(vllm, sidecar, folder, stage):
 def test_send_plays_a_file_through_the_server_and_cuts_what_is_too_long(vllm, sidecar, tmp_path, capsys):
     (tmp_path / "asks.csv").write_text("Question\nWhy?\nHow?\n" + "very " * 400, "utf-16")
     before = sidecar.total("requests_total")
-    assert run(["send", "--url", f"{vllm.url}/v1", "--prompts", str(tmp_path / "asks.csv")]) == 0
+    short = ["--max-new-tokens", "2"]  # on a fast machine, whole answers overflow this tap's tiny queue
+    assert run(["send", "--url", f"{vllm.url}/v1", "--prompts", str(tmp_path / "asks.csv"), *short]) == 0
     assert "Sent 3 prompts" in (said := capsys.readouterr().out) and "1 were too long" in said
     wait_for(lambda: sidecar.total("requests_total") == before + 3)
     assert run(["send", "--url", vllm.url, "--prompts", str(tmp_path / "asks.csv"), "--model", "other"]) == 2
