@@ -25,4 +25,4 @@ jobs:
         with:
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
           init-shell: none
-      - run: PATH="$RUNNER_TEMP/bin:$PATH" bash .ci/run # make lint, then make test
+      - run: PATH="$RUNNER_TEMP/bin:$PATH" bash .ci/run # make lint and make test

@@ -11,7 +11,7 @@ from scripts.attachments import render
 from tests.support.local_pods import LocalPods, python_without_latentwatch
 from tests.support.programs import samples, wait_for
 
-pytestmark = [pytest.mark.vllm, pytest.mark.kubernetes]
+pytestmark = [pytest.mark.vllm, pytest.mark.vllm_extended, pytest.mark.kubernetes]
 
 
 def certificates():
@@ -21,7 +21,7 @@ def certificates():
     return {name: pem.bytes() for name, pem in files.items()}
 
 
-@pytest.mark.parametrize("topology", ["sidecar", pytest.param("shared", marks=pytest.mark.vllm_extended)])
+@pytest.mark.parametrize("topology", ["sidecar", "shared"])
 def test_the_containers_work_together(topology, tiny_model, short_dir, tmp_path):
     vllm_bin = python_without_latentwatch(tmp_path / "image")
     bare = subprocess.run([vllm_bin / "python", "-I", "-c", "import latentwatch"], capture_output=True, text=True)
