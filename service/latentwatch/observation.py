@@ -29,6 +29,8 @@ MAX_JOINED_SIZE = 65_536  # layers times hidden size
 MAX_STATE_POSITIONS = 8
 MAX_ENTROPY_POSITIONS = 256
 MAX_TEXT = 256  # characters in a name or an id
+MAX_APP_NAME = 64  # characters that the tap and `record` keep
+MAX_MARKS = 1024
 MAX_STATE = 1e12  # beyond this, squares overflow float32
 MAX_TIME = 1e11  # seconds; dates beyond it cannot be printed
 MAX_ENTROPY = 20.0  # nats: uniform over 485 million tokens
@@ -127,6 +129,8 @@ class Observation:
     canary: str = ""  # for a canary, the name of its prompt
     trace: Trace | None = None  # until the deep signals have read it
     measurements: tuple[Measurement, ...] = ()  # from then on
+    app: str = ""  # the name that the caller gave, if any
+    marks: tuple[int, ...] = ()  # hashes of the prompt's phrases, by which its app is found
 
     @property
     def generated_tokens(self) -> int:
@@ -142,8 +146,11 @@ class Observation:
         """Raise InvalidObservation unless this is fit for the statistics."""
         stream, layout, reached = self.stream, self.layout, self.entropies.size
         texts = (stream.model, stream.revision, stream.adapter, stream.role, self.source.pod, self.source.engine)
-        if not stream.model or max(map(len, (*texts, self.request_id, self.modality, self.canary))) > MAX_TEXT:
+        names = (*texts, self.request_id, self.modality, self.canary, self.app)
+        if not stream.model or max(map(len, names)) > MAX_TEXT:
             raise InvalidObservation("text", f"The model needs a name, and no name may pass {MAX_TEXT} characters.")
+        if len(self.marks) > MAX_MARKS:
+            raise InvalidObservation("size", f"A prompt may have at most {MAX_MARKS} marks.")
         if self.states.dtype != np.float32 or self.entropies.dtype != np.float32:
             raise InvalidObservation("dtype", "States and entropies must be float32.")
         if self.entropies.ndim != 1 or not 1 <= reached <= layout.entropy_positions:
@@ -194,6 +201,12 @@ def choose_layers(depth: int, wanted: Sequence[int] = ()) -> tuple[int, ...]:
 def revision_name(commit: str | None, dtype: str, quantization: str | None) -> str:
     """A stream's revision, spelt the same by every engine."""
     return "-".join(filter(None, ((commit or "local")[:12], dtype.removeprefix("torch."), quantization)))
+
+
+def app_name(given: object) -> str:
+    """A caller's name for its app, made fit for the wire. What is neither text nor a whole number is ignored."""
+    is_name = isinstance(given, str) or (type(given) is int and abs(given) < 2**64)
+    return "".join(filter(str.isprintable, str(given)[:MAX_APP_NAME])).strip() if is_name else ""
 
 
 def _ascending(numbers: Sequence[int]) -> bool:

@@ -16,6 +16,7 @@ from latentwatch.engines.loading import LoadedModel
 from latentwatch.engines.prefix_cache import PrefixCache
 from latentwatch.engines.tracing import Exchange, attention_layers, traces
 from latentwatch.errors import InputError
+from latentwatch.marks import PromptMarker
 from latentwatch.observation import (
     EMBEDDED_SOURCE,
     ENTROPY_POSITIONS,
@@ -23,9 +24,10 @@ from latentwatch.observation import (
     Layout,
     Observation,
     Stream,
+    app_name,
     choose_layers,
 )
-from latentwatch.prompts import Prompt
+from latentwatch.prompts import Prompt, Request, as_request
 from latentwatch.signals.deep import DeepSignal, measure
 from latentwatch_kernels.entropy import entropy
 
@@ -66,11 +68,12 @@ class EmbeddedEngine:
         self._random = torch.Generator(self._device).manual_seed(seed)
         self._prefixes = PrefixCache(model.network)
         self._hints = ConversationHints()
+        self._marker = PromptMarker(model.tokenizer)
         self._requests = 0
 
     def observe(
         self,
-        prompts: Iterable[Prompt],
+        prompts: Iterable[Prompt | Request],
         max_new_tokens: int = ENTROPY_POSITIONS,
         temperature: float = 0.0,
         on_progress: Callable[[int], None] = lambda count: None,
@@ -78,7 +81,8 @@ class EmbeddedEngine:
         """One observation for each prompt, in order. Generation ends where the observation does."""
         positions = min(max(max_new_tokens, 1), self.layout.entropy_positions)
         remaining = iter(prompts)
-        while group := [self._model.tokenize(prompt, self._chat) for prompt in islice(remaining, SORTED_TOGETHER)]:
+        while requests := [as_request(prompt) for prompt in islice(remaining, SORTED_TOGETHER)]:
+            group = [self._model.tokenize(request, self._chat) for request in requests]
             if not all(group):
                 raise InputError(f"Prompt {self._requests + group.index([]) + 1} has no tokens.")
             kept = [tokens[-self._max_prompt_tokens :] for tokens in group]
@@ -89,8 +93,14 @@ class EmbeddedEngine:
                 on_progress(len(batch))
             for index, tokens in enumerate(group):
                 self._requests += 1
-                name, hint = f"prompt-{self._requests}", self._hints.hint(tokens)
-                yield replace(results[index], request_id=name, time=time.time(), conversation=hint)
+                yield replace(
+                    results[index],
+                    request_id=f"prompt-{self._requests}",
+                    time=time.time(),
+                    conversation=self._hints.hint(tokens),
+                    app=app_name(requests[index].app),
+                    marks=self._marker.marks(tokens),
+                )
 
     def observe_canaries(self, prompts: Mapping[str, str]) -> list[Observation]:
         """Named prompts, which are not counted among the requests."""
@@ -99,7 +109,7 @@ class EmbeddedEngine:
         observations = list(self.observe(prompts.values(), max_new_tokens=1))
         self._requests, self.cut_prompts = counts
         return [
-            replace(seen, canary=name, request_id=name, measurements=())
+            replace(seen, canary=name, request_id=name, measurements=(), marks=())
             for name, seen in zip(prompts, observations, strict=True)
         ]
 

@@ -14,7 +14,7 @@ from jinja2 import TemplateError
 from latentwatch.errors import InputError, cause_of
 from latentwatch.hub_cache import snapshot_of
 from latentwatch.observation import revision_name
-from latentwatch.prompts import Prompt, as_messages, as_text
+from latentwatch.prompts import Prompt, Request, as_messages, as_request, as_text
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,15 @@ class LoadedModel:
             logits_to_keep=1,
         ).hidden_states
 
-    def tokenize(self, prompt: Prompt, chat: bool = True) -> list[int]:
+    def tokenize(self, prompt: Prompt | Request, chat: bool = True) -> list[int]:
         """As vLLM's chat endpoint would; as its completions endpoint without `chat` or without a chat template."""
+        prompt, tools, _ = as_request(prompt)
         if not (chat and self.tokenizer.chat_template):
             return self.tokenizer(as_text(prompt), verbose=False).input_ids
         try:
-            text = self.tokenizer.apply_chat_template(as_messages(prompt), add_generation_prompt=True, tokenize=False)
+            text = self.tokenizer.apply_chat_template(
+                as_messages(prompt), list(tools) or None, add_generation_prompt=True, tokenize=False
+            )
         except TemplateError as error:
             raise InputError(f"The chat template of {self.name} refuses a prompt: {error}.") from error
         return self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class MonitorServiceStub(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries a prompt's text.
     """
 
     def __init__(self, channel):
@@ -53,7 +53,7 @@ class MonitorServiceStub(object):
 
 
 class MonitorServiceServicer(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries a prompt's text.
     """
 
     def Observe(self, request, context):
@@ -104,7 +104,7 @@ def add_MonitorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MonitorService(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries a prompt's text.
     """
 
     @staticmethod

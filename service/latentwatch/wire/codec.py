@@ -38,6 +38,8 @@ def encode(observation: Observation) -> pb.Observation:
         canary=observation.canary,
         trace=_encode_trace(observation.trace) if observation.trace else None,
         measurements=[pb.Measurement(**asdict(found)) for found in observation.measurements],
+        app=observation.app,
+        marks=observation.marks,
     )
 
 
@@ -64,6 +66,8 @@ def decode(message: pb.Observation) -> Observation:
         measurements=tuple(
             Measurement(found.signal, found.part, dict(found.values), found.unscored) for found in message.measurements
         ),
+        app=message.app,
+        marks=tuple(message.marks),
     )
 
 

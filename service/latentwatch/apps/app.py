@@ -1,0 +1,40 @@
+"""What an app is, and what is needed of a request to find its app."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from latentwatch.apps.runs import Runs, pack, phrases
+
+MAX_APPS = 64
+
+
+class Prompted(Protocol):
+    @property
+    def marks(self) -> tuple[int, ...]: ...
+    @property
+    def app(self) -> str: ...
+    @property
+    def conversation(self) -> int: ...
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    """One version of an app. Several may share an id."""
+
+    id: str
+    runs: Runs = ()  # the unbroken stretches of marks that all its requests hold; without any, only a name can match
+    named: bool = False
+
+
+class Match(NamedTuple):
+    app: str  # "" is unknown
+    edited: bool = False
+
+
+def id_of(runs: Runs) -> str:
+    """An id made from the fixed text alone, so that it does not depend on which requests were seen."""
+    text = sorted(phrases(mark for run in runs for mark in run))
+    return "app-" + hashlib.sha256(pack(text)).hexdigest()[:6] if text else "plain"

@@ -1,0 +1,151 @@
+"""From a request to its app."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from latentwatch.apps.app import App, Match, Prompted
+from latentwatch.apps.runs import END, START, Run, framed, is_phrase, is_special, marks_of, opening_turn, pack, phrases
+from latentwatch.marks import CUT
+
+UNKNOWN = Match("")
+SLIGHT_WEIGHT = 0.2  # of a very short sentence, such as a heading or a role's name, against a phrase
+KEPT_SHARE = 0.5  # of an app's text that an edit leaves; lower takes more new apps for edits, higher the reverse
+GROWTH = 3  # times that an edit may multiply an opening turn's phrases, beyond one added sentence
+SENTENCE = 6  # phrases in a long sentence
+_START, _END, _CUT = pack([START]), pack([END]), pack([CUT])
+
+
+class Version:
+    """An app's version, prepared for matching."""
+
+    def __init__(self, app: App, sharers: Counter[int]) -> None:
+        self.app = app
+        self.runs = [pack(run) for run in app.runs]
+        self.opening = self.runs[0] if app.runs and app.runs[0][0] == START else b""
+        self.marks = marks_of(app.runs)
+        self.phrases = phrases(self.marks)
+        # Text that several apps have, such as a house style, says less about each.
+        self.weights = {
+            mark: (1 if is_phrase(mark) else SLIGHT_WEIGHT) / max(1, sharers[mark])
+            for mark in self.marks
+            if not is_special(mark)
+        }
+        self.weight = sum(self.weights.values())
+        turn = opening_turn(app.runs[0]) if self.opening else ()
+        closed = bool(turn) and len(turn) < len(app.runs[0])
+        self.longest_opening = GROWTH * len(phrases(turn)) + SENTENCE if closed else None
+        self.extensions: list[tuple[Version, set[int]]] = []  # versions with all of its text, and what they add
+
+    def fits(self, data: bytes) -> bool:
+        return data.startswith(self.opening) and all(map(data.__contains__, self.runs))
+
+    def fits_ends(self, data: bytes) -> bool:
+        """Whether a prompt whose middle was cut out could fit, as far as its head and tail show."""
+        head, _, tail = data.partition(_CUT)
+        for run in self.runs:
+            if run in data:
+                continue
+            if run.endswith(_END) and not run.startswith(_START):
+                if not run.endswith(tail):
+                    return False
+            elif (begins := head.rfind(run[:8])) >= 0:
+                if not run.startswith(head[begins:]):
+                    return False
+            elif run.startswith(_START):
+                return False
+        return True
+
+    def weigh(self, marks: Iterable[int]) -> float:
+        return sum(self.weights.get(mark, 0.0) for mark in marks)
+
+
+class AppIndex:
+    """Matches requests against a fixed list of apps."""
+
+    def __init__(self, apps: Sequence[App]) -> None:
+        self.apps = tuple(apps)
+        held: dict[str, set[int]] = {}
+        for app in apps:
+            if not app.named:
+                held.setdefault(app.id, set()).update(*app.runs)
+        self.sharers = Counter(mark for marks in held.values() for mark in marks)
+        versions = sorted((Version(app, self.sharers) for app in apps), key=_specificity, reverse=True)
+        self._found = [version for version in versions if version.runs and not version.app.named]
+        self._named: dict[str, list[Version]] = {}
+        for version in versions:
+            if version.app.named:
+                self._named.setdefault(version.app.id, []).append(version)
+        for version in self._found:
+            version.extensions = [
+                (other, other.phrases - version.phrases)
+                for other in self._found
+                if other.phrases > version.phrases
+                and other.app.id != version.app.id
+                and other.opening.startswith(version.opening)
+            ]
+
+    def match(self, request: Prompted) -> Match:
+        marks = request.marks
+        if request.app:
+            if (versions := self._named.get(request.app)) is None:
+                return UNKNOWN
+            return Match(request.app, bool(marks) and _fitting(versions, marks) is None)
+        if not marks:
+            return UNKNOWN
+        fit = _fitting(self._found, marks)
+        edited = _extended(fit, marks) if fit else self._edited(framed(marks))
+        if edited:
+            return Match(edited.app.id, True)
+        return Match(fit.app.id) if fit else UNKNOWN
+
+    def nearest_version(self, app: str, request: Prompted) -> App | None:
+        """The version of this app that the request differs least from."""
+        versions = self._named.get(app, []) if request.app else [one for one in self._found if one.app.id == app]
+        held = set(request.marks)
+        nearest = max(versions, key=lambda one: 2 * len(one.marks & held) - len(one.marks), default=None)
+        return nearest.app if nearest else None
+
+    def _edited(self, request: Run) -> Version | None:
+        """The app of which most is kept, if that is enough for the request to be an edit of it."""
+        shared = self.sharers.keys() & request
+        best, best_score = None, 0.0
+        for version in self._found:
+            kept = version.phrases & shared
+            if not kept or len(kept) < KEPT_SHARE / 2 * len(version.phrases):
+                continue
+            share = version.weigh(version.marks & shared) / version.weight
+            if share < KEPT_SHARE or (score := share * len(kept)) <= best_score:
+                continue
+            if version.longest_opening is None or len(phrases(opening_turn(request))) <= version.longest_opening:
+                best, best_score = version, score
+        return best
+
+
+def _specificity(version: Version) -> tuple[int, int]:
+    return len(version.phrases), sum(map(len, version.runs))
+
+
+def _fitting(versions: list[Version], marks: Run) -> Version | None:
+    """Of the versions whose every run the request holds, the one with most text."""
+    data = _START + pack(marks) + _END
+    if _CUT in data and CUT in marks:
+        held = set(marks)
+        fitting = [version for version in versions if version.fits_ends(data)]
+        return max(fitting, key=lambda one: (len(one.phrases & held), -len(one.phrases)), default=None)
+    for version in versions:
+        if data.startswith(version.opening) and version.fits(data):
+            return version
+    return None
+
+
+def _extended(fit: Version, marks: Run) -> Version | None:
+    """An app that adds text to the one that fits, if the request holds most of that text too."""
+    best, most = None, 0
+    held = set(marks) if fit.extensions else set()
+    for version, added in fit.extensions:
+        if not added.isdisjoint(held) and len(kept := added & held) > max(most, 1):
+            if version.weigh(kept) >= KEPT_SHARE * version.weigh(added):
+                best, most = version, len(kept)
+    return best

@@ -1,0 +1,116 @@
+"""Runs: the unbroken stretches of marks that every request of an app holds.
+
+What lies between two runs varies: the user's text, a name, retrieved passages. So text that a user adds breaks no
+run, and an edit of the fixed text breaks one.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+
+from latentwatch.marks import CLOSES, CUT, KIND, OPENS, SLIGHT
+
+Run = tuple[int, ...]
+Runs = tuple[Run, ...]
+
+START, END = 8 | SLIGHT, 16 | SLIGHT  # put around a request's marks, so that a run can be tied to either end
+GENERATION_PROMPT = 3  # closing marks that are the template's; those before them depend on who spoke last
+
+
+def framed(marks: Sequence[int]) -> Run:
+    return (START, *marks, END)
+
+
+def pack(marks: Sequence[int]) -> bytes:
+    """Marks as bytes, in which a run is found by one substring search."""
+    return struct.pack(f"<{len(marks)}I", *marks)
+
+
+def is_phrase(mark: int) -> bool:
+    return not mark & SLIGHT
+
+
+def is_special(mark: int) -> bool:
+    return mark & KIND == SLIGHT
+
+
+def phrases(marks: Iterable[int]) -> set[int]:
+    return {mark for mark in marks if not mark & SLIGHT}
+
+
+def marks_of(runs: Runs) -> set[int]:
+    return set().union(*runs)
+
+
+def opening_turn(request: Run) -> Run:
+    """The marks up to the first special token after a phrase: the system prompt, where there is one."""
+    begun = False
+    for place, mark in enumerate(request):
+        if begun and is_special(mark):
+            return request[:place]
+        begun = begun or is_phrase(mark)
+    return request
+
+
+def narrowed(runs: Runs, request: Run) -> Runs:
+    """The longest pieces of these runs that the request holds too."""
+    data, held = pack(request), set(request) - {CUT}
+    pieces = []
+    for run in runs:
+        packed, first = pack(run), 0
+        if packed in data and CUT not in run:
+            pieces.append(run)
+            continue
+        while first < len(run):
+            last = first
+            while last < len(run) and run[last] in held and packed[4 * first : 4 * last + 4] in data:
+                last += 1
+            pieces.append(run[first:last])
+            first = max(last, first + 1)
+        if run[-1] == END:  # a piece before it may have taken marks that belong to the ending as well
+            pieces[-1] = _common_ending(run, request)
+    return tuple(dict.fromkeys(run for run in pieces if run and (run[0] == START or run[-1] == END or phrases(run))))
+
+
+def common_runs(requests: Sequence[Run]) -> Runs:
+    """The runs that all these framed requests hold."""
+    runs = narrowed((requests[0],), requests[0])
+    packed = [pack(run) for run in runs]
+    for request in requests[1:]:
+        data = pack(request)
+        if not all(run in data for run in packed):
+            runs = narrowed(runs, request)
+            packed = [pack(run) for run in runs]
+    return runs
+
+
+def settled(runs: Runs) -> Runs:
+    """The runs without the edges that may have held by chance.
+
+    A phrase that meets variable text in mid-sentence is cut differently for some values of that text. It is kept
+    only where there is no other text.
+    """
+    trimmed = [_trim(run) for run in runs]
+    if not any(map(phrases, trimmed)):
+        trimmed = list(runs)
+    kept = []
+    for run in trimmed:
+        if phrases(run) or run[:1] == (START,):
+            kept.append(run)
+        elif run[-1:] == (END,) and len(run) > 1:
+            kept.append(run[-GENERATION_PROMPT - 1 :])
+    return tuple(kept)
+
+
+def _trim(run: Run) -> Run:
+    first = is_phrase(run[0]) and not run[0] & OPENS
+    last = is_phrase(run[-1]) and not run[-1] & CLOSES
+    return run[first : len(run) - last]
+
+
+def _common_ending(run: Run, request: Run) -> Run:
+    count = 1
+    while count < min(len(run), len(request)) and run[-count - 1] == request[-count - 1] != CUT:
+        count += 1
+    return run[-count:]

@@ -1,0 +1,150 @@
+"""Marks: 32-bit hashes of a prompt's phrases, in order, from which its app can be told without its text.
+
+A prompt is cut into sentences at special tokens, line ends and sentence ends. Numbers and calendar words are left out.
+A sentence is cut again before each token whose hash is the lowest among its neighbours, so the cuts after a name fall
+in the same places whatever the name's length. Phrases never overlap and no hash depends on an earlier one: either
+would let a prompt be worked out token by token.
+
+Baselines store marks, so a change to how they are made turns every stored app into an unknown one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SHORTEST_PHRASE = 4  # tokens; the mean is 7. Shorter ones are easier to guess, and longer ones blur small edits
+HEAD_MARKS = 512  # with the tail, about 4,000 tokens in 2.5 kB; the middle of a longer prompt is not seen
+TAIL_MARKS = 128
+HEAD_TOKENS = 8192  # bound the work on a very long prompt
+TAIL_TOKENS = 2048
+MAX_VOCABULARY = 2**20
+
+# A mark's three lowest bits say what it stands for.
+OPENS = 1  # its sentence begins with it
+CLOSES = 2  # its sentence ends with it
+SLIGHT = 4  # no full phrase: with both of the above a very short sentence, with neither a special token
+KIND = OPENS | CLOSES | SLIGHT
+CUT = SLIGHT  # stands for the middle of a long prompt
+
+_UNSEEN, _WORD, _SKIPPED, _STOP, _SPECIAL = range(5)
+_ENDS_SENTENCE = re.compile(r"\n|[.!?\u3002\uff01\uff1f\u0964\u061f][\"')\]*]*\s*$|^\s*[:\uff1a]\**\s*$")
+_CALENDAR = """
+January February March April May June July August September October November December
+Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec Monday Tuesday Wednesday Thursday Friday Saturday Sunday
+Mon Tue Tues Wed Thu Thur Thurs Fri Sat Sun AM PM am pm st nd rd th
+Januar Februar März Mai Juni Juli Oktober Dezember Montag Dienstag Mittwoch Donnerstag Freitag Samstag Sonntag
+janvier février mars avril mai juin juillet août septembre octobre novembre décembre
+lundi mardi mercredi jeudi vendredi samedi dimanche
+enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre
+lunes martes miércoles jueves viernes sábado domingo 星期一 星期二 星期三 星期四 星期五 星期六 星期日
+"""
+
+
+class PromptMarker:
+    """Makes marks for one vocabulary, whose tokens it classes as it meets them. It is not thread-safe.
+
+    Without a tokenizer it knows no sentences, numbers or special tokens, and cuts by the tokens' hashes alone.
+    """
+
+    def __init__(self, tokenizer: Any = None) -> None:
+        self._tokenizer = tokenizer
+        self._classes = np.full(MAX_VOCABULARY, _WORD if tokenizer is None else _UNSEEN, np.uint8)
+        self._spellings: dict[int, set[tuple[int, ...]]] = {}  # calendar words of several tokens, by their first two
+        if tokenizer is not None:
+            added = getattr(tokenizer, "added_tokens_decoder", {})
+            special = [token for token, entry in added.items() if getattr(entry, "special", False)]
+            self._classes[[*tokenizer.all_special_ids, *special]] = _SPECIAL
+            self._learn_calendar()
+        self._spelling_starts = np.zeros(MAX_VOCABULARY, bool)
+        self._spelling_starts[[pair // MAX_VOCABULARY for pair in self._spellings]] = True
+
+    def marks(self, token_ids: Sequence[int]) -> tuple[int, ...]:
+        if len(token_ids) > HEAD_TOKENS + TAIL_TOKENS:
+            head, tail = self._mark(token_ids[:HEAD_TOKENS])[:-1], self._mark(token_ids[-TAIL_TOKENS:])[1:]
+        else:
+            head = tail = self._mark(token_ids)
+            if len(head) <= HEAD_MARKS + TAIL_MARKS:
+                return tuple(head)
+        return (*head[:HEAD_MARKS], CUT, *tail[-TAIL_MARKS:])
+
+    def _mark(self, token_ids: Sequence[int]) -> list[int]:
+        tokens = np.fromiter(token_ids, np.int64, len(token_ids)) & (MAX_VOCABULARY - 1)
+        classes = self._classify(tokens)
+        self._skip_spellings(tokens, classes)
+        special = classes == _SPECIAL
+        kept = np.flatnonzero((classes == _WORD) | special)
+        if not kept.size:
+            return []
+        # A special token is a sentence by itself.
+        sentences = (2 * np.cumsum(classes >= _STOP) - special)[kept]
+        values = _mix(tokens[kept].astype(np.uint64) + np.uint64(1))
+        opens = np.concatenate(([True], sentences[1:] != sentences[:-1], [True]))
+        bounds = np.flatnonzero(opens | _cuts(values, sentences))
+        starts, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
+        places = (np.arange(len(kept)) - np.repeat(starts, lengths)).astype(np.uint64)
+        hashes = np.add.reduceat(_mix(values + places), starts) >> np.uint64(32)
+        kinds = opens[starts] * OPENS + opens[bounds[1:]] * CLOSES + (lengths < SHORTEST_PHRASE) * SLIGHT
+        kinds[special[kept[starts]]] = SLIGHT
+        return (hashes.astype(np.int64) & ~KIND | kinds).tolist()
+
+    def _classify(self, tokens: NDArray[np.int64]) -> NDArray[np.uint8]:
+        classes = self._classes[tokens]
+        if classes.all():
+            return classes
+        for token in set(tokens[classes == _UNSEEN].tolist()):
+            self._classes[token] = self._class_of(token)
+        return self._classes[tokens]
+
+    def _class_of(self, token: int) -> int:
+        try:
+            text = self._tokenizer.decode([token])
+        except Exception:  # a model may have more ids than its tokenizer, and each kind has its own error for that
+            return _WORD
+        if _ENDS_SENTENCE.search(text):
+            return _STOP
+        return _SKIPPED if not text.strip() or text.strip().isdigit() else _WORD
+
+    def _learn_calendar(self) -> None:
+        spellings = set()
+        for text in (before + word for word in _CALENDAR.split() for before in ("", " ", "\n")):
+            tokens = np.array(self._tokenizer.encode(text, add_special_tokens=False), np.int64)
+            spellings.add(tuple(tokens[self._classify(tokens) == _WORD].tolist()))
+        for spelling in spellings:
+            if len(spelling) == 1:
+                self._classes[spelling[0]] = _SKIPPED
+            elif spelling:
+                self._spellings.setdefault(spelling[0] * MAX_VOCABULARY + spelling[1], set()).add(spelling)
+
+    def _skip_spellings(self, tokens: NDArray[np.int64], classes: NDArray[np.uint8]) -> None:
+        places = np.flatnonzero(self._spelling_starts[tokens[:-1]])
+        pairs = tokens[places] * MAX_VOCABULARY + tokens[places + 1]
+        for place, pair in zip(places.tolist(), pairs.tolist(), strict=True):
+            for spelling in self._spellings.get(pair, ()):
+                if tuple(tokens[place : place + len(spelling)].tolist()) == spelling:
+                    classes[place : place + len(spelling)] = _SKIPPED
+
+
+def _cuts(values: NDArray[np.uint64], sentences: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Where a sentence is cut: before each local minimum that leaves a full phrase on both sides."""
+    count, reach = len(values), SHORTEST_PHRASE
+    cuts = np.zeros(count + 1, bool)
+    if count >= 2 * reach:
+        first, last = reach, count - reach + 1
+        inner = sentences[: last - reach] == sentences[first + reach - 1 :]
+        for step in range(1, reach):
+            inner &= values[first:last] < values[first - step : last - step]
+            inner &= values[first:last] <= values[first + step : last + step]
+        cuts[first:last] = inner
+    return cuts
+
+
+def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finaliser."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
