@@ -144,10 +144,10 @@ def test_a_damaged_or_mistaken_file_is_refused(parts, kind, load, tmp_path):
     whole = parts[kind].read_bytes()
     assert parts[kind].stat().st_mode & 0o777 == 0o600
     for content, cause in (
-        (whole[:-9], "not a whole"),
+        (whole[:-9], "is corrupt"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
         (whole.replace(b'"version":"1"', b'"version":"7"'), "format 7"),
-        (parts["phi" if kind == "lens" else "lens"].read_bytes(), f"not a {kind} file"),
+        (parts["phi" if kind == "lens" else "lens"].read_bytes(), f"not a latentwatch {kind}"),
     ):
         (tmp_path / "file").write_bytes(content)
         with pytest.raises(InputError, match=cause):

@@ -14,9 +14,10 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel, Field
 
-from latentwatch.errors import InputError, cause_of
+from latentwatch.errors import InputError
 from latentwatch.files import replacing
 from latentwatch.observation import MAX_HIDDEN_SIZE, Stream
+from latentwatch.tensor_file import TensorFormat
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**35
@@ -81,26 +82,21 @@ class Trained:
 
 
 def save_trained(trained: Trained, path: Path) -> None:
-    metadata = {"format": f"latentwatch-{trained.kind}", "version": str(FORMAT_VERSION), "id": trained.id}
+    metadata = {"id": trained.id, "description": trained.description.model_dump_json()}
     tensors = {name: values.detach().cpu().contiguous() for name, values in trained.tensors.items()}
     with replacing(path) as file:
-        file.write(safetensors.torch.save(tensors, metadata | {"description": trained.description.model_dump_json()}))
+        file.write(safetensors.torch.save(tensors, _format(trained.kind).stamp(metadata)))
 
 
 def load_trained(path: Path, kind: str) -> Trained:
-    try:
-        if not path.is_file() or path.stat().st_size > MAX_BYTES:
-            raise InputError(f"Cannot read {path}: it is not a file of at most {MAX_BYTES // 2**30} GiB.")
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != f"latentwatch-{kind}":
-                raise InputError(f"{path} is not a {kind} file from `latentwatch train`.")
-            if (version := metadata["version"][:20]) != str(FORMAT_VERSION):
-                raise InputError(f"{path} has {kind} format {version}, and this release reads format {FORMAT_VERSION}.")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-        trained = Trained(kind, Description.model_validate_json(metadata["description"]), tensors)
+    metadata = _format(kind).read_metadata(path)
+    with _format(kind).decoding(path):
+        description = Description.model_validate_json(metadata["description"])
+        trained = Trained(kind, description, safetensors.torch.load_file(path))
         if trained.id != metadata["id"]:
             raise ValueError("it fails its checksum")
-    except (safetensors.SafetensorError, OSError, ValueError, LookupError) as error:
-        raise InputError(f"{path} is not a whole {kind} file: {cause_of(error)}.") from error
     return trained
+
+
+def _format(kind: str) -> TensorFormat:
+    return TensorFormat(kind, (FORMAT_VERSION,), MAX_BYTES)
