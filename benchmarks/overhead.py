@@ -22,8 +22,8 @@ from typing import Any
 
 import numpy as np
 
+from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.vllm_server import VllmServer
-from latentwatch.prompts.demo import everyday_prompts
 from scripts.reference_pages import table
 from tests.support.models import CHAT_MODEL
 from tests.support.programs import Sidecar

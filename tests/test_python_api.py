@@ -3,8 +3,8 @@ from itertools import islice
 import pytest
 
 import latentwatch
+from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.loading import load_model
-from latentwatch.prompts.demo import everyday_prompts
 
 
 def test_every_exported_name_exists():

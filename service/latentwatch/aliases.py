@@ -16,7 +16,13 @@ from typing import Any
 #   "old": "new"                a module or a package moved whole
 #   "old:Name": "new"           a name moved; `old` may be there still, moved, or gone
 #   "old:Name": "new:NewName"   a name was renamed
-ALIASES: dict[str, str] = {}
+ALIASES = {
+    "cli.demo_story": "demo.story",
+    "cli.demo_view": "demo.view",
+    "cli.replay:PLOTTED_EVERY": "backtest:SCORES_EVERY",
+    "cli.terminal:PIPED_WIDTH": "reports.console",
+    "prompts.demo": "demo.prompts",
+}
 
 
 class AliasFinder:

@@ -6,8 +6,8 @@ from itertools import islice
 
 import pytest
 
+from latentwatch.demo.prompts import database_prompts, everyday_prompts
 from latentwatch.engines.vllm_server import VllmServer
-from latentwatch.prompts.demo import database_prompts, everyday_prompts
 from tests.support.models import CHAT_MODEL
 from tests.support.programs import Sidecar, alertmanager, prometheus, wait_for
 

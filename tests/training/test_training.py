@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from latentwatch.cli import run
+from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.loading import load_model
 from latentwatch.errors import InputError
 from latentwatch.prompts.answers import read_answers
-from latentwatch.prompts.demo import everyday_prompts
 from latentwatch.signals.trained import load_trained
 from latentwatch.training import loop
 from latentwatch.training.lens import train_lens

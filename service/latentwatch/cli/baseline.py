@@ -13,9 +13,10 @@ from pydantic import Field
 from latentwatch.cli.connection import ConnectionOptions, connect
 from latentwatch.cli.options import JsonOptions, Options, ReportOptions
 from latentwatch.cli.replay import Recordings
-from latentwatch.cli.terminal import complain, console, moment, print_json, progress, say, table
+from latentwatch.cli.terminal import complain, moment, print_json, progress, say, table
 from latentwatch.errors import InputError
 from latentwatch.reports import number
+from latentwatch.reports.console import console
 
 if TYPE_CHECKING:
     from latentwatch.observation import Observation

@@ -15,6 +15,6 @@ class DemoOptions(Options):
 
 def demo(options: DemoOptions) -> int:
     need_extra("torch", "`demo`")
-    from latentwatch.cli.demo_story import run_demo
+    from latentwatch.demo.story import run_demo
 
     return run_demo(options.engine, options.model)

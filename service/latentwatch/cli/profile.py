@@ -9,9 +9,10 @@ from pydantic import Field
 from latentwatch.cli.model_options import DeepOptions, ModelOptions
 from latentwatch.cli.options import ReportOptions
 from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts
-from latentwatch.cli.terminal import console, print_json, progress, say, table
+from latentwatch.cli.terminal import print_json, progress, say, table
 from latentwatch.extras import need_extra
 from latentwatch.profile.ambiguity import MAX_ITEMS
+from latentwatch.reports.console import console
 from latentwatch.reports.tables import Table, profile_tables
 
 if TYPE_CHECKING:

@@ -4,8 +4,9 @@ from typing import Any
 
 from latentwatch.cli.connection import HttpOptions, fetch_status
 from latentwatch.cli.options import JsonOptions
-from latentwatch.cli.terminal import console, moment, print_json, say, table
+from latentwatch.cli.terminal import moment, print_json, say, table
 from latentwatch.reports import number
+from latentwatch.reports.console import console
 
 
 class StatusOptions(HttpOptions, JsonOptions):

@@ -11,17 +11,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from latentwatch.reports import cell_text
+from latentwatch.reports.console import console
+from latentwatch.text import plain
 
 if TYPE_CHECKING:
-    from rich.console import Console
     from rich.table import Table
-
-PIPED_WIDTH = 160  # so that grep finds a model's name in one piece
-
-
-def plain(value: object) -> str:
-    """With control characters spelt out, so that none reaches the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(value))
 
 
 def say(text: str = "") -> None:
@@ -34,13 +28,6 @@ def complain(text: str) -> None:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
-
-
-def console(stderr: bool = False) -> Console:
-    from rich.console import Console
-
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(markup=False, highlight=False, emoji=False, stderr=stderr, width=PIPED_WIDTH if piped else None)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

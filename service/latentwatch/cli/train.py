@@ -10,11 +10,12 @@ from pydantic import Field
 
 from latentwatch.cli.model_options import ServedModelOptions
 from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts
-from latentwatch.cli.terminal import complain, console, progress, say, table
+from latentwatch.cli.terminal import complain, progress, say, table
 from latentwatch.extras import need_extra
 from latentwatch.files import check_writable
 from latentwatch.observation import MAX_LAYERS, choose_layers
 from latentwatch.prompts.answers import read_answers
+from latentwatch.reports.console import console
 
 if TYPE_CHECKING:
     from latentwatch.engines.loading import LoadedModel

@@ -13,9 +13,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from latentwatch.cli.terminal import console, plain
 from latentwatch.monitor.readings import StreamReading
 from latentwatch.reports import number
+from latentwatch.reports.console import console
+from latentwatch.text import plain
 
 _COLOURS = {"learning": "cyan", "watching": "green", "notice": "yellow", "alert": "red"}
 

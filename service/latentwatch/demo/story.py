@@ -14,10 +14,10 @@ from pathlib import Path
 
 import structlog
 
-from latentwatch.cli.demo_view import DemoView
+from latentwatch.demo.prompts import database_prompts, everyday_prompts
+from latentwatch.demo.view import DemoView
 from latentwatch.errors import InputError
 from latentwatch.monitor.readings import StreamReading
-from latentwatch.prompts.demo import database_prompts, everyday_prompts
 from latentwatch.server.app import Server
 from latentwatch.settings import ServerSettings
 from latentwatch.wire.client import MonitorClient, batches

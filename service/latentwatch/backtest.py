@@ -1,0 +1,118 @@
+"""Plays recordings to a monitor, in order and as one stream, to show what production would have found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.drift.fitting import chunks
+from latentwatch.errors import InputError
+from latentwatch.monitor import Monitor
+from latentwatch.monitor.readings import Event, Reading, StreamReading
+from latentwatch.observation import MAX_TIME, Observation
+from latentwatch.settings import MonitorSettings
+from latentwatch.signals.repeats import CHUNK
+from latentwatch.wire.recording import read_recording
+
+SCORES_EVERY = 16  # observations; fewer draw a finer plot, and take more readings
+
+
+@dataclass(frozen=True)
+class BacktestResult:
+    requests: int  # without canaries
+    events: list[Event]
+    reading: Reading  # after the last request
+
+    @property
+    def streams(self) -> list[StreamReading]:
+        """The streams that had requests."""
+        return [stream for stream in self.reading.streams if stream.requests]
+
+    @property
+    def repeats(self) -> int:
+        return sum(stream.repeats for stream in self.streams)
+
+    @property
+    def rejected(self) -> dict[str, int]:
+        """Counts of observations, by reason."""
+        return {found.reason: found.count for found in self.reading.rejected}
+
+    def as_json(self) -> dict[str, Any]:
+        """Gives what `replay --json` prints."""
+        return {
+            "requests": self.requests,
+            "events": [_entry(event) for event in self.events if event.level != "quiet"],
+            "recoveries": [_entry(event) for event in self.events if event.level == "quiet"],
+            "repeats": self.repeats,
+            "rejected": self.rejected,
+            "states": {str(stream.stream): stream.state for stream in self.streams},
+        }
+
+
+def run_backtest(
+    recordings: Sequence[Path],
+    baselines: Sequence[Baseline],
+    settings: MonitorSettings | None = None,
+    *,
+    rate: float | None = None,
+    on_cut: Callable[[str], object] | None = None,
+    on_progress: Callable[[int], object] = lambda count: None,
+    on_scores: Callable[[int, dict[str, float]], object] | None = None,
+) -> BacktestResult:
+    """Runs the recordings against the baselines. `rate`, in requests a second, replaces the recorded clock.
+
+    `on_scores` is given the requests so far, and each score's highest value among the streams.
+    """
+    monitor = Monitor(settings, baselines)
+    events, requests, now = [], 0, 0.0
+    observations = _timed(_matched(recordings, baselines, on_cut), rate)
+    for chunk in chunks(observations, SCORES_EVERY if on_scores else CHUNK):
+        events += monitor.observe(chunk, [observation.time for observation in chunk])
+        requests += sum(not observation.canary for observation in chunk)
+        now = chunk[-1].time
+        on_progress(len(chunk))
+        if on_scores:
+            on_scores(requests, _highest_scores(monitor.read(now).streams))
+    return BacktestResult(requests, events, monitor.read(now))
+
+
+def _matched(
+    recordings: Sequence[Path], baselines: Sequence[Baseline], on_cut: Callable[[str], object] | None
+) -> Iterator[Observation]:
+    """Puts each observation under the stream of its baseline, so that recordings of several revisions play as one."""
+    for path in recordings:
+        for observation in read_recording(path, on_cut):
+            differences = [baseline.difference(observation.stream, observation.layout) for baseline in baselines]
+            if all(differences):
+                raise InputError(f"The baseline does not fit {path}: {next(iter(differences), 'none was given')}.")
+            streams = [found.info.stream for found, differs in zip(baselines, differences, strict=True) if not differs]
+            keep = observation.canary or observation.stream in streams  # a canary's dtype sets its tolerance
+            yield observation if keep else replace(observation, stream=streams[0])
+
+
+def _timed(observations: Iterable[Observation], rate: float | None) -> Iterator[Observation]:
+    """Sets a clock that starts at the first recorded time and never runs backwards."""
+    clock = recorded = None
+    for observation in observations:
+        time = observation.time if 0 <= observation.time < MAX_TIME else recorded or 0.0
+        if clock is None or recorded is None:
+            clock = time
+        elif rate is None:
+            clock += max(time - recorded, 0.0)
+        elif not observation.canary:
+            clock += 1 / rate
+        recorded = time
+        yield replace(observation, time=clock)
+
+
+def _highest_scores(streams: Sequence[StreamReading]) -> dict[str, float]:
+    names = dict.fromkeys(name for stream in streams for name in stream.scores)
+    return {name: max(stream.scores.get(name, 0.0) for stream in streams) for name in names}
+
+
+def _entry(event: Event) -> dict[str, Any]:
+    entry = {"request_index": event.request_index, "level": event.level, "kind": event.kind, "time": event.time}
+    return entry | {"model": event.stream.model} | (asdict(event.explanation) if event.explanation else {})

@@ -1,0 +1,1 @@
+"""`latentwatch demo`: its story, its live view and its prompts."""
