@@ -7,7 +7,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from latentwatch.errors import InputError
-from latentwatch.prompts import Prompt, as_messages, as_text
+from latentwatch.observation import APP_ARGUMENT
+from latentwatch.prompts import Prompt, Request, as_messages, as_request, as_text
 from latentwatch.web import HttpError, fetch_json, is_url, shown
 
 
@@ -32,11 +33,26 @@ def served_model(server: str, headers: Mapping[str, str]) -> str:
         raise HttpError(f"{shown(server)}/v1/models lists no model.") from None
 
 
-def ask(server: str, prompt: Prompt, body: dict[str, Any], headers: Mapping[str, str], timeout: float) -> None:
+def ask(
+    server: str, prompt: Prompt | Request, body: dict[str, Any], headers: Mapping[str, str], timeout: float
+) -> None:
     """As a chat, or as plain text where the model has no chat template."""
+    prompt, tools, app = as_request(prompt)
+    body = body | ({"vllm_xargs": {APP_ARGUMENT: app}} if app else {})
+    chat = body | {"messages": as_messages(prompt)} | ({"tools": list(tools)} if tools else {})
     try:
-        fetch_json(f"{server}/v1/chat/completions", body | {"messages": as_messages(prompt)}, headers, timeout)
+        _chat(server, chat, headers, timeout)
     except HttpError as error:
         if error.status != 400 or "chat template" not in error.detail.lower():
             raise
         fetch_json(f"{server}/v1/completions", body | {"prompt": as_text(prompt)}, headers, timeout)
+
+
+def _chat(server: str, body: dict[str, Any], headers: Mapping[str, str], timeout: float) -> None:
+    """A server without a tool parser takes tools only if none may be chosen. It renders them all the same."""
+    try:
+        fetch_json(f"{server}/v1/chat/completions", body, headers, timeout)
+    except HttpError as error:
+        if error.status != 400 or "--tool-call-parser" not in error.detail:
+            raise
+        fetch_json(f"{server}/v1/chat/completions", body | {"tool_choice": "none"}, headers, timeout)

@@ -17,12 +17,13 @@ from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer
 from latentwatch.wire.recording import read_recording
 from tests.support.faults.tap_faults import stages
-from tests.support.models import assert_matches_solo_run, chat_tokens, network
+from tests.support.models import assert_matches_solo_run, chat_tokens, network, tokenizer
 from tests.support.offline import FAULTS
 from tests.support.programs import Sidecar, samples, wait_for
 
 pytestmark = pytest.mark.vllm
 ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256"]
+SHOW_TOOLS = "{% if tools %}{{ tools | tojson }}{{ messages | tojson }}{% endif %}"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,9 @@ def vllm(folder, tiny_model):
         "PYTHONPATH": str(FAULTS),
         "TAP_FAULTS": str(folder),
     }
-    with closing(VllmServer(tiny_model(), ENGINE, environment, folder / "vllm.log")) as server:
+    (folder / "template.jinja").write_text(SHOW_TOOLS + tokenizer().chat_template)
+    engine = [*ENGINE, "--chat-template", str(folder / "template.jinja")]
+    with closing(VllmServer(tiny_model(), engine, environment, folder / "vllm.log")) as server:
         server.wait_until_ready()
         yield server
 
@@ -114,6 +117,30 @@ def test_a_streamed_request_is_observed_like_any_other(vllm, folder, tmp_path):
         (seen,) = wait_for(lambda: list(read_recording(tmp_path / "seen.lwr")))
     tokens = [token for chunk in chunks for token in chunk["choices"][0]["token_ids"]]
     assert_matches_solo_run(seen, network(vllm.model), body["prompt"], tokens, greedy=True)
+
+
+def test_send_and_record_give_a_file_the_same_marks_and_names(vllm, folder, tmp_path):
+    call = {"type": "function", "id": "a", "function": {"name": "tide", "arguments": '{"port": "Oban"}'}}
+    chat = [
+        {"role": "user", "content": "When?"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "Noon"},
+    ]
+    tools = [{"function": {"parameters": {"type": "object"}, "name": "tide"}, "type": "function"}]
+    records = [{"messages": chat, "tools": tools, "app": "harbour"}, {"prompt": "Is it Monday, the 3rd of May?"}]
+    (tmp_path / "p.json").write_text(json.dumps(records))
+    common = ["--prompts", str(tmp_path / "p.json"), "--max-new-tokens", "1"]
+    with Sidecar(folder, "--record", tmp_path / "live.lwr") as sidecar:
+        wait_for(lambda: sidecar.status()["taps"])
+        assert run(["send", "--url", vllm.url, "--concurrency", "1", *common]) == 0
+        wait_for(lambda: len(list(read_recording(tmp_path / "live.lwr"))) == 2)
+    offline = ["--model", vllm.model, "--chat-template", str(folder / "template.jinja"), "--no-canaries"]
+    assert run(["record", "--out", str(tmp_path / "offline.lwr"), *offline, *common]) == 0
+    live, recorded = (
+        [(seen.app, seen.prompt_tokens, seen.marks) for seen in read_recording(tmp_path / name)]
+        for name in ("live.lwr", "offline.lwr")
+    )
+    assert live == recorded and [app for app, _, marks in live if marks] == ["harbour", ""]
 
 
 def test_the_sidecar_is_killed_and_restarts_over_its_stale_socket(vllm, sidecar, folder):

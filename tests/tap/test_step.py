@@ -26,8 +26,8 @@ class Engine:
         self.tap = Tap(TapSettings(**settings), Health(), layout, [self.buffer])
         self.assembler = Assembler(Stream("m"), Source(), layout, self.tap.health)
 
-    def arrive(self, *names):
-        describe = lambda name: Request(name, 3, [5, 6, 7], 100, frozenset([STOP]))  # noqa: E731
+    def arrive(self, *names, **fields):
+        describe = lambda name: Request(name, 3, [5, 6, 7], 100, frozenset([STOP]), **fields)  # noqa: E731
         self.tap.guarded(self.tap.arrive, {name: name for name in names}, describe)
 
     def step(self, name, token=9, last_row=1):
@@ -63,7 +63,7 @@ def test_a_request_that_v2_resumes_after_its_observation_is_not_followed_again()
     runner = SimpleNamespace(execute_model=id, sample=id, get_model=lambda: SimpleNamespace(compute_logits=id))
     runners.connect(runner, engine.tap)
     sampling = SimpleNamespace(max_tokens=99, eos_token_id=STOP, stop_token_ids=(), temperature=0.0)
-    sampling.structured_outputs = None
+    sampling.structured_outputs = sampling.extra_args = None
     new = SimpleNamespace(req_id="a", prompt_len=3, prompt_token_ids=[5, 6, 7], sampling_params=sampling)
     new.lora_request, new.mm_features, new.num_computed_tokens = None, None, 0
     for generated in (0, 33):
@@ -128,6 +128,35 @@ def test_canaries_are_sampled_beyond_the_budget_and_forgeries_are_not():
     engine.arrive(signed, forged)
     assert {name: request.canary for name, request in engine.tap.followed.items()} == {signed: "fact"}
     assert engine.tap.health.requests == 1
+
+
+def test_an_idle_adapter_gives_up_its_slot_and_a_busy_one_does_not(monkeypatch):
+    engine, clock = Engine(max_adapters=2), [0.0]
+    monkeypatch.setattr("latentwatch.tap.tap.time.monotonic", lambda: clock[0])
+    for clock[0], adapter in [(0, "busy"), (1, "gone"), (2, "early"), (3000, "busy"), (3001, "new"), (3002, "extra")]:
+        engine.arrive(f"{adapter} at {clock[0]}", adapter=adapter)
+    assert [request.adapter for request in engine.tap.followed.values()] == ["busy", "gone", "busy", "new"]
+    assert engine.tap.health.dropped == {"too_many_adapters": 2}
+
+
+@pytest.mark.parametrize(
+    ("given", "name"), [("bank", "bank"), (7, "7"), ("x" * 9999, "x" * 64), (" a\n\ud800b", "ab"), (["a"], "")]
+)
+def test_no_name_for_an_app_loses_the_sample(given, name):
+    engine = Engine()
+    engine.arrive("a", app=given)
+    engine.step("a", STOP)
+    (seen,) = engine.observations()
+    seen.validate()
+    assert seen.app == name and seen.marks
+
+
+def test_a_canary_has_neither_marks_nor_an_app():
+    engine, ids = Engine(), CanaryIds()
+    engine.tap.canary_ids = ids
+    engine.arrive(signed := ids.issue("fact", 9e10), app="bank")
+    engine.step(signed, STOP)
+    assert [(seen.canary, seen.app, seen.marks) for seen in engine.observations()] == [("fact", "", ())]
 
 
 @pytest.mark.parametrize("load", [2, 100, 5000])

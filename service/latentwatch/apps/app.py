@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from latentwatch.apps.runs import Runs, pack, phrases
+from latentwatch.apps.runs import Runs, marks_of, pack, phrases
 
 MAX_APPS = 64
 
@@ -36,5 +36,5 @@ class Match(NamedTuple):
 
 def id_of(runs: Runs) -> str:
     """An id made from the fixed text alone, so that it does not depend on which requests were seen."""
-    text = sorted(phrases(mark for run in runs for mark in run))
-    return "app-" + hashlib.sha256(pack(text)).hexdigest()[:6] if text else "plain"
+    text = sorted(phrases(marks_of(runs)) | marks_of(runs[:1]))
+    return "app-" + hashlib.sha256(pack(text)).hexdigest()[:6]

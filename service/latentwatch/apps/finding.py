@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+
+import numpy as np
 
 from latentwatch.apps.app import MAX_APPS, App, Prompted, id_of
-from latentwatch.apps.grouping import MIN_REQUESTS, Grouping
+from latentwatch.apps.grouping import MIN_REQUESTS, OWN_PHRASES, Grouping
 from latentwatch.apps.index import AppIndex
-from latentwatch.apps.runs import Runs, framed
+from latentwatch.apps.runs import Runs, framed, marks_of, narrowed, phrases, settled
 
 
-class _Found(NamedTuple):
+@dataclass(slots=True)
+class _Group:
     runs: Runs
     requests: list[Prompted]
+
+    @property
+    def text(self) -> set[int]:
+        return phrases(marks_of(self.runs))
 
 
 def find_apps(requests: Sequence[Prompted], known: Sequence[App] = ()) -> list[App]:
@@ -23,7 +30,10 @@ def find_apps(requests: Sequence[Prompted], known: Sequence[App] = ()) -> list[A
     for request in requests:
         if request.app or request.marks:
             by_name.setdefault(request.app, []).append(request)
-    sized = _identified(_groups(by_name.pop("", [])), known, taken=set(by_name))
+    groups = _groups(by_name.pop("", []))
+    sized = [
+        (len(group.requests), App(name, group.runs)) for name, group in zip(_ids(groups, known), groups, strict=True)
+    ]
     for name, named in by_name.items():
         if len(named) >= MIN_REQUESTS:
             sized.append((len(named), App(name, _steady_runs(named), named=True)))
@@ -34,28 +44,56 @@ def _grouping(requests: Sequence[Prompted]) -> Grouping:
     return Grouping([framed(request.marks) for request in requests], [request.conversation for request in requests])
 
 
-def _groups(requests: list[Prompted]) -> list[_Found]:
+def _groups(requests: list[Prompted]) -> list[_Group]:
     if not requests:
         return []
     grouping = _grouping(requests)
-    groups = [rows for rows in grouping.groups() if grouping.is_enough(rows)]
-    return [_Found(grouping.runs(rows), [requests[row] for row in rows]) for rows in groups]
+    found = [(rows, grouping.runs(rows)) for rows in grouping.groups() if grouping.is_enough(rows)]
+    texts = [phrases(marks_of(runs)) for _, runs in found]
+    groups, left = [], set(range(len(requests)))
+    for (rows, runs), text in zip(found, texts, strict=True):
+        # What remains of many small apps is no app: it would take in every new one.
+        remains = len(text) < OWN_PHRASES and any(text < other for other in texts)
+        if not (remains and grouping.ends_in_system_turn(rows, runs)):
+            groups.append(_Group(runs, [requests[row] for row in rows.tolist()]))
+            left.difference_update(rows.tolist())
+    _take_in(groups, [requests[row] for row in sorted(left)])
+    return groups
+
+
+def _take_in(groups: list[_Group], left: list[Prompted]) -> None:
+    """Makes a variable of whatever a few requests of an app have otherwise, so that it is not reported as an edit."""
+    index = AppIndex([App(str(place), group.runs) for place, group in enumerate(groups)])
+    for request in left:
+        if (match := index.match(request)).edited:
+            group = groups[int(match.app)]
+            runs = settled(narrowed(group.runs, framed(request.marks)))
+            if len(phrases(marks_of(runs))) >= OWN_PHRASES:
+                group.runs = runs
 
 
 def _steady_runs(requests: list[Prompted]) -> Runs:
-    import numpy as np
-
-    marked = [request for request in requests if request.marks]
-    if not marked:
+    if not (marked := [request for request in requests if request.marks]):
         return ()
     grouping, rows = _grouping(marked), np.arange(len(marked))
     return grouping.runs(rows) if grouping.is_enough(rows) else ()
 
 
-def _identified(groups: list[_Found], known: Sequence[App], taken: set[str]) -> list[tuple[int, App]]:
-    index = AppIndex(known)
-    apps = []
-    for group in groups:
-        match = Counter(map(index.match, group.requests[:MIN_REQUESTS])).most_common(1)[0][0]
-        apps.append((len(group.requests), App(match.app or id_of(group.runs), group.runs)))
-    return apps
+def _ids(groups: list[_Group], known: Sequence[App]) -> list[str]:
+    """Each known version passes its id to the group that is most like it, and to any that is an edit of it."""
+    index, ids = AppIndex(known), [id_of(group.runs) for group in groups]
+    claims: dict[App, list[tuple[int, int]]] = {}
+    for place, group in enumerate(groups):
+        sample = group.requests[:: max(1, len(group.requests) // MIN_REQUESTS)]
+        matches = [index.match(request) for request in sample]
+        match = Counter(matches).most_common(1)[0][0]
+        if match.edited:
+            ids[place] = match.app
+        elif version := index.nearest_version(match.app, sample[matches.index(match)]):
+            text = phrases(marks_of(version.runs))
+            added = len(group.text - text)
+            if added < max(OWN_PHRASES, len(text)):  # with more, it is an app that the known one had taken in
+                claims.setdefault(version, []).append((added, place))
+    for version, claimants in claims.items():
+        ids[min(claimants)[1]] = version.id
+    return ids

@@ -7,14 +7,26 @@ those that are values of a variable: retrieved passages, users' names, common sa
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.apps.runs import Run, Runs, common_runs, is_phrase, marks_of, opening_turn, pack, phrases, settled
+from latentwatch.apps.runs import (
+    END,
+    Run,
+    Runs,
+    ends_in_system_turn,
+    common_runs,
+    is_phrase,
+    marks_of,
+    opening_turn,
+    pack,
+    phrases,
+    settled,
+)
 from latentwatch.marks import SLIGHT
 
 Rows = NDArray[np.intp]
@@ -25,14 +37,18 @@ RECURRING = 3  # conversations that make a text one of a variable's values
 OWN_PHRASES = 3  # that make a text an app's wherever it stands; common sayings are shorter
 FEW_VARIANTS = 4  # of one sentence or name are apps, and more are users
 MANY_TEXTS = 8  # of a like length in one group are values, such as passages
+INSTRUCTION_SHARE = 0.1  # of a group that makes one phrase an instruction; two phrases need half of it
 NEARLY_ALL = 0.95
+USUAL = 0.8  # share of a text's holders from which the others are taken for strays
+SAMPLE = 32  # requests from which that is judged
 MAX_TEXTS = 400  # looked at in one group, the commonest first
-MAX_DEPTH = 12
+MAX_DEPTH = 12  # of groups within groups
 
 
 class Text(NamedTuple):
     rows: Rows  # the requests that hold it
     length: int  # in phrases
+    within: int  # the place of the commoner text that it only comes with, or -1
 
 
 class Grouping:
@@ -58,6 +74,10 @@ class Grouping:
     def runs(self, rows: Rows) -> Runs:
         return settled(common_runs([self._requests[row] for row in rows.tolist()]))
 
+    def ends_in_system_turn(self, rows: Rows, runs: Runs) -> bool:
+        found = sum(ends_in_system_turn(runs[0], self._requests[row]) for row in rows.tolist())
+        return 2 * found > len(rows)
+
     def _count(self, rows: Rows) -> int:
         return len(set(self._conversations[rows].tolist()))
 
@@ -65,7 +85,7 @@ class Grouping:
         parts = []
         if depth and self.is_enough(rows):
             runs = self.runs(rows)
-            parts = self._by_text(rows, entries, runs) or self._by_variant(rows, runs)
+            parts = self._by_text(rows, entries, runs) or self._by_variant(rows, runs) or self._by_opening(rows, runs)
         if not parts:
             yield rows
             return
@@ -77,7 +97,7 @@ class Grouping:
             yield from self._divide(rows[labels[rows] == label], entries[entry_labels == label], depth - 1)
 
     def _texts(self, rows: Rows, entries: Rows) -> list[Text]:
-        """The texts that recur in this group without being in all of it, or within a commoner one."""
+        """The texts that recur in this group without being in all of it, the commonest first."""
         holders = self._rows[entries]
         starts = np.flatnonzero(np.diff(self._marks[entries], prepend=-1))
         if not starts.size:
@@ -87,52 +107,92 @@ class Grouping:
         signatures = np.add.reduceat(self._salts[holders], starts)[wanted]
         _, firsts, lengths = np.unique(signatures, return_index=True, return_counts=True)
         starts, counts = starts[wanted][firsts], counts[wanted][firsts]
+        order = np.lexsort((-lengths, -counts))
         texts: list[Text] = []
         owners = np.full(len(self._requests), -1)
-        for one in np.lexsort((-lengths, -counts))[:MAX_TEXTS]:
+        for one in order[(lengths[order] > 1) | (counts[order] >= MIN_REQUESTS)][:MAX_TEXTS]:
             held = holders[starts[one] : starts[one] + counts[one]]
-            claims = np.bincount(owners[held] + 1)
-            if claims[1:].max(initial=0) >= NEARLY_ALL * len(held):
-                continue
             if self._count(held) >= RECURRING:
-                texts.append(Text(held, int(lengths[one])))
-                if lengths[one] >= OWN_PHRASES or len(held) >= MIN_REQUESTS:
-                    owners[held[owners[held] < 0]] = len(texts) - 1
+                claims = np.bincount(owners[held] + 1)
+                within = int(claims.argmax()) - 1 if claims.max() >= NEARLY_ALL * len(held) else -1
+                owners[held[owners[held] < 0]] = len(texts)
+                texts.append(Text(held, int(lengths[one]), within))
         return texts
 
     def _by_text(self, rows: Rows, entries: Rows, runs: Runs) -> list[Rows]:
+        """Divides off the requests that hold a text which is an app's, and no variable's value."""
         texts, common = self._texts(rows, entries), phrases(marks_of(runs))
         taken = np.zeros(len(self._requests), bool)
         parts = []
         for text in texts:
-            if not self.is_enough(text.rows) or taken[text.rows].any():
+            if taken[text.rows].mean() > 1 - NEARLY_ALL or not self.is_enough(text.rows):
                 continue
-            own_runs = self.runs(text.rows)
+            part = self._without_strays(text.rows[~taken[text.rows]], common)
+            if not self.is_enough(part):
+                continue
+            own_runs = self.runs(part)
             own = phrases(marks_of(own_runs)) - common
-            peers = sum(2 * other.length >= min(len(own), 4 * OWN_PHRASES) for other in texts)
-            stands_out = len(own) >= OWN_PHRASES and peers <= MANY_TEXTS
-            if stands_out or self._is_system_prompt(text.rows, own_runs, own, common):
-                taken[text.rows] = True
-                parts.append(text.rows)
+            peers = [other for other in texts if other.within in (text.within, -1)]
+            if own and (
+                _stands_out(len(own), peers)
+                or _is_system_prompt(own_runs, own, common)
+                or _is_short_instruction(own_runs, own, len(part), len(rows), peers)
+            ):
+                taken[part] = True
+                parts.append(part)
         return parts
 
-    def _is_system_prompt(self, rows: Rows, runs: Runs, own: set[int], common: set[int]) -> bool:
-        """Whether the text opens the prompt, and is more than one slot of the group's own text."""
-        if not own or own.isdisjoint(opening_turn(runs[0])):
-            return False
-        if len(common) < OWN_PHRASES:
-            return len(own) > 1 or len(opening_turn(runs[0])) < len(runs[0])
-        is_own = [False, *(mark in own for mark in runs[0] if is_phrase(mark))]
-        return len(own) >= 2 * OWN_PHRASES and sum(now > before for before, now in pairwise(is_own)) > 1
+    def _without_strays(self, rows: Rows, common: set[int]) -> Rows:
+        """Leaves out the requests that only quote a little of the text which the others share."""
+        sample = rows[:: -(-len(rows) // SAMPLE)].tolist()
+        counts = Counter(mark for row in sample for mark in phrases(self._requests[row]) - common)
+        usual = {mark for mark, count in counts.items() if count >= USUAL * len(sample)}
+        return rows[[2 * len(usual.intersection(self._requests[row])) > len(usual) for row in rows.tolist()]]
 
     def _by_variant(self, rows: Rows, runs: Runs) -> list[Rows]:
         """Divides by what stands between two runs, if a few variants are nearly all that ever does."""
         data = [pack(self._requests[row]) for row in rows.tolist()]
         for before, after in pairwise(map(pack, runs)):
             fillings = [one.partition(before)[2].partition(after)[0] for one in data]
-            commonest = [filling for filling, _ in Counter(fillings).most_common(FEW_VARIANTS)]
-            parts = [rows[[one == filling for one in fillings]] for filling in commonest]
-            parts = [part for part in parts if self.is_enough(part)]
+            parts = self._commonest(rows, fillings, FEW_VARIANTS)
             if len(parts) > 1 and sum(map(len, parts)) >= NEARLY_ALL * len(rows):
                 return parts
         return []
+
+    def _by_opening(self, rows: Rows, runs: Runs) -> list[Rows]:
+        """Divides requests that share hardly any text by how their template goes on: with a system prompt or not."""
+        if len(phrases(marks_of(runs))) >= OWN_PHRASES:
+            return []
+        following = [self._requests[row][len(runs[0])] for row in rows.tolist()]
+        slight = np.array([not is_phrase(mark) for mark in following])
+        parts = self._commonest(rows[slight], [mark for mark in following if not is_phrase(mark)], FEW_VARIANTS)
+        roles = slight.all() and len(set(following)) <= FEW_VARIANTS
+        return parts if len(set(following)) > 1 and (roles or self.ends_in_system_turn(rows, runs)) else []
+
+    def _commonest(self, rows: Rows, values: Sequence[Hashable], count: int) -> list[Rows]:
+        parts = (rows[[one == value for one in values]] for value, _ in Counter(values).most_common(count))
+        return [part for part in parts if self.is_enough(part)]
+
+
+def _stands_out(length: int, peers: list[Text]) -> bool:
+    """Whether a text is long enough for an app's, and not one of many that are about as long."""
+    alike = sum(2 * other.length >= min(length, 4 * OWN_PHRASES) for other in peers)
+    return length >= OWN_PHRASES and alike <= MANY_TEXTS
+
+
+def _is_system_prompt(runs: Runs, own: set[int], common: set[int]) -> bool:
+    """Whether a text opens the prompt, and is more than the filling of one slot in the group's own text."""
+    turn = opening_turn(runs[0])
+    if own.isdisjoint(turn):
+        return False
+    if len(common) < OWN_PHRASES:
+        return len(own) > 1 or len(turn) < len(runs[0])
+    is_own = [False, *(mark in own for mark in turn if is_phrase(mark))]
+    return len(own) >= 2 * OWN_PHRASES and sum(now > before for before, now in pairwise(is_own)) > 1
+
+
+def _is_short_instruction(runs: Runs, own: set[int], holders: int, group: int, peers: list[Text]) -> bool:
+    """Whether a text begins or ends the user's turn far more often than a common saying does."""
+    at_ends = {*runs[0][len(opening_turn(runs[0])) :], *(runs[-1] if runs[-1][-1] == END else ())}
+    as_common = sum(2 * len(other.rows) >= holders for other in peers)
+    return own <= at_ends and len(own) * holders >= INSTRUCTION_SHARE * group and as_common <= FEW_VARIANTS

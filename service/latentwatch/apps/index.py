@@ -142,10 +142,10 @@ def _fitting(versions: list[Version], marks: Run) -> Version | None:
 
 def _extended(fit: Version, marks: Run) -> Version | None:
     """An app that adds text to the one that fits, if the request holds most of that text too."""
-    best, most = None, 0
+    best, most = None, 1  # one phrase may be chance
     held = set(marks) if fit.extensions else set()
     for version, added in fit.extensions:
-        if not added.isdisjoint(held) and len(kept := added & held) > max(most, 1):
-            if version.weigh(kept) >= KEPT_SHARE * version.weigh(added):
-                best, most = version, len(kept)
+        kept = added & held
+        if len(kept) > most and version.weigh(kept) >= KEPT_SHARE * version.weigh(added):
+            best, most = version, len(kept)
     return best

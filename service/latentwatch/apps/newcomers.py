@@ -4,51 +4,185 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Hashable
+from itertools import groupby, pairwise
 
 from latentwatch.apps.app import App, Match, Prompted, id_of
-from latentwatch.apps.index import AppIndex
-from latentwatch.apps.runs import Run, Runs, framed, marks_of, narrowed, opening_turn, phrases, settled
+from latentwatch.apps.grouping import RECURRING
+from latentwatch.apps.index import KEPT_SHARE, AppIndex
+from latentwatch.apps.runs import (
+    Run,
+    Runs,
+    framed,
+    is_phrase,
+    is_special,
+    marks_of,
+    narrowed,
+    opening_turn,
+    pack,
+    phrases,
+    settled,
+)
+from latentwatch.marks import OPENS
 
-MAX_NEWCOMERS = 256
+MAX_SEEDS = 256  # newcomers of one conversation; a real one needs its second before so many others have come
+MAX_NEWCOMERS = 64  # of more than one
+MAX_REMEMBERED = 1024  # a newcomer's latest conversations, which are not counted again
+SHARED_OPENING = 1 / 2  # of two opening turns that makes them one app's; less would join apps of one house style
+_PLAIN = "plain"  # where the traffic without any fixed text is kept
 
 
 class Newcomer:
-    def __init__(self, request: Run, name: str, edit_of: str) -> None:
+    """A new app, or a new version of a known one."""
+
+    def __init__(self, name: str = "", edit_of: str = "") -> None:
         self.key = secrets.randbits(63) + 1
         self.edit_of = edit_of
         self.conversations = 0
-        self.name = name
-        self.runs: Runs = (request,)
-        self._seen: set[int] = set()
+        self._name = name
+        self._runs: Runs = ()
+        self._settled: list[bytes] = []
+        self._latest: dict[int, None] = {}
 
     def app(self) -> App:
-        runs = settled(self.runs)
-        return App(self.name or self.edit_of or id_of(runs), runs, bool(self.name))
+        """Its definition so far. It has no marks until a few conversations have shared them."""
+        runs = settled(self._runs)
+        shared = runs if self.conversations >= RECURRING else ()
+        return App(self._name or self.edit_of or id_of(runs), shared, named=bool(self._name))
 
-    def add(self, request: Run, conversation: int) -> None:
-        self.runs = narrowed(self.runs, request)
-        self.conversations += not conversation or conversation not in self._seen
-        if len(self._seen) < 1024:
-            self._seen.add(conversation)
+    def take(self, request: Run, conversation: int) -> bool:
+        """Narrows the definition to what this framed request holds too. True if that changed it."""
+        if not conversation or conversation not in self._latest:
+            self.conversations += 1
+            self._latest[conversation] = None
+            if len(self._latest) > MAX_REMEMBERED:
+                del self._latest[next(iter(self._latest))]
+        if len(request) == len(framed(())) or (runs := narrowed(self._runs or (request,), request)) == self._runs:
+            return False
+        self._runs, self._settled = runs, [pack(run) for run in settled(runs)]
+        return True
+
+    def fits(self, data: bytes) -> bool:
+        return self.conversations > 1 and all(map(data.__contains__, self._settled))
+
+    def has_met(self, conversation: int) -> bool:
+        return bool(conversation) and conversation in self._latest
+
+    @property
+    def runs(self) -> Runs:
+        return self._runs
+
+
+class _Text:
+    """The phrases of a request, or of a new app, that no known app has."""
+
+    def __init__(self, runs: Runs, index: AppIndex) -> None:
+        self.all = {mark for mark in phrases(marks_of(runs)) if mark not in index.sharers}
+        marks = tuple(mark for run in runs for mark in run)
+        self.opening = [mark for mark in opening_turn(marks) if mark in self.all]
+        self.ending = [mark for mark in marks if mark in self.all][-2:]
+        turns = sum(not special and not self.all.isdisjoint(turn) for special, turn in groupby(marks, is_special))
+        self.in_one_turn = turns <= 1
+
+    def resembles(self, other: _Text) -> bool:
+        """Whether two requests seem to be of one app, while it is not yet known which of their text is fixed."""
+        if self.opening and self.opening[:3] == other.opening[:3]:
+            return True
+        shared = len(other.all.intersection(self.opening))
+        if shared > 1 and shared >= SHARED_OPENING * min(len(self.opening), len(other.opening)):
+            return True
+        same_edge = len(self.ending) > 1 and (
+            self.ending == other.ending or self.opening[:2] == other.opening[:2] != []
+        )
+        return same_edge and (self.in_one_turn or len(self.opening) > shared + 1 > 2 or not self.opening)
 
 
 class Newcomers:
+    """Holds a bounded number of newcomers. A flood of one-off names or prompts displaces only other one-offs."""
+
     def __init__(self, index: AppIndex) -> None:
         self._index = index
-        self._all: dict[Hashable, Newcomer] = {}
+        self._seeds: dict[Hashable, Newcomer] = {}  # the oldest first
+        self._grown: dict[Hashable, Newcomer] = {}
+        self._texts: dict[Hashable, _Text] = {}  # of the new apps that have no name
+        self._seen: dict[Hashable, int] = {}
+        self._clock = 0
 
     def add(self, request: Prompted, match: Match) -> Newcomer | None:
+        """The request's newcomer. None if it fits a known app, or has neither marks nor a name."""
         if (match.app and not match.edited) or not (request.marks or request.app):
             return None
+        self._clock += 1
         marks = framed(request.marks)
-        key: Hashable = (request.app, match.app)
-        if not (request.app or match.app):
-            text = phrases(opening_turn(marks))
-            alike = (k for k, one in self._all.items() if 2 * len(text & marks_of(one.runs)) > len(text))
-            key = next(alike, marks)
-        if key not in self._all:
-            if len(self._all) >= MAX_NEWCOMERS:
-                del self._all[min(self._all, key=lambda one: self._all[one].conversations)]
-            self._all[key] = Newcomer(marks, request.app, match.app)
-        self._all[key].add(marks, request.conversation)
-        return self._all[key]
+        if match.app:
+            return self._join(self._edit_place(request, match.app, marks), request, marks, match.app)
+        if request.app:
+            return self._join(("name", request.app), request, marks)
+        text, plain = _Text((marks,), self._index), self._get(_PLAIN)
+        is_plain = text.in_one_turn or bool(plain and plain.fits(pack(marks)))
+        if (place := self._app_place(marks, text, request.conversation if is_plain else 0)) is not None:
+            return self._join(place, request, marks)
+        self._texts[self._clock] = text
+        seed = self._join(self._clock, request, marks)  # even if it seems plain: it may be an app's first request
+        return self._join(_PLAIN, request, marks) if is_plain else seed
+
+    def _get(self, place: Hashable) -> Newcomer | None:
+        return self._grown.get(place) or self._seeds.get(place)
+
+    def _edit_place(self, request: Prompted, app: str, marks: Run) -> Hashable:
+        """Edits are told apart by where they break the app's runs, so all values of a new variable are one."""
+        version = self._index.nearest_version(app, request)
+        place = ("edit", app, _breaks(version.runs if version else (), marks))
+        if self._get(place):
+            return place
+        data = pack(marks)
+        return next((other for other, one in self._grown.items() if one.edit_of == app and one.fits(data)), place)
+
+    def _app_place(self, marks: Run, text: _Text, passed_over: int) -> Hashable | None:
+        """The new app that shares most with this request. Seeds of the conversation `passed_over` are left aside."""
+        best, most = None, (False, 0)
+        for place, other in self._texts.items():
+            if other.all.isdisjoint(text.all) or not (newcomer := self._get(place)):
+                continue
+            shared, grown = len(other.all & text.all), newcomer.conversations >= RECURRING
+            if grown:
+                alike = shared > KEPT_SHARE * len(other.all)
+            else:
+                alike = text.resembles(other) and not (newcomer.conversations == 1 and newcomer.has_met(passed_over))
+            if alike and (grown, shared) > most:
+                best, most = place, (grown, shared)
+        return best
+
+    def _join(self, place: Hashable, request: Prompted, marks: Run, edit_of: str = "") -> Newcomer:
+        newcomer = self._get(place) or Newcomer(request.app, edit_of)
+        if newcomer.take(marks, request.conversation) and newcomer.runs != (marks,) and place in self._texts:
+            self._texts[place] = _Text(newcomer.runs, self._index)
+        self._seen[place] = self._clock
+        self._seeds.pop(place, None)
+        (self._grown if newcomer.conversations > 1 else self._seeds)[place] = newcomer
+        if len(self._seeds) > MAX_SEEDS:
+            self._forget(next(iter(self._seeds)))
+        if len(self._grown) > MAX_NEWCOMERS:
+            self._forget(min(self._grown, key=self._standing))
+        return newcomer
+
+    def _standing(self, place: Hashable) -> float:
+        """Its conversations, which count for less the longer it has been silent."""
+        return self._grown[place].conversations / (MAX_SEEDS + self._clock - self._seen[place])
+
+    def _forget(self, place: Hashable) -> None:
+        for table in (self._seeds, self._grown, self._texts, self._seen):
+            table.pop(place, None)
+
+
+def _breaks(runs: Runs, request: Run) -> frozenset[tuple[int, bool]]:
+    """The sentences of these runs that the request has changed, and those that it has put something before."""
+    held, pairs = set(request), set(pairwise(request))
+    breaks, sentence = set(), 0
+    for run in runs:
+        for before, mark in pairwise((None, *run)):
+            sentence += before is None or not is_phrase(mark) or bool(mark & OPENS)
+            if mark not in held:
+                breaks.add((sentence, False))
+            elif before in held and (before, mark) not in pairs:
+                breaks.add((sentence, not is_phrase(mark) or bool(mark & OPENS)))
+    return frozenset(breaks)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile
 
 from latentwatch.marks import CLOSES, CUT, KIND, OPENS, SLIGHT
 
@@ -51,6 +52,13 @@ def opening_turn(request: Run) -> Run:
             return request[:place]
         begun = begun or is_phrase(mark)
     return request
+
+
+def ends_in_system_turn(opening: Run, request: Run) -> bool:
+    """Whether this opening run stops inside a turn that other text follows, and of a kind that never comes again."""
+    rest = request[len(opening) :]
+    after_turn = dropwhile(lambda mark: not is_special(mark), rest)
+    return opening[-1] not in rest and any(map(is_phrase, after_turn))
 
 
 def narrowed(runs: Runs, request: Run) -> Runs:

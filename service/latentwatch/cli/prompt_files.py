@@ -10,8 +10,8 @@ from pydantic import Field
 
 from latentwatch.cli.options import Options
 from latentwatch.cli.terminal import complain
-from latentwatch.prompts import Prompt
-from latentwatch.prompts.reader import read_prompts
+from latentwatch.prompts import Prompt, Request
+from latentwatch.prompts.reader import read_prompts, read_requests
 
 FORMATS = "Text, JSON, JSON Lines, CSV, TSV or Parquet, plain or gzipped; `-` for standard input."
 
@@ -24,13 +24,13 @@ class PromptOptions(FieldOptions):
     prompts: Path = Field(description=FORMATS)
 
 
-def checked_prompts(options: PromptOptions) -> tuple[Iterable[Prompt], int]:
-    """And their number. A broken row is reported now rather than after an hour's work."""
+def checked_prompts(options: PromptOptions) -> tuple[Iterable[Request], int]:
+    """The file's requests and their number. A broken row is reported now rather than after an hour's work."""
     if str(options.prompts) == "-" or not options.prompts.is_file():  # a pipe can be read only once
-        kept = list(read_prompts(options.prompts, options.field, complain))
+        kept = list(read_requests(options.prompts, options.field, complain))
         return kept, len(kept)
-    count = sum(1 for _ in read_prompts(options.prompts, options.field, complain))
-    return read_prompts(options.prompts, options.field), count
+    count = sum(1 for _ in read_requests(options.prompts, options.field, complain))
+    return read_requests(options.prompts, options.field), count
 
 
 def opened_prompts(path: Path, field: str | None) -> Iterator[Prompt]:

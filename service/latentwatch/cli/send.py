@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr
 from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
 from latentwatch.cli.terminal import complain, progress, say
 from latentwatch.errors import InputError
-from latentwatch.prompts import Prompt
+from latentwatch.prompts import Request
 from latentwatch.vllm_api import ask, authorisation, base_url, served_model
 from latentwatch.web import HttpError
 
@@ -32,7 +32,7 @@ def send(options: SendOptions) -> int:
     body = {"model": options.model or served_model(server, headers), "max_tokens": options.max_new_tokens}
     body |= {} if options.temperature is None else {"temperature": options.temperature}
 
-    def send_one(number: int, prompt: Prompt) -> str:
+    def send_one(number: int, prompt: Request) -> str:
         for outcome, extra in (("sent", {}), ("cut", {"truncate_prompt_tokens": -1})):
             try:
                 ask(server, prompt, body | extra, headers | {"X-Request-Id": f"prompt-{number}"}, TIMEOUT)

@@ -15,6 +15,7 @@ from latentwatch.errors import InputError, cause_of
 from latentwatch.hub_cache import snapshot_of
 from latentwatch.observation import revision_name
 from latentwatch.prompts import Prompt, Request, as_messages, as_request, as_text
+from latentwatch.prompts.tools import rendered_message, rendered_tool
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,14 @@ class LoadedModel:
         prompt, tools, _ = as_request(prompt)
         if not (chat and self.tokenizer.chat_template):
             return self.tokenizer(as_text(prompt), verbose=False).input_ids
+        messages, offered = list(map(rendered_message, as_messages(prompt))), list(map(rendered_tool, tools)) or None
         try:
             text = self.tokenizer.apply_chat_template(
-                as_messages(prompt), list(tools) or None, add_generation_prompt=True, tokenize=False
+                messages, tools=offered, add_generation_prompt=True, tokenize=False
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError) as error:
             raise InputError(f"The chat template of {self.name} refuses a prompt: {error}.") from error
+        text = text.encode(errors="replace").decode()  # a tool's JSON can spell half of a surrogate pair
         return self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids
 
 

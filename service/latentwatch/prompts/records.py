@@ -7,7 +7,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from latentwatch.prompts import Message, Prompt
+from latentwatch.observation import APP_ARGUMENT, app_name
+from latentwatch.prompts import Message, Prompt, Request
+from latentwatch.prompts.tools import from_json, read_calls, read_tools
 
 Records = Iterator[tuple[str, Any]]  # where in the file, and what
 # The first group that a record has decides. Two names of one group are ambiguous.
@@ -19,6 +21,7 @@ FIELDS = (
 )
 ANSWER_FIELDS = ("response", "completion", "output", "answer")  # the first that it has: `answer` may be the gold one
 LABEL_FIELD = "correct"
+REQUEST_FIELDS = ("tools", "app", "vllm_xargs")
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "developer": "system"}
 
 
@@ -42,7 +45,30 @@ def choose_field(names: Collection[str], field: str | None) -> str | None:
 
 
 def to_prompt(record: Any, field: str | None = None) -> Prompt:
-    """A blank prompt comes back as ""."""
+    """The text alone, without tool calls. A blank prompt comes back as ""."""
+    return text_only(_prompt(record, field))
+
+
+def to_request(record: Any, field: str | None = None) -> Request:
+    """The prompt with its tool calls, its tools and its app."""
+    values = _request_fields(record)
+    if field:
+        values.pop(plain_name(field), None)
+    arguments = from_json(values.get("vllm_xargs"))
+    app = app_name(values.get("app")) or app_name(arguments.get(APP_ARGUMENT) if isinstance(arguments, dict) else None)
+    return Request(_prompt(record, field), read_tools(values.get("tools")) or (), app)
+
+
+def text_only(prompt: Prompt) -> Prompt:
+    return prompt if isinstance(prompt, str) else [{"role": one["role"], "content": one["content"]} for one in prompt]
+
+
+def _request_fields(record: Any) -> dict[str, Any]:
+    layers = (record, record.get("body")) if isinstance(record, dict) else ()
+    return {plain_name(name): value for one in layers if isinstance(one, dict) for name, value in one.items() if value}
+
+
+def _prompt(record: Any, field: str | None) -> Prompt:
     if not isinstance(record, dict):
         return _value(record)
     if isinstance(record.get("body"), dict) and plain_name(field or "") != "body":  # an OpenAI batch request
@@ -65,7 +91,7 @@ def is_message(value: Any) -> bool:
 
 
 def has_tools(record: Any) -> bool:
-    return isinstance(record, dict) and (bool(record.get("tools")) or has_tools(record.get("body")))
+    return _request_fields(record).get("tools", "[]") != "[]"
 
 
 def _from_cell(value: Any) -> Any:
@@ -95,7 +121,10 @@ def _message(item: dict[str, Any]) -> Message:
         content = "\n".join(part for part in parts if isinstance(part, str))
     if not isinstance(content, str):
         raise BadRecord(f"a message's content is a {type(content).__name__}, not text")
-    return {"role": _ROLES.get(role, role), "content": _text(content)}
+    message: Message = {"role": _ROLES.get(role, role), "content": _text(content)}
+    if calls := read_calls(item.get("tool_calls")):
+        message["tool_calls"] = calls
+    return message | {name: _text(item[name]) for name in ("tool_call_id", "name") if isinstance(item.get(name), str)}
 
 
 def _text(text: str) -> str:

@@ -9,18 +9,22 @@ from dataclasses import replace
 import numpy as np
 
 from latentwatch.conversation import ConversationHints
-from latentwatch.observation import MAX_TEXT, Layout, Observation, Source, Stream
+from latentwatch.marks import PromptMarker
+from latentwatch.observation import MAX_TEXT, Layout, Observation, Source, Stream, app_name
 from latentwatch.tap.health import Health
 from latentwatch.tap.step import Capture, Request
 
 
 class Assembler:
-    def __init__(self, stream: Stream, source: Source, layout: Layout, health: Health) -> None:
+    def __init__(
+        self, stream: Stream, source: Source, layout: Layout, health: Health, marker: PromptMarker | None = None
+    ) -> None:
         self._stream = stream
         self._source = source
         self._layout = layout
         self._health = health
         self._hints = ConversationHints()
+        self._marker = marker or PromptMarker()
         self._checked = False
 
     def add(self, item: Capture | Request) -> Iterator[Observation]:
@@ -82,6 +86,8 @@ class Assembler:
             conversation=0 if request.canary else self._hints.hint(request.prompt_token_ids),
             canary=request.canary,
             trace=request.tracing.finish(self._layout.layers, request.prompt_tokens) if request.tracing else None,
+            app="" if request.canary else app_name(request.app),
+            marks=() if request.canary else self._marker.marks(request.prompt_token_ids),
         )
 
 

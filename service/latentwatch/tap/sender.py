@@ -10,6 +10,7 @@ import grpc
 
 from latentwatch.address import parse_address
 from latentwatch.canary_ids import CanaryIds
+from latentwatch.marks import PromptMarker
 from latentwatch.observation import Observation, Source, Stream
 from latentwatch.tap import logger
 from latentwatch.tap.assembly import Assembler
@@ -33,7 +34,15 @@ _CAUSES = {
 class Sender:
     """Without a tap, it still tells the monitor why there is none."""
 
-    def __init__(self, settings: TapSettings, health: Health, stream: Stream, source: Source, tap: Tap | None) -> None:
+    def __init__(
+        self,
+        settings: TapSettings,
+        health: Health,
+        stream: Stream,
+        source: Source,
+        tap: Tap | None,
+        marker: PromptMarker | None = None,
+    ) -> None:
         self._target = str(parse_address(settings.target))
         token = settings.token.get_secret_value()
         credentials = Credentials(token, settings.target_ca, settings.target_cert, settings.target_key)
@@ -42,7 +51,7 @@ class Sender:
         self._stream = stream
         self._source = source
         self._tap = tap
-        self._assembler = Assembler(stream, source, tap.layout, health) if tap else None
+        self._assembler = Assembler(stream, source, tap.layout, health, marker) if tap else None
         self._trouble = ""
         self._last_sent = -HEARTBEAT_SECONDS
         self._stopping = threading.Event()

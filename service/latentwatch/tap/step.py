@@ -16,7 +16,7 @@ from latentwatch.tap.tracing import Tracing
 class Request:
     id: str
     prompt_tokens: int
-    prompt_token_ids: Sequence[int]  # for the conversation hint; they never leave the process
+    prompt_token_ids: Sequence[int]  # for the conversation hint and the marks; they never leave the process
     max_tokens: int
     stop_tokens: frozenset[int] = frozenset()
     temperature: float = 0.0
@@ -26,6 +26,7 @@ class Request:
     canary: str = ""
     cached_tokens: int = 0
     tracing: Tracing | None = None
+    app: object = None  # whatever the caller gave as its name
 
     # The engine's thread: bounds on the positions reached, which differ once drafts may have been rejected.
     fewest: int = 0

@@ -20,6 +20,7 @@ from latentwatch.tap.step import Batch, Capture, Request, Rows
 from latentwatch.tap.tracing import AttentionLayer, Tracer
 
 MAX_FOLLOWED = 1024  # sampled requests under way
+ADAPTER_IDLE = 600.0  # seconds after which an adapter gives up its slot; sooner, and quiet ones would take turns
 Arrival = TypeVar("Arrival")
 
 
@@ -42,7 +43,7 @@ class Tap:
         self._budget = RateBudget(settings.sample_rate)
         self._tracer = Tracer(settings.trace_rate, layout, attention) if settings.trace_rate else None
         self._max_adapters = settings.max_adapters
-        self._adapters = {""}
+        self._adapters: dict[str, float] = {}  # when each was last sampled, the longest ago first
         self._capture: Capture | None = None
 
     def guarded(self, stage: Callable[..., None], *arguments: Any) -> None:
@@ -131,9 +132,7 @@ class Tap:
                 self.health.lose((rows.request for rows in capture.rows), "queue_full")
 
     def _follow(self, request: Request, canary: str = "") -> None:
-        if len(self._adapters) <= self._max_adapters:
-            self._adapters.add(request.adapter)
-        if request.adapter not in self._adapters:
+        if request.adapter and not self._take_slot(request.adapter):
             self.health.drop("too_many_adapters")
         elif len(self.followed) >= MAX_FOLLOWED:
             self.health.drop("queue_full")
@@ -141,6 +140,17 @@ class Tap:
             request.canary = canary
             request.max_tokens = min(request.max_tokens, self.layout.entropy_positions)
             self.followed[request.id] = request
+
+    def _take_slot(self, adapter: str) -> bool:
+        """Whether this adapter has a slot or can get one. A worker is not told when an adapter is unloaded."""
+        now, slots = time.monotonic(), self._adapters
+        if slots.pop(adapter, None) is None and len(slots) >= self._max_adapters:
+            idlest = next(iter(slots), None)
+            if idlest is None or now - slots[idlest] < ADAPTER_IDLE:
+                return False
+            del slots[idlest]
+        slots[adapter] = now
+        return True
 
     def _abandon(self) -> None:
         """After a missed step, the positions of every request under way would be wrong."""

@@ -47,6 +47,21 @@ def identify(config: Any, settings: TapSettings) -> tuple[Stream, Source]:
     return stream, Source(settings.pod, str(config.parallel_config.data_parallel_index))
 
 
+def load_tokenizer(config: Any) -> Any:
+    """A tokenizer of the tap's own, as vLLM's is not safe to share between threads. None if vLLM has none."""
+    from vllm.tokenizers import get_tokenizer
+
+    model = config.model_config
+    if model.skip_tokenizer_init:
+        return None
+    return get_tokenizer(
+        model.tokenizer,
+        tokenizer_mode=model.tokenizer_mode,
+        revision=model.tokenizer_revision,
+        trust_remote_code=model.trust_remote_code,
+    )
+
+
 def why_off(config: Any, runner: Any) -> Limit | None:
     model = config.model_config
     if model.runner_type != "generate":

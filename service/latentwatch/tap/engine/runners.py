@@ -7,6 +7,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from latentwatch.observation import APP_ARGUMENT
 from latentwatch.tap.engine.wrapping import wrap
 from latentwatch.tap.step import Batch, Request
 from latentwatch.tap.tap import Tap
@@ -101,4 +102,5 @@ def _describe(new: Any) -> Request:
         adapter=new.lora_request.lora_name if new.lora_request else "",
         modality=new.mm_features[0].modality if new.mm_features else "text",
         cached_tokens=new.num_computed_tokens,
+        app=sampling.extra_args.get(APP_ARGUMENT) if isinstance(sampling.extra_args, dict) else None,
     )

@@ -24,7 +24,9 @@ COMMON: Surface = {
         "NewRequestData": "req_id prompt_token_ids prompt_len prefill_token_ids sampling_params lora_request "
         "mm_features num_computed_tokens",
     },
-    "sampling_params.py": {"SamplingParams": "max_tokens eos_token_id stop_token_ids temperature structured_outputs"},
+    "sampling_params.py": {
+        "SamplingParams": "max_tokens eos_token_id stop_token_ids temperature structured_outputs extra_args"
+    },
     "lora/request.py": {"LoRARequest": "lora_name"},
     "distributed/parallel_state.py": {
         "": "get_tp_group() get_pp_group()",

@@ -13,6 +13,7 @@ import torch
 from latentwatch import __version__
 from latentwatch.blocks import find_blocks
 from latentwatch.errors import InputError
+from latentwatch.marks import PromptMarker
 from latentwatch.observation import Layout, choose_layers
 from latentwatch.tap import logger
 from latentwatch.tap.engine import model, runners, surface
@@ -121,7 +122,10 @@ class Attachment:
         self._safely(self._prepare_tap)
         from latentwatch.tap.sender import Sender
 
-        self.sender = Sender(self._settings, self.health, *model.identify(self._config, self._settings), self.tap)
+        stream, source = model.identify(self._config, self._settings)
+        self.sender = Sender(
+            self._settings, self.health, stream, source, self.tap, self._marker() if self.tap else None
+        )
         if self.tap:
             runners.connect(self._worker.model_runner, self.tap)
             logger.info("latentwatch: watching layers %s for %s.", list(self.tap.layout.layers), self._settings.target)
@@ -137,6 +141,14 @@ class Attachment:
                 self.tap.kernels.check(vocabulary, len(self._layout.layers), self._blank_state())
             except Exception as error:
                 self.health.degrade("kernel_check", f"plain torch does the work, which costs more ({error!r:.200}).")
+
+    def _marker(self) -> PromptMarker:
+        """Made before serving begins, since loading a tokenizer holds the interpreter's lock."""
+        try:
+            return PromptMarker(model.load_tokenizer(self._config))
+        except Exception as error:
+            self.health.degrade("no_tokenizer", f"apps are told apart less well ({error!r:.200}).")
+            return PromptMarker()
 
     def _blank_state(self) -> torch.Tensor:
         served = self._config.model_config
