@@ -1,17 +1,25 @@
-"""The few HTTP calls that latentwatch makes."""
+"""The few HTTP calls that latentwatch makes. A time-out is a deadline for the whole call.
+
+Proxy variables are ignored, since these servers are the monitor's neighbours. So are redirects, which would carry
+the API key to another host.
+"""
 
 from __future__ import annotations
 
 import http.client
 import json
-import urllib.error
-import urllib.request
+import socket
+import threading
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from latentwatch.errors import InputError
+
+TRANSFER_SECONDS = 60.0  # for a whole baseline; more suits a slower link, and leaves a stalled one unreported longer
+MAX_DETAIL_BYTES = 2000
 
 
 class HttpError(InputError):
@@ -19,11 +27,6 @@ class HttpError(InputError):
         super().__init__(message)
         self.status = status
         self.detail = detail  # the start of the answer; it may quote a prompt, so it is kept out of the message
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any) -> None:
-        """A redirect would carry the API key to another host."""
 
 
 def is_url(text: str) -> bool:
@@ -47,7 +50,7 @@ def fetch(
 def fetch_if_changed(url: str, tag: str, limit: int) -> tuple[bytes, str] | None:
     """The content and its ETag, or None while that is still `tag`."""
     try:
-        return _call("GET", url, None, {"If-None-Match": tag} if tag else {}, 60.0, limit)
+        return _call("GET", url, None, {"If-None-Match": tag} if tag else {}, TRANSFER_SECONDS, limit)
     except HttpError as error:
         if error.status != 304:
             raise
@@ -55,31 +58,7 @@ def fetch_if_changed(url: str, tag: str, limit: int) -> tuple[bytes, str] | None
 
 
 def upload(url: str, data: bytes) -> None:
-    _call("PUT", url, data, {"Content-Type": "application/octet-stream"}, timeout=60.0, limit=2**20)
-
-
-def _call(
-    method: str, url: str, data: bytes | None, headers: dict[str, str], timeout: float, limit: int
-) -> tuple[bytes, str]:
-    """Proxy variables are ignored: these servers are the monitor's neighbours."""
-    if not is_url(url):
-        raise HttpError(f"{url!r} is not a URL that starts with http:// or https://.")
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), _NoRedirects)
-    try:
-        with opener.open(urllib.request.Request(url, data, headers, method=method), timeout=timeout) as response:
-            content: bytes = response.read(limit + 1)
-    except urllib.error.HTTPError as error:
-        detail = ""
-        with error, suppress(OSError, http.client.HTTPException):
-            detail = error.read(2000).decode(errors="replace")
-        raise HttpError(f"{shown(url)} answered {error.code} {error.reason}.", error.code, detail) from error
-    except (OSError, http.client.HTTPException) as error:
-        raise HttpError(f"Cannot reach {shown(url)}: {getattr(error, 'reason', error)}.") from error
-    except ValueError as error:  # its text would quote the header, and so the key
-        raise HttpError("A URL or an API key has characters that HTTP does not allow.") from error
-    if len(content) > limit:
-        raise HttpError(f"{shown(url)} sent more than the limit of {limit} bytes.")
-    return content, response.headers.get("ETag", "")
+    _call("PUT", url, data, {"Content-Type": "application/octet-stream"}, TRANSFER_SECONDS, limit=2**20)
 
 
 def fetch_json(url: str, body: Any = None, headers: Mapping[str, str] | None = None, timeout: float = 10.0) -> Any:
@@ -87,3 +66,80 @@ def fetch_json(url: str, body: Any = None, headers: Mapping[str, str] | None = N
         return json.loads(fetch(url, body, headers, timeout))
     except (ValueError, RecursionError) as error:
         raise HttpError(f"{shown(url)} did not answer with JSON.") from error
+
+
+def _call(
+    method: str, url: str, data: bytes | None, headers: dict[str, str], timeout: float, limit: int
+) -> tuple[bytes, str]:
+    if not is_url(url):
+        raise HttpError(f"{url!r} is not a URL that starts with http:// or https://.")
+    try:
+        answer = _Exchange(url, timeout).run(method, data, headers, limit)
+    except TimeoutError as error:
+        raise HttpError(f"Cannot reach {shown(url)}: timed out after {timeout:g} s.") from error
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        if isinstance(error, OSError) or not isinstance(error, ValueError | http.client.InvalidURL):
+            raise HttpError(f"Cannot reach {shown(url)}: {error}.") from error
+        # These errors quote the URL or the header, and so the key.
+        raise HttpError("A URL or an API key has characters that HTTP does not allow.") from None
+    if answer.status // 100 != 2:
+        detail = answer.content.decode(errors="replace")
+        raise HttpError(f"{shown(url)} answered {answer.status} {answer.reason}.", answer.status, detail)
+    if len(answer.content) > limit:
+        raise HttpError(f"{shown(url)} sent more than the limit of {limit} bytes.")
+    return answer.content, answer.tag
+
+
+class _Answer(NamedTuple):
+    status: int
+    reason: str
+    tag: str
+    content: bytes
+
+
+class _Exchange:
+    """One request and its answer, on a thread that the caller can give up on.
+
+    A socket's own time-out starts again with every byte, and the look-up of a name has none.
+    """
+
+    def __init__(self, url: str, timeout: float) -> None:
+        parts = urlsplit(url.strip())
+        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        self._connection = kind(parts.netloc, timeout=timeout)
+        self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        self._timeout = timeout
+        self._socket: socket.socket | None = None
+        self._given_up = False
+        self._answer: Future[_Answer] = Future()
+
+    def run(self, method: str, data: bytes | None, headers: dict[str, str], limit: int) -> _Answer:
+        threading.Thread(target=self._talk, args=(method, data, headers, limit), name="web", daemon=True).start()
+        try:
+            return self._answer.result(self._timeout)
+        finally:
+            self._given_up = True
+            if self._socket and not self._answer.done():
+                with suppress(OSError):
+                    socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS; it ends the thread's wait
+
+    def _talk(self, method: str, data: bytes | None, headers: dict[str, str], limit: int) -> None:
+        try:
+            with closing(self._connection) as connection:
+                connection.connect()
+                self._socket = connection.sock
+                if self._given_up:
+                    return
+                connection.request(method, self._target, data, {"User-Agent": "latentwatch", **headers})
+                with connection.getresponse() as response:
+                    content = response.read(limit + 1) if response.status // 100 == 2 else _detail(response)
+            self._answer.set_result(_Answer(response.status, response.reason, response.getheader("ETag", ""), content))
+        except Exception as error:
+            self._answer.set_exception(error)
+
+
+def _detail(response: http.client.HTTPResponse) -> bytes:
+    try:
+        return response.read(MAX_DETAIL_BYTES)
+    except (OSError, http.client.HTTPException):
+        return b""
