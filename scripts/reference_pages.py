@@ -30,6 +30,9 @@ def settings_page() -> str:
         "one file, so\nthat `replay` runs with production's settings. "
         "Give secrets as variables: flags show in `ps`.",
         "Exit status 0 means done, and 2 bad input. `doctor` and `baseline diff` give 1 when they find something.",
+        "`serve` computes on `--threads` threads, or without that on `OMP_NUM_THREADS`, or else on one. Other commands "
+        "give\nNumPy one thread, and torch the cores that their affinity and CPU quota allow. `OMP_NUM_THREADS` sets "
+        "both.",
         "## The tap\n\nVariables of the vLLM process. A bad value is logged and replaced by its default.",
         table(("Variable", "Default", "Meaning"), tap),
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from latentwatch.cores import limit_threads
 from latentwatch.errors import InputError
 
 
@@ -13,6 +14,8 @@ def main() -> None:
         from latentwatch.supervisor import supervise
 
         sys.exit(supervise(sys.argv[2:]))
+    if sys.argv[1:2] != ["serve"]:  # it has `--threads`
+        limit_threads()
     sys.exit(run(sys.argv[1:]))
 
 
