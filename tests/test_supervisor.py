@@ -5,10 +5,12 @@ from contextlib import closing, contextmanager
 
 import psutil
 import pytest
+import yaml
 
+from latentwatch.address import DEFAULT_HTTP
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import free_port
-from latentwatch.supervisor import MEMORY_VARIABLE, RESERVE
+from latentwatch.supervisor import MEMORY_VARIABLE, RESERVE, _http_address
 from latentwatch.wire.client import MonitorClient
 from tests.support.programs import Sidecar, samples, wait_for
 from tests.support.synthetic import traffic
@@ -58,3 +60,22 @@ def test_a_monitor_that_wants_more_than_the_limit_fails_alone(short_dir):
         (down,) = wait_for(lambda: samples(http, "supervisor_down"))
         assert down.labels["cause"] == "memory"
         assert psutil.Process(process.pid).memory_info().rss < RESERVE / 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http: 127.0.0.1:1 # http: 127.0.0.1:2",
+        "# http: 127.0.0.1:2\r\n'http' : '[::1]:1'\r\n",
+        '{"canary_url":["http://a:2"],"http":":1"}',
+        "{threads: 2, http: my-host:1, listen: 127.0.0.1:2}",
+        "canary_url: [a, http://b:2]\nhttp:\n  localhost:1",
+        "http:\nlisten: 127.0.0.1:2",
+    ],
+)
+def test_it_finds_the_address_that_yaml_finds_and_a_variable_or_flag_beats_that(tmp_path, monkeypatch, text):
+    (tmp_path / "a=b").write_text(text)
+    config = ["--config", str(tmp_path / "a=b")]
+    assert _http_address(config) == (yaml.load(text, yaml.BaseLoader)["http"] or DEFAULT_HTTP)
+    monkeypatch.setenv("LATENTWATCH_HTTP", ":3")
+    assert (_http_address(config), _http_address([*config, "--http", ":4", "--http=:5"])) == (":3", ":5")

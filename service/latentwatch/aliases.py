@@ -22,6 +22,7 @@ ALIASES = {
     "cli.replay:PLOTTED_EVERY": "backtest:SCORES_EVERY",
     "cli.terminal:PIPED_WIDTH": "reports.console",
     "prompts.demo": "demo.prompts",
+    "server.routes:MAX_CONNECTIONS": "http_server",
 }
 
 

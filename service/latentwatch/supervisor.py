@@ -8,23 +8,23 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import resource
 import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from http.server import BaseHTTPRequestHandler
-from socketserver import TCPServer
-from typing import Any
+from itertools import pairwise
+from pathlib import Path
 
 from latentwatch.address import DEFAULT_HTTP, TcpAddress
 from latentwatch.errors import InputError
+from latentwatch.http_server import GetServer, Request, Response
 
 RESTARTS_VARIABLE = "SUPERVISOR_RESTARTS"
 MEMORY_VARIABLE = "LATENTWATCH_MEMORY_LIMIT"
@@ -33,6 +33,9 @@ THREAD_STACK = 2 * 2**20
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 60.0
 STEADY_AFTER = 600.0  # seconds of running, after which a crash counts as the first
 STOP_SECONDS = 10.0
+CONFIG_BYTES = 2**16  # `serve` refuses a larger file of options
+# The key `http` and its address, in YAML's block or flow style, with or without quotes.
+_HTTP_KEY = re.compile(r"""(?:^|[{,])[ \t]*["']?http["']?[ \t]*:(?:\s+["']?|["'])([\w.:\[\]-]*:\d+)""", re.MULTILINE)
 
 
 def supervise(arguments: Sequence[str]) -> int:
@@ -103,10 +106,25 @@ def _limit_memory(limit: int) -> None:
 
 
 def _http_address(arguments: Sequence[str]) -> str:
-    words = [part for argument in arguments for part in argument.split("=", 1)]
-    if "--http" in words[:-1]:
-        return words[words.index("--http") + 1]
-    return os.environ.get("LATENTWATCH_HTTP") or DEFAULT_HTTP
+    """Finds it as `serve` does: the flag, else the variable, else the file of options."""
+    return _setting(arguments, "http") or _configured_http(_setting(arguments, "config")) or DEFAULT_HTTP
+
+
+def _setting(arguments: Sequence[str], name: str) -> str:
+    """The flag's last value, or else the variable's."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    values = [value for flag, value in pairwise(words) if flag == f"--{name}"]
+    return values[-1] if values else os.environ.get(f"LATENTWATCH_{name.upper()}", "")
+
+
+def _configured_http(config: str) -> str:
+    """Searches the file's text, and so finds the address even where a mistake elsewhere in it stops the monitor."""
+    with suppress(OSError, ValueError):
+        if Path(config).is_file():
+            with Path(config).open(encoding="utf-8-sig", errors="replace") as file:
+                text = re.sub(r"(?<!\S)#.*", "", file.read(CONFIG_BYTES))
+            return ["", *_HTTP_KEY.findall(text)][-1]
+    return ""
 
 
 @contextmanager
@@ -120,36 +138,16 @@ def _standing_in(http: str, cause: str, message: str, restarts: int) -> Iterator
     )
     pages = {"/metrics": metrics, "/api/v1/status": json.dumps({"down": cause, "message": message})}
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 1.0
+    def route(request: Request) -> Response:
+        page = pages.get(request.path)
+        body = (page or "the monitor is down\n").encode()
+        return Response(200 if page else 503, body, "text/plain; version=0.0.4; charset=utf-8")
 
-        def do_GET(self) -> None:
-            page = pages.get(self.path.partition("?")[0])
-            self.send_response(200 if page else 503)
-            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-            self.end_headers()
-            self.wfile.write((page or "the monitor is down\n").encode())
-
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
-    try:
-        address = TcpAddress.parse(http)
-
-        class Server(TCPServer):
-            allow_reuse_address = True
-            address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-
-        server = Server((address.host, address.port), Handler)
-    except (InputError, OSError, ValueError):  # that may be the very setting at fault; the log has it
+    with ExitStack() as stack:
+        with suppress(InputError, OSError, ValueError, TypeError):  # the address may be at fault; the log has it
+            server = GetServer(TcpAddress.parse(http), route, lambda error: _log("route_failed", message=str(error)))
+            stack.callback(server.close)
         yield
-        return
-    with server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.1,))
-        thread.start()
-        yield
-        server.shutdown()
-        thread.join()
 
 
 def _log(event: str, **fields: object) -> None:
