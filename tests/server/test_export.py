@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from latentwatch.cli import run
 from latentwatch.observation import Source, Stream
+from latentwatch.text import plain_label
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import HttpError, fetch
 from tests.support.programs import RULES, samples, wait_for
@@ -64,9 +65,9 @@ def test_hostile_names_stay_text_in_metrics_and_in_the_terminal(short_dir, capsy
     with serving(short_dir, watching=True) as sidecar:
         shifted = [replace(seen, request_id=HOSTILE, source=Source(HOSTILE)) for seen in traffic(99, new_share=1)]
         sidecar.send(shifted + traffic(1, stream=Stream(HOSTILE)), pb.TapReport(model=HOSTILE, reason=HOSTILE * 9))
-        assert sidecar.total("requests_total", model_name=HOSTILE) == 1
+        assert sidecar.total("requests_total", model_name=plain_label(HOSTILE)) == 1
         assert not samples(sidecar.http, "forged")
-        assert len(samples(sidecar.http, "tap_info")[0].labels["reason"]) == 32
+        assert len(samples(sidecar.http, "tap_info")[0].labels["reason"]) == len(plain_label(HOSTILE[:32]))
         assert run(["status", "--http", sidecar.http]) == 0
     shown = capsys.readouterr().out
     assert "NOTICE traffic" in shown and "\\x1b[2J[red]" in shown and "\x1b" not in shown

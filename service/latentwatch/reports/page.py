@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import base64
+import html
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from latentwatch import __version__
 from latentwatch.files import replacing
 from latentwatch.reports import cell_text
 from latentwatch.reports.tables import Table
+from latentwatch.text import plain
 
 COLOURS = ("#0b6e4f", "#c8553d", "#2b59c3", "#b88700", "#7d3c98", "#008b9e", "#a0522d", "#555555")
 _PLOTS: Any = {
@@ -48,7 +49,7 @@ th, footer { color: #5a6660; font-weight: 500 } footer { margin-top: 2rem }
 class Page:
     def __init__(self, title: str, notes: Sequence[str]) -> None:
         self._title = title
-        self._parts = [f"<h1>{escape(title)}</h1><p>{'<br>'.join(map(escape, notes))}</p>"]
+        self._parts = [f"<h1>{_markup(title)}</h1><p>{'<br>'.join(map(_markup, notes))}</p>"]
 
     def tables(self, tables: Sequence[Table]) -> None:
         self._parts.append(f'<div class="row">{"".join(map(_table, tables))}</div>')
@@ -61,13 +62,13 @@ class Page:
             yield figure.subplots(1, count, squeeze=False)[0]
             figure.savefig(picture, format="svg", metadata={"Date": None})
         source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
-        self._parts.append(f'<img alt="{escape(description)}" src="{source}">')
+        self._parts.append(f'<img alt="{_markup(description)}" src="{source}">')
 
     def save(self, path: Path) -> None:
         head = (
             '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
             """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; """
-            f"""style-src 'unsafe-inline'"><title>{escape(self._title)}</title><style>{_STYLE}</style>"""
+            f"""style-src 'unsafe-inline'"><title>{_markup(self._title)}</title><style>{_STYLE}</style>"""
         )
         with replacing(path) as file:
             text = "\n".join([head, *self._parts, f"<footer>latentwatch {__version__}</footer></html>\n"])
@@ -75,13 +76,17 @@ class Page:
 
 
 def label(text: str) -> str:
-    """For a legend: short, and without the control characters that would break an SVG."""
-    return "".join(filter(str.isprintable, text))[-40:].lstrip("_")
+    """Shortens a name for a legend, and spells out the control characters that would break an SVG."""
+    return plain(text)[-40:].lstrip("_")
+
+
+def _markup(text: str) -> str:
+    return html.escape(plain(text))
 
 
 def _table(table: Table) -> str:
     def row(tag: str, cells: Sequence[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell_text(cell))}</{tag}>' for cell in cells)}</tr>"
+        return f"<tr>{''.join(f'<{tag}>{_markup(cell_text(cell))}</{tag}>' for cell in cells)}</tr>"
 
     body = row("th", table.header) + "".join(row("td", cells) for cells in table.rows)
-    return f"<section><h2>{escape(table.title)}</h2><table>{body}</table></section>"
+    return f"<section><h2>{_markup(table.title)}</h2><table>{body}</table></section>"

@@ -15,6 +15,7 @@ from latentwatch.monitor.readings import SignalReading, State, StreamReading, Ta
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.status import ServerStatus
 from latentwatch.signals.entropy import BUCKETS
+from latentwatch.text import plain_label
 
 PREFIX = "latentwatch_"
 STREAM = ("model_name", "revision", "adapter", "role")
@@ -85,7 +86,7 @@ class _Exposition:
     def add(self, name: str, value: float | None, *labels: str, suffix: str = "", **extra: str) -> None:
         """An unknown value has no sample: a zero would read as a measurement."""
         if value is not None:
-            named = dict(zip(METRICS[name].labels, labels, strict=True))
+            named = dict(zip(METRICS[name].labels, map(plain_label, labels), strict=True))
             self.families[name].add_sample(PREFIX + name + suffix, named | extra, value)
 
 
