@@ -27,6 +27,7 @@ class App:
     id: str
     runs: Runs = ()  # the unbroken stretches of marks that all its requests hold; without any, only a name can match
     named: bool = False
+    sentences: int = 0  # in its system prompt, where a variable hides some of them from the runs; otherwise 0
 
 
 class Match(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from latentwatch.apps.app import MAX_APPS, App, Prompted, id_of
 from latentwatch.apps.grouping import MIN_REQUESTS, OWN_PHRASES, Grouping
 from latentwatch.apps.index import AppIndex
-from latentwatch.apps.runs import Runs, framed, marks_of, narrowed, phrases, settled
+from latentwatch.apps.runs import Runs, framed, marks_of, narrowed, phrases, settled, steady_sentences
 
 
 @dataclass(slots=True)
@@ -32,12 +32,18 @@ def find_apps(requests: Sequence[Prompted], known: Sequence[App] = ()) -> list[A
             by_name.setdefault(request.app, []).append(request)
     groups = _groups(by_name.pop("", []))
     sized = [
-        (len(group.requests), App(name, group.runs)) for name, group in zip(_ids(groups, known), groups, strict=True)
+        (len(group.requests), _app(name, group.runs, group.requests))
+        for name, group in zip(_ids(groups, known), groups, strict=True)
     ]
     for name, named in by_name.items():
         if len(named) >= MIN_REQUESTS:
-            sized.append((len(named), App(name, _steady_runs(named), named=True)))
+            sized.append((len(named), _app(name, _steady_runs(named), named)))
     return [app for _, app in sorted(sized, key=lambda entry: (-entry[0], entry[1].id))[:MAX_APPS]]
+
+
+def _app(name: str, runs: Runs, requests: list[Prompted]) -> App:
+    sentences = steady_sentences(runs, [framed(request.marks) for request in requests if request.marks])
+    return App(name, runs, bool(requests[0].app), sentences)
 
 
 def _grouping(requests: Sequence[Prompted]) -> Grouping:
@@ -70,6 +76,7 @@ def _take_in(groups: list[_Group], left: list[Prompted]) -> None:
             runs = settled(narrowed(group.runs, framed(request.marks)))
             if len(phrases(marks_of(runs))) >= OWN_PHRASES:
                 group.runs = runs
+                group.requests.append(request)
 
 
 def _steady_runs(requests: list[Prompted]) -> Runs:

@@ -18,25 +18,28 @@ from latentwatch.apps.runs import (
     END,
     Run,
     Runs,
-    ends_in_system_turn,
     common_runs,
+    ends_in_system_turn,
+    first_sentence,
     is_phrase,
+    is_special,
     marks_of,
     opening_turn,
     pack,
     phrases,
     settled,
 )
-from latentwatch.marks import SLIGHT
+from latentwatch.marks import OPENS, SLIGHT
 
 Rows = NDArray[np.intp]
 
 MIN_REQUESTS = 20  # in an app; fewer say too little about what is fixed
 MIN_CONVERSATIONS = 8  # so that one long conversation is no app, and no stored mark is one user's
-RECURRING = 3  # conversations that make a text one of a variable's values
+RECURRING = 2  # conversations that make a text one of a variable's values
 OWN_PHRASES = 3  # that make a text an app's wherever it stands; common sayings are shorter
 FEW_VARIANTS = 4  # of one sentence or name are apps, and more are users
 MANY_TEXTS = 8  # of a like length in one group are values, such as passages
+PEER_RATIO = 16  # a text that is so many times rarer than another is not counted among its like
 INSTRUCTION_SHARE = 0.1  # of a group that makes one phrase an instruction; two phrases need half of it
 NEARLY_ALL = 0.95
 USUAL = 0.8  # share of a text's holders from which the others are taken for strays
@@ -55,6 +58,7 @@ class Grouping:
     def __init__(self, requests: Sequence[Run], conversations: Sequence[int]) -> None:
         """`requests` are framed marks. A conversation of 0 is unknown."""
         self._requests = requests
+        self._packed = [pack(request) for request in requests]
         ids: dict[int, int] = {}
         self._conversations = np.array([ids.setdefault(one or -row - 1, row) for row, one in enumerate(conversations)])
         marks = np.fromiter(chain.from_iterable(requests), np.int64)
@@ -84,7 +88,7 @@ class Grouping:
     def _divide(self, rows: Rows, entries: Rows, depth: int) -> Iterator[Rows]:
         parts = []
         if depth and self.is_enough(rows):
-            runs = self.runs(rows)
+            runs = common_runs([self._requests[row] for row in rows.tolist()])
             parts = self._by_text(rows, entries, runs) or self._by_variant(rows, runs) or self._by_opening(rows, runs)
         if not parts:
             yield rows
@@ -132,32 +136,80 @@ class Grouping:
                 continue
             own_runs = self.runs(part)
             own = phrases(marks_of(own_runs)) - common
-            peers = [other for other in texts if other.within in (text.within, -1)]
-            if own and (
-                _stands_out(len(own), peers)
-                or _is_system_prompt(own_runs, own, common)
-                or _is_short_instruction(own_runs, own, len(part), len(rows), peers)
+            peers = [
+                other
+                for other in texts
+                if other.within in (text.within, -1) and PEER_RATIO * len(other.rows) >= len(part)
+            ]
+            if _is_system_prompt(own_runs, own, common) or (
+                (_stands_out(len(own), peers) or _is_short_instruction(own_runs, own, len(part), len(rows), peers))
+                and not self._comes_and_goes(rows, part, own_runs, own, common)
+                and not self._fills_variable(rows, own_runs, own)
             ):
                 taken[part] = True
                 parts.append(part)
         return parts
 
+    def _comes_and_goes(self, rows: Rows, part: Rows, runs: Runs, own: set[int], common: set[int]) -> bool:
+        """Whether a text is something that is said in the course of conversations, such as a tool's call or result."""
+        if self._share_conversations(part, np.setdiff1d(rows, part, assume_unique=True)):
+            return True
+        if not common or not own.isdisjoint(runs[0]) or (runs[-1][-1] == END and not own.isdisjoint(runs[-1])):
+            return False
+        mark, before, after = min(own), set(), set()
+        for request in (self._requests[row] for row in _sample(part)):
+            place = request.index(mark)
+            before.add(sum(map(is_special, request[1:place])))
+            after.add(sum(map(is_special, request[place:-1])))
+        return before == after == {0} or min(len(before), len(after)) > 1
+
+    def _fills_variable(self, rows: Rows, runs: Runs, own: set[int]) -> bool:
+        """Whether a text follows a label or sentence of the group's own, after which many other things come too."""
+        run = next(run for run in runs if not own.isdisjoint(run))
+        lead = run[: next(place for place, mark in enumerate(run) if mark in own)]
+        while lead and not all(pack(lead) in self._packed[row] for row in _sample(rows)):
+            lead = lead[:-1]
+        starts_turn = len(lead) > 1 and is_special(lead[-2]) and not is_phrase(lead[-1])  # a role's name
+        if not lead or is_special(lead[-1]) or starts_turn:
+            return False
+        counts = Counter(self._sentences_after(rows, lead))
+        return sum(count for count in counts.values() if count >= MIN_REQUESTS) < USUAL * len(rows)
+
     def _without_strays(self, rows: Rows, common: set[int]) -> Rows:
         """Leaves out the requests that only quote a little of the text which the others share."""
-        sample = rows[:: -(-len(rows) // SAMPLE)].tolist()
+        sample = _sample(rows)
         counts = Counter(mark for row in sample for mark in phrases(self._requests[row]) - common)
         usual = {mark for mark, count in counts.items() if count >= USUAL * len(sample)}
         return rows[[2 * len(usual.intersection(self._requests[row])) > len(usual) for row in rows.tolist()]]
 
     def _by_variant(self, rows: Rows, runs: Runs) -> list[Rows]:
-        """Divides by what stands between two runs, if a few variants are nearly all that ever does."""
-        data = [pack(self._requests[row]) for row in rows.tolist()]
-        for before, after in pairwise(map(pack, runs)):
-            fillings = [one.partition(before)[2].partition(after)[0] for one in data]
-            parts = self._commonest(rows, fillings, FEW_VARIANTS)
-            if len(parts) > 1 and sum(map(len, parts)) >= NEARLY_ALL * len(rows):
-                return parts
+        """Divides by the sentence next to a run, if a few variants are nearly all that ever stands there."""
+        for run in runs:
+            sides = [(run[-1], self._sentences_after(rows, run)), (run[0], self._sentences_before(rows, run))]
+            for edge, sentences in sides:
+                parts = self._commonest(rows, sentences, FEW_VARIANTS)
+                if len(parts) < 2 or sum(map(len, parts)) < NEARLY_ALL * len(rows):
+                    continue
+                # Roles, and the ways in which a template ends, are no variants of a prompt.
+                seen = {mark for sentence, _ in Counter(sentences).most_common(len(parts)) for mark in sentence}
+                in_text = not (is_special(edge) or END in seen or all(map(is_special, seen)))
+                if (phrases(seen) or in_text) and not self._share_conversations(parts[0], parts[1]):
+                    return parts
         return []
+
+    def _sentences_after(self, rows: Rows, run: Run) -> list[Run]:
+        places = self._places(rows, run)
+        return [first_sentence(request[place + len(run) :]) for request, place in places]
+
+    def _sentences_before(self, rows: Rows, run: Run) -> list[Run]:
+        return [first_sentence(request[:place][::-1], OPENS) for request, place in self._places(rows, run)]
+
+    def _places(self, rows: Rows, run: Run) -> list[tuple[Run, int]]:
+        packed = pack(run)
+        return [(self._requests[row], self._packed[row].find(packed) // 4) for row in rows.tolist()]
+
+    def _share_conversations(self, part: Rows, others: Rows) -> bool:
+        return bool(np.isin(self._conversations[part], self._conversations[others]).mean() > 1 - USUAL)
 
     def _by_opening(self, rows: Rows, runs: Runs) -> list[Rows]:
         """Divides requests that share hardly any text by how their template goes on: with a system prompt or not."""
@@ -172,6 +224,10 @@ class Grouping:
     def _commonest(self, rows: Rows, values: Sequence[Hashable], count: int) -> list[Rows]:
         parts = (rows[[one == value for one in values]] for value, _ in Counter(values).most_common(count))
         return [part for part in parts if self.is_enough(part)]
+
+
+def _sample(rows: Rows) -> list[int]:
+    return rows[:: -(-len(rows) // SAMPLE)].tolist()
 
 
 def _stands_out(length: int, peers: list[Text]) -> bool:

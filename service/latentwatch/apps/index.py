@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from latentwatch.apps.app import App, Match, Prompted
-from latentwatch.apps.runs import END, START, Run, framed, is_phrase, is_special, marks_of, opening_turn, pack, phrases
+from latentwatch.apps.runs import (
+    END,
+    START,
+    Run,
+    framed,
+    is_phrase,
+    is_special,
+    marks_of,
+    opening_sentences,
+    opening_turn,
+    pack,
+    phrases,
+)
 from latentwatch.marks import CUT
 
 UNKNOWN = Match("")
 SLIGHT_WEIGHT = 0.2  # of a very short sentence, such as a heading or a role's name, against a phrase
 KEPT_SHARE = 0.5  # of an app's text that an edit leaves; lower takes more new apps for edits, higher the reverse
+LEAST_KEPT = 0.3  # is enough where little or nothing has been put in the place of the rest
 GROWTH = 3  # times that an edit may multiply an opening turn's phrases, beyond one added sentence
 SENTENCE = 6  # phrases in a long sentence
 _START, _END, _CUT = pack([START]), pack([END]), pack([CUT])
@@ -35,11 +49,14 @@ class Version:
         self.weight = sum(self.weights.values())
         turn = opening_turn(app.runs[0]) if self.opening else ()
         closed = bool(turn) and len(turn) < len(app.runs[0])
-        self.longest_opening = GROWTH * len(phrases(turn)) + SENTENCE if closed else None
+        self.longest_opening = GROWTH * len(phrases(turn)) + SENTENCE if closed else math.inf
         self.extensions: list[tuple[Version, set[int]]] = []  # versions with all of its text, and what they add
 
-    def fits(self, data: bytes) -> bool:
-        return data.startswith(self.opening) and all(map(data.__contains__, self.runs))
+    def fits(self, data: bytes, marks: Run) -> bool:
+        """Whether the request holds every run. `data` is its marks, framed and packed."""
+        if not all(map(data.__contains__, self.runs)):
+            return False
+        return not self.app.sentences or self.app.sentences == opening_sentences(marks)
 
     def fits_ends(self, data: bytes) -> bool:
         """Whether a prompt whose middle was cut out could fit, as far as its head and tail show."""
@@ -110,16 +127,18 @@ class AppIndex:
     def _edited(self, request: Run) -> Version | None:
         """The app of which most is kept, if that is enough for the request to be an edit of it."""
         shared = self.sharers.keys() & request
+        opening = phrases(opening_turn(request))
+        novel = len(opening - shared)
         best, best_score = None, 0.0
         for version in self._found:
-            kept = version.phrases & shared
-            if not kept or len(kept) < KEPT_SHARE / 2 * len(version.phrases):
+            kept = len(version.phrases & shared)
+            if 4 * kept <= len(version.phrases) or len(opening) > version.longest_opening:
                 continue
-            share = version.weigh(version.marks & shared) / version.weight
-            if share < KEPT_SHARE or (score := share * len(kept)) <= best_score:
-                continue
-            if version.longest_opening is None or len(phrases(opening_turn(request))) <= version.longest_opening:
-                best, best_score = version, score
+            weight = version.weigh(version.marks & shared)
+            share = weight / version.weight
+            enough = LEAST_KEPT if 2 * novel <= kept else KEPT_SHARE
+            if weight >= 1 and share >= enough and share * kept > best_score:  # a template's header alone weighs less
+                best, best_score = version, share * kept
         return best
 
 
@@ -135,7 +154,7 @@ def _fitting(versions: list[Version], marks: Run) -> Version | None:
         fitting = [version for version in versions if version.fits_ends(data)]
         return max(fitting, key=lambda one: (len(one.phrases & held), -len(one.phrases)), default=None)
     for version in versions:
-        if data.startswith(version.opening) and version.fits(data):
+        if data.startswith(version.opening) and version.fits(data, marks):
             return version
     return None
 
@@ -146,6 +165,6 @@ def _extended(fit: Version, marks: Run) -> Version | None:
     held = set(marks) if fit.extensions else set()
     for version, added in fit.extensions:
         kept = added & held
-        if len(kept) > most and version.weigh(kept) >= KEPT_SHARE * version.weigh(added):
+        if len(kept) > most and version.weigh(kept) >= LEAST_KEPT * version.weigh(added):
             best, most = version, len(kept)
     return best

@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from itertools import groupby, pairwise
 
 from latentwatch.apps.app import App, Match, Prompted, id_of
-from latentwatch.apps.grouping import RECURRING
 from latentwatch.apps.index import KEPT_SHARE, AppIndex
 from latentwatch.apps.runs import (
     Run,
@@ -17,17 +16,21 @@ from latentwatch.apps.runs import (
     is_special,
     marks_of,
     narrowed,
+    opening_sentences,
     opening_turn,
     pack,
     phrases,
     settled,
+    steady_sentences,
 )
-from latentwatch.marks import OPENS
+from latentwatch.marks import CLOSES, OPENS
 
 MAX_SEEDS = 256  # newcomers of one conversation; a real one needs its second before so many others have come
 MAX_NEWCOMERS = 64  # of more than one
 MAX_REMEMBERED = 1024  # a newcomer's latest conversations, which are not counted again
 SHARED_OPENING = 1 / 2  # of two opening turns that makes them one app's; less would join apps of one house style
+EARLY = 5  # phrases, among which two sentences in common do so too
+ESTABLISHED = 3  # conversations from which what they all hold is taken for fixed text
 _PLAIN = "plain"  # where the traffic without any fixed text is kept
 
 
@@ -41,13 +44,16 @@ class Newcomer:
         self._name = name
         self._runs: Runs = ()
         self._settled: list[bytes] = []
+        self._unlike: dict[int, Run] = {}  # a request for each of two lengths of the opening turn
         self._latest: dict[int, None] = {}
 
     def app(self) -> App:
         """Its definition so far. It has no marks until a few conversations have shared them."""
         runs = settled(self._runs)
-        shared = runs if self.conversations >= RECURRING else ()
-        return App(self._name or self.edit_of or id_of(runs), shared, named=bool(self._name))
+        name = self._name or self.edit_of or id_of(runs)
+        if self.conversations < ESTABLISHED:
+            return App(name, (), bool(self._name))
+        return App(name, runs, bool(self._name), steady_sentences(runs, list(self._unlike.values())))
 
     def take(self, request: Run, conversation: int) -> bool:
         """Narrows the definition to what this framed request holds too. True if that changed it."""
@@ -56,7 +62,11 @@ class Newcomer:
             self._latest[conversation] = None
             if len(self._latest) > MAX_REMEMBERED:
                 del self._latest[next(iter(self._latest))]
-        if len(request) == len(framed(())) or (runs := narrowed(self._runs or (request,), request)) == self._runs:
+        if request == framed(()):
+            return False
+        if len(self._unlike) < 2:
+            self._unlike.setdefault(opening_sentences(request), request)
+        if (runs := narrowed(self._runs or (request,), request)) == self._runs:
             return False
         self._runs, self._settled = runs, [pack(run) for run in settled(runs)]
         return True
@@ -90,10 +100,11 @@ class _Text:
         shared = len(other.all.intersection(self.opening))
         if shared > 1 and shared >= SHARED_OPENING * min(len(self.opening), len(other.opening)):
             return True
-        same_edge = len(self.ending) > 1 and (
-            self.ending == other.ending or self.opening[:2] == other.opening[:2] != []
-        )
-        return same_edge and (self.in_one_turn or len(self.opening) > shared + 1 > 2 or not self.opening)
+        early = set(self.opening[:EARLY]).intersection(other.opening[:EARLY])
+        if sum(bool(mark & CLOSES) for mark in early) > 1:
+            return True
+        same_edge = self.ending == other.ending or self.opening[:2] == other.opening[:2] != []
+        return same_edge and len(self.ending) > 1 and self.in_one_turn
 
 
 class Newcomers:
@@ -143,7 +154,7 @@ class Newcomers:
         for place, other in self._texts.items():
             if other.all.isdisjoint(text.all) or not (newcomer := self._get(place)):
                 continue
-            shared, grown = len(other.all & text.all), newcomer.conversations >= RECURRING
+            shared, grown = len(other.all & text.all), newcomer.conversations >= ESTABLISHED
             if grown:
                 alike = shared > KEPT_SHARE * len(other.all)
             else:

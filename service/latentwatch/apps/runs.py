@@ -54,6 +54,29 @@ def opening_turn(request: Run) -> Run:
     return request
 
 
+def first_sentence(marks: Run, edge: int = CLOSES) -> Run:
+    """The marks up to the end of a sentence, or one special token. For reversed marks, the edge is OPENS."""
+    return marks[: next((place + 1 for place, mark in enumerate(marks) if mark & edge or is_special(mark)), None)]
+
+
+def opening_sentences(request: Run) -> int:
+    """How many sentences of a phrase or more the opening turn has."""
+    return sum(mark & (SLIGHT | OPENS) == OPENS for mark in opening_turn(request))
+
+
+def steady_sentences(runs: Runs, requests: Sequence[Run]) -> int:
+    """The sentences of a system prompt that has a variable in it, if they are always as many; otherwise 0.
+
+    Their number shows a sentence that is added beside the variable, where it breaks no run.
+    """
+    if not runs or opening_turn(runs[0]) != runs[0] or not phrases(marks_of(runs)):
+        return 0
+    if 2 * sum(ends_in_system_turn(runs[0], request) for request in requests) <= len(requests):
+        return 0
+    counts = set(map(opening_sentences, requests))
+    return counts.pop() if len(counts) == 1 else 0
+
+
 def ends_in_system_turn(opening: Run, request: Run) -> bool:
     """Whether this opening run stops inside a turn that other text follows, and of a kind that never comes again."""
     rest = request[len(opening) :]
@@ -104,9 +127,11 @@ def settled(runs: Runs) -> Runs:
         trimmed = list(runs)
     kept = []
     for run in trimmed:
-        if phrases(run) or run[:1] == (START,):
+        if phrases(run):
+            kept.append(_within_turns(run))
+        elif run[:1] == (START,):
             kept.append(run)
-        elif run[-1:] == (END,) and len(run) > 1:
+        elif run[-1:] == (END,) and len(run) > GENERATION_PROMPT:
             kept.append(run[-GENERATION_PROMPT - 1 :])
     return tuple(kept)
 
@@ -115,6 +140,12 @@ def _trim(run: Run) -> Run:
     first = is_phrase(run[0]) and not run[0] & OPENS
     last = is_phrase(run[-1]) and not run[-1] & CLOSES
     return run[first : len(run) - last]
+
+
+def _within_turns(run: Run) -> Run:
+    """Keeps one special token at a loose end. Further ones depend on which turn comes next."""
+    text = [place for place, mark in enumerate(run) if not is_special(mark)]
+    return run[0 if run[0] == START else max(0, text[0] - 1) : None if run[-1] == END else text[-1] + 2]
 
 
 def _common_ending(run: Run, request: Run) -> Run:
