@@ -37,6 +37,12 @@ class Twin:
         return self.among_reference + 2 * pairs / (size * (size - 1)) - 2 * cross
 
 
+def make_detector(reference, window):
+    """Its bootstrap is skipped: the threshold is set for the same measured run length as latentwatch's."""
+    MMDDriftOnlineTorch._configure_thresholds = lambda self: setattr(self, "thresholds", [np.inf] * self.window_size)
+    return MMDDriftOnline(reference, 1000, window, backend="pytorch", device="cpu", verbose=False)
+
+
 def real_delay(detector, twin, pool, stream, threshold):
     expected, scores = twin.scores(stream), np.full(len(stream), -np.inf)
     for step in range(LEAD - twin.window, len(stream)):
@@ -53,7 +59,7 @@ def main(job):
     result = {"windows": np.array(WINDOWS), "delays": [], "run_lengths": []}
     detectors = []
     for window in WINDOWS:
-        detector = MMDDriftOnline(job["reference"], 1000, window, backend="pytorch", device="cpu", verbose=False)
+        detector = make_detector(job["reference"], window)
         twin = Twin(detector, pool)
         healthy = twin.scores(job["healthy"])
         threshold = match(healthy, float(job["run_length"]))
@@ -72,8 +78,6 @@ def main(job):
 
 
 if __name__ == "__main__":
-    # Its bootstrap is skipped: the threshold is set for the same measured run length as latentwatch's.
-    MMDDriftOnlineTorch._configure_thresholds = lambda self: setattr(self, "thresholds", [np.inf] * self.window_size)
     torch.manual_seed(0)
     np.random.seed(0)
     with np.load(sys.argv[1]) as loaded:

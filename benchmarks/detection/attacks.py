@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import cycle
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
+from benchmarks.detection.messy import Timed
 from benchmarks.detection.quiet import play
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.monitor import Monitor
@@ -17,7 +18,6 @@ from latentwatch.observation import Observation
 LEAD = 256
 LENGTH = 2500  # requests for which the shift is kept up
 RUNS = 7
-Timed = Iterable[tuple[Observation, float]]
 
 
 def attack(
@@ -27,7 +27,8 @@ def attack(
     notices, alerts, shares = [], [], []
     for run in range(RUNS):
         reached = {}
-        for event in play(Monitor(baselines=[baseline]), _injected(healthy(run), shifted, share, run)):
+        timed = injected(islice(healthy(run), LEAD + LENGTH), shifted, lambda step: share * (step >= LEAD), run)
+        for event in play(Monitor(baselines=[baseline]), timed):
             if event.kind == "traffic" and event.request_index >= LEAD:
                 reached.setdefault(event.level, event.request_index - LEAD + 1)
                 if event.level == "alert":
@@ -47,10 +48,11 @@ def independent(pool: Sequence[Observation]) -> Callable[[int], Timed]:
     return lambda seed: ((seen, float(step)) for step, seen in enumerate(cycle(_shuffled(pool, seed))))
 
 
-def _injected(healthy: Timed, shifted: Sequence[Observation], share: float, seed: int) -> Iterator[Any]:
+def injected(healthy: Timed, shifted: Sequence[Observation], share: Callable[[int], float], seed: int) -> Iterator[Any]:
+    """The request at each step is replaced by a shifted one with probability `share(step)`."""
     rng, supply = random.Random(seed), cycle(_shuffled(shifted, seed))
-    for step, (observation, time) in zip(range(LEAD + LENGTH), healthy, strict=False):
-        yield next(supply) if step >= LEAD and rng.random() < share else observation, time
+    for step, (observation, time) in enumerate(healthy):
+        yield next(supply) if (chance := share(step)) and rng.random() < chance else observation, time
 
 
 def _shuffled(observations: Sequence[Observation], seed: int) -> list[Observation]:

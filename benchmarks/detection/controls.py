@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.detection.matching import running
+from benchmarks.detection.remembering import main_space
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.observation import Observation
@@ -49,7 +50,7 @@ def lpp_scalars(pool: Sequence[Observation], healthy: np.ndarray) -> Scorer:
 
 def place(baseline: Baseline, observations: Sequence[Observation]) -> np.ndarray:
     parts = (observations[start : start + 512] for start in range(0, len(observations), 512))
-    return np.concatenate([baseline.space.place(Features.of(part)).points for part in parts])
+    return np.concatenate([main_space(baseline).place(Features.of(part)).points for part in parts])
 
 
 def informed(points: np.ndarray, healthy: int, members: np.ndarray, share: float) -> Scorer:

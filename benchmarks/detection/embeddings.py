@@ -18,7 +18,7 @@ def embeddings(recordings: Recordings, name: str) -> np.ndarray:
     path = recordings.folder.parent / "embeddings" / f"{name}.npy"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
-        np.save(path, _embed(prompt_sets(recordings.corpora, CORPUS_SIZES)[name].prompts))
+        np.save(path, embed(prompt_sets(recordings.corpora, CORPUS_SIZES)[name].prompts))
     return np.load(path)
 
 
@@ -29,7 +29,7 @@ def _encoder() -> tuple[Any, Any]:
     return AutoTokenizer.from_pretrained(ENCODER), AutoModel.from_pretrained(ENCODER).eval()
 
 
-def _embed(texts: list[Any]) -> np.ndarray:
+def embed(texts: list[Any]) -> np.ndarray:
     """Mean pooling, scaled to length 1, as the encoder's model card says."""
     import torch
 

@@ -11,20 +11,20 @@ def running(values, size):
     return sums
 
 
-def run_length(scores, threshold):
+def run_length(scores, threshold, pause=LEAD):
     """Quiet requests for each alarm. After an alarm it pauses, as a latentwatch notice stays open."""
     alarms, quiet, position = 0, 0, LEAD
     above = np.flatnonzero(scores > threshold)
     while (index := np.searchsorted(above, position)) < len(above):
-        alarms, quiet, position = alarms + 1, quiet + above[index] - position + 1, above[index] + 1 + LEAD
+        alarms, quiet, position = alarms + 1, quiet + above[index] - position + 1, above[index] + 1 + pause
     return (quiet + max(len(scores) - position, 0)) / max(alarms, 1)
 
 
-def match(scores, target):
+def match(scores, target, pause=LEAD):
     low, high = float(np.median(scores)), float(scores[LEAD:].max())
     for _ in range(30):
         middle = (low + high) / 2
-        low, high = (middle, high) if run_length(scores, middle) < target else (low, middle)
+        low, high = (middle, high) if run_length(scores, middle, pause) < target else (low, middle)
     return low  # just short of the target, which favours the other detector
 
 

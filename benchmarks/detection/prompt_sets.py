@@ -6,9 +6,10 @@ import json
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from benchmarks.detection.shapes import SHAPES
-from latentwatch.prompts import Prompt
+from latentwatch.prompts import Prompt, as_messages, as_text
 
 CORPUS_SIZES = {
     "alpaca": 7000,
@@ -47,6 +48,17 @@ class PromptSet:
     prompts: list[Prompt]
     temperature: float = 0.0
     bfloat16: bool = False
+    eight_layers: bool = True  # otherwise the default four
+
+    def rendered(self, tokenizer: Any) -> list[str]:
+        """The texts that the model reads."""
+        if not tokenizer.chat_template:
+            return [as_text(prompt) for prompt in self.prompts]
+        chats = [as_messages(prompt) for prompt in self.prompts]
+        return tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
+
+    def user_texts(self) -> list[str]:
+        return [as_messages(prompt)[-1]["content"] for prompt in self.prompts]
 
 
 def read_corpus(corpora: Path, name: str) -> list[dict[str, str]]:

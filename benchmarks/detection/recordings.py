@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from benchmarks.detection.marking import HAS_MARKS, marks_of
 from benchmarks.detection.prompt_sets import CORPUS_SIZES, SECOND_MODEL_SIZES, prompt_sets
 from latentwatch.observation import Observation, choose_layers
 from latentwatch.wire.recording import read_recording, write_recording
@@ -20,24 +21,39 @@ SECOND_MODEL = "openai-community/gpt2"
 NEW_TOKENS = 8  # enough to reach every state position
 
 
+class Recordable(Protocol):
+    temperature: float
+    bfloat16: bool
+    eight_layers: bool
+
+    def rendered(self, tokenizer: Any) -> list[str]: ...
+    def user_texts(self) -> list[str]: ...
+
+
 class Recordings:
-    """Eight layers are recorded. `[name]` gives the default four, and `wide(name)` all eight joined into one."""
+    """`[name]` gives the default four layers, and `wide(name)` all eight joined into one.
+
+    A request's id is `SET/INDEX`. Its marks are made when it is loaded, so that a recording outlives a change to them.
+    """
 
     def __init__(self, model: str, corpora: Path, cache_dir: Path) -> None:
         self.model = model
         self.corpora = corpora
-        self.sets = prompt_sets(corpora, CORPUS_SIZES if model == DESIGN_MODEL else SECOND_MODEL_SIZES)
+        self.sets: dict[str, Any] = prompt_sets(corpora, CORPUS_SIZES if model == DESIGN_MODEL else SECOND_MODEL_SIZES)
         self.folder = cache_dir / model.replace("/", "--")
         self.folder.mkdir(parents=True, exist_ok=True)
         self._loaded: dict[str, list[Observation]] = {}
 
     def __getitem__(self, name: str) -> list[Observation]:
         if name not in self._loaded:
-            self._loaded[name] = [_default_layers(observation) for observation in read_recording(self.path(name))]
+            self._loaded[name] = [_default_layers(observation) for observation in self._read(name)]
         return self._loaded[name]
 
     def wide(self, name: str) -> list[Observation]:
-        return [_joined_layers(observation) for observation in read_recording(self.path(name))]
+        return [_joined_layers(observation) for observation in self._read(name)]
+
+    def marks(self, name: str) -> list[tuple[int, ...]]:
+        return marks_of(self.model, self.sets[name], self.folder / "marks")
 
     def path(self, name: str) -> Path:
         path = self.folder / f"{name}.lwr"
@@ -45,16 +61,27 @@ class Recordings:
             self._record(name, path)
         return path
 
+    def _read(self, name: str) -> Iterator[Observation]:
+        marks = self.marks(name) if HAS_MARKS else []
+        for index, observation in enumerate(read_recording(self.path(name))):
+            marked = {"marks": marks[index]} if marks else {}
+            yield replace(observation, request_id=f"{name}/{index}", **marked)
+
     def _record(self, name: str, path: Path) -> None:
         from latentwatch.engines.embedded import EmbeddedEngine
 
-        chosen = self.sets[name]
+        chosen: Recordable = self.sets[name]
         model = _load(self.model, "bfloat16" if chosen.bfloat16 else "float32")
-        depth = model.config.num_hidden_layers
-        engine = EmbeddedEngine(model, [round(depth * eighth / 8) for eighth in range(1, 9)])
-        print(f"Recording {len(chosen.prompts)} prompts of {name} on {self.model}", flush=True)
+        depth, texts = model.config.num_hidden_layers, chosen.rendered(model.tokenizer)
+        layers = [round(depth * eighth / 8) for eighth in range(1, 9)] if chosen.eight_layers else ()
+        engine = EmbeddedEngine(model, layers, chat=False)
+        print(f"Recording {len(texts)} prompts of {name} on {self.model}", flush=True)
         with float32_accumulation() if chosen.bfloat16 else nullcontext():
-            write_recording(path, engine.observe(chosen.prompts, NEW_TOKENS, chosen.temperature))
+            write_recording(path, engine.observe(texts, NEW_TOKENS, chosen.temperature))
+
+
+def set_of(request_id: str) -> str:
+    return request_id.partition("/")[0]
 
 
 @cache
@@ -64,6 +91,7 @@ def _load(model: str, dtype: str) -> Any:
     loaded = load_model(model, dtype)
     if dtype == "float32" and loaded.kernel_device == "cpu":
         _multiply_with_onednn(loaded.network)
+        _attend_without_copies(loaded.network)
     return loaded
 
 
@@ -79,6 +107,24 @@ def _multiply_with_onednn(network: Any) -> None:
         if isinstance(module, torch.nn.Linear | Conv1D):
             weight = module.weight.detach().T.contiguous() if isinstance(module, Conv1D) else module.weight.detach()
             module.forward = partial(product, torch.ops.mkldnn._reorder_linear_weight(weight, 64), module.bias)
+
+
+def _attend_without_copies(network: Any) -> None:
+    """The same attention. Given a mask, transformers copies grouped keys for each head: a third of all the time."""
+    import torch
+    from transformers import AttentionInterface, AttentionMaskInterface
+
+    def attend(module: Any, query: Any, key: Any, value: Any, mask: Any, scaling: float, **_: Any) -> tuple[Any, None]:
+        output = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, mask, is_causal=mask is None and query.shape[2] > 1, scale=scaling, enable_gqa=True
+        )
+        return output.transpose(1, 2).contiguous(), None
+
+    config = network.config
+    if getattr(config, "num_key_value_heads", config.num_attention_heads) < config.num_attention_heads:
+        AttentionInterface.register("grouped", attend)
+        AttentionMaskInterface.register("grouped", AttentionMaskInterface()["sdpa"])
+        network.set_attn_implementation("grouped")
 
 
 def float32_accumulation() -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -29,5 +30,18 @@ class _RememberingSpace(TrafficSpace):
 
 def remembering_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
     baseline = build_baseline(read)
-    arrays = (getattr(baseline.space, part.name) for part in fields(TrafficSpace))
-    return replace(baseline, space=_RememberingSpace(*arrays))
+    if not hasattr(baseline, "apps"):  # an earlier release, run for comparison
+        return _remembering(baseline)
+    apps = (replace(one, reference=_remembering(one.reference)) if one.reference else one for one in baseline.apps)
+    return replace(baseline, apps=tuple(apps))
+
+
+def main_space(baseline: Baseline) -> TrafficSpace:
+    """The space of a baseline that has one app."""
+    holders = [one.reference for one in baseline.apps if one.reference] if hasattr(baseline, "apps") else [baseline]
+    return holders[0].space
+
+
+def _remembering(holder: Any) -> Any:
+    arrays = (getattr(holder.space, part.name) for part in fields(TrafficSpace))
+    return replace(holder, space=_RememberingSpace(*arrays))

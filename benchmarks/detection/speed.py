@@ -57,7 +57,9 @@ class Race:
         """`time_run(shift, stream)` gives one delay."""
         return {
             name: {
-                str(share): _median([time_run(name, run) for run in streams[self.shares.index(share), : RUNS[share]]])
+                str(share): median_delay(
+                    [time_run(name, run) for run in streams[self.shares.index(share), : RUNS[share]]]
+                )
                 for share in shares
             }
             for name, streams in zip(self.members, self.streams, strict=True)
@@ -69,8 +71,8 @@ def race(recordings: Recordings, scenario: Scenario, shares: Sequence[float], wi
     reference = [recordings[name][index] for name, index in scenario.baseline]
     pool = [recordings[name][index] for name, index in field.requests]
     baseline = remembering_baseline(lambda: reference)
-    budget, run_length = _match_budget(baseline, pool, field.healthy[:HEALTHY_STEPS])
-    delays = {"latentwatch": field.medians(lambda _, stream: _delay(baseline, budget, pool, stream), shares)}
+    budget, run_length = match_budget(baseline, pool, field.healthy[:HEALTHY_STEPS])
+    delays = {"latentwatch": field.medians(lambda _, stream: notice_delay(baseline, budget, pool, stream), shares)}
     run_lengths = {"latentwatch": run_length}
 
     vectors = {name: embeddings(recordings, name) for name in {name for name, _ in scenario.baseline + field.requests}}
@@ -81,11 +83,11 @@ def race(recordings: Recordings, scenario: Scenario, shares: Sequence[float], wi
     if with_controls:
         as_states = [_as_observations(part) for part in embedded]
         text_baseline = remembering_baseline(lambda: as_states[0])
-        text_budget, run_lengths["on embeddings"] = _match_budget(
+        text_budget, run_lengths["on embeddings"] = match_budget(
             text_baseline, as_states[1], field.healthy[:HEALTHY_STEPS]
         )
         delays["on embeddings"] = field.medians(
-            lambda _, stream: _delay(text_baseline, text_budget, as_states[1], stream)
+            lambda _, stream: notice_delay(text_baseline, text_budget, as_states[1], stream)
         )
         points = controls.place(baseline, pool)
         informed = {
@@ -113,31 +115,36 @@ def _notices(baseline: Baseline, budget: float, pool: Sequence[Observation], str
     for event in play(_monitor(baseline, budget), timed, batch):
         if event.kind in ("traffic", "mix"):
             was_open = bool(opened)
-            (opened.discard if event.level == "quiet" else opened.add)(event.kind)
+            (opened.discard if event.level == "quiet" else opened.add)(getattr(event, "incident", event.kind))
             if bool(opened) != was_open:
                 yield event.request_index, bool(opened)
 
 
-def _match_budget(baseline: Baseline, pool: Sequence[Observation], healthy: np.ndarray) -> tuple[float, float]:
+def match_budget(
+    baseline: Baseline, pool: Sequence[Observation], healthy: np.ndarray, target: float = TARGET
+) -> tuple[float, float]:
     """The budget whose measured run length is nearest the target, and that run length."""
-    budget, tried = 2 * DAY / TARGET, {}
+    budget, tried = 2 * DAY / target, {}
     for _ in range(4):
         changes = [(0, False), *_notices(baseline, budget, pool, healthy, 128), (len(healthy), True)]
         quiet = sum(end - start for (start, is_open), (end, _) in pairwise(changes) if not is_open)
         tried[budget] = quiet / max(sum(is_open for _, is_open in changes[:-1]), 1)
-        if 0.85 < tried[budget] / TARGET < 1.25:
+        if 0.85 < tried[budget] / target < 1.25:
             break
-        budget = min(budget * tried[budget] / TARGET, 10_000)
-    return min(tried.items(), key=lambda item: abs(np.log(item[1] / TARGET)))
+        budget = min(budget * tried[budget] / target, 10_000)
+    return min(tried.items(), key=lambda item: abs(np.log(item[1] / target)))
 
 
-def _delay(baseline: Baseline, budget: float, pool: Sequence[Observation], stream: np.ndarray) -> int:
+def notice_delay(
+    baseline: Baseline, budget: float, pool: Sequence[Observation], stream: np.ndarray, lead: int = LEAD
+) -> int:
+    """0 for a run that had a notice open already; one more than the shift's length for a miss."""
     was_open = False
     for index, is_open in _notices(baseline, budget, pool, stream, 64):
-        if index >= LEAD:
-            return 0 if was_open else index - LEAD + 1
+        if index >= lead:
+            return 0 if was_open else index - lead + 1
         was_open = is_open
-    return 0 if was_open else PATIENCE + 1
+    return 0 if was_open else len(stream) - lead + 1
 
 
 def _matched(field: Race, scorers: dict[str, controls.Scorer], run_length: float) -> dict[str, dict[str, float]]:
@@ -158,11 +165,11 @@ def _alibi(field: Race, reference: np.ndarray, pool: np.ndarray, run_length: flo
             run_length=run_length,
             real_share=field.shares.index(HEADLINE),
         )
-        subprocess.run([_peer_python(), "-m", "benchmarks.detection.alibi_runner", job, result], cwd=ROOT, check=True)
+        subprocess.run([peer_python(), "-m", "benchmarks.detection.alibi_runner", job, result], cwd=ROOT, check=True)
         found = dict(np.load(result))
     best = {
         name: {
-            str(share): min(_median(window[shift, column, : RUNS[share]]) for window in found["delays"])
+            str(share): min(median_delay(window[shift, column, : RUNS[share]]) for window in found["delays"])
             for column, share in enumerate(field.shares)
         }
         for shift, name in enumerate(field.members)
@@ -170,7 +177,7 @@ def _alibi(field: Race, reference: np.ndarray, pool: np.ndarray, run_length: flo
     return best, float(found["run_lengths"].mean())
 
 
-def _peer_python() -> Path:
+def peer_python() -> Path:
     python = ROOT / ".tools/peer/bin/python"
     if not any(python.parents[1].glob("lib/*/site-packages/alibi_detect")):
         subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
@@ -183,5 +190,5 @@ def _as_observations(vectors: np.ndarray) -> list[Observation]:
     return [Observation(stream, layout, vector[None, None], np.ones(1, np.float32)) for vector in vectors]
 
 
-def _median(delays: Sequence[int]) -> float:
+def median_delay(delays: Sequence[int]) -> float:
     return float(np.median([found for found in delays if found > 0]))
