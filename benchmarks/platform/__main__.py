@@ -61,7 +61,11 @@ def healthy_days(trial: Trial) -> Any:
 def slow_shifts(trial: Trial) -> Any:
     questions = timeline.Timeline(trial.recordings)
     ramps = timeline.DESIGN_RAMPS + (() if trial.design else timeline.HELD_OUT_RAMPS)
-    return {"incidents": questions.incidents(), "ramps": {name: questions.ramp(name, trial.seed) for name in ramps}}
+    return {
+        "questions": len(questions),
+        "incidents": questions.incidents(),
+        "ramps": {name: questions.ramp(name, trial.seed) for name in ramps},
+    }
 
 
 def changes_to_apps(trial: Trial) -> Any:

@@ -109,7 +109,7 @@ def _quiet(platforms: dict[str, Any]) -> Iterator[str]:
 
 def _timeline(found: dict[str, Any]) -> Iterator[str]:
     yield "## A real timeline"
-    yield "All that the questions after the baseline raise. Moments are counted in questions from the baseline's end."
+    yield f"All that the {found['questions']:,} questions after the baseline raise. Moments count from the first."
     rows = [
         (clock, row["date"], *_moments(row), _percent(row["share"]), row["ids"], ", ".join(row["words"]) or "-")
         for clock, incidents in found["incidents"].items()

@@ -45,6 +45,9 @@ class Timeline:
         times = [seen.time for seen in self._requests[SIZE:]]
         self._clocks = {"real": times, "1 a second": [times[0] + step for step in range(len(times))]}
 
+    def __len__(self) -> int:
+        return len(self._requests) - SIZE
+
     def incidents(self) -> dict[str, list[dict[str, Any]]]:
         """At each clock, all that the questions after the baseline raise."""
         found = {}
