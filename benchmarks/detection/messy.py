@@ -13,7 +13,7 @@ import numpy as np
 
 from latentwatch.baseline.fingerprint import DAY
 from latentwatch.observation import Observation, Stream
-from latentwatch.signals.folding import unit
+from latentwatch.signals.vectors import unit
 
 DOMAINS = {"alpaca": 0.36, "banking77": 0.13, "nq_open": 0.13, "code_alpaca": 0.10, "dolly": 0.13}
 VARIANTS = {"warm": 0.04, "hot": 0.04, "system_prompt": 0.04}

@@ -22,8 +22,7 @@ from latentwatch.observation import Observation
 HOUR = 3600.0
 BASELINE_SIZE = 3000  # of the full platform; an app has as many requests in a smaller one
 NIGHT = (1 * HOUR, 5 * HOUR)
-RATE = 1.0  # requests a second by day; `quiet` takes time in proportion
-NIGHT_RATE = 0.3  # of that
+NIGHT_RATE = 0.3  # requests a second, where the day has 1 and a batch job adds 1
 JOB_SHARE = 0.5
 RESHUFFLED = 0.25  # how far a request moves in its deck from one deal to the next; more brings repeats sooner
 Clock = Callable[[], float]
@@ -83,7 +82,7 @@ class Traffic:
     def _arrivals(self, seed: int, start: float, end: float) -> Iterator[tuple[Observation, float]]:
         rng, platform, time = random.Random(seed), self.platform, start
         apps = {app: self._requests(app, lambda: time, end, rng) for app in platform.shares}
-        gaps = cycle(np.roll(self._gaps / RATE, rng.randrange(len(self._gaps))).tolist())
+        gaps = cycle(np.roll(self._gaps, rng.randrange(len(self._gaps))).tolist())
         job: list[Observation] = []
         hour = start // HOUR
         while True:

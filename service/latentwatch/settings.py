@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
@@ -13,12 +14,17 @@ MAX_BASELINE_REQUESTS = 10_000
 
 
 class DriftSettings(BaseModel, allow_inf_nan=False, extra="forbid"):
-    """What decides a finding. `replay` takes the same, so that a backtest behaves as production would."""
+    """What decides an incident. `replay` takes the same, so that a backtest behaves as production would."""
 
     false_notices_per_day: float = Field(
-        1.0, gt=0, le=10_000, description="False `traffic` notices to allow a day for each stream, at any request rate."
+        1.0,
+        gt=0,
+        le=10_000,
+        description="False notices to allow a day for each stream, with all its apps, at any rate.",
     )
-    alert_after: float = Field(300.0, ge=0, description="Seconds for which a finding must persist to become an alert.")
+    alert_after: float = Field(
+        300.0, ge=0, description="Seconds for which an incident must persist to become an alert."
+    )
     profile_interval: float = Field(60.0, ge=0, description="The fewest seconds between two measurements of the ranks.")
 
 
@@ -28,7 +34,10 @@ class MonitorSettings(DriftSettings):
     )
     learn_for: float = Field(0.0, ge=0, description="Seconds to spread them over; 86400 takes in the daily cycle.")
     stale_after: float = Field(300.0, gt=0, description="Seconds without samples before a stream is idle or blind.")
-    max_streams: int = Field(16, ge=1, le=1024, description="Streams watched at once; further ones are rejected.")
+    max_streams: int = Field(16, ge=1, le=1024, description="Streams watched at once; further ones are refused.")
+    memory_limit: int = Field(
+        0, ge=0, description="Bytes for the whole monitor; streams that would not fit are refused. 0 is no limit."
+    )
     max_sources: int = Field(2048, ge=1, le=65_536, description="Taps reported on; further ones are only counted.")
     device: str = Field(
         "cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$", description="`cuda` puts covariances and deep signals on a GPU."
@@ -36,8 +45,17 @@ class MonitorSettings(DriftSettings):
 
     @property
     def expects_canaries(self) -> bool:
-        """Without them, nothing could end a `model` finding from before a restart."""
+        """Without them, nothing could end a `model` incident from before a restart."""
         return True
+
+    @property
+    def canary_patience(self) -> float:
+        """Seconds without a round of canaries, while traffic comes, after which that is reported."""
+        return math.inf
+
+    @property
+    def queue_bytes(self) -> int:
+        return 0
 
 
 class DeepSettings(BaseModel):
@@ -61,7 +79,7 @@ class ServerSettings(DeepSettings, MonitorSettings):
     listen: str = Field(DEFAULT_LISTEN, description="Where taps connect: `unix:///PATH` or `HOST:PORT`.")
     http: str = Field(DEFAULT_HTTP, description="`HOST:PORT` for metrics, health and status.")
     state_dir: Path = Field(
-        Path("~/.local/state/latentwatch"), description="Where baselines, learning and open findings are kept."
+        Path("~/.local/state/latentwatch"), description="Where baselines, learning and incidents are kept."
     )
     baseline: str | None = Field(None, description="A baseline file, folder or URL to use instead of learning one.")
     wait_for_baseline: bool = Field(False, description="Start before a learner has put anything at `--baseline`.")
@@ -96,6 +114,14 @@ class ServerSettings(DeepSettings, MonitorSettings):
     @property
     def expects_canaries(self) -> bool:
         return bool(self.canary_url)
+
+    @property
+    def canary_patience(self) -> float:
+        return max(900.0, 5 * self.canary_interval) if self.canary_url else math.inf
+
+    @property
+    def queue_bytes(self) -> int:
+        return int(self.ingest_mb * 2**20)
 
     @field_validator("token", "canary_api_key", "publish")
     @classmethod

@@ -4,7 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from latentwatch.drift.finding import Finding, Kind, Level
+from latentwatch.drift.escalation import Escalation, Pace
+from latentwatch.drift.incident import Level
 from latentwatch.drift.fitting import build_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Source
@@ -204,7 +205,7 @@ def test_a_new_baseline_during_a_flood_breaks_nothing(monitor):
 
 
 def test_a_score_that_stays_high_without_fresh_evidence_never_alerts():
-    finding = Finding(Kind.TRAFFIC, alert_after=10)
+    escalation = Escalation(Level.NOTICE, opened=0, alert_after=10)
     for time in range(2000):
-        finding.step(time, score=5, evidence=0)
-    assert finding.level == Level.NOTICE
+        escalation.step(Pace(), time, evidence=0, steps=1, holding=True, may_alert=True)
+    assert escalation.level == Level.NOTICE

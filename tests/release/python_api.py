@@ -37,7 +37,7 @@ RETURNED = [
         f"latentwatch.monitor.readings:{name}"
         for name in ("Reading", "StreamReading", "FindingReading", "SignalReading", "TapReading", "Rejected", "State")
     ),
-    *(f"latentwatch.drift.finding:{name}" for name in ("Explanation", "Movement", "Kind")),
+    *(f"latentwatch.drift.incident:{name}" for name in ("Explanation", "Movement", "Kind")),
     *(f"latentwatch.baseline.fingerprint:{name}" for name in ("Baseline", "BaselineInfo", "Calibration", "Repetition")),
     "latentwatch.baseline.bands:Band",
 ]

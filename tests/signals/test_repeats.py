@@ -5,7 +5,7 @@ import numpy as np
 
 from latentwatch.conversation import ConversationHints
 from latentwatch.drift.fitting import chunks
-from latentwatch.signals.folding import fold
+from latentwatch.signals.vectors import count_sketch
 from latentwatch.signals.repeats import TURNS_COUNTED, WINDOW, Repeats
 from tests.support.synthetic import traffic
 
@@ -28,10 +28,10 @@ def test_a_conversation_counts_a_few_times_in_each_window():
 
 def test_folding_keeps_inner_products_and_its_signs_never_change():
     values = np.random.default_rng(0).normal(size=(50, 5001)).astype(np.float32)
-    folded = fold(values, 1024)
+    folded = count_sketch(values, 1024)
     assert folded.shape[1] <= 1024
     np.testing.assert_allclose(folded @ folded.T / 5001, values @ values.T / 5001, atol=0.2)
-    assert fold(np.arange(8, dtype=np.float32), 4).tolist() == [4, 6, 8, 4]
+    assert count_sketch(np.arange(8, dtype=np.float32), 4).tolist() == [4, 6, 8, 4]
 
 
 def test_turns_share_a_hint_and_a_common_system_prompt_does_not():

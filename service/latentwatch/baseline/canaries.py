@@ -8,9 +8,9 @@ import numpy as np
 
 from latentwatch.observation import Floats
 
-TOLERANCE = 0.12
+TOLERANCE = 0.12  # of the prompts' spread; less would see finer changes, and take bfloat16's rounding for one
 FLOAT32_TOLERANCE = 0.03
-LEAST_SPREAD = 0.2
+LEAST_SPREAD = 0.2  # of a state's length
 
 CANARY_PROMPTS = {
     "fact": "Which river flows through Vienna, Budapest and Belgrade?",
@@ -30,12 +30,12 @@ CANARY_PROMPTS = {
 
 
 def stack_round(states: Mapping[str, Floats]) -> Floats | None:
-    """[prompts, layers, hidden size], once every prompt has a state."""
+    """Stacks the states to [prompts, layers, hidden size], once every prompt has one."""
     return np.stack([states[name] for name in CANARY_PROMPTS]) if states.keys() >= CANARY_PROMPTS.keys() else None
 
 
 def canary_scores(reference: Floats, states: Floats, revisions: tuple[str, str]) -> Floats:
-    """For each layer, how far the median prompt moved. Up to 1, rounding explains it.
+    """Scores each layer by how far the median prompt moved. Up to 1, rounding explains it.
 
     The yardstick is the prompts' distance from their common mean. Rounding grows with a state's length instead, so
     in a layer where all prompts look alike that sets the yardstick.

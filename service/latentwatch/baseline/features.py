@@ -1,4 +1,4 @@
-"""What the traffic detector reads from observations, before any baseline is applied."""
+"""Extracts from observations what the traffic detector reads, before any baseline is applied."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.observation import Floats, Observation, squared_lengths
-from latentwatch.signals.folding import fold, unit
+from latentwatch.observation import Floats, Layout, Observation, squared_lengths
+from latentwatch.signals.vectors import count_sketch, unit
 
-ANSWER_WIDTH = 1024
+ANSWER_WIDTH = 1024  # a wider answer is sketched; only its top few directions are used
 SCALARS = ("prompt_tokens", "prompt_entropy", "answer_entropy")
 ENTROPY_OFFSET = 0.05  # nats, added before the logarithm
 
@@ -22,7 +22,7 @@ class Features:
     """One row for each request. States are scaled to length 1, so that no layer's massive activations decide."""
 
     prompt: Floats  # [n, layers, hidden size]: the last prompt token
-    answer: Floats  # [n, at most ANSWER_WIDTH]: the generated positions, averaged and folded
+    answer: Floats  # [n, at most ANSWER_WIDTH]: the generated positions, averaged and sketched
     scalars: Floats  # [n, SCALARS], logarithms
     answered: NDArray[np.bool_]  # it reached every state position, without a grammar; else its answer goes unused
     temperatures: Floats
@@ -46,7 +46,7 @@ class Features:
         scalars = np.stack([lengths, entropies[:, 0] + ENTROPY_OFFSET, answer_entropies + ENTROPY_OFFSET], axis=1)
         return cls(
             prompt=unit(states[:, 0]),
-            answer=fold(answer, ANSWER_WIDTH),
+            answer=count_sketch(answer, ANSWER_WIDTH),
             scalars=np.log(scalars).astype(np.float32),
             answered=np.array([1 < len(found.states) == positions and not found.grammar for found in observations]),
             temperatures=np.array([observation.temperature for observation in observations], np.float32),
@@ -55,7 +55,7 @@ class Features:
 
     @classmethod
     def join(cls, parts: list[Features]) -> Self:
-        """Empties the list as it goes, so that the rows are never in memory twice."""
+        """Concatenates the parts. It empties the list as it goes, so that no row is in memory twice."""
         end = sum(map(len, parts))
         columns = {name: np.empty((end, *rows.shape[1:]), rows.dtype) for name, rows in vars(parts[0]).items()}
         while parts:
@@ -65,8 +65,39 @@ class Features:
                 columns[name][end : end + len(part)] = rows
         return cls(**columns)
 
+    @classmethod
+    def from_vector(cls, vector: Floats, layout: Layout) -> Self:
+        """Makes one row from a mean of `vectors`."""
+        prompt, answer, scalars, (temperature, answered) = np.split(
+            vector, np.cumsum([layout.joined_size, answer_width(layout), len(SCALARS)])
+        )
+        share = max(answered, np.float32(1e-6))
+        return cls(
+            prompt=prompt.reshape(1, len(layout.layers), layout.hidden_size),
+            answer=answer[None] / share,
+            scalars=(scalars[None] / [1, 1, share]).astype(np.float32),
+            answered=np.array([answered >= 0.5]),
+            temperatures=np.array([temperature / share]),
+            conversations=np.zeros(1, np.uint64),
+        )
+
+    def vectors(self) -> Floats:
+        """Flattens each row to `feature_width` numbers that can be averaged. An unused answer counts as zeros."""
+        answered = self.answered[:, None].astype(np.float32)
+        prompt = self.prompt.reshape(len(self), -1)
+        of_answer = [self.scalars[:, 2:] * answered, self.temperatures[:, None] * answered, answered]
+        return np.hstack([prompt, self.answer * answered, self.scalars[:, :2], *of_answer])
+
     def __len__(self) -> int:
         return len(self.prompt)
 
     def __getitem__(self, rows: Any) -> Features:
         return Features(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+def answer_width(layout: Layout) -> int:
+    return count_sketch(np.zeros(layout.joined_size, np.float32), ANSWER_WIDTH).size
+
+
+def feature_width(layout: Layout) -> int:
+    return layout.joined_size + answer_width(layout) + len(SCALARS) + 2

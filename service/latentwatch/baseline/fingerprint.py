@@ -1,47 +1,23 @@
-"""A baseline: aggregates of healthy traffic, and the thresholds that they imply."""
+"""Defines the baseline: aggregates of healthy traffic, the thresholds that they imply, and later decisions."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
-from latentwatch.baseline.bands import Band
-from latentwatch.baseline.deep import DeepBand, DeepReference
+from latentwatch.apps import App
+from latentwatch.baseline.arrays import Array
+from latentwatch.baseline.bands import Band, DeepReference
+from latentwatch.baseline.decisions import Decision, Pattern
+from latentwatch.baseline.reference import Calibration, Reference, Repetition
 from latentwatch.baseline.space import TrafficSpace
-from latentwatch.observation import Floats, Layout, Stream
+from latentwatch.observation import Layout, Stream
 
 DAY = 86_400.0
-STATISTICS = ("traffic_short", "traffic_long", "mix_short", "mix_long")
-
-
-@dataclass(frozen=True)
-class Sensitivity:
-    """The median requests to a `traffic` notice, for a cluster planted in the baseline's own traffic."""
-
-    strength: str
-    share: float
-    requests: int | None  # None where most trials missed it
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Measured on requests that the space had not been fitted to."""
-
-    run_lengths: list[float]
-    thresholds: dict[str, list[float]]  # for each statistic, at each run length
-    burstiness: dict[str, float]  # by how much the traffic's own order raised them
-    sustained_limit: float
-    standout_evidence: float
-    trait_means: list[float]
-    trait_deviations: list[float]
-    sensitivity: list[Sensitivity]
-
-
-@dataclass(frozen=True)
-class Repetition:
-    """The most that any one request was repeated."""
-
-    share: float = 0.0
-    per_second: float = 0.0
+WHOLE_STREAM = ""  # in place of an app's id, where a baseline knows no apps or an incident concerns them all
+OTHER_APPS = "(other)"  # small and unknown apps, which are judged together
 
 
 @dataclass(frozen=True)
@@ -53,31 +29,57 @@ class BaselineInfo:
     requests: int
     span_seconds: float
     warnings: list[str]
-    provisional: bool = False  # from a lesson that is still under way; it gives notices only
+    provisional: bool = False  # made while learning is still under way; it gives notices only
+    amendments: int = 0  # times that a decision or a name has changed since
+
+    def difference(self, stream: Stream, layout: Layout | None = None) -> str:
+        """Says why the baseline does not fit that traffic, or returns "". Another revision of the model does fit."""
+        for name in ("model", "adapter", "role"):
+            if getattr(self.stream, name) != getattr(stream, name):
+                return f"the baseline is for the {name} {getattr(self.stream, name)!r}, not {getattr(stream, name)!r}"
+        return layout_difference(self.layout, layout) if layout else ""
+
+
+@dataclass(frozen=True)
+class AppBaseline:
+    app: App
+    requests: int
+    reference: Reference | None  # a small app has none, and is judged against the whole stream's
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """`bands`, `calibration` and `space` describe the stream's traffic as a whole."""
+
     info: BaselineInfo
     bands: dict[str, Band]
     calibration: Calibration
     repetition: Repetition
     space: TrafficSpace = field(repr=False)
-    canaries: Floats | None = field(default=None, repr=False)  # [prompts, layers, hidden size]
+    canaries: Array | None = field(default=None, repr=False)  # [prompts, layers, hidden size]
     deep: dict[str, DeepReference] = field(default_factory=dict)
+    apps: tuple[AppBaseline, ...] = field(default=(), repr=False)
+    decisions: tuple[Decision, ...] = ()
+    names: dict[str, str] = field(default_factory=dict)  # that operators gave to apps
 
-    def deep_bands(self, signal: str, part: str) -> dict[str, DeepBand]:
-        """Empty, unless they were learned with this trained file."""
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.space, self.calibration, self.bands)
+
+    def patterns(self, accepted: bool, app: str | None = None) -> Iterator[Pattern]:
+        """Yields what was accepted, or what was rejected, in one app or in all; the latest comes last."""
+        return (found.pattern for found in self.decisions if found.accepted == accepted and app in (None, found.app))
+
+    def amended(self, **changes: Any) -> Baseline:
+        return replace(self, info=replace(self.info, amendments=self.info.amendments + 1), **changes)
+
+    def deep_bands(self, signal: str, part: str) -> dict[str, Band]:
+        """Returns a deep signal's bands, if they were learned with this trained file."""
         reference = self.deep.get(signal)
         return reference.bands if reference and reference.part == part else {}
 
     def difference(self, stream: Stream, layout: Layout | None = None) -> str:
-        """Why this baseline does not fit that traffic, or "". Another revision of the model does fit."""
-        ours = self.info.stream
-        for name in ("model", "adapter", "role"):
-            if getattr(ours, name) != getattr(stream, name):
-                return f"the baseline is for the {name} {getattr(ours, name)!r}, not {getattr(stream, name)!r}"
-        return layout_difference(self.info.layout, layout) if layout else ""
+        return self.info.difference(stream, layout)
 
 
 def layout_difference(expected: Layout, found: Layout) -> str:

@@ -1,4 +1,4 @@
-"""The baseline's traffic as a space, in which the inner product of two requests says how unusually alike they are.
+"""Fits a space in which the inner product of two requests says how unusually alike they are.
 
 The joined layers are whitened by their top eigenvectors and a diagonal for the rest, which works with fewer rows than
 dimensions and keeps the file small. Centroids of the baseline's own clusters say how much likeness is familiar.
@@ -6,6 +6,7 @@ dimensions and keeps the file small. Centroids of the baseline's own clusters sa
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,22 +16,24 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.features import SCALARS, Features
 from latentwatch.observation import Floats, squared_lengths
-from latentwatch.signals.folding import fold, unit
+from latentwatch.signals.vectors import count_sketch, unit
 
-RANK = 256
+RANK = 256  # eigenvectors that are whitened one by one; more fit the baseline's noise, and cost time and memory
 ANSWER_RANK = 64
-ROWS_PER_DIRECTION = 6
-RESIDUAL_WIDTH = 2560  # a wider residual is folded
+ROWS_PER_DIRECTION = 6  # fewer requests than this for each eigenvector cannot estimate it
+RESIDUAL_WIDTH = 2560  # a wider residual is sketched; a narrower one would be quicker, and noisier
 WHITENING = 0.7  # 1 would be full whitening; leaving the top directions some weight finds subtle shifts sooner
+# What each part counts for beside the top directions. More weight sees its own changes sooner, and others' later.
 RESIDUAL_WEIGHT = 0.45
 ANSWER_WEIGHT = 0.7
 SCALAR_WEIGHT = 1.0
-CENTROIDS = 256
+CENTROIDS = 256  # more know rarer kinds of healthy request, and each is a noisier mean
 ROWS_PER_CENTROID = 12
 SMALLEST_CLUSTER = 5  # a centroid of fewer requests would come close to storing one
-TEMPERATURE_MARGIN = 0.2
+TEMPERATURE_MARGIN = 0.2  # beyond the baseline's own, within which answers are still compared
 FARTHEST = 1e4  # with LEAST_SCALE, keeps products finite where the baseline had no variance at all
 LEAST_SCALE = 1e-6
 
@@ -45,18 +48,24 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class TrafficSpace:
-    mean: Floats  # [layers, hidden size]
-    layer_scales: Floats  # [layers]
-    directions: Floats  # [joined size, rank]
-    direction_weights: Floats
-    residual_weights: Floats  # [joined size]
-    answer_mean: Floats
-    answer_projection: Floats  # [folded size, rank], weights included
-    scalar_mean: Floats
-    scalar_weights: Floats
-    temperature_range: Floats  # answers at other temperatures would differ for that reason alone, and go unused
-    scale: Floats  # [1]
-    centroids: Floats  # [k, width]
+    mean: Array  # [layers, hidden size]
+    layer_scales: Array  # [layers]
+    directions: Array  # [joined size, rank]
+    direction_weights: Array
+    residual_weights: Array  # [joined size]
+    answer_mean: Array
+    answer_projection: Array  # [sketched size, rank], weights included
+    scalar_mean: Array
+    scalar_weights: Array
+    temperature_range: Array  # answers at other temperatures would differ for that reason alone, and go unused
+    scale: Array  # [1]
+    centroids: Array  # [k, width]
+    centroid_shares: Array | None = None  # [k]: of the baseline's requests; baselines of format 1 do not say
+    stretch: float = 1.0  # by which the centroids were lengthened, to be as familiar as held-out requests find them
+
+    @cached_property
+    def id(self) -> str:
+        return hashlib.sha256(self.mean.tobytes() + self.scale.tobytes() + self.centroids.tobytes()).hexdigest()[:12]
 
     @cached_property
     def _sketched_directions(self) -> Floats:
@@ -88,22 +97,31 @@ class TrafficSpace:
         with np.errstate(over="ignore"):
             traits = np.hstack([features.scalars, np.log(squared_lengths(by_layer).clip(1e-12, 1e30)) / 2])
         traits[~answered, len(SCALARS) - 1] = np.nan
-        return Placed(points, (points @ self.centroids.T).max(axis=1, initial=0), traits)
+        return Placed(points, self.familiarity(points), traits)
+
+    def familiarity(self, points: Floats) -> Floats:
+        return (points @ self.centroids.T).max(axis=1, initial=0)
+
+    def with_centroid(self, centroid: Floats) -> TrafficSpace:
+        """Returns the space with one more kind of request as familiar, which k-means may have been too coarse for."""
+        shares = None if self.centroid_shares is None else np.append(self.centroid_shares, np.float32(0))
+        centroids = np.vstack([self.centroids, centroid * np.float32(self.stretch)])
+        return replace(self, centroids=centroids, centroid_shares=shares)
 
     def place_rows(self, features: Features, rows: NDArray[np.intp]) -> Placed:
         parts = (self.place(features[part]) for part in _parts(rows))
         return Placed(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _sketch(self, rows: Floats) -> Floats:
-        """Weighs the rows in place, and folds each layer by itself."""
+        """Weighs the rows in place, and sketches each layer by itself."""
         by_layer = rows.reshape(len(rows), *self.mean.shape)
         by_layer *= self.residual_weights.reshape(self.mean.shape)
-        folded = fold(by_layer, RESIDUAL_WIDTH // len(self.mean))
-        return folded.reshape(len(rows), folded.shape[1] * folded.shape[2])
+        sketch = count_sketch(by_layer, RESIDUAL_WIDTH // len(self.mean))
+        return sketch.reshape(len(rows), sketch.shape[1] * sketch.shape[2])
 
 
-def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
-    """From these rows of the features."""
+def fit_space(features: Features, rows: NDArray[np.intp], rank: int = RANK) -> TrafficSpace:
+    """Fits a space to these rows of the features."""
     parts = _parts(rows)
     mean = np.asarray(sum(features.prompt[part].sum(axis=0, dtype=np.float64) for part in parts) / len(rows), "f4")
     spread = sum(np.square(features.prompt[part] - mean).sum(axis=0) for part in parts) / np.float32(len(rows))
@@ -116,7 +134,7 @@ def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
             block /= layer_scales[:, None]
             yield block.reshape(len(part), -1)
 
-    variances, directions = _principal(joined, (len(rows), mean.size), RANK)
+    variances, directions = _principal(joined, (len(rows), mean.size), rank)
     rest = (spread / layer_scales[:, None] ** 2).ravel() - np.einsum("dk,k,dk->d", directions, variances, directions)
     rest = np.maximum(rest, 0.1 * max(float(rest.mean()), 1e-4))  # a dimension that never moved may yet move a little
 
@@ -148,16 +166,17 @@ def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
     points = space.place_rows(features, rows).points
     first, second = points[0::2][:: len(rows) // 2000 + 1], points[1::2][:: len(rows) // 2000 + 1]
     scale = 1 / np.sqrt(_positive((first @ second.T).std(keepdims=True)[0]))
-    return replace(space, scale=scale, centroids=_centroids(points) * scale)
+    centroids, shares = _centroids(points)
+    return replace(space, scale=scale, centroids=centroids * scale, centroid_shares=shares)
 
 
 def _parts(rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-    """Rows are worked on a few hundred at a time: a copy of them all would double the fit's memory."""
+    """Splits rows into a few hundred at a time: a copy of them all would double the fit's memory."""
     return np.array_split(rows, len(rows) // 256 + 1)
 
 
 def _principal(centred: Callable[[], Iterable[Floats]], shape: tuple[int, ...], rank: int) -> tuple[Floats, Floats]:
-    """The top variances and directions, by randomised subspace iteration: no matrix of size squared is formed."""
+    """Finds the top variances and directions by randomised subspace iteration, with no matrix of size squared."""
     count, size = shape
     rank = min(rank, count // ROWS_PER_DIRECTION, size // 4)
     if not rank:
@@ -175,12 +194,12 @@ def _principal(centred: Callable[[], Iterable[Floats]], shape: tuple[int, ...], 
 
 
 def _whiten(variances: Floats) -> Floats:
-    """Weights that give the last direction variance 1, and the others a little more."""
+    """Returns weights that give the last direction variance 1, and the others a little more."""
     return (variances ** (-WHITENING / 2) * variances[-1:] ** ((WHITENING - 1) / 2)).astype(np.float32)
 
 
-def _centroids(points: Floats) -> Floats:
-    """Spherical k-means."""
+def _centroids(points: Floats) -> tuple[Floats, Floats]:
+    """Runs spherical k-means, and returns the centroids with their shares of the points."""
     count = min(CENTROIDS, len(points) // ROWS_PER_CENTROID)
     headings = unit(points)
     centres = headings[np.random.default_rng(0).choice(len(points), count, replace=False)]
@@ -188,7 +207,8 @@ def _centroids(points: Floats) -> Floats:
         members = (np.arange(count)[:, None] == (headings @ centres.T).argmax(axis=1)).astype(np.float32)
         centres = unit(members @ headings)
     members = members[members.sum(axis=1) >= SMALLEST_CLUSTER]
-    return members @ points / members.sum(axis=1, keepdims=True)
+    sizes = members.sum(axis=1)
+    return members @ points / sizes[:, None], sizes / np.float32(len(points))
 
 
 def _positive(values: Floats) -> Floats:

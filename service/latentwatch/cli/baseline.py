@@ -65,7 +65,12 @@ def show(options: JsonOptions, location: Location) -> None:
     if options.json:
         bands = {key: asdict(band) for key, band in baseline.bands.items()}
         extra = {"format": FORMAT_VERSION, "canaries": has_canaries, "bands": bands, "calibration": asdict(calibration)}
-        print_json(asdict(info) | extra | {"deep": {name: asdict(found) for name, found in baseline.deep.items()}})
+        deep = {
+            name: asdict(found)
+            | {"bands": {key: asdict(one) | {"reach": one.reach} for key, one in found.bands.items()}}
+            for name, found in baseline.deep.items()
+        }
+        print_json(asdict(info) | extra | {"deep": deep})
         return
     say(f"Baseline {info.id} of {info.stream}, made {moment(info.created)}")
     say(f"  {info.requests} distinct requests over {timedelta(seconds=round(info.span_seconds))}")

@@ -1,4 +1,4 @@
-"""Thresholds from the baseline's own traffic.
+"""Sets thresholds from the baseline's own traffic.
 
 Each request is placed in a space fitted without it (cross-fitting), so every request both fits and calibrates.
 Shuffles of those give each statistic's tail, continued as an exponential; the traffic's real order then raises it.
@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from latentwatch.baseline.features import Features
-from latentwatch.baseline.fingerprint import DAY, STATISTICS, Calibration, Sensitivity
+from latentwatch.baseline.fingerprint import DAY
 from latentwatch.baseline.learning import RUN
+from latentwatch.baseline.reference import STATISTICS, Calibration, Sensitivity
 from latentwatch.baseline.space import fit_space
 from latentwatch.drift.evidence import (
     BUDGET_SHARES,
@@ -27,17 +28,17 @@ from latentwatch.drift.evidence import (
     lagged,
     make_pairs,
 )
-from latentwatch.drift.sustained import SustainedShift
+from latentwatch.drift.sustained import largest_shift
 from latentwatch.observation import Floats
-from latentwatch.signals.folding import unit
+from latentwatch.signals.vectors import unit
 
-FOLDS = 4
-SHUFFLED = 150_000  # requests
+FOLDS = 4  # more give spaces closer to the final one, and each costs a fit
+SHUFFLED = 150_000  # requests that are simulated; more pin the tail down better, and take longer
 BLOCK = 100  # requests whose highest value is one trial: an excursion is about this long
 TAIL_FROM = 2000.0  # the run length beyond which the tail is continued rather than counted
 RUN_LENGTHS = [125.0, 250.0, 500.0, 1000.0, TAIL_FROM, 1e12]  # thresholds between them are linear in the logarithm
-LEAST_THRESHOLD = 1.0
-NEW_PAIRS = 0.01  # the share of healthy pairs that may look new
+LEAST_THRESHOLD = 1.0  # for traffic so uniform that it never gave any evidence
+NEW_PAIRS = 0.01  # the share of healthy pairs that may look new; less makes more of a real shift look familiar
 MOST_BURSTINESS = (3.0, 3.0, 10.0, 10.0)  # so that one incident in the baseline cannot blind the monitor
 SUSTAINED_FLOOR = 0.008  # several times what bfloat16 against float32 gives
 STANDOUT_QUANTILE = 0.997  # of a healthy request's own evidence
@@ -55,7 +56,7 @@ class _Fold:
     sustained: float
 
     def pairs(self, order: NDArray[np.intp], planted: Floats | None = None) -> Pairs:
-        """For these rows, less the first LAGS. `planted` is each one's offset along a new direction."""
+        """Pairs these rows, less the first LAGS. `planted` is each one's offset along a new direction."""
         products = self.gram[order[LAGS:, None], lagged(order)]
         if planted is not None:
             products += planted[LAGS:, None] * lagged(planted)
@@ -74,12 +75,12 @@ class _Fold:
         return np.arange(-LAGS, len(self.gram)) % len(self.gram)
 
 
-def calibrate(features: Features) -> tuple[Calibration, float]:
-    """Also the factor by which the centroids understate familiarity."""
+def calibrate(features: Features, rows: NDArray[np.intp], rank: int) -> tuple[Calibration, float]:
+    """Finds the thresholds for these rows, and the factor by which their space's centroids must be lengthened."""
     rng = np.random.default_rng(0)
     # Folds take runs in turn, so that each sees every part of the day and of a baseline joined from several files.
-    membership = np.arange(len(features)) // min(RUN, len(features) // (2 * FOLDS)) % FOLDS
-    folds = [_hold_out(features, membership == fold) for fold in range(FOLDS)]
+    membership = np.arange(len(rows)) // min(RUN, len(rows) // (2 * FOLDS)) % FOLDS
+    folds = [_hold_out(features, rows[membership != fold], rows[membership == fold], rank) for fold in range(FOLDS)]
     understated = _understatement(folds)
     folds = [replace(fold, familiarity=fold.familiarity * np.float32(understated)) for fold in folds]
     own, statistics = zip(*(fold.play(fold.shuffled(SHUFFLED // FOLDS, rng)) for fold in folds), strict=True)
@@ -92,7 +93,7 @@ def calibrate(features: Features) -> tuple[Calibration, float]:
         run_lengths=RUN_LENGTHS,
         thresholds=dict(zip(STATISTICS, thresholds.T.tolist(), strict=True)),
         burstiness=dict(zip(STATISTICS, burstiness.tolist(), strict=True)),
-        sustained_limit=max(SUSTAINED_FLOOR, 12 / len(features), 2 * max(fold.sustained for fold in folds)),
+        sustained_limit=max(SUSTAINED_FLOOR, 12 / len(rows), 2 * max(fold.sustained for fold in folds)),
         standout_evidence=max(LEAST_THRESHOLD, float(np.quantile(np.vstack(own)[:, TRAFFIC_LONG], STANDOUT_QUANTILE))),
         trait_means=traits.mean(axis=0).filled(0).tolist(),
         trait_deviations=np.maximum(traits.std(axis=0).filled(1), 0.02).tolist(),
@@ -102,7 +103,7 @@ def calibrate(features: Features) -> tuple[Calibration, float]:
 
 
 def thresholds_at(run_lengths: NDArray[np.float64], known: Sequence[float], curves: Iterable[ArrayLike]) -> Floats:
-    """[n, STATISTICS], for false notices of all statistics together to come once in so many requests."""
+    """Returns [n, STATISTICS] thresholds at which false notices, of all together, come once in so many requests."""
     columns = [
         np.interp(np.log(run_lengths / share), np.log(known), np.asarray(curve))
         for curve, share in zip(curves, BUDGET_SHARES, strict=True)
@@ -110,32 +111,35 @@ def thresholds_at(run_lengths: NDArray[np.float64], known: Sequence[float], curv
     return np.stack(columns, axis=1).astype(np.float32)
 
 
-def _hold_out(features: Features, held: NDArray[np.bool_]) -> _Fold:
-    space = fit_space(features, np.flatnonzero(~held))
-    points, familiarity, traits = space.place_rows(features, np.flatnonzero(held))
+def _hold_out(features: Features, fitted: NDArray[np.intp], held: NDArray[np.intp], rank: int) -> _Fold:
+    space = fit_space(features, fitted, rank)
+    points, familiarity, traits = space.place_rows(features, held)
     gram = points @ points.T
     conversations = features.conversations[held]
     # A shuffle can pair a request with itself, which a conversation of its own rules out.
     conversations = np.where(conversations != 0, conversations, 2 * np.arange(1, len(points) + 1, dtype=np.uint64))
-    sustained = float(SustainedShift().add(unit(points[:, : space.residual_width])).max())
+    sustained = largest_shift(unit(points[:, : space.residual_width]))
     return _Fold(gram, familiarity, conversations, traits, sustained)
 
 
 def _understatement(folds: Sequence[_Fold]) -> float:
-    """With far more dimensions than rows, the space overfits its own rows, and known clusters would all look new."""
+    """Measures by how much the centroids understate a held-out request's familiarity.
+
+    With far more dimensions than rows, the space overfits its own rows, and known clusters would all look new.
+    """
     rng = np.random.default_rng(0)
     ratios = [np.divide(*fold.pairs(fold.shuffled(1000, rng))) for fold in folds]
     return max(1.0, float(np.quantile(np.concatenate(ratios), 1 - NEW_PAIRS)) / NEW_ABOVE)
 
 
 def _peaks(traces: Sequence[Floats]) -> Floats:
-    """[blocks, STATISTICS]"""
+    """Returns each statistic's highest value in each block, as [blocks, STATISTICS]."""
     trace = np.concatenate(traces)
     return trace[: len(trace) // BLOCK * BLOCK].reshape(-1, BLOCK, len(STATISTICS)).max(axis=1)
 
 
 def _tail(peaks: Floats) -> NDArray[np.float64]:
-    """[RUN_LENGTHS, STATISTICS]"""
+    """Returns the thresholds at each run length, as [RUN_LENGTHS, STATISTICS]."""
     counted = np.quantile(peaks, 1 - BLOCK / np.array(RUN_LENGTHS[:-1]), axis=0)
     excess = np.maximum(peaks - counted[-1], 0)
     slope = np.maximum(excess.sum(axis=0) / np.maximum((excess > 0).sum(axis=0), 1), LEAST_THRESHOLD)
@@ -143,7 +147,7 @@ def _tail(peaks: Floats) -> NDArray[np.float64]:
 
 
 def _burstiness(ordered: Floats, shuffled: Floats, rng: np.random.Generator) -> NDArray[np.float64]:
-    """How far the real order's peaks pass what shuffles of the same length reach, luck allowed for."""
+    """Measures how far the real order's peaks pass what shuffles of the same length reach, luck allowed for."""
     by_luck = np.quantile(shuffled[rng.integers(len(shuffled), size=(200, len(ordered)))], [0.9, 1], axis=1)
     ratios = np.quantile(ordered, [0.9, 1], axis=0) / np.maximum(np.quantile(by_luck, 0.9, axis=1), LEAST_THRESHOLD)
     return np.clip(ratios.max(axis=0), 1, MOST_BURSTINESS)

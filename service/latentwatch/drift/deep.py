@@ -1,41 +1,52 @@
-"""The kind `deep`: the mean of a deep signal over its latest scored requests, against the baseline's."""
+"""Detects the kind `deep`: the mean of a deep signal over its latest scored requests has left its band."""
 
 from __future__ import annotations
 
-from latentwatch.baseline.fingerprint import Baseline
-from latentwatch.drift.finding import Explanation, Finding, Kind, Movement
+from collections import defaultdict
+
+from latentwatch.baseline.bands import Band
+from latentwatch.baseline.fingerprint import WHOLE_STREAM
+from latentwatch.drift.banded import BandDetector, signal_reading
+from latentwatch.drift.batch import Batch
+from latentwatch.drift.detector import Context, Gauges
+from latentwatch.drift.escalation import Pace
+from latentwatch.drift.incident import Kind, Moment
 from latentwatch.signals.deep import WINDOW, DeepWindow
-from latentwatch.signals.profile import split_key
-
-MOVEMENTS_NAMED = 8
 
 
-class DeepDetector:
-    def __init__(self, baseline: Baseline, alert_after: float) -> None:
-        self.finding = Finding(Kind.DEEP, alert_after, slice_steps=WINDOW // 2)
-        self.scores: dict[str, float] = {}
-        self._baseline = baseline
+class DeepDetector(BandDetector):
+    kinds = (Kind.DEEP,)
+    pace = Pace(steps=WINDOW // 2)
 
-    def update(self, windows: dict[str, DeepWindow], time: float) -> bool:
-        """After each scored request. True if the finding's level changed."""
-        self.scores, outside = {}, []
-        for signal, window in windows.items():
-            bands = self._baseline.deep_bands(signal, window.part)
-            for key, mean in window.means(WINDOW).items():
-                if band := bands.get(key):
-                    score = band.score(mean)
-                    self.scores[signal] = max(score, self.scores.get(signal, 0.0))
-                    if score >= 1:
-                        detail = f"{mean:.3g} against the baseline's {band.centre:.3g} ± {band.reach:.2g}"
-                        outside.append(
-                            (score, Movement(*split_key(key), "up" if mean > band.centre else "down", detail))
-                        )
-        worst = max(self.scores.values(), default=0.0)
-        changed = self.finding.step(time, worst, worst)
-        if self.finding.level and outside:
-            moved = [movement for _, movement in sorted(outside, key=lambda item: -item[0])[:MOVEMENTS_NAMED]]
-            names = " and ".join(signal for signal, score in self.scores.items() if score >= 1)
-            self.finding.explanation = Explanation(
-                f"Outside the baseline's band: {names}.", self.finding.since, moved=moved
-            )
-        return changed
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._windows: dict[str, DeepWindow] = defaultdict(DeepWindow)
+
+    def update(self, batch: Batch) -> None:
+        for place, seen in enumerate(batch.observations):
+            if not seen.measurements:
+                continue
+            distinct, time = batch.dedup[place].distinct, batch.times[place]
+            scored = [self._windows[found.signal].add(found, distinct) for found in seen.measurements]
+            if any(scored) and self.baseline:
+                self.compare(WHOLE_STREAM, self._means(WINDOW), self._bands(), Moment(place, time), time, _signal_of)
+
+    def show(self, gauges: Gauges, now: float) -> None:
+        super().show(gauges, now)
+        bands = self.amended(WHOLE_STREAM, self._bands())
+        readings = [signal_reading(key, mean, bands.get(key)) for key, mean in self._means(1).items()]
+        gauges.deep_signals = sorted(readings, key=lambda found: (found.name, int(found.layer or 0)))
+        gauges.traces = {signal: dict(window.outcomes) for signal, window in self._windows.items()}
+
+    def _means(self, at_least: int) -> dict[str, float]:
+        return {key: mean for window in self._windows.values() for key, mean in window.means(at_least).items()}
+
+    def _bands(self) -> dict[str, Band]:
+        bands: dict[str, Band] = {}
+        for signal, window in self._windows.items():
+            bands |= self.baseline.deep_bands(signal, window.part) if self.baseline else {}
+        return bands
+
+
+def _signal_of(key: str) -> str:
+    return key.partition("/")[0].partition("_")[0]

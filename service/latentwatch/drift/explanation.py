@@ -1,80 +1,95 @@
-"""Who is behind a `traffic` or `mix` finding, since when, and how they differ."""
+"""Says who is behind an incident, since when, how large it is, and how its requests differ."""
 
 from __future__ import annotations
 
-from collections import Counter
+import math
+import re
+from collections import Counter, deque
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from latentwatch.baseline.features import SCALARS
-from latentwatch.baseline.fingerprint import Baseline
-from latentwatch.drift.finding import Explanation, Kind, Movement
+from latentwatch.baseline.reference import Calibration
+from latentwatch.drift.incident import Explanation, Movement
 from latentwatch.observation import Floats
 
-OFFENDERS_NAMED = 5
+IDS_NAMED = 5
+IDS_CHOSEN_FROM = 12  # latest members; from more, the named ones would be more typical, and older
 PODS_NAMED = 10
+FEWEST_REQUESTS = 100  # that a share is taken of, so that a few look-alikes in a row are not most of the traffic
+SHARE_REQUESTS = 300  # a share looks back this far, or to the last SHARE_MEMBERS; further is steadier, and lags more
+SHARE_MEMBERS = 60
 STRAY_SHARE = 0.005  # of healthy requests that look like members of any given cluster
-NOTABLE = 0.5  # standard deviations
-_WHAT = {Kind.TRAFFIC: "are unlike the baseline", Kind.MIX: "are of one kind, which is more than in the baseline"}
+NOTABLE = 0.5  # standard deviations by which a trait must have moved to be named
+_ENGINE_ID = re.compile(r"(?:0_)?(?:(chatcmpl-.+|resp_.+)|(cmpl-.+)-[0-9]+)-[0-9a-f]{8}", re.DOTALL)
 
 
-class Seen(NamedTuple):
-    time: float
+class Member(NamedTuple):
+    """One request of an incident."""
+
+    serial: int
+    date: float
     pod: str
     request_id: str
+    typicality: float = 0.0
+    traits: Floats | None = None
 
 
-def explain_cluster(
-    kind: Kind,
-    points: Floats,
-    seeds: Floats,
-    traits: Floats,
-    seen: Sequence[Seen],
-    baseline: Baseline,
-    earlier: Explanation | None,
-) -> Explanation:
-    """From the recent requests, oldest first. `seeds` weighs those that raised the finding."""
-    affinity, members = _cluster(points, seeds)
-    start = _onset(members)
-    offenders = start + np.flatnonzero(members[start:])
-    share = max(len(offenders) - 1, 1) / max(len(members) - start - 1, 1)  # the first is there by definition
-    onset = seen[start].time
-    if earlier and earlier.onset < seen[0].time:
-        onset = earlier.onset
-    typical = offenders[np.argsort(-affinity[offenders])[:OFFENDERS_NAMED]]
-    return Explanation(
-        summary=f"About {share:.0%} of requests {_WHAT[kind]}.",
-        onset=onset,
-        share=share,
-        moved=_movements(traits[offenders], baseline),
-        pods=pod_shares([seen[index].pod for index in offenders]),
-        request_ids=[seen[index].request_id for index in typical],
-    )
+class Tally:
+    """Keeps an incident's latest members, from which its share, pods and request ids are read."""
+
+    def __init__(self, onset: float | None = None) -> None:
+        self.onset = onset
+        self.members: deque[Member] = deque(maxlen=SHARE_REQUESTS + 1)
+
+    @property
+    def latest(self) -> int:
+        return self.members[-1].serial if self.members else -1
+
+    def add(self, member: Member) -> None:
+        self.onset = member.date if self.onset is None else self.onset
+        self.members.append(member)
+
+    def last(self, count: int) -> list[Member]:
+        """Returns the latest members, newest first."""
+        return list(islice(reversed(self.members), count))
+
+    def explain(self, serial: int, what: str, moved: Sequence[Movement] = ()) -> Explanation:
+        """Explains the incident as of the request with this serial. `what` follows "About 5% of requests"."""
+        assert self.onset is not None
+        recent = self.last(SHARE_MEMBERS)
+        looked_back = min(max(SHARE_REQUESTS, serial - recent[-1].serial), serial - self.members[0].serial)
+        span = max(looked_back, min(FEWEST_REQUESTS, serial + 1))
+        count = sum(member.serial > serial - span for member in self.members)
+        low, high = _wilson(count, span)[0], _wilson(count, max(looked_back, count, 1))[1]
+        typical = sorted(recent[:IDS_CHOSEN_FROM], key=lambda member: -member.typicality)[:IDS_NAMED]
+        return Explanation(
+            summary=f"About {max(count / span, 0.01):.0%} of the last {span} requests {what}.",
+            onset=self.onset,
+            share=count / span,
+            share_interval=(low, high),
+            moved=list(moved),
+            pods=pod_shares([member.pod for member in recent]),
+            request_ids=[as_client_saw(member.request_id) for member in typical],
+        )
+
+
+def as_client_saw(request_id: str) -> str:
+    """Strips what vLLM adds to a request's id inside the engine: a choice's or a prompt's number, and a random end."""
+    found = _ENGINE_ID.fullmatch(request_id)
+    return found[1] or found[2] if found else request_id
 
 
 def pod_shares(pods: Sequence[str]) -> dict[str, float]:
     return {pod: count / len(pods) for pod, count in Counter(pods).most_common(PODS_NAMED)}
 
 
-def _cluster(points: Floats, seeds: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-    """Members lie at least 40% of the way from the baseline's mean to the mean of the other members."""
-    squares = np.einsum("nd,nd->n", points, points)
-    weights = seeds + np.float32(1e-9)
-    for _ in range(3):
-        affinity = points @ (weights @ points) - weights * squares
-        members = affinity >= min(0.4 * (weights @ affinity) / weights.sum(), affinity.max())
-        weights = members.astype(np.float32)
-        if members.sum() < 2:
-            members[seeds.argmax()] = True
-            break
-    return affinity, members
-
-
-def _onset(members: NDArray[np.bool_]) -> int:
-    """The most likely point at which members began to come more often."""
+def change_point(members: NDArray[np.bool_]) -> int:
+    """Finds the most likely place at which members began to come more often."""
     places = np.flatnonzero(members)
     before, after = np.arange(len(places)), np.arange(len(places), 0, -1)
     rest = len(members) - places
@@ -84,18 +99,22 @@ def _onset(members: NDArray[np.bool_]) -> int:
     return int(places[np.where((late > 3 * early) | (before == 0), likelihood, -np.inf).argmax()])
 
 
-def _movements(traits: Floats, baseline: Baseline) -> list[Movement]:
-    calibration = baseline.calibration
-    names = [*((name, "") for name in SCALARS), *(("novelty", str(layer)) for layer in baseline.info.layout.layers)]
-    gaps = (np.ma.masked_invalid(traits).mean(axis=0) - calibration.trait_means).filled(0)
+def movements(members: Sequence[Member], calibration: Calibration, layers: Sequence[int]) -> list[Movement]:
+    """Names the traits in which the members differ most from the baseline's requests."""
+    traits = np.array([member.traits for member in members])
+    names = [*((name, "") for name in SCALARS), *(("novelty", str(layer)) for layer in layers)]
+    known = np.isfinite(traits)
+    gaps = np.where(known, traits - calibration.trait_means, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
     sizes = np.abs(gaps) / calibration.trait_deviations
     return [
-        Movement(
-            names[index][0],
-            names[index][1],
-            "up" if gaps[index] > 0 else "down",
-            f"{np.exp(gaps[index]):.2g} times the baseline's",
-        )
-        for rank, index in enumerate(np.argsort(-sizes))
+        Movement(*names[index], "up" if gaps[index] > 0 else "down", f"{np.exp(gaps[index]):.2g} times the baseline's")
+        for rank, index in enumerate(map(int, np.argsort(-sizes)))
         if rank == 0 or sizes[index] >= NOTABLE
     ]
+
+
+def _wilson(count: int, total: int) -> tuple[float, float]:
+    """Returns the 95% Wilson interval of a proportion."""
+    z = 1.96
+    centre, reach = count + z**2 / 2, z * math.sqrt(count * (total - count) / total + z**2 / 4)
+    return max((centre - reach) / (total + z**2), 0.0), min((centre + reach) / (total + z**2), 1.0)

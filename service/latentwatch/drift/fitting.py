@@ -1,35 +1,76 @@
-"""From healthy requests to a baseline."""
+"""Fits a baseline to healthy requests."""
 
 from __future__ import annotations
 
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from latentwatch.baseline.bands import fit_band
+from latentwatch.apps import App, AppIndex, find_apps
+from latentwatch.baseline.bands import Band, fit_band, fit_references
 from latentwatch.baseline.canaries import stack_round
-from latentwatch.baseline.deep import LEAST_REQUESTS, fit_references
 from latentwatch.baseline.features import Features
-from latentwatch.baseline.fingerprint import DAY, Baseline, BaselineInfo, Calibration, Repetition
-from latentwatch.baseline.learning import RUN, Lesson
-from latentwatch.baseline.space import fit_space
+from latentwatch.baseline.fingerprint import DAY, AppBaseline, Baseline, BaselineInfo
+from latentwatch.baseline.learning import RUN, BaselineSampler, RepetitionSurvey
+from latentwatch.baseline.reference import Reference, Repetition
+from latentwatch.baseline.space import RANK, fit_space
 from latentwatch.drift.calibration import calibrate
 from latentwatch.errors import InputError
 from latentwatch.observation import Floats, Observation
 from latentwatch.settings import MAX_BASELINE_REQUESTS, MIN_BASELINE_REQUESTS
-from latentwatch.signals import entropy
-from latentwatch.signals.deep import DeepWindow
-from latentwatch.signals.profile import ENTROPY_FLOOR, rank_profile
-from latentwatch.signals.repeats import CHUNK, Repeats
-from latentwatch.signals.repetition import RepeatCounter
+from latentwatch.signals import deep, entropy
+from latentwatch.signals.profile import ENTROPY_FLOOR, Profile, rank_profile
+from latentwatch.signals.profiler import APP_WINDOW, AppProfiler, ProfileRow, profile_rows
+from latentwatch.signals.repeats import CHUNK, Deduplicator
 from latentwatch.signals.spectrum import WINDOW_BLOCKS, SpectrumWindow, measure
 
 GOOD_SIZE = 2000  # requests
+OWN_REFERENCE = 140  # requests that give an app a space of its own; with fewer, rare healthy requests look new
+APP_RANKS = 512  # eigenvectors for all apps together, which bounds a baseline's size and the time for each request
+OTHER_APPS_RANK = 96  # for the stream's own space, where it is left with a few small apps to judge
+
+
+class _Prompt(NamedTuple):
+    marks: tuple[int, ...]
+    app: str
+    conversation: int
+
+
+class _Sample:
+    """Reads distinct requests once, and keeps what a fit needs of them."""
+
+    def __init__(self, distinct: Iterable[Observation]) -> None:
+        self.times: list[float] = []
+        self.prompts: list[_Prompt] = []
+        self.rows: list[ProfileRow] = []
+        self.profiles: list[Profile] = []
+        self.deep: dict[str, deep.DeepWindow] = defaultdict(lambda: deep.DeepWindow(None))
+        floor, window, windows, parts = entropy.EntropyFloor(), SpectrumWindow(), 0, []
+        for chunk in chunks(distinct):
+            parts.append(Features.of(chunk))
+            self.stream, self.layout = chunk[-1].stream, chunk[-1].layout
+            self.rows += profile_rows(chunk)
+            for seen in chunk:
+                self.times.append(seen.time)
+                self.prompts.append(_Prompt(seen.marks, seen.app, seen.conversation))
+                floor.add(seen)
+                for measurement in seen.measurements:
+                    self.deep[measurement.signal].add(measurement)
+                if window.add(seen) and _is_measured(windows := windows + 1):
+                    self.profiles.append(rank_profile(self.layout.layers, measure(window.blocks)))
+            if len(self.times) >= MIN_BASELINE_REQUESTS:
+                self.profiles.append({ENTROPY_FLOOR: floor.floor() or 0.0})
+        if (count := len(self.times)) < MIN_BASELINE_REQUESTS:
+            raise InputError(f"A baseline needs {MIN_BASELINE_REQUESTS} distinct requests, and there are {count}.")
+        del window
+        self.features = Features.join(parts)
 
 
 def chunks(observations: Iterable[Observation], size: int = CHUNK) -> Iterator[list[Observation]]:
@@ -39,8 +80,8 @@ def chunks(observations: Iterable[Observation], size: int = CHUNK) -> Iterator[l
 
 
 def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
-    """From one stream's valid observations, however many: `read` is called twice, and memory stays flat."""
-    repeats, counter, survey = Repeats(), RepeatCounter(), Lesson(1, 0)
+    """Builds a baseline from one stream's valid observations. `read` is called twice, so that memory stays flat."""
+    deduplicator, survey = Deduplicator(), RepetitionSurvey()
     canaries: dict[str, Floats] = {}
     distinct = bytearray()
 
@@ -52,75 +93,99 @@ def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
                 yield observation
 
     for chunk in chunks(traffic()):
-        for observation, sighting in zip(chunk, repeats.add(chunk), strict=True):
-            distinct.append(sighting.distinct)
-            counter.add(sighting.original, observation.time)
-            survey.see_repeats(counter, observation)
+        for observation, result in zip(chunk, deduplicator.add(chunk), strict=True):
+            distinct.append(result.distinct)
+            survey.add(observation, result, observation.time)
     total = sum(distinct)
-    lesson = Lesson(MAX_BASELINE_REQUESTS, total - RUN if total > MAX_BASELINE_REQUESTS else 0)
+    sampler = BaselineSampler(MAX_BASELINE_REQUESTS, total - RUN if total > MAX_BASELINE_REQUESTS else 0)
     candidates = (observation for observation, keep in zip(traffic(), distinct, strict=False) if keep)
-    kept = (observation for index, observation in enumerate(candidates) if lesson.wants(index))
-    return fit_baseline(kept, survey.repetition, stack_round(canaries))
+    kept = (observation for index, observation in enumerate(candidates) if sampler.wants(index))
+    return fit_baseline(kept, survey.usual(), stack_round(canaries))
 
 
 def fit_baseline(
-    distinct: Iterable[Observation], repetition: Repetition, canaries: Floats | None = None, provisional: bool = False
+    distinct: Iterable[Observation],
+    repetition: Repetition,
+    canaries: Floats | None = None,
+    provisional: bool = False,
+    known: Sequence[App] = (),
 ) -> Baseline:
-    """From distinct requests in the order in which they came."""
-    floor, window = entropy.EntropyFloor(), SpectrumWindow()
-    profiles: dict[str, list[float]] = defaultdict(list)
-    deep: dict[str, DeepWindow] = defaultdict(lambda: DeepWindow(None))
-    parts, times, windows = [], [], 0
-    for chunk in chunks(distinct):
-        parts.append(Features.of(chunk))
-        stream, layout = chunk[-1].stream, chunk[-1].layout
-        for observation in chunk:
-            times.append(observation.time)
-            floor.add(observation)
-            for measurement in observation.measurements:
-                deep[measurement.signal].add(measurement)
-            if window.add(observation) and _is_measured(windows := windows + 1):
-                for key, value in rank_profile(layout.layers, measure(window.blocks)).items():
-                    profiles[key].append(value)
-        if len(times) >= MIN_BASELINE_REQUESTS:
-            profiles[ENTROPY_FLOOR].append(floor.floor() or 0.0)
-    if len(times) < MIN_BASELINE_REQUESTS:
-        raise InputError(f"A baseline needs {MIN_BASELINE_REQUESTS} distinct requests, and there are {len(times)}.")
-    features = Features.join(parts)
-    del window
-    calibration, understated = calibrate(features)
-    space = fit_space(features, np.arange(len(features)))
-    span = max(times) - min(times)
-    warnings = _warnings(len(features), span, calibration, has_ranks=len(profiles) > 1)
-    references = fit_references(deep)
+    """Fits a baseline to distinct requests in the order in which they came. Apps among `known` keep their ids."""
+    sample = _Sample(distinct)
+    count, span = len(sample.times), max(sample.times) - min(sample.times)
+    members = _members(sample.prompts, known)
+    large = [rows for rows in members.values() if len(rows) >= OWN_REFERENCE]
+    one_app = len(large) == 1 and len(large[0]) >= 0.98 * count  # the stream's own space serves for it
+    rank = OTHER_APPS_RANK if not one_app and sum(map(len, large)) > 0.8 * count else RANK
+    whole = fit_reference(sample.features, np.arange(count), sample.profiles, rank)
+    apps = []
+    for app, rows in members.items():
+        reference = None
+        if len(rows) >= OWN_REFERENCE:
+            profiles = app_profiles([sample.rows[row] for row in rows], sample.layout.layers)
+            reference = (
+                replace(whole, bands=_bands(profiles))
+                if one_app
+                else fit_reference(sample.features, rows, profiles, min(RANK, max(16, APP_RANKS * len(rows) // count)))
+            )
+        apps.append(AppBaseline(app, len(rows), reference))
+    space = whole.space
+    for rows in (rows for rows in members.values() if len(rows) < OWN_REFERENCE):
+        space = space.with_centroid(space.place_rows(sample.features, rows).points.mean(axis=0))
+    references = fit_references(sample.deep)
+    warnings = _warnings(count, span, whole, [app.reference for app in apps if app.reference])
     warnings += [
-        f"It has fewer than {LEAST_REQUESTS} requests that were scored for {signal}, so that has no bands."
-        for signal in sorted(deep.keys() - references.keys())
+        f"It has fewer than {deep.WINDOW} requests that were scored for {signal}, so that has no bands."
+        for signal in sorted(sample.deep.keys() - references.keys())
     ]
-    return Baseline(
-        BaselineInfo(secrets.token_hex(6), stream, layout, time.time(), len(features), span, warnings, provisional),
-        {key: fit_band(key, values) for key, values in profiles.items()},
-        calibration,
-        repetition,
-        replace(space, centroids=space.centroids * np.float32(understated)),
-        canaries,
-        references,
-    )
+    identity = secrets.token_hex(6)
+    info = BaselineInfo(identity, sample.stream, sample.layout, time.time(), count, span, warnings, provisional)
+    return Baseline(info, whole.bands, whole.calibration, repetition, space, canaries, references, tuple(apps))
+
+
+def fit_reference(features: Features, rows: NDArray[np.intp], profiles: Sequence[Profile], rank: int) -> Reference:
+    """Fits a space, its thresholds and its bands to one population's rows."""
+    calibration, stretch = calibrate(features, rows, rank)
+    space = fit_space(features, rows, rank)
+    space = replace(space, centroids=space.centroids * np.float32(stretch), stretch=stretch)
+    return Reference(space, calibration, _bands(profiles))
+
+
+def app_profiles(rows: Sequence[ProfileRow], layers: Sequence[int]) -> list[Profile]:
+    """Measures one app's profile in overlapping windows."""
+    profiler = AppProfiler(layers, stride=APP_WINDOW // 4)
+    return [profile for row in rows if (profile := profiler.add(row, 0.0))]
+
+
+def _members(prompts: Sequence[_Prompt], known: Sequence[App]) -> dict[App, NDArray[np.intp]]:
+    """Finds the apps, and the rows that a monitor would give to each."""
+    index = AppIndex(find_apps(prompts, known))
+    matched = np.array([match.app if not match.edited else "" for match in map(index.match, prompts)], object)
+    members = {app: np.flatnonzero(matched == app.id) for app in index.apps}
+    return {app: rows for app, rows in members.items() if len(rows)}
+
+
+def _bands(profiles: Sequence[Profile]) -> dict[str, Band]:
+    values = defaultdict(list)
+    for profile in profiles:
+        for key, value in profile.items():
+            values[key].append(value)
+    return {key: fit_band(key, found) for key, found in values.items()}
 
 
 def _is_measured(window: int) -> bool:
-    """Windows overlap and are slow to measure, so after the first few, those that share no state are enough."""
+    """Chooses the windows to measure. They overlap and are slow, so after a few, those that share no state will do."""
     return window <= 4 or window % WINDOW_BLOCKS == 0
 
 
-def _warnings(requests: int, span: float, calibration: Calibration, has_ranks: bool) -> list[str]:
+def _warnings(requests: int, span: float, whole: Reference, of_apps: Sequence[Reference]) -> list[str]:
     warnings = []
     if span < 0.95 * DAY:
         warnings.append("It was learned from less than a day of traffic, so it has not seen the daily cycle.")
     if requests < GOOD_SIZE:
         warnings.append(f"It has fewer than {GOOD_SIZE} requests: rare but healthy kinds of request may look new.")
-    if not has_ranks:
+    if len(whole.bands) <= 1:
         warnings.append("It has too few states for one window, so the ranks have no bands.")
-    if calibration.burstiness["traffic_short"] > 2:
+    if any(found.calibration.burstiness["traffic_short"] > 2 for found in of_apps or [whole]):
         warnings.append("It holds bursts unlike the rest of it, which raised its thresholds; was there an incident?")
     return warnings

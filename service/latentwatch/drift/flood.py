@@ -1,50 +1,82 @@
-"""The kind `flood`: one request repeated far more than in the baseline. Dropping duplicates would hide it."""
+"""Detects the kind `flood`: far more repetition than in the baseline. Dropping repeats would otherwise hide it."""
 
 from __future__ import annotations
 
 from collections import deque
 
-from latentwatch.baseline.fingerprint import Repetition
-from latentwatch.drift.explanation import OFFENDERS_NAMED, Seen, pod_shares
-from latentwatch.drift.finding import Explanation, Finding, Kind, Movement
-from latentwatch.observation import Observation
+from latentwatch.baseline.decisions import Pattern
+from latentwatch.baseline.reference import Repetition
+from latentwatch.drift.batch import Batch
+from latentwatch.drift.detector import Context, Detector
+from latentwatch.drift.explanation import Member, Tally
+from latentwatch.drift.incident import Explanation, Kind, Moment, Movement
+from latentwatch.drift.ledger import Entry
+from latentwatch.drift.routing import Router
 from latentwatch.signals.repetition import WINDOW, RepeatCounter
 
-LEAST_SHARE = 0.16
-LEAST_PER_SECOND = 0.125  # when users go quiet, a probe every ten seconds is most of the traffic, and no flood
+# A flood needs both a share and a rate. Lower limits see smaller floods, and take a probe or a long chat for one.
+LEAST_SHARE = 0.16  # for copies of one request
+LEAST_RECURRENT_SHARE = 0.45  # for recurrent repeats of any
 MOST_SHARE = 0.9
+LEAST_PER_SECOND = 0.125  # when users go quiet, a probe every ten seconds is most of the traffic, and no flood
+RATE_FACTOR = 3.0  # times the usual rate
 
 
-class FloodDetector:
-    def __init__(self, usual: Repetition, alert_after: float) -> None:
-        self.finding = Finding(Kind.FLOOD, alert_after)
-        self.score = 0.0
-        self._usual = usual
-        self._share = min(max(LEAST_SHARE, 2 * usual.share), MOST_SHARE)
-        self._per_second = max(LEAST_PER_SECOND, 3 * usual.per_second)
-        self._recent: deque[tuple[int, Seen]] = deque(maxlen=WINDOW)
+class FloodDetector(Detector):
+    kinds = (Kind.FLOOD,)
 
-    def update(self, counter: RepeatCounter, original: int, observation: Observation, time: float) -> bool:
-        """With every request, once the counter has it. True if the finding's level changed."""
-        self._recent.append((original, Seen(time, observation.source.pod, observation.request_id)))
-        fast = counter.per_second / self._per_second
-        self.score = min(counter.share / self._share, fast)
-        changed = self.finding.step(time, self.score, (original == counter.top and fast >= 1) / self._share)
-        if self.finding.stale:
-            self._explain(counter)
-        return changed
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._counter = RepeatCounter()
+        self._recent: deque[tuple[int, bool, float, str, str]] = deque(maxlen=WINDOW)
+        self._usual = Repetition()
+        self._one = self._any = 0.0  # the scores of copies of one request, and of recurrent repeats
 
-    def _explain(self, counter: RepeatCounter) -> None:
-        places = [place for place, (original, _) in enumerate(self._recent) if original == counter.top]
-        copies = [self._recent[place][1] for place in places]
-        share = len(copies) / (len(self._recent) - places[0])
-        detail = f"{len(copies)} copies in {WINDOW} requests; the baseline had {self._usual.share * WINDOW:.0f} at most"
-        self.finding.explanation = Explanation(
-            summary=f"About {share:.0%} of requests are copies of one.",
-            onset=self.finding.explanation.onset if self.finding.explanation else copies[0].time,
-            share=share,
-            moved=[Movement("repeats", "", "up", detail)],
-            pods=pod_shares([copy.pod for copy in copies]),
-            request_ids=[copy.request_id for copy in copies[-OFFENDERS_NAMED:]],
-        )
-        self.finding.stale = False
+    def use(self, router: Router | None) -> None:
+        super().use(router)
+        self.scores = {}
+        if baseline := self.baseline:
+            accepted = [pattern.repetition for pattern in baseline.patterns(accepted=True) if pattern.repetition]
+            self._usual = accepted[-1] if accepted else baseline.repetition
+            if self._usual.recurrent_share is None and self._usual.share > MOST_SHARE / 2:
+                self._usual = Repetition()  # format 1 kept the worst burst, and this one says nothing of the usual
+
+    def update(self, batch: Batch) -> None:
+        usual, counter = self._usual, self._counter
+        share = min(max(LEAST_SHARE, 2 * usual.share), MOST_SHARE)
+        rate = max(LEAST_PER_SECOND, RATE_FACTOR * usual.per_second)
+        any_share = max(LEAST_RECURRENT_SHARE, (1 + (usual.recurrent_share or usual.share)) / 2 - 0.05)
+        any_rate = max(LEAST_PER_SECOND, RATE_FACTOR * (usual.recurrent_per_second or usual.per_second))
+        for place, (seen, result, time) in enumerate(zip(batch.observations, batch.dedup, batch.times, strict=True)):
+            recurrent = counter.add(seen, result, time)
+            self._recent.append((result.original, recurrent, time, seen.source.pod, seen.request_id))
+            if not self.baseline:
+                continue
+            copies, span = counter.copies, counter.span
+            fast, any_fast = copies / span / rate, counter.recurrent / span / any_rate
+            self._one = min(copies / WINDOW / share, fast)
+            self._any = min(counter.recurrent / WINDOW / any_share, any_fast)
+            score = self.scores["flood"] = max(self._one, self._any)
+            if score >= 1 or self.ledger.open:
+                one = (result.original == counter.top and fast >= 1) / share
+                evidence = one if self._one >= self._any else (recurrent and any_fast >= 1) / any_share
+                # Format 1 does not say how many long conversations are usual, so there they only give a notice.
+                known = self._one >= 1 or usual.recurrent_share is not None
+                entry = self.judge(Moment(place, time), score, self._explain, evidence=evidence, may_alert=known)
+                if entry and score >= 1:
+                    recurring = (counter.recurrent / WINDOW, counter.recurrent / span)
+                    entry.pattern = Pattern(repetition=Repetition(counter.share, counter.per_second, *recurring))
+
+    def acceptance(self, entry: Entry) -> Pattern | None:
+        return entry.pattern if entry.pattern.repetition else None
+
+    def _explain(self) -> Explanation:
+        counter, of_one = self._counter, self._one >= 1
+        tally = Tally(self.incidents[0].incident.explanation.onset if self.incidents else None)
+        for serial, (original, recurrent, time, pod, request_id) in enumerate(self._recent):
+            if original == counter.top if of_one else recurrent:
+                tally.add(Member(serial, self.context.clock.date(time), pod, request_id))
+        usual = self._usual.share if of_one else self._usual.recurrent_share or 0.0
+        detail = f"{len(tally.members)} in {WINDOW} requests, against {usual * WINDOW:.0f} in the baseline"
+        what = "are copies of one" if of_one else "repeat a few prompts, or vary them slightly"
+        return tally.explain(len(self._recent) - 1, what, [Movement("repeats", "", "up", detail)])

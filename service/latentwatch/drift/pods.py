@@ -1,4 +1,4 @@
-"""The kind `pod`: one pod's states differ from those of its peers, which serve the same traffic.
+"""Detects the kind `pod`: one pod's states differ from those of its peers, which serve the same traffic.
 
 Only what lies outside the baseline's top eigenvectors counts, so that a router which sends a pod its own kind of
 request does not single it out. Each request is compared with the fleet's mean at its own time, so a shift of all the
@@ -7,106 +7,104 @@ traffic names no pod.
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
+from latentwatch.drift.batch import Batch, Request
+from latentwatch.drift.detector import Context, Detector, Gauges
+from latentwatch.drift.escalation import Pace
 from latentwatch.drift.explanation import PODS_NAMED
-from latentwatch.drift.finding import Change, Explanation, Finding, Kind, Level, Movement
+from latentwatch.drift.incident import Explanation, Kind, Moment, Movement
+from latentwatch.drift.sustained import SustainedShift
 from latentwatch.observation import Floats
-from latentwatch.signals.folding import fold
+from latentwatch.signals.vectors import count_sketch, unit
 
-WIDTH = 512
-BLOCK = 48  # of one pod's requests
-BLOCKS = 6
-APART = 2  # blocks
-FLEET_MEMORY = 256  # requests
-LEAST_OFFSET = 0.03  # the squared offset of a pod's mean, as a share of one residual's squared length
+WIDTH = 512  # of the sketch that is kept for each pod; a wider one is less noisy, and 2,048 pods each have it
+FLEET_MEMORY = 256  # requests in the fleet's mean; fewer follow a shift of all the traffic faster, and are noisier
+LEAST_OFFSET = 0.03  # a pod's squared offset, as a share of one residual's; less would name pods for their routing
 MAX_PODS = 2048
 GONE_AFTER = 900.0  # seconds
 
 
+@dataclass
 class _Pod:
-    def __init__(self, width: int) -> None:
-        self.last_seen = 0.0
-        self._sums = np.zeros((2, width), np.float32)  # from the baseline's mean, and from the fleet's
-        self._count = 0
-        self._blocks: deque[Floats] = deque(maxlen=BLOCKS)
-
-    def add(self, residual: Floats, fleet: Floats) -> float | None:
-        """At the end of a block, the squared offset. Products of distant blocks leave out noise and bursts."""
-        self._sums += residual
-        self._sums[1] -= fleet
-        self._count += 1
-        if self._count % BLOCK:
-            return None
-        self._blocks.append(self._sums / np.float32(BLOCK))
-        self._sums.fill(0)
-        if len(self._blocks) < BLOCKS:
-            return None
-        means = np.stack(self._blocks, axis=1)
-        products = (means @ means[1].T)[:, *np.triu_indices(BLOCKS, APART)]
-        # Where half the fleet is off, both halves are far from its mean; the one at fault is off the baseline too.
-        return max(0.0, float(np.median(products, axis=1).min()))
+    last_seen: float
+    shift: SustainedShift = field(default_factory=partial(SustainedShift, blocks=6, apart=2))
 
 
-class PodDetector:
-    def __init__(self, sustained_limit: float, alert_after: float) -> None:
-        self.finding = Finding(Kind.POD, alert_after)
-        self.scores: dict[str, float] = {}
-        self._limit = max(LEAST_OFFSET, sustained_limit)
-        self._alert_after = alert_after
+class PodDetector(Detector):
+    kinds = (Kind.POD,)
+    pace = Pace(conclusive=True)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._pods: dict[str, _Pod] = {}  # the one heard from last is last
         self._fleet: Floats | None = None
         self._requests = 0
         self._first_time: float | None = None
 
-    def update(self, pods: Sequence[str], residuals: Floats, times: Sequence[float]) -> list[Change]:
-        """The residuals have length 1."""
+    def update(self, batch: Batch) -> None:
+        if not (self.baseline and batch.groups):
+            return
         if self._first_time is None:
-            self._first_time = times[0]
-        if len({*pods, *islice(self._pods, 2)}) == 1 and not self.finding.level:  # a sidecar's pod has no peers here
-            self._pods.setdefault(pods[0], _Pod(fold(residuals[0], WIDTH).size)).last_seen = times[-1]
-            return []
-        changes = []
-        for index, (name, residual, time) in enumerate(zip(pods, fold(residuals, WIDTH), times, strict=True)):
+            self._first_time = batch.times[0]
+        names = {request.observation.source.pod for request in batch.distinct}
+        if len({*names, *islice(self._pods, 2)}) == 1 and not self.incidents:  # a sidecar's pod has no peers here
+            self._pod(names.pop(), batch.now)
+            return
+        limit = max(LEAST_OFFSET, self.baseline.calibration.sustained_limit)
+        for request, residual in _residuals(batch):
             self._requests += 1
             fleet = residual if self._fleet is None else self._fleet
             self._fleet = fleet + (residual - fleet) / np.float32(min(self._requests, FLEET_MEMORY))
-            offset = self._pod(name, residual.size, time).add(residual, fleet)
-            if offset is not None:
-                self.scores[name] = offset / self._limit
-                if self._judge(name, time):
-                    changes.append(self.finding.change(index, time))
-        return changes
+            shift = self._pod(name := request.observation.source.pod, request.at.time).shift
+            # Where half the fleet is off, both halves are far from its mean; the one at fault is off the baseline too.
+            if shift.add(np.stack([residual, residual - fleet])[None]) and shift.value is not None:
+                self.scores[name] = shift.value / limit
+                self._judge(name, request.at)
+        for entry in self.incidents:
+            named = entry.incident.explanation.pods
+            batch.withhold(entry, (found.serial for found in batch.distinct if found.observation.source.pod in named))
 
-    def _pod(self, name: str, width: int, time: float) -> _Pod:
-        pod = self._pods[name] = self._pods.pop(name) if name in self._pods else _Pod(width)
+    def show(self, gauges: Gauges, now: float) -> None:
+        gauges.pod_scores = dict(self.scores)
+
+    def _pod(self, name: str, time: float) -> _Pod:
+        pod = self._pods[name] = self._pods.pop(name, _Pod(time))
         pod.last_seen = time
         while len(self._pods) > MAX_PODS or time - next(iter(self._pods.values())).last_seen > GONE_AFTER:
             del self._pods[oldest := next(iter(self._pods))]
             self.scores.pop(oldest, None)
         return pod
 
-    def _judge(self, latest: str, time: float) -> bool:
-        """True if the finding's level changed."""
-        finding = self.finding
-        named = finding.explanation.pods if finding.explanation else {}
+    def _judge(self, latest: str, at: Moment) -> None:
+        named = {pod for entry in self.incidents for pod in entry.incident.explanation.pods}
         odd = {name: score for name, score in self.scores.items() if score >= (0.5 if name in named else 1)}
-        if not odd:
-            # After a restart, the pods that were named get time to fill their windows.
-            waiting = time - (self._first_time or 0.0) < GONE_AFTER or named.keys() & self._pods.keys()
-            return not (waiting and named.keys() - self.scores.keys()) and finding.set(Level.QUIET, time)
-        persisted = finding.may_alert and finding.level and latest in odd and time - finding.since >= self._alert_after
-        raised = finding.set(max(finding.level, Level.ALERT if persisted else Level.NOTICE), time)
+        # After a restart, the pods that were named get time to fill their windows.
+        awaited = named - self.scores.keys() and (
+            at.time - (self._first_time or 0.0) < GONE_AFTER or named & self._pods.keys()
+        )
+        if latest in odd or not (odd or awaited):
+            self.judge(at, float(bool(odd)), partial(self._explain, odd, at))
+
+    def _explain(self, odd: dict[str, float], at: Moment) -> Explanation:
         worst = sorted(odd, key=odd.__getitem__, reverse=True)[:PODS_NAMED]
-        finding.explanation = Explanation(
+        return Explanation(
             summary=f"{len(odd)} of {len(self._pods)} pods give other states than their peers, most of all {worst[0]}.",
-            onset=finding.since,
+            onset=self.onset(self.context.clock.date(at.time)),
             share=len(odd) / len(self._pods),
             moved=[Movement("pod_states", "", "changed", f"{odd[worst[0]]:.2g} times the limit")],
             pods=dict.fromkeys(worst, 1 / len(odd)),
         )
-        return raised
+
+
+def _residuals(batch: Batch) -> list[tuple[Request, Floats]]:
+    """Sketches each request's residual in its own app's space, at length 1, in the order of arrival."""
+    found: list[tuple[Request, Floats]] = []
+    for group in batch.groups:
+        residuals = unit(group.placed.points[:, : group.population.reference.space.residual_width])
+        found += zip(group.requests, count_sketch(residuals, WIDTH), strict=True)
+    return sorted(found, key=lambda pair: pair[0].serial)

@@ -1,36 +1,76 @@
-"""The kind `profile`: the entropy floor, effective rank and participation ratio against their bands."""
+"""Detects the kind `profile`: the entropy floor, effective rank or participation ratio has left its band.
+
+Pooled figures follow the mix of apps, so where the baseline knows apps, each is judged by its own. The stream's own
+figures are measured and shown either way.
+"""
 
 from __future__ import annotations
 
-from latentwatch.baseline.bands import Band
-from latentwatch.drift.finding import Explanation, Finding, Kind, Movement
-from latentwatch.signals.profile import Profile, split_key
+from latentwatch.baseline.fingerprint import WHOLE_STREAM
+from latentwatch.drift.banded import BandDetector, signal_reading
+from latentwatch.drift.batch import Batch, Group
+from latentwatch.drift.detector import Context, Gauges
+from latentwatch.drift.escalation import Pace
+from latentwatch.drift.incident import Kind, Moment
+from latentwatch.drift.routing import Router
+from latentwatch.signals.profile import profile_keys, split_key
+from latentwatch.signals.profiler import AppProfiler, Profiler, profile_rows
 
 
-class ProfileDetector:
-    def __init__(self, bands: dict[str, Band], alert_after: float) -> None:
-        self.finding = Finding(Kind.PROFILE, alert_after, slice_steps=1)
-        self.scores: dict[str, float] = {}
-        self._bands = bands
+class ProfileDetector(BandDetector):
+    kinds = (Kind.PROFILE,)
+    pace = Pace(steps=1)  # a measurement
 
-    def update(self, profile: Profile, time: float, window_start: float) -> bool:
-        """True if the finding's level changed."""
-        scores = {key: self._bands[key].score(value) for key, value in profile.items() if key in self._bands}
-        self.scores = {}
-        for key, score in scores.items():
-            name = split_key(key)[0]
-            self.scores[name] = max(score, self.scores.get(name, 0.0))
-        worst = max(scores.values(), default=0.0)
-        changed = self.finding.step(time, worst, worst)
-        if self.finding.level and worst >= 1:
-            outside = sorted((key for key in scores if scores[key] >= 1), key=lambda key: -scores[key])
-            moved = [self._movement(key, profile[key]) for key in outside]
-            names = " and ".join(dict.fromkeys(movement.signal.replace("_", " ") for movement in moved))
-            onset = self.finding.explanation.onset if self.finding.explanation else window_start
-            self.finding.explanation = Explanation(f"Outside the baseline's band: {names}.", onset, moved=moved)
-        return changed
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._stream = Profiler(context.settings.profile_interval, context.settings.device, context.executor)
+        self._apps: dict[str, AppProfiler] = {}
 
-    def _movement(self, key: str, value: float) -> Movement:
-        band = self._bands[key]
-        detail = f"{value:.3g} against a band of {band.low:.3g} to {band.high:.3g}"
-        return Movement(*split_key(key), "up" if value > band.centre else "down", detail)
+    def use(self, router: Router | None) -> None:
+        super().use(router)
+        self.app_scores = {}
+        self._apps = {app: found for app, found in self._apps.items() if router and app in router.apps()}
+
+    def update(self, batch: Batch) -> None:
+        for request in batch.distinct:
+            self._stream.add(request.observation, request.at.time)
+            self._poll(request.at)
+        if not batch.distinct:
+            self._poll(Moment(0, batch.now))
+        for group in batch.groups:
+            if group.population.app != WHOLE_STREAM and not group.population.borrowed:
+                self._update_app(group)
+            for entry in self.ledger.of(Kind.PROFILE, group.population.app):
+                entry.whole = True
+                batch.withhold(entry, (request.serial for request in group.requests))
+
+    def show(self, gauges: Gauges, now: float) -> None:
+        super().show(gauges, now)
+        profile, entropy = self._stream.profile(), self._stream.entropy
+        bands = self.amended(WHOLE_STREAM, self.baseline.bands) if self.baseline else {}
+        keys = profile_keys(self.context.layout.layers)
+        gauges.signals = [signal_reading(key, profile.get(key), bands.get(key)) for key in keys]
+        gauges.entropy_minimum, gauges.entropy_total = entropy.minimum(), entropy.total
+        gauges.entropy_bucket_counts = list(entropy.bucket_counts)
+
+    def _poll(self, at: Moment) -> None:
+        if self._stream.poll(at.time) and self.baseline and not self.baseline.apps:
+            profile, since = self._stream.profile(), self._stream.window_start
+            self.compare(WHOLE_STREAM, profile, self.baseline.bands, at, since, _signal_of)
+
+    def _update_app(self, group: Group) -> None:
+        app, settings = group.population.app, self.context.settings
+        if app not in self._apps:
+            self._apps[app] = AppProfiler(self.context.layout.layers, settings.profile_interval)
+        # A cluster's requests have their incident already. An edited prompt may move the figures, and pages nobody.
+        whole = any(entry.whole for entry in self.ledger.of(Kind.TRAFFIC, app))
+        requests = [found for found, claimed in zip(group.requests, group.claimed, strict=True) if whole or not claimed]
+        profiler, may_alert = self._apps[app], not self.ledger.of(Kind.PROMPT, app)
+        for request, row in zip(requests, profile_rows([found.observation for found in requests]), strict=True):
+            if profile := profiler.add(row, request.at.time):
+                bands = group.population.reference.bands
+                self.compare(app, profile, bands, request.at, profiler.window_start, _signal_of, may_alert)
+
+
+def _signal_of(key: str) -> str:
+    return split_key(key)[0]

@@ -1,4 +1,4 @@
-"""A faint shift in most of the traffic, which pair by pair looks like a burst, shows by lasting."""
+"""Measures a faint offset that lasts, in all of an app's requests or in one pod's."""
 
 from __future__ import annotations
 
@@ -9,38 +9,47 @@ import numpy as np
 from latentwatch.observation import Floats
 
 BLOCK = 48  # requests
-BLOCKS = 8
-APART = 3  # blocks; a burst of 100 requests is in at most one of the pairs compared
 
 
 class SustainedShift:
-    """The squared length of the residuals' mean, as a share of one residual's: the median over distant blocks."""
+    """Estimates the squared length of a mean, as the median product of the means of blocks that lie far apart.
 
-    def __init__(self) -> None:
-        self.value = 0.0
-        self._blocks: deque[Floats] = deque(maxlen=BLOCKS)
-        self._sum: Floats | None = None
+    Noise cancels in such products, and a burst is in too few of them to move their median. More blocks are steadier
+    and slower; blocks further `apart` ignore longer bursts. A row may be a stack of vectors: each is then measured
+    against the last of them, and the least result counts.
+    """
+
+    def __init__(self, blocks: int = 8, apart: int = 3) -> None:
+        self.value: float | None = None  # until all blocks are filled
+        self._apart = apart
+        self._blocks: deque[Floats] = deque(maxlen=blocks)
+        self._sum: Floats | float = 0.0
         self._count = 0
 
-    def add(self, residuals: Floats) -> Floats:
-        """The value after each of these residuals, which have length 1."""
-        values = np.empty(len(residuals), np.float32)
-        start = 0
-        while start < len(residuals):
-            end = min(len(residuals), start + BLOCK - self._count)
-            total = residuals[start:end].sum(axis=0)
-            self._sum = total if self._sum is None else self._sum + total
-            self._count += end - start
-            values[start:end] = self.value
-            if self._count == BLOCK:
-                self._close_block(self._sum / np.float32(BLOCK))
-                values[end - 1] = self.value
-            start = end
-        return values
+    @property
+    def room(self) -> int:
+        """Rows that the present block still takes."""
+        return BLOCK - self._count
 
-    def _close_block(self, mean: Floats) -> None:
-        self._blocks.append(mean)
-        self._sum, self._count = None, 0
-        if len(self._blocks) == BLOCKS:
-            means = np.stack(self._blocks)
-            self.value = max(0.0, float(np.median((means @ means.T)[np.triu_indices(BLOCKS, APART)])))
+    def add(self, rows: Floats) -> bool:
+        """Adds at most `room` rows, and tells whether that closed a block."""
+        self._sum = self._sum + rows.sum(axis=0)
+        self._count += len(rows)
+        if self.room:
+            return False
+        self._blocks.append(np.atleast_2d(self._sum / np.float32(BLOCK)))
+        self._sum, self._count = 0.0, 0
+        if len(self._blocks) == self._blocks.maxlen:
+            means = np.stack(self._blocks, axis=1)
+            products = (means @ means[-1].T)[:, *np.triu_indices(len(self._blocks), self._apart)]
+            self.value = max(0.0, float(np.median(products, axis=1).min()))
+        return True
+
+
+def largest_shift(residuals: Floats) -> float:
+    """Returns the highest value that a SustainedShift reaches on these rows."""
+    shift, values = SustainedShift(), [0.0]
+    for start in range(0, len(residuals), BLOCK):
+        shift.add(residuals[start : start + BLOCK])
+        values.append(shift.value or 0.0)
+    return max(values)

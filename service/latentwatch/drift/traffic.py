@@ -1,141 +1,80 @@
-"""The kinds `traffic` and `mix`. It places requests in the baseline's space, and so feeds the kind `pod` too."""
+"""Detects the kinds `traffic` and `mix`, with one `AppWatch` for each population."""
 
 from __future__ import annotations
 
-import math
 from collections import deque
-from collections.abc import Sequence
-from itertools import islice
+from dataclasses import replace
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from latentwatch.baseline.decisions import LEAST_MEMBERS, Pattern
+from latentwatch.drift.app_watch import AppWatch
+from latentwatch.drift.batch import Batch, Group
+from latentwatch.drift.budget import Budget
+from latentwatch.drift.detector import Context, Detector, Gauges
+from latentwatch.drift.incident import Kind
+from latentwatch.drift.ledger import Entry
+from latentwatch.drift.populations import Population
+from latentwatch.drift.routing import Router
+from latentwatch.drift.window import LONGEST
 
-from latentwatch.baseline.features import SCALARS, Features
-from latentwatch.baseline.fingerprint import DAY, STATISTICS, Baseline
-from latentwatch.drift import sustained
-from latentwatch.drift.calibration import thresholds_at
-from latentwatch.drift.evidence import (
-    LAGS,
-    MIX,
-    MIX_SHORT,
-    TRAFFIC,
-    TRAFFIC_LONG,
-    Evidence,
-    make_pairs,
-)
-from latentwatch.drift.explanation import Seen, explain_cluster
-from latentwatch.drift.finding import Change, Finding, Kind, Level
-from latentwatch.drift.pods import PodDetector
-from latentwatch.observation import Floats, Observation
-from latentwatch.settings import DriftSettings
-from latentwatch.signals.folding import unit
-from latentwatch.signals.history import History
-from latentwatch.signals.repeats import CHUNK
-
-REMEMBERED = 768  # requests, for explanations
-LEAST_SHARE = 0.015  # of requests must keep standing out for an alert, however many requests there are
-RATE_MEMORY = 600.0  # seconds
-SHORTEST_SPAN = 60.0  # the rate is never measured over less
+REPLAYED = 128  # requests whose features are kept, to carry evidence and clusters over to another space
 
 
-class ArrivalRate:
-    def __init__(self) -> None:
-        self._arrivals = 0.0
-        self._span = 0.0
-        self._time: float | None = None
+class TrafficDetector(Detector):
+    kinds = (Kind.TRAFFIC, Kind.MIX)
 
-    def add(self, time: float) -> float:
-        """Requests a second, with this one."""
-        keep = math.exp(-max(time - (time if self._time is None else self._time), 0.0) / RATE_MEMORY)
-        self._time = time
-        self._arrivals = self._arrivals * keep + 1
-        self._span = self._span * keep + RATE_MEMORY * (1 - keep)
-        return self._arrivals / max(self._span, SHORTEST_SPAN)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._budget = Budget(context.settings.false_notices_per_day)
+        self._watches: dict[str, AppWatch] = {}
+        self._recent: deque[Group] = deque()
 
+    def use(self, router: Router | None) -> None:
+        super().use(router)
+        watches, self._watches = self._watches, {}
+        for app, watch in watches.items():
+            if router and (population := router.population(app)).app == app:
+                self._watch(population, watch)
 
-class TrafficDetector:
-    def __init__(self, baseline: Baseline, settings: DriftSettings) -> None:
-        self.traffic = Finding(Kind.TRAFFIC, settings.alert_after)
-        self.mix = Finding(Kind.MIX, settings.alert_after)
-        self.pods = PodDetector(baseline.calibration.sustained_limit, settings.alert_after)
-        self.scores: dict[str, float] = {}
-        self._baseline = baseline
-        self._budget = settings.false_notices_per_day
-        self._evidence = Evidence()
-        self._sustained = sustained.SustainedShift()
-        self._rate = ArrivalRate()
-        self._points = History(REMEMBERED, (baseline.space.width,))
-        self._familiarity = History(LAGS + CHUNK)
-        self._conversations = History(LAGS + CHUNK, dtype=np.uint64)
-        self._own = History(REMEMBERED, (len(STATISTICS),))
-        self._traits = History(REMEMBERED, (len(SCALARS) + len(baseline.info.layout.layers),))
-        self._seen: deque[Seen] = deque(maxlen=REMEMBERED)
+    def update(self, batch: Batch) -> None:
+        if not (self.router and batch.groups):
+            return
+        first, run_lengths = batch.distinct[0].serial, self._budget.run_lengths([one.at.time for one in batch.distinct])
+        while self._recent and self._recent[0].requests[-1].serial < first - REPLAYED:
+            self._recent.popleft()
+        for group in batch.groups:
+            watch = self._watches.get(app := group.population.app)
+            if not watch or watch.population is not group.population:
+                watch = self._watch(group.population, watch)
+            rows = [request.serial - first for request in group.requests]
+            watch.update(batch, group, run_lengths[rows], [*self._recent_of(app), group])
+            self._recent.append(group.without_states())
+        if len(self._watches) > len(self.router.apps()) + 1:  # a new app has come and gone
+            self._watches = {app: one for app, one in self._watches.items() if self.router.population(app).app == app}
 
-    def update(self, distinct: Sequence[Observation], times: Sequence[float]) -> list[Change]:
-        """At most CHUNK requests. The result does not depend on how a stream is cut into chunks."""
-        own, statistics, residuals = self._measure(distinct, times)
-        lasting = self._sustained.add(residuals) / np.float32(self._baseline.calibration.sustained_limit)
-        changes = self.pods.update([observation.source.pod for observation in distinct], residuals, times)
-        scores = statistics / self._thresholds(times)
-        clustered, mix = scores[:, TRAFFIC].max(axis=1), scores[:, MIX].max(axis=1)
-        traffic = np.maximum(clustered, lasting)
-        self.scores = {"traffic": float(traffic[-1]), "mix": float(mix[-1])}
-        if not (self.traffic.level or self.mix.level or max(traffic.max(), mix.max()) >= 1):
-            return changes
-        standing_out = own[:, TRAFFIC_LONG] >= self._baseline.calibration.standout_evidence
-        fresh = standing_out / LEAST_SHARE + (lasting >= 1)
-        for index, time in enumerate(times):
-            traffic_changed = self.traffic.step(time, traffic[index], fresh[index])
-            if self.traffic.level:  # a new cluster moves the mean too, and is one finding
-                mix_changed = self.mix.set(Level.QUIET, time)
-            else:
-                mix_changed = self.mix.step(time, mix[index], 2 * mix[index])
-            for finding, changed in ((self.traffic, traffic_changed), (self.mix, mix_changed)):
-                if finding.stale:
-                    self._explain(finding, len(times) - 1 - index, lasting[index] > max(1, clustered[index]))
-                if changed:
-                    changes.append(finding.change(index, time))
-        return changes
+    def show(self, gauges: Gauges, now: float) -> None:
+        for app, watch in self._watches.items():
+            gauges.add_scores(app, watch.scores)
+            if watch.accepted_share > 0.5:
+                gauges.unwatched["mostly_accepted"] = (
+                    f"Most requests of {app or 'this stream'} belong to accepted incidents, and a further change among "
+                    "them could be missed; `latentwatch baseline relearn` makes them a part of the baseline."
+                )
 
-    def requests_since(self, time: float, at_most: int) -> int:
-        return sum(seen.time >= time for seen in islice(reversed(self._seen), at_most))
+    def acceptance(self, entry: Entry) -> Pattern | None:
+        clusters = tuple(cluster for cluster in entry.pattern.clusters if cluster.members >= LEAST_MEMBERS)
+        return replace(entry.pattern, clusters=clusters) if clusters else None
 
-    def _measure(self, distinct: Sequence[Observation], times: Sequence[float]) -> tuple[Floats, Floats, Floats]:
-        features, count, space = Features.of(distinct), len(distinct), self._baseline.space
-        points, familiarity, traits = space.place(features)
-        self._points.extend(points)
-        self._familiarity.extend(familiarity)
-        self._conversations.extend(features.conversations)
-        self._traits.extend(traits)
-        self._seen.extend(
-            Seen(time, seen.source.pod, seen.request_id) for seen, time in zip(distinct, times, strict=True)
-        )
-        gram = points @ self._points.last(LAGS + count).T
-        products = as_strided(gram, (count, LAGS), (gram.strides[0] + gram.strides[1], gram.strides[1]))  # its band
-        pairs = make_pairs(products, self._familiarity.last(LAGS + count), self._conversations.last(LAGS + count))
-        own, statistics = self._evidence.add(pairs)
-        self._own.extend(own)
-        return own, statistics, unit(points[:, : space.residual_width])
+    def _watch(self, population: Population, before: AppWatch | None) -> AppWatch:
+        """Goes on with the watch from before if its space is the same, and otherwise starts one."""
+        assert self.baseline
+        watch = before
+        if not watch or watch.population.reference.space.id != population.reference.space.id:
+            sizes = (found.requests for found in self.baseline.apps if found.app.id == population.app)
+            length = next(sizes, 0) if self.baseline.apps else LONGEST
+            watch = AppWatch(self.context, self._budget, population, length)
+        watch.use(self.baseline, population, self._recent_of(population.app))
+        self._watches[population.app] = watch
+        return watch
 
-    def _thresholds(self, times: Sequence[float]) -> Floats:
-        """A budget of false notices a day is a run length, in requests, that grows with the rate."""
-        calibration = self._baseline.calibration
-        run_lengths = np.array([self._rate.add(time) for time in times]) * DAY / self._budget
-        return thresholds_at(run_lengths, calibration.run_lengths, map(calibration.thresholds.__getitem__, STATISTICS))
-
-    def _explain(self, finding: Finding, unseen: int, lasting: bool) -> None:
-        """As of the request that is `unseen` before the latest."""
-        count = min(len(self._seen) - unseen, REMEMBERED - CHUNK)
-        points, own, traits = (rows.last(count + unseen)[:count] for rows in (self._points, self._own, self._traits))
-        ages = np.arange(count, dtype=np.float32)[::-1]
-        if finding.kind == Kind.MIX:
-            seeds = np.maximum(own[:, MIX_SHORT], 0) * np.exp(-ages / 24)
-        elif lasting:
-            seeds = (ages < sustained.BLOCK * sustained.BLOCKS // 2).astype(np.float32)
-        else:
-            seeds = own[:, TRAFFIC_LONG] * np.exp(-ages / 96)
-        seen = list(islice(self._seen, len(self._seen) - unseen - count, len(self._seen) - unseen))
-        finding.explanation = explain_cluster(
-            finding.kind, points, seeds, traits, seen, self._baseline, finding.explanation
-        )
-        finding.stale = False
+    def _recent_of(self, app: str) -> list[Group]:
+        return [group for group in self._recent if group.population.app == app]

@@ -5,24 +5,38 @@ It is a plain synchronous object, shared by the server, `replay` and the benchma
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 
-from latentwatch.baseline.fingerprint import DAY, Baseline
-from latentwatch.drift.finding import Change
+import structlog
+
+from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.source import Listing
+from latentwatch.clock import Clock
+from latentwatch.drift.ledger import Entry
 from latentwatch.errors import InputError
-from latentwatch.monitor.readings import Event, Reading, Rejected, TapReport
-from latentwatch.monitor.report import read_stream
+from latentwatch.monitor import commands
+from latentwatch.monitor.history import History
+from latentwatch.monitor.providers import Followed, Given, Learned, Provider
+from latentwatch.monitor.readings import Action, Event, Reading, Rejected, TapReport
+from latentwatch.monitor.report import named, open_incidents, read_stream
+from latentwatch.monitor.roster import Roster
 from latentwatch.monitor.store import StateDir
-from latentwatch.monitor.stream import StreamMonitor
+from latentwatch.monitor.stream import Shared, StreamMonitor
 from latentwatch.monitor.taps import Taps
-from latentwatch.monitor.work import Inline
+from latentwatch.monitor.work import Inline, OneAtATime
 from latentwatch.observation import InvalidObservation, Observation, Stream
 from latentwatch.settings import MonitorSettings
-from latentwatch.signals.repeats import CHUNK
+
+log = structlog.get_logger()
 
 MAX_REJECTION_LABELS = 256
+BATCH_NUMBERS = 2**21  # of joined layers in one batch: larger batches are quicker, and hold more memory
+REPAIR_EVERY = 30.0  # seconds
+PRUNE_EVERY = 3600.0
 
 
 class Monitor:
@@ -34,220 +48,233 @@ class Monitor:
     def __init__(
         self,
         settings: MonitorSettings | None = None,
-        baselines: Iterable[Baseline] | None = None,
+        baselines: Iterable[Baseline | Listing] | None = None,
         *,
         state: StateDir | None = None,
         executor: Executor | None = None,
         follower: bool = False,
+        clock: Clock | None = None,
     ) -> None:
-        self._settings = settings or MonitorSettings()
-        self._given = None if baselines is None else list(baselines)
-        self._state = state
-        self._executor = executor or Inline()
-        self._streams: dict[Stream, StreamMonitor] = {}
-        self._heard: dict[Stream, float] = {}  # of anything, fit or not
-        self._taps = Taps(self._settings.max_sources, self._settings.stale_after)
+        settings, executor = settings or MonitorSettings(), executor or Inline()
+        self._clock = clock or Clock()
+        self._shared = Shared(settings, self._clock, executor, OneAtATime(executor))
+        self._taps = Taps(settings.max_sources, settings.stale_after)
+        self._history = History()
         self._rejected: Counter[tuple[str, str]] = Counter()
-        self._requests = 0
-        self._follower = follower
-        self._started: float | None = None
-        self._open_known()
+        self._requests = self._faults = 0
+        self._events: list[Event] = []  # from commands, for the next tick
+        self._repaired_at = self._pruned_at = -math.inf
+        if state:
+            self._history.store_on(state.disk)
+        provider = Learned(state) if baselines is None else (Followed if follower else Given)(state, baselines)
+        self._roster = Roster(self._shared, provider, self._taps)
 
-    def observe(self, observations: Sequence[Observation], now: float | Sequence[float]) -> list[Event]:
-        """`now` is the time of arrival, of all or of each. What is invalid is counted and goes no further."""
-        times = [float(now)] * len(observations) if isinstance(now, int | float) else now
+    def observe(
+        self, observations: Sequence[Observation], now: float | Sequence[float], *, validated: bool = False
+    ) -> list[Event]:
+        """Judges observations that arrived at `now`, all of them or each. What is invalid is only counted."""
+        dates = [float(now)] * len(observations) if isinstance(now, int | float) else now
         events: list[Event] = []
         queued: dict[StreamMonitor, list[tuple[int, Observation, float]]] = defaultdict(list)
-        for observation, time in zip(observations, times, strict=True):
-            if monitor := self._admit(observation, time):
+        for observation, date in zip(observations, dates, strict=True):
+            time = self._clock.advance(date)
+            if (validated or self._validate(observation)) and (monitor := self._admit(observation, time)):
                 if observation.canary:
-                    events += _events(monitor, monitor.observe_canary(observation, time), [self._requests])
+                    with self._isolating(monitor):
+                        monitor.observe_canary(observation, time)
+                    events += self._take_events(monitor, [self._requests])
                 else:
                     queued[monitor].append((self._requests, observation, time))
             self._requests += not observation.canary
         for monitor, requests in queued.items():
-            requests = [request for request in requests if request[1].layout == monitor.layout]
-            for start in range(0, len(requests), CHUNK):
-                indices, chunk, arrivals = zip(*requests[start : start + CHUNK], strict=True)
-                events += _events(monitor, monitor.observe(chunk, arrivals), indices)
+            if self._roster.streams.get(monitor.stream) is monitor:  # unless a base model has just taken its place
+                events += self._judge(monitor, [one for one in requests if one[1].layout == monitor.layout])
         return sorted(events, key=lambda event: event.request_index)
 
     def tick(self, now: float) -> list[Event]:
-        """Takes in what the executor has finished, and lets go of revisions and models that are no longer served."""
-        newest = {stream.family: stream for stream in sorted(self._heard, key=self._heard.__getitem__)}
-        events = []
-        for stream, monitor in list(self._streams.items()):
-            if self._silent(stream, now) and newest.get(stream.family, stream) != stream:
-                monitor.retire()
-                self._close(stream)
-            elif self._silence(stream, now) > DAY and not self._taps.knows(stream.model, now):
-                monitor.end_findings()
-                self._close(stream)
-            events += _events(monitor, monitor.tick(now), [max(self._requests - 1, 0)])
+        """Takes in finished work, lets go of what is no longer served, and repairs the state folder."""
+        time, state = self._clock.advance(now), self._roster.provider.state
+        self._roster.review(time)
+        for monitor in self._roster:
+            with self._isolating(monitor):
+                monitor.tick(time)
+        self._collect()
+        if state and time - self._repaired_at >= REPAIR_EVERY:
+            self._repaired_at = time
+            state.disk.repair()
+        if state and state.locked and time - self._pruned_at >= PRUNE_EVERY:
+            self._pruned_at = time
+            state.prune(list(self._roster.streams))
+        events, self._events = self._events, []
         return events
 
     def report(self, report: TapReport, now: float) -> None:
-        if not self._taps.report(report, now):
+        if not self._taps.report(report, self._clock.advance(now)):
             self.reject(report.model, "too_many_sources")
 
     def reject(self, model: str, reason: str, count: int = 1) -> None:
+        """Counts observations or calls that were refused."""
         known = (model, reason) in self._rejected or len(self._rejected) < MAX_REJECTION_LABELS
         self._rejected[model if known else "", reason] += count
 
     def read(self, now: float) -> Reading:
+        time, state = self._clock.steady(now), self._roster.provider.state
         return Reading(
             time=now,
-            streams=[
-                read_stream(found, self._taps, self._settings.stale_after, now) for found in self._streams.values()
-            ],
-            taps=self._taps.readings(now),
+            streams=[read_stream(monitor, self._taps, self._shared, time) for monitor in self._roster],
+            taps=self._taps.readings(time, self._clock),
             rejected=[Rejected(*labels, count) for labels, count in self._rejected.items()],
-            write_errors=self._state.write_errors if self._state else 0,
+            write_errors=state.write_errors if state else 0,
+            faults=self._faults + sum(monitor.activity.faults for monitor in self._roster),
+            refused=self._roster.refused(time),
+            incidents=self._history.incidents + [one for monitor in self._roster for one in open_incidents(monitor)],
+            actions=self._history.actions,
         )
 
-    def use_baselines(self, baselines: Iterable[Baseline]) -> None:
-        """Replace the given baselines. A stream whose own has not changed keeps its findings."""
-        self._given = list(baselines)
-        for monitor in self._streams.values():
-            self._give_baseline(monitor)
+    def baselines(self) -> list[Baseline]:
+        return [monitor.baseline for monitor in self._roster if monitor.baseline]
+
+    def use_baselines(self, baselines: Iterable[Baseline | Listing]) -> None:
+        """Replaces the given baselines. Streams keep their evidence and their incidents.
+
+        A stream whose new baseline is damaged keeps its old one, and InputError is raised once the others have theirs.
+        """
+        before, errors = self._roster.provider, []
+        self._roster.provider = (Followed if isinstance(before, Followed) else Given)(before.state, baselines)
+        for monitor in self._roster:
+            try:
+                monitor.refresh(self._roster.provider)
+            except InputError as error:
+                errors.append(error)
+        self._collect()
+        if errors:
+            raise errors[0]
 
     def lead(self, state: StateDir) -> None:
-        """From a follower to the learner, with the state that the last one left and its own open findings."""
-        followed, self._streams = self._streams, {}
-        self._given, self._state, self._follower = None, state, False
-        for stream in state.unfinished():  # the last learner's findings were about its own pod
-            state.stream(stream).save_findings("", [])
-        for stream, before in followed.items():
-            if stream in self._heard:
-                before.save_findings(state.stream(stream))
-                after = self._open(stream)
-                after.requests, after.repeats, after.last_seen = before.requests, before.repeats, before.last_seen
+        """Turns a follower into the learner, with the state that the last one left and its own open incidents."""
+        for stream in state.unfinished():  # the last learner's incidents were about its own pod
+            state.stream(stream).keep_entries([])
+        self._switch(Learned(state), state)
 
-    def baselines(self) -> list[Baseline]:
-        return [found.baseline for found in self._streams.values() if found.baseline]
+    def follow(self, state: StateDir) -> None:
+        """Turns the learner into a follower, once another monitor has its folder."""
+        self._switch(Followed(state, []), state)
 
     def relearn(self, model: str = "", adapter: str = "") -> list[Stream]:
-        """Accept a new normal."""
-        chosen = self._choose(model, adapter)
-        for monitor in chosen:
-            monitor.relearn()
-        return [monitor.stream for monitor in chosen]
+        """Learns a new baseline. `left_out` says whose requests do not enter it."""
+        return self._change(model, adapter, "relearn", StreamMonitor.relearn)
 
     def rollback(self, model: str = "", adapter: str = "") -> list[Stream]:
-        """Undo the last `relearn`."""
-        chosen = self._choose(model, adapter)
-        for monitor in chosen:
-            monitor.roll_back(self._earlier_revision(monitor.stream))
-        return [monitor.stream for monitor in chosen]
+        """Undoes the last `relearn`."""
+        return self._change(model, adapter, "rollback", StreamMonitor.roll_back)
 
-    def _admit(self, observation: Observation, time: float) -> StreamMonitor | None:
-        stream = observation.stream
+    def left_out(self, stream: Stream) -> list[str]:
+        """Says whose requests stay out of the stream's next baseline, a sentence for each."""
+        return commands.left_out(self._roster.streams[stream])
+
+    def accept(self, incident: str) -> str:
+        """Makes one incident a part of the normal, and says what it did."""
+        return self._decide(incident, "accept", commands.accept)
+
+    def reject_incident(self, incident: str) -> str:
+        """Keeps an incident's requests, and later ones like them, out of all learning."""
+        return self._decide(incident, "reject", commands.reject)
+
+    def undo(self, incident: str) -> str:
+        """Takes back the accepting or rejecting of an incident."""
+        for monitor in self._roster:
+            if monitor.baseline and any(found.incident == incident for found in monitor.baseline.decisions):
+                return self._done(monitor, "undo", incident, commands.undo(monitor, incident))
+        raise InputError(f"No baseline in use holds a decision about {incident!r}; a relearn may have taken it in.")
+
+    def rename(self, app: str, name: str) -> str:
+        """Gives an app a name, in every stream that has it."""
+        chosen = [monitor for monitor in self._roster if app in commands.apps_of(monitor)]
+        if not chosen:
+            raise InputError(f"There is no app {app!r}; `latentwatch apps` lists their ids.")
+        return " ".join([self._done(one, "rename", "", commands.rename(one, app, name)) for one in chosen])
+
+    def _switch(self, provider: Provider, state: StateDir) -> None:
+        self._history.store_on(state.disk)
+        self._roster.provider = provider
+        for monitor in self._roster:
+            monitor.switch(provider)
+        self._collect()
+
+    def _validate(self, observation: Observation) -> bool:
         try:
             observation.validate()
-            monitor = self._streams.get(stream) or self._make_room(stream, time)
         except InvalidObservation as error:
-            self.reject("" if error.reason == "text" else stream.model, error.reason)
-            return None
-        self._heard[stream] = time
-        if not monitor.fits(observation.layout, time):
-            self.reject(stream.model, "layout")
+            self.reject("" if error.reason == "text" else observation.stream.model, error.reason)
+            return False
+        return True
+
+    def _admit(self, observation: Observation, time: float) -> StreamMonitor | None:
+        monitor = self._roster.admit(observation.stream, observation.layout, time)
+        if isinstance(monitor, str) or not monitor.admits(observation.layout, time):
+            self.reject(observation.stream.model, monitor if isinstance(monitor, str) else "layout")
             return None
         self._taps.delivered(observation, time)
         return monitor
 
-    def _make_room(self, stream: Stream, now: float) -> StreamMonitor:
-        if len(self._streams) >= self._settings.max_streams:
-            spare = [
-                old for old, found in self._streams.items() if self._silent(old, now) and not found.open_findings()
-            ]
-            if not spare:
-                raise InvalidObservation("too_many_streams", "There is no room for another stream.")
-            self._close(min(spare, key=lambda old: self._heard.get(old, 0.0)))
-        return self._open(stream)
+    def _judge(self, monitor: StreamMonitor, requests: list[tuple[int, Observation, float]]) -> Iterator[Event]:
+        size = min(max(BATCH_NUMBERS // monitor.layout.joined_size, 128), 1024) if monitor.layout else 1
+        for start in range(0, len(requests), size):
+            indices, chunk, times = zip(*requests[start : start + size], strict=True)
+            with self._isolating(monitor):
+                monitor.observe(chunk, times)
+            yield from sorted(self._take_events(monitor, indices), key=lambda event: event.request_index)
 
-    def _silent(self, stream: Stream, now: float) -> bool:
-        return self._silence(stream, now) > 2 * self._settings.stale_after
-
-    def _silence(self, stream: Stream, now: float) -> float:
-        if self._started is None:
-            self._started = now
-        return now - self._heard.get(stream, self._started)
-
-    def _open_known(self) -> None:
-        """So that a stream which sends nothing after a restart shows as blind, and its alerts stay."""
-        state, given = self._state, self._given
-        baselines = sorted(given if given is not None else state.newest() if state else [], key=_created)
-        latest = {baseline.info.stream.family: baseline.info.stream for baseline in baselines}
-        known = dict.fromkeys([*latest.values(), *(state.unfinished() if state else [])])
-        for stream in list(known)[: self._settings.max_streams]:
-            self._open(stream)
-
-    def _open(self, stream: Stream) -> StreamMonitor:
-        store = self._state.stream(stream) if self._state else None
-        monitor = self._streams[stream] = StreamMonitor(stream, self._settings, store, self._executor)
-        if self._given is not None:
-            self._give_baseline(monitor)
-            return monitor
+    @contextmanager
+    def _isolating(self, monitor: StreamMonitor) -> Iterator[None]:
+        """Keeps one stream's fault from the others. Its reading shows the fault."""
         try:
-            own = store.baseline() if store else None
-            relearning = bool(store and store.is_relearning())
-            monitor.use(None if relearning else own or self._earlier_revision(stream))
-            if relearning or not own:
-                monitor.learn()
-        except InputError as error:  # a corrupt file is left for a person to see, rather than replaced
-            monitor.refusal = str(error).rstrip(".")
-        return monitor
+            yield
+        except Exception as error:
+            log.exception("stream_failed", model=monitor.stream.model, adapter=monitor.stream.adapter)
+            monitor.note_fault(f"This stream's monitor failed with {type(error).__name__}.", self._clock.now)
 
-    def _close(self, stream: Stream) -> None:
-        del self._streams[stream]
-        self._heard.pop(stream, None)
-        if self._state:
-            self._state.expire_learning()
-
-    def _earlier_revision(self, stream: Stream) -> Baseline | None:
-        stored = self._state.newest(stream.family) if self._state else []
-        watched = [found for found in self.baselines() if found.info.stream.family == stream.family]
-        return max((found for found in [*stored, *watched] if not found.info.provisional), key=_created, default=None)
-
-    def _give_baseline(self, monitor: StreamMonitor) -> None:
-        stream = monitor.stream
-
-        def closeness(baseline: Baseline) -> tuple[bool, bool, bool, float]:
-            its = baseline.info.stream
-            return its == stream, its.family == stream.family, its.model == stream.model, baseline.info.created
-
-        best = max(self._given or [], key=closeness, default=None)
-        monitor.refusal = best.difference(stream) if best else "none was given"
-        if monitor.refusal or not best:
-            monitor.refusal = "" if self._follower else monitor.refusal
-            monitor.use(None)
-        elif not monitor.baseline or monitor.baseline.info != best.info:
-            monitor.use(best)
-
-    def _choose(self, model: str, adapter: str) -> list[StreamMonitor]:
-        if self._given is not None:
-            if self._follower:
-                raise InputError("This monitor follows a learner; `latentwatch status` names it. Run this there.")
-            raise InputError("This monitor takes its baseline from --baseline; replace that, and it reloads.")
-        models = sorted({stream.model for stream in self._streams})
-        if not model and len(models) > 1:
-            raise InputError(f"Choose a model with --model: this monitor watches {', '.join(models)}.")
-        chosen = [found for key, found in self._streams.items() if model in ("", key.model) and key.adapter == adapter]
-        if not chosen:
-            raise InputError(
-                f"This monitor has no such stream; it watches {', '.join(map(str, self._streams)) or 'none'}."
+    def _take_events(self, monitor: StreamMonitor, indices: Sequence[int]) -> list[Event]:
+        events = []
+        for place, date, incident in monitor.take_changes():
+            explanation = None if incident.level == "quiet" else incident.explanation
+            what = (incident.kind, incident.level, explanation, incident.id, incident.app, incident.label)
+            events.append(
+                Event(indices[min(place, len(indices) - 1)], date, monitor.stream, *what, incident.end_reason)
             )
-        # During a rollout, only the revision that was heard from last.
-        by_role = sorted(chosen, key=lambda found: self._heard.get(found.stream, 0.0))
-        return list({found.stream.role: found for found in by_role}.values())
+            if incident.level == "quiet":
+                self._history.add_incident(named(incident, monitor))
+        return events
 
+    def _collect(self) -> None:
+        """Gathers the events that no request caused."""
+        closed, self._roster.closed = self._roster.closed, []
+        self._faults += sum(monitor.activity.faults for monitor in closed)
+        for monitor in (*closed, *self._roster):
+            self._events += self._take_events(monitor, [max(self._requests - 1, 0)])
 
-def _created(baseline: Baseline) -> float:
-    return baseline.info.created
+    def _change(self, model: str, adapter: str, what: str, change: Callable[[StreamMonitor], None]) -> list[Stream]:
+        if isinstance(provider := self._roster.provider, Given):
+            provider.refuse_change()
+        chosen = self._roster.choose(model, adapter)
+        for monitor in chosen:
+            change(monitor)
+            self._done(monitor, what, "", " ".join(commands.left_out(monitor)) if what == "relearn" else "")
+        return [monitor.stream for monitor in chosen]
 
+    def _decide(self, incident: str, what: str, command: Callable[[StreamMonitor, Entry, float], str]) -> str:
+        for monitor in self._roster:
+            if entry := monitor.ledger.find(incident):
+                return self._done(monitor, what, incident, command(monitor, entry, self._clock.date(self._clock.now)))
+        if any(past.id == incident for past in self._history.incidents):
+            raise InputError(f"The incident {incident} ended too long ago for its requests to be recognised.")
+        raise InputError(f"There is no incident {incident!r}; `latentwatch incidents` lists them.")
 
-def _events(monitor: StreamMonitor, changes: Iterable[Change], indices: Sequence[int]) -> list[Event]:
-    return [
-        Event(indices[index], time, monitor.stream, kind, level.name.lower(), explanation)
-        for index, time, kind, level, explanation in changes
-    ]
+    def _done(self, monitor: StreamMonitor, what: str, incident: str, outcome: str) -> str:
+        self._collect()
+        if entry := monitor.ledger.find(incident):
+            monitor.save_incidents()
+            if not entry.is_open:
+                self._history.add_incident(named(entry.incident, monitor))
+        self._history.add_action(Action(self._clock.date(self._clock.now), what, monitor.stream, incident, outcome))
+        return outcome

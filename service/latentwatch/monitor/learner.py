@@ -1,109 +1,134 @@
-"""Learning a baseline from live traffic, in a way that a restart does not undo."""
+"""Learns a baseline from live traffic, in a way that a restart does not undo."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Collection, Sequence
 from concurrent.futures import Executor, Future
-from dataclasses import replace
-from itertools import chain, islice
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import structlog
+from pydantic import TypeAdapter
 
-from latentwatch.baseline.fingerprint import Baseline, Repetition
-from latentwatch.baseline.learning import Lesson
+from latentwatch.apps import App
+from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.learning import BaselineSampler, RepetitionSurvey
+from latentwatch.clock import Clock
+from latentwatch.drift.batch import Batch
 from latentwatch.drift.fitting import fit_baseline
 from latentwatch.errors import InputError
+from latentwatch.monitor.disk import read_json
+from latentwatch.monitor.spool import Spool
 from latentwatch.monitor.store import StreamStore
-from latentwatch.observation import Layout, Observation
 from latentwatch.settings import MIN_BASELINE_REQUESTS, MonitorSettings
-from latentwatch.wire.recording import frame, read_recording, write_recording
 
 log = structlog.get_logger()
 
 FIT_RETRY = 600.0  # seconds
+WAITING_BYTES = 2**25  # of one stream's chosen requests, while the disk refuses them and memory is limited
+
+
+@dataclass
+class _Notes:
+    version: Literal[1] = 1
+    survey: RepetitionSurvey = field(default_factory=RepetitionSurvey)
+    withdrawn: set[int] = field(default_factory=set)  # places in the spool that an incident claimed afterwards
+    left_out: int = 0
+
+
+_NOTES = TypeAdapter(_Notes)
 
 
 class Learner:
-    """The chosen requests wait in the state folder until the fit, or in memory where that cannot be written."""
-
-    def __init__(self, settings: MonitorSettings, store: StreamStore | None, executor: Executor) -> None:
-        self.lesson = Lesson(settings.learn_requests, settings.learn_for)
-        self.layout: Layout | None = None
+    def __init__(self, settings: MonitorSettings, store: StreamStore | None, fits: Executor, clock: Clock) -> None:
         self.failure = ""  # why the last fit failed
+        self.failures = 0
+        self.spool = Spool(store, WAITING_BYTES if store and settings.memory_limit else math.inf)
+        self._settings = settings
         self._store = store
-        self._executor = executor
-        self._on_disk = 0
-        self._in_memory: list[Observation] = []
+        self._fits = fits
+        self._clock = clock
+        self._notes = (store and self.spool.times and read_json(store.learning_notes, _NOTES)) or _Notes()
+        self._places: dict[int, int] = {}  # in the spool, of requests by their serials
+        self._skew: float | None = None  # the spool's times are dates, on a clock that is never set
+        self._sampler = self._resume_sampler()
         self._fitting: Future[Baseline] | None = None
-        self._retry_at = 0.0
-        self._provisional_at = MIN_BASELINE_REQUESTS if settings.learn_for else settings.learn_requests
-        self.lesson.repetition = self._saved_repetition = store.repetition() if store else Repetition()
-        # Writing it again drops a last frame that a kill has cut, after which nothing could be appended.
-        self._writable = bool(store and store.attempt(lambda: write_recording(store.learning, self._resume(store))))
-        if store and not self._writable:
-            for _ in self._resume(store):
-                pass
+        self._retry_at = -math.inf
+        self._provisional_at = max(MIN_BASELINE_REQUESTS, self._sampler.kept) if settings.learn_for else math.inf
 
-    def add(self, distinct: Sequence[Observation], times: Sequence[float]) -> None:
-        if self._store and self._writable and self.lesson.repetition != self._saved_repetition:
-            self._saved_repetition = self.lesson.repetition
-            self._store.save_repetition(self.lesson.repetition)
-        kept = [
-            replace(observation, time=time, request_id="")
-            for observation, time in zip(distinct, times, strict=True)
-            if self.lesson.wants(time)
-        ]
-        if not kept:
-            return
-        self.layout = kept[0].layout
-        if self._store and self._writable:
-            store = self._store
-            self._writable = store.attempt(lambda: _append(store, kept))
-        if self._writable:
-            self._on_disk += len(kept)
-        else:
-            self._in_memory += kept
+    @property
+    def progress(self) -> float:
+        return self._sampler.progress
 
-    def fit(self, now: float, provisionally: bool) -> Baseline | None:
-        """The baseline, once it is ready. A long lesson also gives a provisional one each time it has doubled."""
-        lesson = self.lesson
-        due = lesson.complete or (provisionally and lesson.kept >= self._provisional_at)
+    @property
+    def left_out(self) -> int:
+        """Requests that were kept out as belonging to incidents."""
+        return self._notes.left_out
+
+    def add(self, batch: Batch, withheld: Collection[int], flooded: bool) -> None:
+        """Takes what it wants of a batch, but for the `withheld` serials, which it also withdraws if it has them."""
+        notes, sampler = self._notes, self._current_sampler()
+        before = (len(notes.survey.stretches), len(notes.withdrawn))
+        if not flooded:
+            for observation, result, time in zip(batch.observations, batch.dedup, batch.times, strict=True):
+                notes.survey.add(observation, result, time)
+        notes.withdrawn |= {self._places.pop(serial) for serial in withheld if serial in self._places}
+        notes.left_out += len(notes.withdrawn) - before[1] + sum(one.serial in withheld for one in batch.distinct)
+        sampler.requests = self._settings.learn_requests + len(notes.withdrawn)
+        if len(notes.withdrawn) > before[1]:
+            self._drop_fit()
+        self._skew = self._clock.date(0.0) if self._skew is None else self._skew
+        kept = []
+        for observation, at, serial in () if self.spool.is_full else batch.distinct:
+            if serial not in withheld and sampler.wants(at.time + self._skew):
+                self._places[serial] = sampler.kept - 1
+                kept.append(replace(observation, time=at.time + self._skew, request_id="", trace=None))
+        if kept:
+            self.spool.add(kept)
+        if self._store and (len(notes.withdrawn) > before[1] or (kept and len(notes.survey.stretches) != before[0])):
+            self._store.disk.keep_bytes(self._store.learning_notes, lambda: _NOTES.dump_json(notes))
+
+    def fit(self, now: float, provisionally: bool, known: Sequence[App]) -> Baseline | None:
+        """Returns the baseline once it is ready. Long learning gives a provisional one each time it has doubled."""
+        sampler, withdrawn = self._current_sampler(), frozenset(self._notes.withdrawn)
+        due = sampler.complete or (provisionally and sampler.kept - len(withdrawn) >= self._provisional_at)
         if due and not self._fitting and now >= self._retry_at:
-            self._provisional_at = 2 * lesson.kept
-            self._fitting = self._executor.submit(
-                fit_baseline, self._observations(), lesson.repetition, provisional=not lesson.complete
-            )
+            self._provisional_at = 2 * sampler.kept
+            chosen = (seen for place, seen in enumerate(self.spool.read()) if place not in withdrawn)
+            usual = self._notes.survey.usual()
+            self._fitting = self._fits.submit(fit_baseline, chosen, usual, None, not sampler.complete, known)
         if not (self._fitting and self._fitting.done()):
             return None
         done, self._fitting = self._fitting, None
-        if error := done.exception():  # most likely memory; the lesson is kept, for a restart with more
-            self.failure, self._retry_at = str(error) or type(error).__name__, now + FIT_RETRY
+        if error := done.exception():
             log.error("baseline_not_learned", exc_info=error)
+            self.failure, self.failures = f"{type(error).__name__}: {error}".rstrip(": "), self.failures + 1
+            if isinstance(error, InputError):
+                self.spool.reread()
+            if len(self.spool.times) == sampler.kept:  # most likely memory; what was learned is kept for a retry
+                self._retry_at = now + FIT_RETRY
             return None
         self.failure = ""
         return done.result()
 
-    def _observations(self) -> Iterable[Observation]:
-        """Those kept so far, to be read on another thread while more are added."""
-        stored = islice(read_recording(self._store.learning), self._on_disk) if self._store else ()
-        return chain(stored, self._in_memory.copy())
+    def close(self) -> None:
+        self._drop_fit()
+        self.spool.close()
 
-    def _resume(self, store: StreamStore) -> Iterator[Observation]:
-        if not store.is_learning():
-            return
-        try:
-            for place, observation in enumerate(read_recording(store.learning)):
-                if place == self._on_disk:  # this may be the second reading
-                    self._on_disk += 1
-                    self.layout = observation.layout
-                    self.lesson.keep(observation.time)
-                yield observation
-        except InputError as error:
-            log.warning("learning_partly_lost", cause=str(error))
+    def _drop_fit(self) -> None:
+        fitting, self._fitting = self._fitting, None
+        if fitting:
+            fitting.cancel()
 
+    def _current_sampler(self) -> BaselineSampler:
+        if self._sampler.kept != len(self.spool.times):  # a part of the spool has been lost
+            self._notes.withdrawn, self._places, self.failure = set(), {}, ""
+            self._sampler = self._resume_sampler()
+        return self._sampler
 
-def _append(store: StreamStore, observations: Sequence[Observation]) -> None:
-    with store.learning.open("r+b") as file:
-        file.seek(0, os.SEEK_END)
-        file.writelines(map(frame, observations))
+    def _resume_sampler(self) -> BaselineSampler:
+        sampler = BaselineSampler(self._settings.learn_requests + len(self._notes.withdrawn), self._settings.learn_for)
+        for time in self.spool.times:
+            sampler.keep(time)
+        return sampler

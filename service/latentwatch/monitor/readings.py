@@ -1,13 +1,15 @@
-"""What a monitor shows. The status route is these records as JSON, and the metrics are made from them."""
+"""Defines what a monitor shows. The status route is these records as JSON, and the metrics are made from them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
 from latentwatch.baseline.fingerprint import BaselineInfo
-from latentwatch.drift.finding import Explanation, Kind
+from latentwatch.drift.detector import SignalReading
+from latentwatch.drift.incident import Explanation, Incident, Kind
+from latentwatch.monitor.phase import Phase
 from latentwatch.observation import Source, Stream
 
 
@@ -24,7 +26,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Event:
-    """A finding began (`notice`), rose (`alert`) or ended (`quiet`)."""
+    """An incident began (`notice`), rose (`alert`) or ended (`quiet`)."""
 
     request_index: int  # among the monitor's requests, from 0; canaries do not count
     time: float
@@ -32,10 +34,16 @@ class Event:
     kind: Kind
     level: str
     explanation: Explanation | None
+    incident: str = ""  # its id
+    app: str = ""
+    label: str = ""
+    end_reason: str = ""
 
 
 @dataclass(frozen=True)
 class FindingReading:
+    """The gravest of a stream's open incidents of one kind."""
+
     kind: Kind
     level: Literal["notice", "alert"]
     since: float
@@ -43,13 +51,13 @@ class FindingReading:
 
 
 @dataclass(frozen=True)
-class SignalReading:
-    name: str
-    layer: str  # a number, "max", or "" for a signal of no one layer
-    value: float | None
-    baseline: float | None
-    low: float | None
-    high: float | None
+class AppReading:
+    id: str
+    name: str  # what an operator calls it, or else its id
+    state: str  # watching, drifting, edited, new, pooled (with the other small apps) or idle
+    share: float  # of the latest distinct requests
+    baseline_share: float | None
+    scores: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,10 @@ class StreamReading:
     pod_scores: dict[str, float]  # how far each pod is from its peers
     deep_signals: list[SignalReading]
     traces: dict[str, dict[str, int]]  # for each deep signal: `scored`, and each cause of going unscored
+    phase: Phase = Phase.WATCHING
+    unwatched: dict[str, str] = field(default_factory=dict)  # for each cause of something going unjudged, a sentence
+    apps: list[AppReading] = field(default_factory=list)
+    left_out: int = 0  # requests that learning has left out, as belonging to incidents
 
 
 @dataclass(frozen=True)
@@ -102,9 +114,32 @@ class Rejected:
 
 
 @dataclass(frozen=True)
+class Refused:
+    """A stream that sends samples, and found no room."""
+
+    stream: Stream
+    cause: str  # too_many_streams or memory
+
+
+@dataclass(frozen=True)
+class Action:
+    """Something that an operator did."""
+
+    time: float
+    what: str  # accept, reject, undo, rename, relearn or rollback
+    stream: Stream
+    incident: str = ""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
 class Reading:
     time: float
     streams: list[StreamReading]
     taps: list[TapReading]
     rejected: list[Rejected]
     write_errors: int
+    faults: int = 0  # of detectors and fits
+    refused: list[Refused] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)  # the past ones by their ends, and then the open ones
+    actions: list[Action] = field(default_factory=list)

@@ -1,64 +1,133 @@
-"""From a stream's monitor to its reading. Blind is never healthy: each way of seeing nothing has its own state."""
+"""Reads a stream. Blind is never healthy: each way of seeing nothing has its own state, or its own cause."""
 
 from __future__ import annotations
 
-from latentwatch.baseline.bands import Band
-from latentwatch.baseline.deep import DeepBand
-from latentwatch.drift.finding import Kind
-from latentwatch.monitor.readings import SignalReading, State, StreamReading
-from latentwatch.monitor.stream import StreamMonitor
+from dataclasses import replace
+
+from latentwatch.baseline.fingerprint import OTHER_APPS
+from latentwatch.drift.detector import Gauges
+from latentwatch.drift.incident import Incident, Kind
+from latentwatch.drift.pipeline import ENOUGH
+from latentwatch.monitor.phase import Phase
+from latentwatch.monitor.readings import AppReading, FindingReading, Reading, State, StreamReading
+from latentwatch.monitor.stream import Shared, StreamMonitor
 from latentwatch.monitor.taps import Taps
-from latentwatch.signals.profile import profile_keys, split_key
 
-ENOUGH = 100  # distinct requests within an hour, before "watching" means anything
 HOUR = 3600.0
+FAULT_SHOWN = 600.0  # seconds
 
 
-def read_stream(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -> StreamReading:
-    watch, model_score = monitor.watch, monitor.canaries.detector.score(now)
-    state, cause = _state(monitor, taps, stale_after, now)
-    scores = watch.detectors.scores if watch.detectors else {}
+def read_stream(monitor: StreamMonitor, taps: Taps, shared: Shared, now: float) -> StreamReading:
+    activity, learner, baseline = monitor.activity, monitor.learner, monitor.baseline
+    gauges = monitor.pipeline.gauges(now) if monitor.pipeline else Gauges()
+    gauges.unwatched |= _unwatched(monitor, shared, now)
+    findings = _findings(open_incidents(monitor))
+    state, cause = _state(monitor, findings, gauges.unwatched, taps, shared, now)
+    if learner and monitor.standing.settled and monitor.standing.phase == Phase.LEARNING:
+        cause += f" It has {learner.progress:.0%} of a new baseline."
     return StreamReading(
         stream=monitor.stream,
         state=state,
         cause=cause,
-        requests=monitor.requests,
-        repeats=monitor.repeats,
-        last_seen=monitor.last_seen,
-        learned=monitor.learner.lesson.progress if monitor.learner else None,
-        baseline=monitor.baseline.info if monitor.baseline else None,
-        signals=_signals(monitor),
-        entropy_minimum=watch.profiler.entropy.minimum(),
-        entropy_bucket_counts=list(watch.profiler.entropy.bucket_counts),
-        entropy_total=watch.profiler.entropy.total,
-        scores=scores if model_score is None else scores | {"model": model_score},
-        findings=monitor.open_findings(),
-        pod_scores=dict(watch.detectors.traffic.pods.scores) if watch.detectors else {},
-        deep_signals=_deep_signals(monitor),
-        traces={signal: dict(window.outcomes) for signal, window in watch.deep.items()},
+        requests=activity.requests,
+        repeats=activity.repeats,
+        last_seen=None if activity.last_seen is None else shared.clock.date(activity.last_seen),
+        learned=learner.progress if learner else None,
+        baseline=baseline.info if baseline else None,
+        signals=gauges.signals,
+        entropy_minimum=gauges.entropy_minimum,
+        entropy_bucket_counts=gauges.entropy_bucket_counts,
+        entropy_total=gauges.entropy_total,
+        scores=gauges.scores,
+        findings=findings,
+        pod_scores=gauges.pod_scores,
+        deep_signals=gauges.deep_signals,
+        traces=gauges.traces,
+        phase=monitor.standing.phase,
+        unwatched=gauges.unwatched,
+        apps=_apps(monitor, gauges),
+        left_out=learner.left_out if learner else 0,
     )
 
 
-def _state(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -> tuple[State, str]:
-    if difference := monitor.refusal or monitor.misfit:
-        return State.MISMATCH, f"The baseline is refused: {difference}."
-    baseline, learner = monitor.baseline, monitor.learner
-    settled = baseline and not baseline.info.provisional
-    findings = {finding.kind: finding for finding in monitor.open_findings() if finding.kind.may_alert}
-    if Kind.MODEL in findings:  # the canaries need neither traffic nor a baseline
-        return State.DRIFTING, findings[Kind.MODEL].explanation.summary
-    if monitor.last_seen is None or now - monitor.last_seen > stale_after:
-        return taps.explain_silence(monitor.stream.model, now)
-    if findings and settled:
-        return State.DRIFTING, next(iter(findings.values())).explanation.summary
-    if baseline and monitor.is_new_revision:
-        return State.NEW_REVISION, f"It is compared with the baseline of {baseline.info.stream.revision}."
+def open_incidents(monitor: StreamMonitor) -> list[Incident]:
+    return [named(entry.incident, monitor) for entry in monitor.ledger.open]
+
+
+def named(incident: Incident, monitor: StreamMonitor) -> Incident:
+    names = monitor.baseline.names if monitor.baseline else {}
+    return replace(incident, app_name=names.get(incident.app, incident.app))
+
+
+def as_stale(reading: Reading, seconds: float) -> Reading:
+    """Marks a reading that the monitor has failed to replace. Its incidents stay, and nothing in it reads as health."""
+    cause = f"The monitor has been stuck for {seconds:.0f} seconds, most likely on its state folder."
+    streams = [
+        replace(stream, state=State.BLIND, cause=cause, scores={}, unwatched=stream.unwatched | {"stale": cause})
+        for stream in reading.streams
+    ]
+    return replace(reading, streams=streams, taps=[replace(tap, state="blind") for tap in reading.taps])
+
+
+def _findings(incidents: list[Incident]) -> list[FindingReading]:
+    gravest = sorted(incidents, key=lambda found: (found.level == "alert", found.explanation.share or 0.0))
+    by_kind = {incident.kind: incident for incident in (*incidents, *gravest)}
+    return [
+        FindingReading(kind, "alert" if found.level == "alert" else "notice", found.since, found.explanation)
+        for kind, found in by_kind.items()
+    ]
+
+
+def _unwatched(monitor: StreamMonitor, shared: Shared, now: float) -> dict[str, str]:
+    activity, standing, learner, canaries = monitor.activity, monitor.standing, monitor.learner, monitor.canaries
+    causes = {standing.cause: standing.refusal} if standing.cause else {}
+    if activity.misfit:
+        causes["layout"] = f"The baseline is refused: {activity.misfit}."
+    if now - activity.fault_time < FAULT_SHOWN:
+        causes["fault"] = f"{activity.fault} The log has the details."
     if learner and learner.failure:
-        return State.LEARNING, f"The fit failed, and will be tried again: {learner.failure}"
-    if not settled:
-        progress = f"{learner.lesson.progress:.0%} of a baseline" if learner else "Another monitor learns the baseline"
-        return State.LEARNING, progress + ("; a provisional one gives notices meanwhile." if baseline else ".")
-    seen = monitor.watch.detectors.traffic.requests_since(now - HOUR, ENOUGH) if monitor.watch.detectors else 0
+        causes["fit_failed"] = f"The fit failed, and will be tried again: {learner.failure}"
+    if learner and learner.spool.is_full:
+        causes["disk"] = "Learning waits until the state folder can be written."
+    if canaries.never_complete:
+        causes["canaries_incomplete"] = (
+            "Canaries arrive, but no engine gets a whole round; --canary-url must reach each pod, not a load balancer."
+        )
+    elif (
+        canaries.completed is not None
+        and (activity.last_seen or 0.0) - canaries.completed > shared.settings.canary_patience
+    ):
+        causes["canaries_incomplete"] = "Traffic arrives, but the rounds of canaries have stopped."
+    return causes
+
+
+def _state(
+    monitor: StreamMonitor,
+    findings: list[FindingReading],
+    unwatched: dict[str, str],
+    taps: Taps,
+    shared: Shared,
+    now: float,
+) -> tuple[State, str]:
+    standing, learner, last_seen = monitor.standing, monitor.learner, monitor.activity.last_seen
+    if refusal := standing.refusal or unwatched.get("layout"):
+        return State.MISMATCH, refusal
+    grave = {finding.kind: finding.explanation.summary for finding in findings if finding.kind.may_alert}
+    if Kind.MODEL in grave:  # the canaries need neither traffic nor a baseline
+        return State.DRIFTING, grave[Kind.MODEL]
+    if last_seen is None or now - last_seen > shared.settings.stale_after:
+        return taps.explain_silence(monitor.stream.model, now)
+    if grave and standing.settled:
+        return State.DRIFTING, next(iter(grave.values()))
+    if "fault" in unwatched:
+        return State.BLIND, unwatched["fault"]
+    if standing.baseline and standing.phase == Phase.PROBATION:
+        return State.NEW_REVISION, f"It is compared with the baseline of {standing.baseline.info.stream.revision}."
+    if not standing.settled:
+        progress = f"{learner.progress:.0%} of a baseline" if learner else "Another monitor learns the baseline"
+        progress += "; a provisional one gives notices meanwhile." if standing.baseline else "."
+        return State.LEARNING, unwatched.get("fit_failed") or unwatched.get("disk") or progress
+    seen = sum(time >= now - HOUR for time in monitor.pipeline.judged) if monitor.pipeline else 0
     if seen < ENOUGH:
         return (
             State.NOT_ENOUGH_DATA,
@@ -67,20 +136,32 @@ def _state(monitor: StreamMonitor, taps: Taps, stale_after: float, now: float) -
     return State.WATCHING, "Traffic looks like the baseline."
 
 
-def _signals(monitor: StreamMonitor) -> list[SignalReading]:
-    profile, bands = monitor.watch.profiler.profile(), monitor.baseline.bands if monitor.baseline else {}
-    keys = profile_keys(monitor.layout.layers) if monitor.layout else []
-    return [_signal(key, profile.get(key), bands.get(key)) for key in keys]
+def _apps(monitor: StreamMonitor, gauges: Gauges) -> list[AppReading]:
+    router = monitor.pipeline.router if monitor.pipeline else None
+    if not (router and router.baseline.apps):
+        return []
+    baseline, total = router.baseline, max(router.recent.total(), 1)
+    learned = {found.app.id: found.requests / baseline.info.requests for found in baseline.apps}
+    learned[OTHER_APPS] = max(1 - sum(learned.values()), 0.0)
 
+    def state(app: str) -> str:
+        kinds = {entry.incident.kind for entry in monitor.ledger.open if entry.incident.app == app}
+        if app != OTHER_APPS and not router.knows(app):
+            return "new"
+        if any(kind.may_alert for kind in kinds):
+            return "drifting"
+        if Kind.PROMPT in kinds:
+            return "edited"
+        return "idle" if not router.recent[app] else "pooled" if router.population(app).borrowed else "watching"
 
-def _deep_signals(monitor: StreamMonitor) -> list[SignalReading]:
-    readings = []
-    for signal, window in monitor.watch.deep.items():
-        bands = monitor.baseline.deep_bands(signal, window.part) if monitor.baseline else {}
-        readings += [_signal(key, mean, bands.get(key)) for key, mean in window.means().items()]
-    return sorted(readings, key=lambda found: (found.name, int(found.layer or 0)))
-
-
-def _signal(key: str, value: float | None, band: Band | DeepBand | None) -> SignalReading:
-    edges = (band.centre, band.low, band.high) if band else (None, None, None)
-    return SignalReading(*split_key(key), value, *edges)
+    return [
+        AppReading(
+            app,
+            baseline.names.get(app, app),
+            state(app),
+            router.recent[app] / total,
+            learned.get(app),
+            gauges.app_scores.get(app, {}),
+        )
+        for app in (*router.apps(), OTHER_APPS)
+    ]

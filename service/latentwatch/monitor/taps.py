@@ -1,12 +1,13 @@
-"""The taps' heartbeats, which tell an idle engine from a blind tap and from a dead one."""
+"""Follows the taps' heartbeats, which tell an idle engine from a blind tap and from a dead one."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 
+from latentwatch.clock import Clock
 from latentwatch.monitor.readings import State, TapReading, TapReport
-from latentwatch.observation import Observation, Source
+from latentwatch.observation import Observation, Source, Stream
 
 DEAD_AFTER = 15.0  # seconds without a heartbeat
 FORGOTTEN_AFTER = 900.0
@@ -19,6 +20,7 @@ class _Tap:
     last_request: float = -math.inf
     last_delivery: float = -math.inf
     undelivered_since: float | None = None  # the first request since the last usable observation
+    revision: str | None = None  # of what it has delivered
 
 
 class Taps:
@@ -28,7 +30,7 @@ class Taps:
         self._taps: dict[tuple[str, Source], _Tap] = {}
 
     def report(self, report: TapReport, now: float) -> bool:
-        """False if there is no room for another tap."""
+        """Takes a heartbeat, unless there is no room for another tap."""
         key = (report.model, report.source)
         if key not in self._taps:
             self._forget(now - (DEAD_AFTER if len(self._taps) >= self._limit else FORGOTTEN_AFTER))
@@ -45,19 +47,24 @@ class Taps:
 
     def delivered(self, observation: Observation, now: float) -> None:
         if tap := self._taps.get((observation.stream.model, observation.source)):
-            tap.last_delivery = now
+            tap.last_delivery, tap.revision = now, observation.stream.revision
             if not observation.canary:  # those pass the budget, and say nothing of whether traffic does
                 tap.undelivered_since = None
 
-    def readings(self, now: float) -> list[TapReading]:
+    def readings(self, now: float, clock: Clock) -> list[TapReading]:
         self._forget(now - FORGOTTEN_AFTER)
-        return [TapReading(tap.report, self._state(tap, now), tap.last_seen) for tap in self._taps.values()]
+        return [TapReading(tap.report, self._state(tap, now), clock.date(tap.last_seen)) for tap in self._taps.values()]
 
-    def knows(self, model: str, now: float) -> bool:
-        return any(name == model and now - tap.last_seen < FORGOTTEN_AFTER for (name, _), tap in self._taps.items())
+    def serve(self, stream: Stream, now: float, *, surely: bool) -> bool:
+        """Tells whether a live tap has delivered this revision; unless `surely`, one that has delivered none counts."""
+        revisions = (stream.revision,) if surely else (stream.revision, None)
+        return any(
+            name == stream.model and tap.revision in revisions and now - tap.last_seen < FORGOTTEN_AFTER
+            for (name, _), tap in self._taps.items()
+        )
 
     def explain_silence(self, model: str, now: float) -> tuple[State, str]:
-        """Why one of this model's streams has no samples."""
+        """Says why one of this model's streams has no samples."""
         states = {self._state(tap, now): tap.report for (name, _), tap in self._taps.items() if name == model}
         if "blind" in states:
             return State.BLIND, "The engine serves requests, but no usable samples arrive."

@@ -1,4 +1,4 @@
-"""The one thread that drives the Monitor, and the bounded queue in front of it."""
+"""Drives the Monitor on one thread, with a bounded queue in front of it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from dataclasses import asdict, replace
 import structlog
 
 from latentwatch.monitor import Monitor
-from latentwatch.monitor.readings import Event, TapReport
-from latentwatch.observation import Observation
+from latentwatch.monitor.readings import Event, Reading, TapReport
+from latentwatch.monitor.report import as_stale
+from latentwatch.observation import InvalidObservation, Observation
 from latentwatch.server.recorder import Recorder
 
 log = structlog.get_logger()
@@ -21,18 +22,20 @@ log = structlog.get_logger()
 ROUND_SECONDS = 0.1  # observations gather for this long, so that the linear algebra is batched
 OBSERVATION_OVERHEAD = 4096  # bytes
 MAX_REPORTS = 16_384
+STUCK_AFTER = 60.0  # seconds without a round; fewer would fail the probes of a monitor that is only busy
 
 
 class Ingest:
     def __init__(self, monitor: Monitor, capacity: int, recorder: Recorder | None = None) -> None:
-        self.reading = monitor.read(time.time())  # replaced whole, so that a scrape never waits for the monitor
+        self._latest = monitor.read(time.time()), time.monotonic()  # replaced whole, so that a scrape never waits
         self.errors = 0
         self._monitor = monitor
         self._capacity = capacity
         self._recorder = recorder
         self._observations: list[Observation] = []
         self._reports: list[TapReport] = []
-        self._rejected: Counter[str] = Counter()
+        self._rejected: Counter[tuple[str, str]] = Counter()
+        self._invalid: list[Observation] = []  # only for the recorder
         self._size = 0
         self._queue_lock = threading.Lock()
         self._monitor_lock = threading.Lock()
@@ -40,14 +43,23 @@ class Ingest:
         self._thread = threading.Thread(target=self._run, name="ingest", daemon=True)
         self._thread.start()
 
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() - self._latest[1] > STUCK_AFTER
+
+    @property
+    def reading(self) -> Reading:
+        reading, taken = self._latest
+        return as_stale(reading, time.monotonic() - taken) if self.is_stuck else reading
+
     def offer(self, observations: Sequence[Observation], report: TapReport | None) -> bool:
-        """False if the observations were shed. The heartbeat gets through regardless."""
+        """Queues valid observations, or sheds them and returns False. The heartbeat gets through regardless."""
         size = sum(observation.size + OBSERVATION_OVERHEAD for observation in observations)
         with self._queue_lock:
             if report and len(self._reports) < MAX_REPORTS:
                 self._reports.append(report)
             if observations and self._size and self._size + size > self._capacity:
-                self._rejected["overloaded"] += len(observations)
+                self._rejected["", "overloaded"] += len(observations)
                 return False
             self._observations += observations
             self._size += size
@@ -55,7 +67,16 @@ class Ingest:
 
     def reject(self, reason: str, count: int = 1) -> None:
         with self._queue_lock:
-            self._rejected[reason] += count
+            self._rejected["", reason] += count
+
+    def reject_invalid(self, observation: Observation, error: InvalidObservation) -> None:
+        """Counts it against its model. It is recorded all the same, so that a replay counts it too."""
+        with self._queue_lock:
+            key = ("" if error.reason == "text" else observation.stream.model, error.reason)
+            self._rejected[key if len(self._rejected) < MAX_REPORTS else ("", error.reason)] += 1
+            if self._recorder and self._size < self._capacity:
+                self._invalid.append(observation)
+                self._size += observation.size + OBSERVATION_OVERHEAD
 
     @contextmanager
     def monitor(self) -> Iterator[Monitor]:
@@ -81,21 +102,23 @@ class Ingest:
         with self._queue_lock:
             observations, reports, rejected = self._observations, self._reports, self._rejected
             self._observations, self._reports, self._rejected, self._size = [], [], Counter(), 0
-        now = time.time()  # the monitor's own clock: the pods' may disagree
+            invalid, self._invalid = self._invalid, []
         with self.monitor() as monitor:
-            for reason, count in rejected.items():
-                monitor.reject("", reason, count)
+            now = time.time()  # the monitor's own clock: the pods' may disagree
+            for (model, reason), count in rejected.items():
+                monitor.reject(model, reason, count)
             for report in reports:
                 monitor.report(report, now)
-            events = monitor.observe(observations, now) + monitor.tick(now)
-            self.reading = monitor.read(now)
+            events = monitor.observe(observations, now, validated=True) + monitor.tick(now)
+            self._latest = monitor.read(now), time.monotonic()
         for event in events:
             _log(event)
         if self._recorder:  # on this clock, so that a replay sees what the monitor did
-            self._recorder.write(replace(seen, time=now) for seen in observations)
+            self._recorder.write(replace(seen, time=now) for seen in (*observations, *invalid))
 
 
 def _log(event: Event) -> None:
     write = log.info if event.level == "quiet" else log.warning
     details = asdict(event.explanation) if event.explanation else {}
+    details |= {"incident": event.incident, "app": event.app, "label": event.label, "end_reason": event.end_reason}
     write("drift", kind=event.kind, drift_level=event.level, **asdict(event.stream), **details)

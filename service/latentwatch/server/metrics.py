@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import astuple
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -10,8 +11,10 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from latentwatch import __version__
-from latentwatch.drift.finding import Kind, Level
-from latentwatch.monitor.readings import SignalReading, State, StreamReading, TapReading
+from latentwatch.drift.detector import SignalReading
+from latentwatch.drift.incident import Level
+from latentwatch.drift.registry import registered_kinds
+from latentwatch.monitor.readings import State, StreamReading, TapReading
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.status import ServerStatus
 from latentwatch.signals.entropy import BUCKETS
@@ -42,6 +45,7 @@ METRICS = {
     "drift_share_ratio": Definition("gauge", (*STREAM, "kind"), "The share of traffic that an open finding affects."),
     "pod_score": Definition("gauge", (*STREAM, "source_pod"), "A pod's distance from its peers; 1 is the threshold."),
     "stream_state": Definition("gauge", (*STREAM, "state"), "1 for the stream's present state."),
+    "unwatched": Definition("gauge", (*STREAM, "cause"), "1 for each cause of something in a stream going unjudged."),
     "requests_total": Definition("counter", STREAM, "Sampled requests received, without canaries."),
     "repeats_total": Definition("counter", STREAM, "Of those, duplicates and later turns of a conversation."),
     "last_sample_timestamp_seconds": Definition("gauge", STREAM, "When the last usable sample arrived."),
@@ -99,6 +103,8 @@ class ServerCollector(Collector):
         reading, out = self._ingest.reading, _Exposition()
         for stream in reading.streams:
             _add_stream(out, stream)
+        for refused in reading.refused:
+            out.add("unwatched", 1, *astuple(refused.stream), refused.cause)
         for tap in reading.taps:
             _add_tap(out, tap)
         non_finite = {stream.stream.model: 0 for stream in reading.streams}  # from 0, or increase() misses the first
@@ -108,7 +114,7 @@ class ServerCollector(Collector):
                 non_finite[rejected.model] = rejected.count
         for model, count in non_finite.items():
             out.add("non_finite_total", count, model)
-        out.add("errors_total", self._ingest.errors, "ingest")
+        out.add("errors_total", self._ingest.errors + reading.faults, "ingest")
         out.add("errors_total", reading.write_errors, "write")
         out.add("errors_total", self._status.canary_failures, "canary")
         out.add("baseline_load_failed", bool(self._status.baseline_error))
@@ -121,7 +127,7 @@ def _add_stream(out: _Exposition, reading: StreamReading) -> None:
     stream = reading.stream
     labels = (stream.model, stream.revision, stream.adapter, stream.role)
     levels = {finding.kind: Level[finding.level.upper()] for finding in reading.findings}
-    for kind in Kind:
+    for kind in registered_kinds():
         out.add("drift_level", levels.get(kind, Level.QUIET), *labels, kind)
     for finding in reading.findings:
         out.add("drift_share_ratio", finding.explanation.share, *labels, finding.kind)
@@ -131,6 +137,8 @@ def _add_stream(out: _Exposition, reading: StreamReading) -> None:
         out.add("pod_score", score, *labels, pod)
     for state in State:
         out.add("stream_state", state == reading.state, *labels, state)
+    for cause in reading.unwatched:
+        out.add("unwatched", 1, *labels, cause)
     out.add("requests_total", reading.requests, *labels)
     out.add("repeats_total", reading.repeats, *labels)
     out.add("last_sample_timestamp_seconds", reading.last_seen, *labels)

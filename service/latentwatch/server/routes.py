@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import structlog
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -18,8 +17,6 @@ from latentwatch.server.metrics import ServerCollector
 from latentwatch.server.status import ServerStatus
 
 log = structlog.get_logger()
-
-STUCK_AFTER = 60.0  # seconds without a round of ingest; fewer would fail the probes of a monitor that is only busy
 
 
 class HttpServer(GetServer):
@@ -44,14 +41,16 @@ class HttpServer(GetServer):
         return Response(200, generate_latest(self.registry), "text/plain; version=0.0.4; charset=utf-8")
 
     def _health(self, request: Request) -> Response:
-        stuck = time.time() - self.ingest.reading.time > STUCK_AFTER
-        return Response(503, b"ingest is stuck\n") if stuck else Response(200, b"ok\n")
+        return Response(503, b"ingest is stuck\n") if self.ingest.is_stuck else Response(200, b"ok\n")
 
     def _readiness(self, request: Request) -> Response:
         return self._health(request) if self.status.listen else Response(503, b"not listening for taps\n")
 
     def _status(self, request: Request) -> Response:
-        status = {"version": __version__, **asdict(self.ingest.reading), **asdict(self.status)}
+        reading = self.ingest.reading
+        present = replace(reading, incidents=[one for one in reading.incidents if one.ended is None], actions=[])
+        status = {"version": __version__, **asdict(present), **asdict(self.status)}
+        del status["actions"]
         return Response(200, json.dumps(status).encode(), "application/json")
 
     def _not_found(self, request: Request) -> Response:

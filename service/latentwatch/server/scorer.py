@@ -10,7 +10,7 @@ import structlog
 
 from latentwatch.extras import need_extra
 from latentwatch.monitor.readings import TapReport
-from latentwatch.observation import InvalidObservation, Observation
+from latentwatch.observation import Observation
 from latentwatch.server.ingest import Ingest
 from latentwatch.settings import ServerSettings
 from latentwatch.signals.deep import DeepSignal, leave_unscored, score
@@ -45,10 +45,10 @@ class Scorer:
         self._closing = False
 
     def offer(self, observations: Sequence[Observation], report: TapReport | None) -> bool:
-        """As `Ingest.offer`."""
+        """Takes valid observations, as `Ingest.offer` does."""
         passed = []
         for observation in observations:
-            if not (observation.trace and _is_valid(observation)):
+            if not observation.trace:
                 passed.append(observation)
             elif self._signals and self._room.acquire(blocking=False):
                 self._worker.submit(self._score, observation)
@@ -71,11 +71,3 @@ class Scorer:
             scored = leave_unscored(observation, signals, "fault")
         self._room.release()
         self._ingest.offer([scored], None)
-
-
-def _is_valid(observation: Observation) -> bool:
-    try:
-        observation.validate()
-    except InvalidObservation:
-        return False
-    return True

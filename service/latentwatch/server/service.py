@@ -6,7 +6,8 @@ import hmac
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import grpc
@@ -15,7 +16,7 @@ from latentwatch.canary_ids import CanaryIds
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
-from latentwatch.observation import MAX_TEXT, InvalidObservation, Observation, Source, Stream
+from latentwatch.observation import MAX_TEXT, InvalidObservation, Observation, Source
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.scorer import Scorer
 from latentwatch.v1 import monitor_pb2 as pb
@@ -24,6 +25,11 @@ from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
 
 MAX_DROP_CAUSES = 16
 MAX_WORD = 32  # characters in a mode, a reason or a cause
+_VERDICTS = {
+    pb.VERDICT_ACCEPT: Monitor.accept,
+    pb.VERDICT_REJECT: Monitor.reject_incident,
+    pb.VERDICT_UNDO: Monitor.undo,
+}
 
 
 class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
@@ -55,16 +61,15 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             self._ingest.reject("size", count)
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"A batch may hold {MAX_BATCH} observations, not {count}.")
         observations, rejections = [], []
+        refused = {found.stream: found.cause for found in self._ingest.reading.refused}
         for encoded in request.observations:
-            observation = None
             try:
-                observation = self._verify_canary(codec.decode(encoded))
-                observations.append(observation)
-                observation.validate()  # for the reply; the monitor counts it against its stream
+                observations.append(self._decode(encoded))
             except InvalidObservation as error:
                 rejections.append(str(error))
-                if observation is None:
-                    self._ingest.reject(error.reason)
+            else:  # it goes on to the monitor all the same, which may have room by now
+                if cause := refused.get(observations[-1].stream):
+                    rejections.append(f"The monitor has no room for {observations[-1].stream} ({cause}).")
         if not self._scorer.offer(observations, _tap_report(request.tap) if request.tap.model else None):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "The monitor is overloaded.")
         return pb.ObserveResponse(
@@ -75,29 +80,55 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         )
 
     def Relearn(self, request: pb.RelearnRequest, context: grpc.ServicerContext) -> pb.RelearnResponse:
-        streams = self._change_baseline(Monitor.relearn, request, context)
+        with self._changing(context) as monitor:
+            streams = monitor.relearn(request.model[:MAX_TEXT], request.adapter[:MAX_TEXT])
+            left_out = [sentence for stream in streams for sentence in monitor.left_out(stream)]
         self._on_relearn()
-        return pb.RelearnResponse(streams=streams)
+        return pb.RelearnResponse(streams=map(codec.encode_stream, streams), left_out=left_out)
 
     def Rollback(self, request: pb.RollbackRequest, context: grpc.ServicerContext) -> pb.RollbackResponse:
-        return pb.RollbackResponse(streams=self._change_baseline(Monitor.rollback, request, context))
+        with self._changing(context) as monitor:
+            streams = monitor.rollback(request.model[:MAX_TEXT], request.adapter[:MAX_TEXT])
+        return pb.RollbackResponse(streams=map(codec.encode_stream, streams))
 
-    def _change_baseline(
-        self,
-        change: Callable[[Monitor, str, str], list[Stream]],
-        request: pb.RelearnRequest | pb.RollbackRequest,
-        context: grpc.ServicerContext,
-    ) -> list[pb.Stream]:
+    def Decide(self, request: pb.DecideRequest, context: grpc.ServicerContext) -> pb.DecideResponse:
+        with self._changing(context) as monitor:
+            if request.verdict not in _VERDICTS:
+                raise InputError("The verdict must be to accept, to reject or to undo.")
+            return pb.DecideResponse(outcome=_VERDICTS[request.verdict](monitor, request.incident[:MAX_TEXT]))
+
+    def RenameApp(self, request: pb.RenameAppRequest, context: grpc.ServicerContext) -> pb.RenameAppResponse:
+        with self._changing(context) as monitor:
+            return pb.RenameAppResponse(outcome=monitor.rename(request.app[:MAX_TEXT], request.name[:MAX_TEXT]))
+
+    @contextmanager
+    def _changing(self, context: grpc.ServicerContext) -> Iterator[Monitor]:
+        """Gives the monitor to a caller who may change it, and makes its refusals the call's."""
         self._authenticate(context)
         if not (self._token or self._on_socket):
             message = "Over TCP, changing a baseline needs a token; start the monitor with LATENTWATCH_TOKEN set."
             context.abort(grpc.StatusCode.PERMISSION_DENIED, message)
+        if self._ingest.is_stuck:  # waiting for it would use up the threads that heartbeats need
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, "The monitor is stuck; `latentwatch status` says more.")
         try:
             with self._ingest.monitor() as monitor:
-                streams = change(monitor, request.model[:MAX_TEXT], request.adapter[:MAX_TEXT])
+                yield monitor
         except InputError as error:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-        return [codec.encode_stream(stream) for stream in streams]
+
+    def _decode(self, encoded: pb.Observation) -> Observation:
+        """Decodes and validates an observation, which nothing after this does again. What is invalid is counted."""
+        try:
+            observation = self._verify_canary(codec.decode(encoded))
+        except InvalidObservation as error:
+            self._ingest.reject(error.reason)
+            raise
+        try:
+            observation.validate()
+        except InvalidObservation as error:
+            self._ingest.reject_invalid(observation, error)
+            raise
+        return observation
 
     def _authenticate(self, context: grpc.ServicerContext) -> None:
         sent = str(dict(context.invocation_metadata()).get("authorization", ""))

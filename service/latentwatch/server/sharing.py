@@ -1,18 +1,23 @@
-"""Where the baselines come from, and where they go: how replicas come to watch against the same one."""
+"""Shares baselines between replicas: it elects the learner, reloads what is followed, and publishes what is learned."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
 
 import structlog
 
 from latentwatch.baseline.file import serialise_baseline
-from latentwatch.baseline.source import BaselineSource
+from latentwatch.baseline.fingerprint import Baseline, BaselineInfo
+from latentwatch.baseline.source import BaselineSource, Listing
+from latentwatch.clock import SystemClock
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
-from latentwatch.monitor.store import StateDir, Taken
+from latentwatch.monitor.disk import Taken
+from latentwatch.monitor.store import StateDir
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
 from latentwatch.web import is_url, upload
@@ -22,6 +27,10 @@ log = structlog.get_logger()
 Access = Callable[[], AbstractContextManager[Monitor]]
 
 
+class _Unlockable(InputError):
+    pass
+
+
 class Sharing:
     """With `--shared-dir`, whoever holds that folder's lock is the learner, and the next takes over when it goes."""
 
@@ -29,8 +38,10 @@ class Sharing:
         self._settings = settings
         self._status = status
         self._publish_to = settings.publish.get_secret_value()
-        self._published = ""
-        self._states: list[StateDir] = []
+        self._published: BaselineInfo | None = None
+        self._own: StateDir | None = None
+        self._shared: StateDir | None = None
+        self._offered: list[Listing] | None = None  # until every stream has taken its own
         self._source: BaselineSource | None = None
         if settings.baseline and (settings.shared_dir or self._publish_to):
             raise InputError("With --baseline a monitor learns nothing, so --shared-dir and --publish cannot apply.")
@@ -41,42 +52,63 @@ class Sharing:
 
     def open_monitor(self, executor: Executor) -> Monitor:
         settings = self._settings
-        if shared := self._claim():
-            return Monitor(settings, state=shared, executor=executor)
+        start = partial(Monitor, settings, executor=executor, clock=SystemClock())
         follower = bool(settings.shared_dir or settings.wait_for_baseline)
-        baselines = None
-        if location := settings.baseline or settings.shared_dir:
-            self._source = BaselineSource(str(location), awaited=follower)
-            try:
-                baselines = self._source.load() or []
-            except InputError as error:
-                if not follower:
-                    raise
-                baselines = []
-                self._note(str(error))
-        self._states.append(StateDir(settings.state_dir))
-        return Monitor(settings, baselines, state=self._states[-1], executor=executor, follower=follower)
+        try:
+            if shared := self._claim():
+                return start(state=shared)
+        except _Unlockable as error:
+            self._note(str(error))
+        if not (location := settings.baseline or settings.shared_dir):
+            return start(state=self._own_state())
+        self._source = BaselineSource(str(location), awaited=follower)
+        offered: Sequence[Baseline | Listing] = []
+        try:  # one file that is damaged is a bad setting, but one of a folder's is only its own stream's trouble
+            only_file = not follower and Path(location).is_file()
+            offered = (self._source.load() if only_file else self._source.listings()) or []
+        except InputError as error:
+            if not follower:
+                raise
+            self._note(str(error))
+        return start(offered, state=self._own_state(), follower=follower)
 
     def refresh(self, access: Access) -> None:
-        """Take over, reload or publish, whichever is due. A failure shows in the status, and is tried again."""
-        try:
-            if self._source and (shared := self._claim()):
-                self._source = None
-                with access() as monitor:
-                    monitor.lead(shared)
-            if self._source and (baselines := self._source.load()) is not None:
-                with access() as monitor:
-                    monitor.use_baselines(baselines)
-            if self._publish_to and not self._source:
-                self._publish(access)
-        except InputError as error:
-            self._note(str(error))
-        else:
-            self._note("")
+        """Takes over, steps down, reloads or publishes, as is due. A failure shows, and is tried again."""
+        errors = []
+        for step in (self._elect, self._reload, self._publish):
+            try:
+                step(access)
+            except InputError as error:
+                errors.append(str(error))
+        self._note(next(iter([*errors, *(self._source.unreadable if self._source else [])]), ""))
 
     def close(self) -> None:
-        for state in self._states:
-            state.close()
+        for state in (self._own, self._shared):
+            if state:
+                state.close()
+
+    def _own_state(self) -> StateDir:
+        self._own = self._own or StateDir(self._settings.state_dir)
+        return self._own
+
+    def _elect(self, access: Access) -> None:
+        if self._shared and self._shared.disk.taken:
+            with access() as monitor:
+                monitor.follow(self._own_state())
+            self._shared.close()
+            self._shared, self._source = None, BaselineSource(str(self._settings.shared_dir), awaited=True)
+        if self._source and (shared := self._claim()):
+            self._source = self._offered = None
+            with access() as monitor:
+                monitor.lead(shared)
+
+    def _reload(self, access: Access) -> None:
+        if self._source and (listings := self._source.listings()) is not None:
+            self._offered = listings
+        if self._offered is not None:
+            with access() as monitor:
+                monitor.use_baselines(self._offered)
+            self._offered = None
 
     def _claim(self) -> StateDir | None:
         if not self._settings.shared_dir:
@@ -86,21 +118,25 @@ class Sharing:
         except Taken as taken:
             self._status.learner = taken.holder or "another monitor"
             return None
-        if not state.locked:  # every replica would take itself for the learner
+        if not state.locked:  # without the lock, every replica would take itself for the learner
             state.close()
-            raise InputError(f"Cannot lock the shared folder {state.path}; it must be writable and support locks.")
-        self._status.learner = ""
-        self._states.append(state)
+            raise _Unlockable(
+                f"Cannot lock the shared folder {state.path} ({state.disk.trouble}); "
+                "its baselines are used, but none is learned until it is writable and supports locks."
+            )
+        self._status.learner, self._shared = "", state
         log.info("learner_elected", folder=str(state.path))
         return state
 
     def _publish(self, access: Access) -> None:
+        if self._source or not self._publish_to:
+            return
         with access() as monitor:
             bases = [found for found in monitor.baselines() if not found.info.stream.adapter]
         newest = max(bases, key=lambda found: found.info.created, default=None)
-        if newest and newest.info.id != self._published:
+        if newest and newest.info != self._published:
             upload(self._publish_to, serialise_baseline(newest))
-            self._published = newest.info.id
+            self._published = newest.info
             log.info("baseline_published", id=newest.info.id)
 
     def _note(self, error: str) -> None:

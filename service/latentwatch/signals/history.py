@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+SLACK = 128  # spare rows: with more, the rows are moved less often, and more memory stands idle
+
 
 class History:
-    """Starts full of `fill`, so that a lag always has a row. It moves its rows only when its slack has run out."""
+    """Keeps the last `length` rows. It starts full of `fill`, so that a lag always has a row."""
 
     def __init__(self, length: int, shape: tuple[int, ...] = (), dtype: DTypeLike = np.float32, fill: Any = 0) -> None:
         self._length = length
-        self._rows = np.full((2 * length, *shape), fill, dtype)
+        self._rows = np.full((length + SLACK, *shape), fill, dtype)
         self._end = length
 
     def extend(self, rows: Any) -> None:
-        """At most `length` rows at a time."""
+        """Appends at most SLACK rows."""
         if self._end + len(rows) > len(self._rows):
             self._rows[: self._length] = self.last(self._length)
             self._end = self._length
@@ -25,5 +27,9 @@ class History:
         self._end += len(rows)
 
     def last(self, count: int) -> NDArray[Any]:
-        """A view, good until the next `extend`."""
+        """Returns a view, which is good until the next `extend`."""
         return self._rows[self._end - count : self._end]
+
+    def retract(self, count: int) -> None:
+        """Takes back the end of the latest `extend`."""
+        self._end -= count

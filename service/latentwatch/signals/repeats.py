@@ -1,4 +1,4 @@
-"""Which requests say nothing new: retries, health checks, and the later turns of a long conversation."""
+"""Finds the requests that say nothing new: retries, health checks, and the later turns of a long conversation."""
 
 from __future__ import annotations
 
@@ -9,53 +9,60 @@ from typing import NamedTuple
 import numpy as np
 
 from latentwatch.observation import Observation
-from latentwatch.signals.folding import fold, unit
 from latentwatch.signals.history import History
+from latentwatch.signals.vectors import count_sketch, unit
 
-WINDOW = 1024  # requests
-CHUNK = 128  # the most requests in one call, here and in the detectors
-SKETCH = 64
+WINDOW = 1024  # requests; a longer one knows slower retries, and costs time for every request
+CHUNK = 128  # requests that are compared with the window at once
+SKETCH = 64  # dimensions in which states are compared
 SAME_WITHIN = 0.03  # the distance between two copies of a state of length 1, which rounding keeps from being 0
-TURNS_COUNTED = 3  # of one conversation, within the window
+TURNS_COUNTED = 3  # of one conversation within the window; with more, one long chat could pass for a shift
 
 
-class Sighting(NamedTuple):
+class DedupResult(NamedTuple):
     distinct: bool
     original: int  # equal for copies of one request
 
 
-class Repeats:
+class Deduplicator:
     def __init__(self) -> None:
         self._sketches = History(WINDOW + CHUNK, (SKETCH,))
-        self._lengths = History(WINDOW + CHUNK, dtype=np.int64, fill=-1)
+        self._prompts = History(WINDOW + CHUNK, dtype=np.int64, fill=-1)
         self._originals = History(WINDOW + CHUNK, dtype=np.int64)
         self._conversations: deque[int] = deque()
         self._turns: Counter[int] = Counter()
         self._count = 0
 
-    def add(self, observations: Sequence[Observation]) -> list[Sighting]:
-        """A copy has as many prompt tokens as an earlier request, and nearly the same states at the last of them."""
+    def add(self, observations: Sequence[Observation]) -> list[DedupResult]:
+        """Tells distinct requests from repeats.
+
+        A copy has an earlier request's length and marks, and nearly its states at the last prompt token.
+        """
+        chunks = (observations[start : start + CHUNK] for start in range(0, len(observations), CHUNK))
+        return [result for chunk in chunks for result in self._add_chunk(chunk)]
+
+    def _add_chunk(self, observations: Sequence[Observation]) -> list[DedupResult]:
         count = len(observations)
         states = unit(np.stack([observation.states[0] for observation in observations]))
-        folded = fold(states.reshape(count, -1), SKETCH) / np.float32(np.sqrt(states.shape[1]))
-        self._sketches.extend(np.pad(folded, ((0, 0), (0, SKETCH - folded.shape[1]))))
-        self._lengths.extend([observation.prompt_tokens for observation in observations])
+        sketched = count_sketch(states.reshape(count, -1), SKETCH) / np.float32(np.sqrt(states.shape[1]))
+        self._sketches.extend(np.pad(sketched, ((0, 0), (0, SKETCH - sketched.shape[1]))))
+        self._prompts.extend([hash((seen.prompt_tokens, seen.marks, seen.app)) for seen in observations])
         self._originals.extend(np.arange(self._count, self._count + count))
         self._count += count
-        sketches, lengths = self._sketches.last(WINDOW + count), self._lengths.last(WINDOW + count)
+        sketches, prompts = self._sketches.last(WINDOW + count), self._prompts.last(WINDOW + count)
         originals = self._originals.last(WINDOW + count)
 
         squares = np.einsum("nd,nd->n", sketches, sketches)
         close = sketches[WINDOW:] @ sketches.T - squares / 2 > (squares[WINDOW:, None] - SAME_WITHIN**2) / 2
         rows, columns = np.nonzero(close)
-        earlier = (rows <= columns) & (columns < rows + WINDOW) & (lengths[columns] == lengths[rows + WINDOW])
+        earlier = (rows <= columns) & (columns < rows + WINDOW) & (prompts[columns] == prompts[rows + WINDOW])
         copies = dict(zip(rows[earlier].tolist(), columns[earlier].tolist(), strict=True))
         found = []
         for row, observation in enumerate(observations):
             if row in copies:
                 originals[WINDOW + row] = originals[copies[row]]
             distinct = self._admit(observation.conversation, row not in copies)
-            found.append(Sighting(distinct, int(originals[WINDOW + row])))
+            found.append(DedupResult(distinct, int(originals[WINDOW + row])))
         return found
 
     def _admit(self, conversation: int, new: bool) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,9 +48,9 @@ def ranks_of(shares: NDArray[np.float64]) -> Ranks:
 
 
 class Block:
-    """Rows of [layers, hidden size]. Its moments are computed once, for all the windows that it is part of."""
+    """Holds rows of [layers, hidden size]. Its moments are computed once, for all the windows that it is part of."""
 
-    def __init__(self, rows: Floats, device: str) -> None:
+    def __init__(self, rows: NDArray[Any], device: str) -> None:
         self.rows = rows
         self.device = device
         self._moments: dict[int, Moments] = {}
@@ -78,24 +78,37 @@ def _covariance(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
 
 
 def _gram(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
-    return gram(np.concatenate([block.rows[:, layer] for block in blocks]), blocks[0].device)
+    rows = np.concatenate([block.rows[:, layer] for block in blocks])
+    if rows.dtype == np.uint16:
+        rows = np.left_shift(rows, 16, dtype=np.uint32).view(np.float32)
+    return gram(rows, blocks[0].device)
 
 
 class SpectrumWindow:
-    """The latest WINDOW_ROWS states, sliding a block at a time."""
+    """Keeps the latest WINDOW_ROWS states, sliding a block at a time.
+
+    Wide states are kept as bfloat16 offsets from the first one. That halves a stream's largest store, and the rounding
+    is then relative to the states' spread and not to their mean.
+    """
 
     def __init__(self, device: str = "cpu") -> None:
         self._device = device
         self.blocks: deque[Block] = deque(maxlen=WINDOW_BLOCKS)
-        self._filling: Floats | None = None
+        self._filling: NDArray[Any] | None = None
         self._filled = 0
+        self._origin: Floats | None = None
 
     def add(self, observation: Observation) -> bool:
-        """True when this completes a new, full window."""
-        states, completed = observation.states, False
+        """Adds a request's states, and tells whether that completed a new, full window."""
+        states: NDArray[Any] = observation.states
+        completed = False
+        if states.shape[2] > WINDOW_ROWS:
+            if self._origin is None:
+                self._origin = states[-1].copy()
+            states = np.subtract(states, self._origin, order="C").view(np.uint16)[..., 1::2]
         while len(states):
             if self._filling is None:
-                self._filling, self._filled = np.empty((BLOCK_ROWS, *states.shape[1:]), np.float32), 0
+                self._filling, self._filled = np.empty((BLOCK_ROWS, *states.shape[1:]), states.dtype), 0
             taken, states = states[: BLOCK_ROWS - self._filled], states[BLOCK_ROWS - self._filled :]
             self._filling[self._filled : self._filled + len(taken)] = taken
             self._filled += len(taken)

@@ -50,6 +50,16 @@ class MonitorServiceStub(object):
                 request_serializer=latentwatch_dot_v1_dot_monitor__pb2.RollbackRequest.SerializeToString,
                 response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RollbackResponse.FromString,
                 _registered_method=True)
+        self.Decide = channel.unary_unary(
+                '/latentwatch.v1.MonitorService/Decide',
+                request_serializer=latentwatch_dot_v1_dot_monitor__pb2.DecideRequest.SerializeToString,
+                response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.DecideResponse.FromString,
+                _registered_method=True)
+        self.RenameApp = channel.unary_unary(
+                '/latentwatch.v1.MonitorService/RenameApp',
+                request_serializer=latentwatch_dot_v1_dot_monitor__pb2.RenameAppRequest.SerializeToString,
+                response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RenameAppResponse.FromString,
+                _registered_method=True)
 
 
 class MonitorServiceServicer(object):
@@ -64,7 +74,8 @@ class MonitorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Relearn(self, request, context):
-        """Accepts a new normal: learns a baseline afresh and keeps the old file. Needs the token or the Unix socket.
+        """Learns a baseline afresh, without the requests of open or rejected incidents, and keeps the old file.
+        Needs the token or the Unix socket.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -72,6 +83,20 @@ class MonitorServiceServicer(object):
 
     def Rollback(self, request, context):
         """Returns to the baseline before the present one. Needs the token or the Unix socket.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Decide(self, request, context):
+        """Accepts or rejects an incident, or takes that back. Needs the token or the Unix socket.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenameApp(self, request, context):
+        """Gives an app a name. Needs the token or the Unix socket.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -94,6 +119,16 @@ def add_MonitorServiceServicer_to_server(servicer, server):
                     servicer.Rollback,
                     request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RollbackRequest.FromString,
                     response_serializer=latentwatch_dot_v1_dot_monitor__pb2.RollbackResponse.SerializeToString,
+            ),
+            'Decide': grpc.unary_unary_rpc_method_handler(
+                    servicer.Decide,
+                    request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.DecideRequest.FromString,
+                    response_serializer=latentwatch_dot_v1_dot_monitor__pb2.DecideResponse.SerializeToString,
+            ),
+            'RenameApp': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenameApp,
+                    request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RenameAppRequest.FromString,
+                    response_serializer=latentwatch_dot_v1_dot_monitor__pb2.RenameAppResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +213,60 @@ class MonitorService(object):
             '/latentwatch.v1.MonitorService/Rollback',
             latentwatch_dot_v1_dot_monitor__pb2.RollbackRequest.SerializeToString,
             latentwatch_dot_v1_dot_monitor__pb2.RollbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Decide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/latentwatch.v1.MonitorService/Decide',
+            latentwatch_dot_v1_dot_monitor__pb2.DecideRequest.SerializeToString,
+            latentwatch_dot_v1_dot_monitor__pb2.DecideResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenameApp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/latentwatch.v1.MonitorService/RenameApp',
+            latentwatch_dot_v1_dot_monitor__pb2.RenameAppRequest.SerializeToString,
+            latentwatch_dot_v1_dot_monitor__pb2.RenameAppResponse.FromString,
             options,
             channel_credentials,
             insecure,

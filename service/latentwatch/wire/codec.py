@@ -44,7 +44,7 @@ def encode(observation: Observation) -> pb.Observation:
 
 
 def decode(message: pb.Observation) -> Observation:
-    """Checks the encoding only. The monitor validates the values, so that it can count a NaN against its stream."""
+    """Decodes, and checks the encoding only: `validate` is apart, so that a NaN can be counted against its stream."""
     layout = message.layout
     return Observation(
         stream=decode_stream(message.stream),

@@ -1,0 +1,48 @@
+"""Holds what operators decided about incidents. Decisions travel in the baseline's file, and so reach followers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from latentwatch.apps import App
+from latentwatch.baseline.arrays import Array
+from latentwatch.baseline.bands import Band
+from latentwatch.baseline.reference import Reference, Repetition
+
+MAX_DECISIONS = 64  # for one baseline; a relearn takes in the accepted ones, and so makes room
+LEAST_MEMBERS = 5  # requests behind a stored cluster; the mean of fewer would come close to storing one
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Cluster:
+    """A cone in one app's space. A request is a member if its cosine with `direction` reaches `threshold`."""
+
+    space: str  # the id of that space
+    direction: Array
+    threshold: float
+    base_rate: float  # the share of the baseline's requests that would be members
+    prototype: Array  # the members' mean features, from which the direction can be found again in another space
+    members: int  # how many requests that is the mean of
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Pattern:
+    """What changed, in the form in which a baseline can take it in. Each kind of incident fills in its own part."""
+
+    clusters: tuple[Cluster, ...] = ()
+    offset: Array | None = None  # of all the app's requests, in its space
+    app: App | None = None  # a new app, or a new version of one
+    reference: Reference | None = None  # a new app's own
+    bands: dict[str, Band] = field(default_factory=dict)
+    repetition: Repetition | None = None
+    canaries: Array | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    incident: str
+    accepted: bool  # or else rejected
+    kind: str
+    app: str
+    time: float
+    pattern: Pattern

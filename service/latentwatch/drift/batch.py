@@ -1,0 +1,72 @@
+"""Defines the batch that detectors read: one stream's next requests, with what several of them need worked out once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentwatch.baseline.features import Features
+from latentwatch.baseline.space import Placed
+from latentwatch.drift.incident import Moment
+from latentwatch.drift.ledger import Entry
+from latentwatch.drift.populations import Population, Variant
+from latentwatch.observation import Floats, Observation
+from latentwatch.signals.repeats import DedupResult
+
+_NONE = np.zeros(0, np.float32)
+
+
+class Request(NamedTuple):
+    """A distinct request."""
+
+    observation: Observation
+    at: Moment
+    serial: int  # its number among the stream's distinct requests
+
+
+@dataclass(eq=False, repr=False)
+class Group:
+    """The requests of one population, in order, placed in that population's space."""
+
+    population: Population
+    requests: list[Request]
+    variants: list[Variant | None]  # for a request of a new app, or of an edited one
+    features: Features
+    placed: Placed
+    muted: NDArray[np.bool_]  # its app is so new that it can be no evidence yet
+    claimed: NDArray[np.bool_]  # it is a member of an open or an accepted cluster
+
+    def without_states(self) -> Group:
+        """Returns a copy that is light enough to keep: it has the requests' features, but not their states."""
+        slim = [one._replace(observation=replace(one.observation, states=_NONE, trace=None)) for one in self.requests]
+        return replace(self, requests=slim, placed=self.placed._replace(points=_NONE))
+
+
+class Round(NamedTuple):
+    """One engine's whole round of canaries."""
+
+    last: Observation
+    at: Moment
+    states: Floats  # [prompts, layers, hidden size]
+    reference: Floats
+    reference_revision: str
+
+
+@dataclass(eq=False, repr=False)
+class Batch:
+    now: float
+    observations: Sequence[Observation] = ()  # valid, of the stream's layout, and no canaries
+    times: Sequence[float] = ()
+    dedup: Sequence[DedupResult] = ()
+    distinct: Sequence[Request] = ()
+    groups: Sequence[Group] = ()  # of the distinct requests, if there is a baseline
+    rounds: Sequence[Round] = ()
+    withheld: list[tuple[Entry | None, list[int]]] = field(default_factory=list)
+
+    def withhold(self, entry: Entry | None, serials: Iterable[int]) -> None:
+        """Keeps requests, of this batch or earlier ones, out of learning. No entry means a rejected incident's."""
+        self.withheld.append((entry, list(serials)))

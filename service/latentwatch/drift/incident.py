@@ -1,0 +1,113 @@
+"""Defines the incident: one thing that changed, with its kind, level, explanation and history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Literal, NamedTuple
+
+from latentwatch.observation import Stream
+
+LevelName = Literal["quiet", "notice", "alert"]
+
+
+class Kind(StrEnum):
+    """The built-in kinds. `Kind("name")` makes any other, so a new detector needs no change here."""
+
+    TRAFFIC = "traffic"
+    PROFILE = "profile"
+    MIX = "mix"
+    FLOOD = "flood"
+    MODEL = "model"
+    POD = "pod"
+    DEEP = "deep"
+    PROMPT = "prompt"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Kind | None:
+        if not (isinstance(value, str) and value.isidentifier() and value.islower()):
+            return None
+        kind = str.__new__(cls, value)
+        kind._name_, kind._value_ = value.upper(), value
+        return kind
+
+    @property
+    def may_alert(self) -> bool:
+        """False for the kinds that harmless changes raise too."""
+        return self not in (Kind.MIX, Kind.DEEP, Kind.PROMPT)
+
+
+class Level(IntEnum):
+    QUIET = 0
+    NOTICE = 1
+    ALERT = 2
+
+
+class EndReason(StrEnum):
+    RECOVERED = "recovered"
+    ACCEPTED = "accepted"
+    SUPERSEDED = "superseded"  # another incident explains it better
+    RELEARNED = "relearned"
+    ROLLED_BACK = "rolled_back"
+    BASELINE_REPLACED = "baseline_replaced"
+    APP_GONE = "app_gone"
+    STREAM_GONE = "stream_gone"
+    NOT_WATCHED = "not_watched"  # its detector was turned off
+
+
+@dataclass(frozen=True)
+class Movement:
+    signal: str
+    layer: str
+    direction: str  # up, down or changed
+    detail: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    summary: str
+    onset: float
+    share: float | None = None  # of the stream's latest distinct requests; for `model` and `pod`, of its engines
+    moved: list[Movement] = field(default_factory=list)
+    pods: dict[str, float] = field(default_factory=dict)  # each one's share of the incident's latest requests
+    request_ids: list[str] = field(default_factory=list)  # recent ones, as their clients saw them
+    share_interval: tuple[float, float] | None = None  # 95%
+
+
+@dataclass(frozen=True)
+class Milestone:
+    time: float
+    what: str  # a level, `rejected`, or an end reason
+    share: float | None = None
+
+
+@dataclass(frozen=True)
+class Incident:
+    id: str
+    stream: Stream
+    kind: Kind
+    app: str  # "" where it concerns the whole stream
+    label: str  # what it is, where that is known
+    level: LevelName  # `quiet` once it has ended
+    since: float  # its first notice; the explanation has the onset
+    explanation: Explanation
+    peak_level: LevelName = "notice"
+    peak_share: float | None = None
+    history: tuple[Milestone, ...] = ()
+    rejected: bool = False
+    ended: float | None = None
+    end_reason: str = ""
+    app_name: str = ""  # what an operator calls the app, or else its id
+
+
+class Moment(NamedTuple):
+    place: int  # of a request, in its batch
+    time: float  # steady
+
+
+class Change(NamedTuple):
+    """An incident began, became an alert, or ended."""
+
+    place: int
+    date: float
+    incident: Incident

@@ -1,0 +1,121 @@
+"""Keeps one stream's incidents. Every opening, change of level and end goes through here."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from latentwatch.baseline.decisions import Pattern
+from latentwatch.clock import Clock
+from latentwatch.drift.escalation import Escalation, Pace
+from latentwatch.drift.incident import Change, EndReason, Explanation, Incident, Kind, Level, Milestone, Moment
+from latentwatch.observation import Stream
+
+MAX_ENDED = 8  # incidents whose patterns are kept after their end, so that they can still be accepted or rejected
+MAX_MILESTONES = 16
+Explain = Callable[[], Explanation | None]  # None leaves the explanation as it is
+
+
+@dataclass(eq=False)
+class Entry:
+    """An incident, with the pattern that recognises it."""
+
+    incident: Incident
+    pattern: Pattern
+
+    def __post_init__(self) -> None:
+        self.escalation: Escalation | None = None  # after a restart, until its first step
+        self.stepped: float | None = None  # when it last had evidence for or against it
+        self.whole = False  # it takes in most of an app's requests, as a change of the model would
+
+    @property
+    def is_open(self) -> bool:
+        return self.incident.level != "quiet"
+
+
+class Ledger:
+    def __init__(self, stream: Stream, clock: Clock, alert_after: float, saved: list[Entry] | None = None) -> None:
+        self.open = [entry for entry in saved or [] if entry.is_open]
+        self.ended = [entry for entry in saved or [] if not entry.is_open]
+        self._stream = stream
+        self._clock = clock
+        self._alert_after = alert_after
+        self._changes: list[Change] = []
+
+    def of(self, kind: Kind, app: str | None = None) -> list[Entry]:
+        return [entry for entry in self.open if entry.incident.kind == kind and app in (None, entry.incident.app)]
+
+    def find(self, incident_id: str) -> Entry | None:
+        return next((entry for entry in (*self.open, *self.ended) if entry.incident.id == incident_id), None)
+
+    def begin(self, kind: Kind, app: str, at: Moment, explanation: Explanation, label: str = "") -> Entry:
+        date = self._clock.date(at.time)
+        seed = (self._stream, kind, app, date, [entry.incident.id for entry in (*self.open, *self.ended)])
+        identity = hashlib.sha256(ascii(seed).encode()).hexdigest()[:8]  # so that a replay gives the same ids again
+        entry = Entry(Incident(identity, self._stream, kind, app, label, "notice", date, explanation), Pattern())
+        entry.escalation, entry.stepped = Escalation(Level.NOTICE, at.time, self._alert_after), at.time
+        self.open.append(entry)
+        self.explain(entry, explanation)
+        self._announce(entry, at, "notice")
+        return entry
+
+    def step(
+        self,
+        entry: Entry,
+        pace: Pace,
+        at: Moment,
+        evidence: float,
+        explain: Explain,
+        *,
+        steps: float = 1.0,
+        holding: bool = False,
+        may_alert: bool = True,
+    ) -> None:
+        """Adds evidence for or against an open incident, and explains it afresh at the end of each slice."""
+        incident, entry.stepped = entry.incident, at.time
+        if entry.escalation is None:
+            opened = at.time - max(self._clock.date(at.time) - incident.since, 0.0)
+            entry.escalation = Escalation(Level[incident.level.upper()], opened, self._alert_after, restored=True)
+        if not entry.escalation.step(pace, at.time, evidence, steps, holding, may_alert and incident.kind.may_alert):
+            return
+        if entry.escalation.level == Level.QUIET:
+            self.end(entry, EndReason.RECOVERED, at)
+            return
+        self.explain(entry, explain())
+        if entry.escalation.level == Level.ALERT and incident.level != "alert":
+            self._announce(entry, at, "alert", level="alert", peak_level="alert")
+
+    def explain(self, entry: Entry, explanation: Explanation | None) -> None:
+        if explanation:
+            shares = [share for share in (entry.incident.peak_share, explanation.share) if share is not None]
+            entry.incident = replace(entry.incident, explanation=explanation, peak_share=max(shares, default=None))
+
+    def end(self, entry: Entry, reason: EndReason, at: Moment | None = None) -> None:
+        at = at or Moment(0, self._clock.now)
+        self.open.remove(entry)
+        self.ended = [*self.ended, entry][-MAX_ENDED:]
+        ended = max(self._clock.date(at.time), entry.incident.since)
+        self._announce(entry, at, reason, level="quiet", ended=ended, end_reason=str(reason))
+
+    def end_all(self, reason: EndReason, which: Callable[[Entry], object] = lambda entry: True) -> None:
+        for entry in list(filter(which, self.open)):
+            self.end(entry, reason)
+
+    def note(self, entry: Entry, what: str, **changes: Any) -> None:
+        """Adds a milestone that is no change of level."""
+        self._record(entry, self._clock.date(self._clock.now), what, changes)
+
+    def take_changes(self) -> list[Change]:
+        changes, self._changes = self._changes, []
+        return changes
+
+    def _announce(self, entry: Entry, at: Moment, what: str, **changes: Any) -> None:
+        date = self._clock.date(at.time)
+        self._record(entry, date, what, changes)
+        self._changes.append(Change(at.place, date, entry.incident))
+
+    def _record(self, entry: Entry, date: float, what: str, changes: dict[str, Any]) -> None:
+        history = (*entry.incident.history, Milestone(date, str(what), entry.incident.explanation.share))
+        entry.incident = replace(entry.incident, history=history[-MAX_MILESTONES:], **changes)

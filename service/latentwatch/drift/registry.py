@@ -1,0 +1,25 @@
+"""Lists the detectors. They read each batch in this order, so a later one sees what an earlier one has claimed."""
+
+from latentwatch.drift.deep import DeepDetector
+from latentwatch.drift.detector import Detector
+from latentwatch.drift.flood import FloodDetector
+from latentwatch.drift.incident import Kind
+from latentwatch.drift.model import ModelDetector
+from latentwatch.drift.newcomers import NewcomerDetector
+from latentwatch.drift.pods import PodDetector
+from latentwatch.drift.profile import ProfileDetector
+from latentwatch.drift.traffic import TrafficDetector
+
+DETECTORS: list[type[Detector]] = [
+    TrafficDetector,
+    NewcomerDetector,
+    FloodDetector,
+    ProfileDetector,
+    PodDetector,
+    DeepDetector,
+    ModelDetector,
+]
+
+
+def registered_kinds() -> list[Kind]:
+    return list(dict.fromkeys(kind for detector in DETECTORS for kind in detector.kinds))

@@ -1,0 +1,192 @@
+"""Gives each request its app, and places it in the space that it is judged in."""
+
+from __future__ import annotations
+
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from latentwatch.apps import App, AppIndex, Match, Newcomers
+from latentwatch.baseline.decisions import Pattern
+from latentwatch.baseline.features import Features
+from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM, Baseline
+from latentwatch.baseline.reference import Reference
+from latentwatch.baseline.space import Placed
+from latentwatch.drift.batch import Group, Request
+from latentwatch.drift.incident import Kind
+from latentwatch.drift.ledger import Entry
+from latentwatch.drift.populations import Population, Recentring, Variant
+from latentwatch.observation import Observation
+
+CONVERSATIONS_TO_DEFINE = 8  # a variant; with fewer, one user's own words could pass for its fixed text
+MAX_DEFINED = 16  # variants that are followed by themselves, beside the accepted; more are judged as other apps
+MAX_UNDEFINED = 64
+IDLE_VARIANT = 5000  # requests without it, after which a variant gives up its place to another
+FAR = 2.5  # times the usual squared distance: all that counts as evidence in a new app, until it has a reference
+SHARE_MEMORY = 3000  # requests over which the apps' shares are averaged
+
+
+class Route(NamedTuple):
+    app: str
+    population: Population
+    variant: Variant | None = None
+
+
+class Router:
+    def __init__(self, baseline: Baseline, incidents: Iterable[Entry], before: Router | None = None) -> None:
+        """Takes over from the router `before` what it has learned of the variants that have incidents."""
+        self.baseline = baseline
+        self.recent: Counter[str] = before.recent if before else Counter()  # requests of each app, fading
+        self._whole = Population(WHOLE_STREAM, baseline.reference)
+        self._others = Population(OTHER_APPS, baseline.reference, borrowed=True)
+        self._populations = {
+            found.app.id: Population(found.app.id, found.reference) if found.reference else self._others
+            for found in baseline.apps
+        }
+        self._defined: list[Variant] = []
+        self._by_key: dict[int, Variant] = {}
+        learned = [found.app for found in baseline.apps]
+        accepted = [pattern for pattern in baseline.patterns(accepted=True) if pattern.app]
+        new_apps = [pattern for pattern in accepted if self._admit(pattern, before)]
+        self._index = AppIndex([*learned, *(pattern.app for pattern in new_apps if pattern.app)])
+        self._newcomers = Newcomers(self._index)
+        self._known = {app.id for app in self._index.apps}
+        for pattern in accepted:
+            self._resume(pattern, True, before)
+        for entry in incidents:
+            if entry.pattern.app and (entry.incident.kind == Kind.PROMPT) == self.knows(entry.pattern.app.id):
+                self._resume(entry.pattern, False, before)
+        self._index_variants()
+
+    def apps(self) -> list[str]:
+        """Lists the ids of the learned, the accepted and the new apps."""
+        return list(self._populations)
+
+    def knows(self, app: str) -> bool:
+        """Tells whether the app was learned or accepted."""
+        return app in self._known
+
+    def population(self, app: str) -> Population:
+        return self._populations.get(app, self._others) if self._index.apps else self._whole
+
+    def give_reference(self, app: str, reference: Reference) -> None:
+        """Has a new app judged against its own requests from now on."""
+        if app in self._populations:
+            self._populations[app] = Population(app, reference)
+
+    def variant(self, app: App) -> Variant | None:
+        return next((variant for variant in self._defined if variant.app == app), None)
+
+    def group(self, requests: Sequence[Request]) -> list[Group]:
+        features = Features.of([request.observation for request in requests])
+        routes = [self._route(request.observation, request.serial) for request in requests]
+        self.recent.update(route.app for route in routes)
+        if self.recent.total() > 2 * SHARE_MEMORY:
+            self.recent = Counter({app: count // 2 for app, count in self.recent.items() if count > 1})
+        rows = defaultdict(list)
+        for row, route in enumerate(routes):
+            rows[route.population].append(row)
+        groups = []
+        for population, chosen in rows.items():
+            own = features if len(rows) == 1 else features[chosen]
+            variants = [routes[row].variant for row in chosen]
+            groups.append(_place(population, [requests[row] for row in chosen], variants, own))
+        return groups
+
+    def _route(self, observation: Observation, serial: int) -> Route:
+        if not self._index.apps:
+            return Route(WHOLE_STREAM, self._whole)
+        match = self._index.match(observation)
+        if match.app and not match.edited:
+            return Route(match.app, self._populations[match.app])
+        variant = self._match_defined(observation, match) or self._follow_newcomer(observation, match, serial)
+        app = match.app or (variant.app.id if variant and variant.app else OTHER_APPS)
+        return Route(app, self.population(app), variant)
+
+    def _match_defined(self, observation: Observation, match: Match) -> Variant | None:
+        found = self._with_variants.match(observation) if self._defined else match
+        fitting = [variant for variant in self._defined if variant.app and variant.app.id == found.app]
+        if not fitting or (found.edited and fitting[0].edit_of):
+            return None
+        version = self._with_variants.nearest_version(found.app, observation) if len(fitting) > 1 else None
+        return next((variant for variant in fitting if variant.app == version), fitting[0])
+
+    def _follow_newcomer(self, observation: Observation, match: Match, serial: int) -> Variant | None:
+        if not (newcomer := self._newcomers.add(observation, match)):
+            return None
+        variant = self._by_key[newcomer.key] = self._by_key.pop(newcomer.key, Variant(newcomer.key, newcomer.edit_of))
+        if len(self._by_key) > MAX_UNDEFINED:
+            del self._by_key[next(iter(self._by_key))]
+        if variant.app or newcomer.conversations < CONVERSATIONS_TO_DEFINE:
+            return variant
+        if not self._make_room(serial):
+            return None
+        variant.app = newcomer.app()
+        self._defined.append(variant)
+        self._admit(Pattern(app=variant.app), None)
+        self._index_variants()
+        return variant
+
+    def _make_room(self, serial: int) -> bool:
+        unaccepted = [variant for variant in self._defined if not variant.accepted]
+        if len(unaccepted) < MAX_DEFINED:
+            return True
+        idle = min(unaccepted, key=lambda variant: variant.tally.latest)
+        if serial - idle.tally.latest < IDLE_VARIANT:
+            return False
+        self._defined.remove(idle)
+        self._by_key.pop(idle.key, None)
+        if idle.app and idle.app.id not in self._known:
+            self._populations.pop(idle.app.id, None)
+        return True
+
+    def _admit(self, pattern: Pattern, before: Router | None) -> bool:
+        """Gives a new app its population, and tells whether it was new."""
+        if not pattern.app or (app := pattern.app.id) in self._populations:
+            return False
+        earlier, space = before.population(app) if before else self._others, self.baseline.space.id
+        if pattern.reference:
+            self._populations[app] = Population(app, pattern.reference)
+        elif earlier.app == app and (not earlier.recentring or earlier.recentring.space == space):
+            self._populations[app] = earlier
+        else:
+            self._populations[app] = Population(app, self.baseline.reference, True, Recentring(space))
+        return True
+
+    def _resume(self, pattern: Pattern, accepted: bool, before: Router | None) -> None:
+        """Follows the variant of an accepted edit or of an open incident."""
+        if not pattern.app or pattern.app in self._index.apps or self.variant(pattern.app):
+            return
+        edit_of = pattern.app.id if pattern.app.id in self._known else ""
+        variant = (before and before.variant(pattern.app)) or Variant(secrets.randbits(63) + 1, edit_of, pattern.app)
+        variant.accepted = accepted
+        self._defined.append(variant)
+        self._admit(pattern, before)
+
+    def _index_variants(self) -> None:
+        self._with_variants = AppIndex([*self._index.apps, *(found.app for found in self._defined if found.app)])
+
+
+def _place(
+    population: Population, requests: list[Request], variants: list[Variant | None], features: Features
+) -> Group:
+    space = population.reference.space
+    points, familiarity, traits = space.place(features)
+    muted = np.zeros(len(requests), bool)
+    if population.recentring or any(variants):
+        for row, variant in enumerate(variants):
+            if population.recentring:
+                muted[row] = not population.recentring.apply(points[row]) > FAR
+            elif variant and variant.edit_of and not population.borrowed:
+                if not (variant.recentring and variant.recentring.space == space.id):
+                    variant.recentring = Recentring(space.id)
+                muted[row] = np.isnan(variant.recentring.apply(points[row]))
+            elif variant and population.borrowed:  # they are alike for their prompt's sake, which is no evidence
+                features.conversations[row] = variant.key
+        familiarity = space.familiarity(points)
+    return Group(
+        population, requests, variants, features, Placed(points, familiarity, traits), muted, np.zeros_like(muted)
+    )

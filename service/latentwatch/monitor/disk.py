@@ -1,0 +1,164 @@
+"""Keeps a locked folder in step with memory. A write that fails is counted and tried again, and stops nothing."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import structlog
+from pydantic import TypeAdapter
+
+from latentwatch.errors import InputError
+from latentwatch.files import replacing
+from latentwatch.observation import MAX_TEXT
+
+log = structlog.get_logger()
+
+MAX_JSON_BYTES = 2**23
+Document = TypeVar("Document")
+
+
+class Unusable(InputError):
+    """The folder is the wrong one, rather than out of order."""
+
+
+class Taken(Unusable):
+    def __init__(self, path: Path, holder: str) -> None:
+        super().__init__(
+            f"Another monitor, on {holder}, is using the state folder {path}; choose one with --state-dir."
+        )
+        self.holder = holder
+
+
+class Disk:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.write_errors = 0
+        self.trouble = ""  # the latest failure
+        self.taken = False  # the folder vanished, and another monitor has made it its own
+        self._lock: int | None = None
+        self._closed = False
+        self._kept: dict[Path, Callable[[], object]] = {}
+        self._unwritten: set[Path] = set()
+        self._unremoved: set[Path] = set()
+        try:
+            self._claim()
+        except OSError as error:
+            self._count(error)
+
+    @property
+    def locked(self) -> bool:
+        """Whether this monitor holds the lock that is in the folder now."""
+        with suppress(OSError):
+            return self._lock is not None and os.path.samestat(os.fstat(self._lock), (self.path / "lock").stat())
+        return False
+
+    def attempt(self, path: Path, write: Callable[[], object]) -> bool:
+        """Writes once, with the folder and its lock made again if they have vanished. Tells whether it worked."""
+        try:
+            if not self.locked:
+                self._claim()
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write()
+        except (OSError, InputError) as error:
+            self._count(error)
+            return False
+        return True
+
+    def keep(self, path: Path, write: Callable[[], object], written: bool = False) -> bool:
+        """Writes now, unless it is `written` already, and again whenever `repair` finds that it failed or has gone."""
+        self._kept[path] = write
+        self._unremoved.discard(path)
+        written = written or self.attempt(path, write)
+        (self._unwritten.discard if written else self._unwritten.add)(path)
+        return written
+
+    def keep_bytes(self, path: Path, content: Callable[[], bytes], written: bool = False) -> None:
+        self.keep(path, lambda: write_bytes(path, content()), written)
+
+    def is_unwritten(self, path: Path) -> bool:
+        return path in self._unwritten
+
+    def release(self, folder: Path) -> None:
+        """Stops keeping the files in a folder, after a last try at those that are unwritten."""
+        for path in [path for path in self._kept if path.parent == folder]:
+            if path in self._unwritten:
+                self.attempt(path, self._kept[path])
+            self.abandon(path)
+
+    def abandon(self, path: Path) -> None:
+        self._kept.pop(path, None)
+        self._unwritten.discard(path)
+
+    def remove(self, path: Path) -> None:
+        """Removes a file, now or as soon as the disk allows."""
+        self.abandon(path)
+        self._unremoved.discard(path)
+        if os.path.lexists(path) and not self.attempt(path, path.unlink):
+            self._unremoved.add(path)
+
+    def holds(self, path: Path) -> bool:
+        return os.path.lexists(path) and path not in self._unremoved
+
+    def repair(self) -> None:
+        for path in list(self._unremoved):
+            self.remove(path)
+        for path, write in list(self._kept.items()):
+            if path in self._kept and (path in self._unwritten or not os.path.lexists(path)):
+                self.keep(path, write)
+
+    def close(self) -> None:
+        self._closed = True
+        self._unlock()
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _claim(self) -> None:
+        self._unlock()
+        if self._closed:
+            raise Unusable(f"The state folder {self.path} has been closed.")
+        if self.path.exists() and not self.path.is_dir():
+            raise Unusable(f"The state folder {self.path} is a file.")
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            holder = os.read(self._lock, MAX_TEXT).decode(errors="replace")
+            self._unlock()
+            raise Taken(self.path, holder) if isinstance(error, BlockingIOError) else error from None
+        with suppress(OSError):  # on a full disk the lock holds all the same
+            os.ftruncate(self._lock, 0)
+            os.write(self._lock, socket.gethostname().encode())
+            for leftover in (*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")):  # from a kill
+                leftover.unlink()
+
+    def _count(self, error: Exception) -> None:
+        self.write_errors += 1
+        self.taken = isinstance(error, Taken)
+        self.trouble = str(error)
+        log.error("state_not_written", cause=self.trouble)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def read_json(path: Path, schema: TypeAdapter[Document]) -> Document | None:
+    try:
+        with path.open("rb") as file:
+            return schema.validate_json(file.read(MAX_JSON_BYTES))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError):
+        log.warning("state_not_restored", path=str(path))
+        return None

@@ -1,0 +1,68 @@
+"""Remembers ended incidents and operators' commands, across restarts and in bounded space."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import structlog
+from pydantic import TypeAdapter
+
+from latentwatch.drift.incident import Incident, Kind
+from latentwatch.monitor.disk import Disk, read_json
+from latentwatch.monitor.readings import Action
+
+log = structlog.get_logger()
+
+MAX_PAST = 500  # incidents; beyond that, the oldest that was never more than a notice goes first
+MAX_ACTIONS = 500
+
+
+@dataclass
+class _Document:
+    version: Literal[1] = 1
+    incidents: list[Incident] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+
+
+_DOCUMENT = TypeAdapter(_Document)
+
+
+class History:
+    """Its lists are replaced and never changed, so a reading may share them."""
+
+    def __init__(self) -> None:
+        self.incidents: list[Incident] = []
+        self.actions: list[Action] = []
+        self._disk: Disk | None = None
+
+    def store_on(self, disk: Disk) -> None:
+        """Keeps the history there from now on, merged with what is there already."""
+        if self._disk:
+            self._disk.abandon(self._disk.path / "history.json")
+        self._disk, changed = disk, bool(self.incidents or self.actions)
+        if saved := read_json(disk.path / "history.json", _DOCUMENT):
+            merged = {incident.id: incident for incident in (*saved.incidents, *self.incidents)}
+            self.incidents = sorted(merged.values(), key=lambda incident: incident.ended or 0.0)[-MAX_PAST:]
+            self.actions = sorted({*saved.actions, *self.actions}, key=lambda action: action.time)[-MAX_ACTIONS:]
+        if saved or changed:
+            self._save(written=not changed)
+
+    def add_incident(self, incident: Incident) -> None:
+        """Adds an ended incident, or replaces its earlier record."""
+        incidents = [*(past for past in self.incidents if past.id != incident.id), incident]
+        if len(incidents) > MAX_PAST:
+            older = incidents[: MAX_PAST // 2]
+            incidents.remove(min(older, key=lambda past: (past.peak_level == "alert", past.kind != Kind.MIX)))
+        self.incidents = incidents
+        self._save()
+
+    def add_action(self, action: Action) -> None:
+        log.info(action.what, model=action.stream.model, adapter=action.stream.adapter, detail=action.detail)
+        self.actions = [*self.actions, action][-MAX_ACTIONS:]
+        self._save()
+
+    def _save(self, written: bool = False) -> None:
+        if self._disk:
+            document = _Document(1, self.incidents, self.actions)
+            self._disk.keep_bytes(self._disk.path / "history.json", lambda: _DOCUMENT.dump_json(document), written)

@@ -1,0 +1,64 @@
+"""Reads and writes a stream's open incidents, and the last few that ended, with the patterns that recognise them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import structlog
+from pydantic import TypeAdapter
+
+from latentwatch.baseline.arrays import pack, unpack
+from latentwatch.baseline.decisions import Pattern
+from latentwatch.baseline.fingerprint import WHOLE_STREAM
+from latentwatch.drift.incident import Incident, Milestone
+from latentwatch.drift.ledger import Entry
+from latentwatch.errors import InputError
+from latentwatch.monitor.disk import read_json
+from latentwatch.monitor.readings import FindingReading
+from latentwatch.observation import Stream
+from latentwatch.tensor_file import TensorFormat
+
+log = structlog.get_logger()
+
+_FORM = TensorFormat("incidents", (1,), max_bytes=2**29, max_header_bytes=2**24)
+
+
+@dataclass
+class _Findings:
+    """`findings.json`, which state format 1 has in this file's place."""
+
+    version: Literal[1]
+    findings: list[FindingReading]
+
+
+_ENTRIES, _FINDINGS = TypeAdapter(list[Entry]), TypeAdapter(_Findings)
+
+
+def pack_entries(entries: list[Entry]) -> bytes:
+    return pack(_FORM, _ENTRIES, entries)
+
+
+def load_entries(path: Path, stream: Stream | None) -> list[Entry]:
+    """Loads what is there. A damaged file is logged and passed over: what is still going on will be found again."""
+    if not os.path.lexists(path):
+        saved = read_json(path.with_name("findings.json"), _FINDINGS)
+        return [_from_finding(finding, stream) for finding in saved.findings] if saved and stream else []
+    try:
+        _, text, tensors = unpack(_FORM, _FORM.read_bytes(path), str(path))
+        with _FORM.decoding(path):
+            return _ENTRIES.validate_json(text, context=tensors)
+    except InputError as error:
+        log.warning("state_not_restored", path=str(path), cause=str(error))
+        return []
+
+
+def _from_finding(finding: FindingReading, stream: Stream) -> Entry:
+    """It has no pattern, and takes that of the next cluster to be found."""
+    identity = hashlib.sha256(ascii((stream, finding.kind, finding.since)).encode()).hexdigest()[:8]
+    level, explanation, history = finding.level, finding.explanation, (Milestone(finding.since, finding.level),)
+    where = (identity, stream, finding.kind, WHOLE_STREAM, "")
+    return Entry(Incident(*where, level, finding.since, explanation, level, explanation.share, history), Pattern())

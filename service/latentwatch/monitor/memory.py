@@ -1,0 +1,52 @@
+"""Estimates the monitor's memory, so that a stream which would not fit is refused before anything fails."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from latentwatch.baseline.features import feature_width
+from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.space import RANK, RESIDUAL_WIDTH, ROWS_PER_CENTROID
+from latentwatch.drift.sustained import BLOCK
+from latentwatch.drift.traffic import REPLAYED
+from latentwatch.drift.window import LONGEST, SHORTEST
+from latentwatch.observation import Layout
+from latentwatch.settings import MonitorSettings
+from latentwatch.signals.history import SLACK
+from latentwatch.signals.spectrum import BLOCK_ROWS, WINDOW_BLOCKS, WINDOW_ROWS
+
+MIB = 2**20
+# Measured by benchmarks.sidecar: the supervisor's reserve, the interpreter, the libraries, threads and gRPC's buffers.
+PROCESS = 400 * MIB
+FIT = 160 * MIB  # beside its requests' features
+STREAM = 4 * MIB  # its small windows and its records
+
+
+def shared_bytes(settings: MonitorSettings, layouts: Iterable[Layout], learns: bool) -> int:
+    """Estimates what does not grow with the streams: the process, its queue, and one fit."""
+    widest = max(map(feature_width, layouts), default=0)
+    return PROCESS + settings.queue_bytes + (FIT + 4 * widest * settings.learn_requests) * learns
+
+
+def stream_bytes(settings: MonitorSettings, layout: Layout | None, baseline: Baseline | None = None) -> int:
+    """Estimates one stream: by its baseline's spaces if it has one, and else as a single app."""
+    if not layout:
+        return STREAM
+    width = min(layout.joined_size, RESIDUAL_WIDTH) + RANK
+    ranks = (WINDOW_BLOCKS + 1) * BLOCK_ROWS * layout.joined_size * (2 if layout.hidden_size > WINDOW_ROWS else 4)
+    if layout.hidden_size <= WINDOW_ROWS:
+        ranks += 4 * WINDOW_BLOCKS * layout.joined_size * layout.hidden_size  # its blocks' covariances
+    directions, requests, windows = RANK, settings.learn_requests, [LONGEST]
+    if baseline and baseline.apps:
+        own = [app for app in baseline.apps if app.reference and app.reference.space.id != baseline.space.id]
+        spaces = [baseline.space, *(app.reference.space for app in own if app.reference)]
+        directions, requests = sum(space.directions.shape[1] for space in spaces), baseline.info.requests * 2
+        windows = [SHORTEST if own else LONGEST, *(min(max(app.requests, SHORTEST), LONGEST) for app in own)]
+    spaces_bytes = directions * (layout.joined_size + width) + requests // ROWS_PER_CENTROID * width
+    windows_bytes = sum(length + BLOCK + SLACK for length in windows) * width + REPLAYED * feature_width(layout)
+    return STREAM + ranks + 4 * (spaces_bytes + windows_bytes)
+
+
+def limit(settings: MonitorSettings) -> float:
+    return settings.memory_limit or math.inf

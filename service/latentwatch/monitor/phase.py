@@ -1,0 +1,60 @@
+"""Defines a stream's phase. A provider hands a stream each new `Standing`, and nothing else changes its phase.
+
+from        on                                      to
+(opened)    its own baseline is stored or given     watching
+            only another revision's is              probation
+            there is none                           learning
+            it is damaged, or for something else    refused
+learning    the fit is done, or `rollback`          watching (or back to probation)
+probation   the fit is done and its time is up      watching
+any         `relearn`                               learning
+any         the given baselines change              as when it was opened
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.observation import Stream
+
+DAMAGED, MISMATCH = "baseline_damaged", "baseline_mismatch"  # the causes of a refusal
+
+
+class Phase(StrEnum):
+    LEARNING = "learning"
+    WATCHING = "watching"
+    PROBATION = "probation"  # a new revision is compared with another's baseline
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True)
+class Standing:
+    phase: Phase
+    baseline: Baseline | None = None  # what it is compared with; while learning, a provisional one or the old one
+    learns: bool = False  # here, and not on another monitor
+    cause: str = ""  # for a refusal: a metric's label, and a sentence
+    refusal: str = ""
+
+    @classmethod
+    def learning(cls, meanwhile: Baseline | None = None, here: bool = True) -> Self:
+        return cls(Phase.LEARNING, meanwhile, here)
+
+    @classmethod
+    def against(cls, baseline: Baseline, stream: Stream, may_learn: bool) -> Self:
+        if baseline.info.provisional:
+            return cls.learning(baseline, may_learn)
+        if baseline.info.stream == stream:
+            return cls(Phase.WATCHING, baseline)
+        return cls(Phase.PROBATION, baseline, may_learn)
+
+    @classmethod
+    def refused(cls, cause: str, why: str) -> Self:
+        return cls(Phase.REFUSED, cause=cause, refusal=f"The baseline is refused: {why.rstrip('.')}.")
+
+    @property
+    def settled(self) -> Baseline | None:
+        """The baseline, unless it is provisional."""
+        return self.baseline if self.baseline and not self.baseline.info.provisional else None

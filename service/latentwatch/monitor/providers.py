@@ -1,0 +1,184 @@
+"""Decides where each stream's baseline comes from: it is learned here, given, or followed from another monitor."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NoReturn
+
+from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.source import Listing
+from latentwatch.errors import InputError
+from latentwatch.monitor.phase import DAMAGED, MISMATCH, Phase, Standing
+from latentwatch.monitor.store import StateDir, StreamStore
+from latentwatch.observation import Stream
+
+
+class Provider(ABC):
+    """Each method that takes a stream's standing returns its next one, or raises InputError to say why not."""
+
+    def __init__(self, state: StateDir | None) -> None:
+        self.state = state
+
+    @abstractmethod
+    def known(self) -> list[Stream]:
+        """Lists the latest revision of each stream that has a baseline, the newest last, and loads none."""
+
+    @abstractmethod
+    def open(self, stream: Stream, store: StreamStore | None, present: Standing | None = None) -> Standing: ...
+
+    @abstractmethod
+    def relearn(self, stream: Stream, store: StreamStore | None, present: Standing, watch: bool) -> Standing:
+        """Starts to learn afresh. With `watch`, the present baseline still fits the model, and watches meanwhile."""
+
+    @abstractmethod
+    def roll_back(self, stream: Stream, store: StreamStore | None, present: Standing) -> Standing: ...
+
+    def adopt(self, stream: Stream, store: StreamStore | None, learned: Baseline) -> Standing:
+        if store:
+            (store.keep_provisional if learned.info.provisional else store.keep_learned)(learned)
+        return Standing.against(learned, stream, may_learn=True)
+
+    def amend(self, stream: Stream, store: StreamStore | None, present: Standing, amended: Baseline) -> Standing:
+        """Stores a decision or a name."""
+        if store:
+            store.keep_amended(amended)
+        return Standing(present.phase, amended, present.learns)
+
+
+class Learned(Provider):
+    def __init__(self, state: StateDir | None) -> None:
+        super().__init__(state)
+        self._latest: dict[Stream, Baseline] = {}  # of each family, while no state folder has it
+
+    def known(self) -> list[Stream]:
+        stored = self.state.stored() if self.state else []
+        return list({found.stream.family: found.stream for found in stored if found.in_service}.values())
+
+    def open(self, stream: Stream, store: StreamStore | None, present: Standing | None = None) -> Standing:
+        relearning = store.relearning() if store else None
+        if store and relearning is not None:
+            store.mark_relearning(relearning, written=True)
+        if relearning is False:
+            return Standing.learning()
+        try:
+            own = store.baseline() if store else None
+        except InputError as error:  # it is left for a person to see, rather than replaced by whatever comes now
+            return Standing.learning() if relearning else Standing.refused(DAMAGED, str(error))
+        if store and own:
+            store.keep_baseline(own, written=True)
+            return Standing.learning(own) if relearning else Standing.against(own, stream, may_learn=True)
+        return self._without_own(stream, store)
+
+    def relearn(self, stream: Stream, store: StreamStore | None, present: Standing, watch: bool) -> Standing:
+        meanwhile = present.settled if watch else None
+        if store:
+            store.discard_learning()
+            store.mark_relearning(bool(meanwhile))
+        return Standing.learning(meanwhile)
+
+    def roll_back(self, stream: Stream, store: StreamStore | None, present: Standing) -> Standing:
+        """During a relearn, returns to the baseline that it would replace; otherwise to the one before."""
+        relearning = present.phase == Phase.LEARNING
+        earlier = present.settled if relearning else None
+        if store and not earlier:
+            earlier = store.baseline() if relearning or store.abandon_unwritten() else store.roll_back()
+        if earlier:
+            standing = Standing.against(earlier, stream, may_learn=True)
+        elif not (relearning and (standing := self._without_own(stream, store)).baseline):
+            raise InputError(f"There is no earlier baseline for {stream}.")
+        if store:
+            store.discard_learning()
+            if earlier:
+                store.keep_baseline(earlier, written=not store.is_behind())
+        return standing
+
+    def adopt(self, stream: Stream, store: StreamStore | None, learned: Baseline) -> Standing:
+        standing = super().adopt(stream, store, learned)
+        if standing.settled and (not store or store.is_behind()):
+            self._latest[stream.family] = learned
+        elif standing.settled:
+            self._latest.pop(stream.family, None)
+        return standing
+
+    def amend(self, stream: Stream, store: StreamStore | None, present: Standing, amended: Baseline) -> Standing:
+        if not (store and amended.info.stream == stream):
+            return super().amend(stream, store, present, amended)
+        (store.keep_provisional if amended.info.provisional else store.keep_baseline)(amended)
+        return Standing(present.phase, amended, present.learns)
+
+    def _without_own(self, stream: Stream, store: StreamStore | None) -> Standing:
+        other = self._latest.get(stream.family)
+        for found in reversed(self.state.stored(stream.family) if self.state else []):
+            if self.state and not other and found.stream != stream:
+                with suppress(InputError):  # that revision's damage is not this one's trouble
+                    other = self.state.stream(found.stream).baseline()
+        if not other:
+            return Standing.learning(store.provisional() if store else None)
+        if store and other.info.stream == stream:
+            store.keep_baseline(other)
+        return Standing.against(store.amended(other) if store else other, stream, may_learn=True)
+
+
+class Given(Provider):
+    """Offers baselines from `--baseline`. It learns nothing, and keeps decisions about them in its own state folder."""
+
+    def __init__(self, state: StateDir | None, baselines: Iterable[Baseline | Listing]) -> None:
+        super().__init__(state)
+        self.listings = list(map(Listing.of, baselines))
+
+    def known(self) -> list[Stream]:
+        infos = sorted((listing.info for listing in self.listings), key=lambda info: info.created)
+        return list({info.stream.family: info.stream for info in infos}.values())
+
+    def open(self, stream: Stream, store: StreamStore | None, present: Standing | None = None) -> Standing:
+        def closeness(listing: Listing) -> tuple[bool, bool, bool, bool, float]:
+            its, settled = listing.info.stream, not listing.info.provisional
+            return its.family == stream.family, its == stream, settled, its.model == stream.model, listing.info.created
+
+        best = max(self.listings, key=closeness, default=None)
+        if not best or (difference := best.info.difference(stream)):
+            return self._lacking(difference if best else "none was given", present)
+        in_use = present.baseline if present else None
+        if present and in_use and in_use.info.id == best.info.id and self._is_current(in_use, best):
+            return present
+        try:
+            baseline = best.load()
+        except InputError as error:
+            if present and in_use:
+                raise
+            return Standing.refused(DAMAGED, str(error))
+        return Standing.against(store.amended(baseline) if store else baseline, stream, may_learn=False)
+
+    def relearn(self, stream: Stream, store: StreamStore | None, present: Standing, watch: bool) -> Standing:
+        self.refuse_change()
+
+    def roll_back(self, stream: Stream, store: StreamStore | None, present: Standing) -> Standing:
+        self.refuse_change()
+
+    def refuse_change(self) -> NoReturn:
+        raise InputError("This monitor takes its baseline from --baseline; replace that, and it reloads.")
+
+    def _is_current(self, in_use: Baseline, offered: Listing) -> bool:
+        return in_use.info.amendments >= offered.info.amendments
+
+    def _lacking(self, why: str, present: Standing | None) -> Standing:
+        return Standing.refused(MISMATCH, why)
+
+
+class Followed(Given):
+    """Offers another monitor's baselines. A stream that has none there is still being learned."""
+
+    def amend(self, stream: Stream, store: StreamStore | None, present: Standing, amended: Baseline) -> Standing:
+        self.refuse_change()
+
+    def refuse_change(self) -> NoReturn:
+        raise InputError("This monitor follows a learner; `latentwatch status` names it. Run this there.")
+
+    def _is_current(self, in_use: Baseline, offered: Listing) -> bool:
+        return in_use.info == offered.info
+
+    def _lacking(self, why: str, present: Standing | None) -> Standing:
+        """A baseline that has vanished from the learner's folder goes on watching until it is written again."""
+        return present if present and present.baseline else Standing.learning(here=False)

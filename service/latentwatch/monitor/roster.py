@@ -1,0 +1,165 @@
+"""Decides which streams are open. Open alerts come first, then base models, and a refusal stays in sight."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import structlog
+
+from latentwatch.baseline.fingerprint import DAY
+from latentwatch.drift.incident import EndReason
+from latentwatch.errors import InputError
+from latentwatch.monitor import memory
+from latentwatch.monitor.providers import Learned, Provider
+from latentwatch.monitor.readings import Refused
+from latentwatch.monitor.stream import Shared, StreamMonitor
+from latentwatch.monitor.taps import Taps
+from latentwatch.observation import Layout, Stream
+
+log = structlog.get_logger()
+
+GONE_AFTER = 3600.0  # seconds of silence while its siblings are heard; less ends the alerts of a stream with a lull
+MAX_REFUSED = 256  # that are listed
+
+
+class Roster:
+    def __init__(self, shared: Shared, provider: Provider, taps: Taps) -> None:
+        self.provider = provider
+        self.streams: dict[Stream, StreamMonitor] = {}
+        self.closed: list[StreamMonitor] = []  # whose last events are yet to be taken
+        self._shared = shared
+        self._settings = shared.settings
+        self._taps = taps
+        self._refused: dict[Stream, tuple[str, float]] = {}
+        self._started: float | None = None
+        self._open_known()
+
+    def __iter__(self) -> Iterator[StreamMonitor]:
+        return iter(list(self.streams.values()))
+
+    def admit(self, stream: Stream, layout: Layout, now: float) -> StreamMonitor | str:
+        """Returns the stream's monitor, opening one if need be, or else the cause of there being no room."""
+        monitor = self.streams.get(stream)
+        if monitor and monitor.layout:
+            return monitor
+        if cause := self._make_room(stream, layout, now):
+            if stream not in self._refused and len(self._refused) < MAX_REFUSED:
+                log.warning("stream_refused", model=stream.model, adapter=stream.adapter, cause=cause)
+            if stream in self._refused or len(self._refused) < MAX_REFUSED or not stream.adapter:
+                self._refused[stream] = (cause, now)
+            while len(self._refused) > MAX_REFUSED:
+                del self._refused[next(iter(self._refused))]
+            return cause
+        self._refused.pop(stream, None)
+        return monitor or self._open(stream)
+
+    def refused(self, now: float) -> list[Refused]:
+        patience = 2 * self._settings.stale_after
+        self._refused = {stream: found for stream, found in self._refused.items() if now - found[1] < patience}
+        return [Refused(stream, cause) for stream, (cause, _) in self._refused.items() if stream not in self.streams]
+
+    def review(self, now: float) -> None:
+        """Closes the streams that are no longer served, and those that a baseline with many apps has crowded out."""
+        for monitor in self:
+            if self._is_gone(monitor, now):
+                monitor.ledger.end_all(EndReason.STREAM_GONE)
+                self._close(monitor)
+        while len(self.streams) > 1 and self._needs(list(self), None) > memory.limit(self._settings):
+            if not (spare := self._spare(now, for_base=True)):
+                break
+            self._refused[spare[0].stream] = ("memory", now)
+            self._close(spare[0])
+
+    def choose(self, model: str, adapter: str) -> list[StreamMonitor]:
+        """Finds the streams that a command means: during a rollout, only the revision that was heard from last."""
+        models = sorted({stream.model for stream in self.streams})
+        if not model and len(models) > 1:
+            raise InputError(f"Choose a model with --model: this monitor watches {', '.join(models)}.")
+        chosen = [one for one in self if model in ("", one.stream.model) and one.stream.adapter == adapter]
+        if not chosen:
+            watched = ", ".join(map(str, self.streams)) or "none"
+            raise InputError(f"This monitor has no such stream; it watches {watched}.")
+        chosen.sort(key=lambda one: -math.inf if one.activity.heard is None else one.activity.heard)
+        return list({one.stream.role: one for one in chosen}.values())
+
+    def _open_known(self) -> None:
+        """Opens the stored streams, so that one which sends nothing after a restart shows, and its alerts stay."""
+        stored = self.provider.state.stored() if self.provider.state else []
+        alerting = {found.stream for found in stored if found.has_alert}
+        known = list(dict.fromkeys([*self.provider.known(), *(found.stream for found in stored if found.unfinished)]))
+        # Of those that are equal, the latest. They are opened in the order in which they were known.
+        ranked = sorted(known[::-1], key=lambda stream: (stream not in alerting, bool(stream.adapter)))
+        for stream in ranked[: self._settings.max_streams]:
+            monitor = self._open(stream)
+            if len(self.streams) > 1 and self._needs(list(self), None) > memory.limit(self._settings):
+                self._close(monitor)
+                break
+        self.streams = {stream: self.streams[stream] for stream in known if stream in self.streams}
+
+    def _make_room(self, stream: Stream, layout: Layout, now: float) -> str:
+        """Closes as many lesser streams as it takes, or none at all and returns the cause."""
+        staying = [monitor for monitor in self if monitor.stream != stream]
+        spare, leaving = [one for one in self._spare(now, for_base=not stream.adapter) if one in staying], []
+        while cause := self._shortage(staying, layout):
+            if not spare:
+                return cause
+            leaving.append(spare.pop(0))
+            staying.remove(leaving[-1])
+        for monitor in leaving:
+            self._close(monitor)
+        return ""
+
+    def _shortage(self, staying: list[StreamMonitor], layout: Layout) -> str:
+        if len(staying) >= self._settings.max_streams:
+            return "too_many_streams"
+        # An estimate is no reason to watch nothing at all.
+        return "memory" if staying and self._needs(staying, layout) > memory.limit(self._settings) else ""
+
+    def _needs(self, monitors: list[StreamMonitor], another: Layout | None) -> int:
+        settings = self._settings
+        if not settings.memory_limit:
+            return 0
+        layouts = [layout for layout in (another, *(monitor.layout for monitor in monitors)) if layout]
+        streams = sum(memory.stream_bytes(settings, monitor.layout, monitor.baseline) for monitor in monitors)
+        shared = memory.shared_bytes(settings, layouts, isinstance(self.provider, Learned))
+        return shared + streams + (memory.stream_bytes(settings, another) if another else 0)
+
+    def _spare(self, now: float, for_base: bool) -> list[StreamMonitor]:
+        """Lists the streams that may give up their place, the first to go first. None has an open alert."""
+
+        def is_silent(monitor: StreamMonitor) -> bool:
+            return monitor.activity.heard is None or self._silence(monitor, now) > 2 * self._settings.stale_after
+
+        spare = [
+            monitor
+            for monitor in self
+            if (is_silent(monitor) or (for_base and monitor.stream.adapter))
+            and not any(entry.incident.level == "alert" for entry in monitor.ledger.open)
+        ]
+        return sorted(spare, key=lambda one: (not is_silent(one), not one.stream.adapter, -self._silence(one, now)))
+
+    def _is_gone(self, monitor: StreamMonitor, now: float) -> bool:
+        stream, silence = monitor.stream, self._silence(monitor, now)
+        if silence <= GONE_AFTER:
+            return False
+        heard = [one.stream for one in self if one.activity.heard is not None and self._silence(one, now) < GONE_AFTER]
+        if stream.adapter:  # a tap does not say which adapters are loaded
+            unloaded = any(other.model == stream.model for other in heard)
+            return silence > DAY or (unloaded and not (monitor.learner and not self.provider.state))
+        if any(other.family == stream.family for other in heard):
+            return not self._taps.serve(stream, now, surely=silence > DAY)
+        return silence > DAY and not self._taps.serve(stream, now, surely=False)
+
+    def _silence(self, monitor: StreamMonitor, now: float) -> float:
+        self._started = now if self._started is None else self._started
+        return now - (self._started if monitor.activity.heard is None else monitor.activity.heard)
+
+    def _open(self, stream: Stream) -> StreamMonitor:
+        monitor = self.streams[stream] = StreamMonitor(stream, self._shared, self.provider)
+        return monitor
+
+    def _close(self, monitor: StreamMonitor) -> None:
+        monitor.ledger.end_all(EndReason.STREAM_GONE, lambda entry: entry.incident.level != "alert")
+        self.closed.append(self.streams.pop(monitor.stream))
+        monitor.release()
