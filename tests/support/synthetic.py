@@ -85,7 +85,7 @@ def baseline():
 
 def feed(monitor, observations, start=0.0, rate=1.0):
     """The events, as (kind, level). A monitor survives its own exceptions, but a test must not."""
-    with patch("latentwatch.monitor.stream.StreamMonitor.note_fault", side_effect=AssertionError):
+    with patch("latentwatch.monitor.activity.Activity.note_fault", side_effect=AssertionError):
         return [(event.kind, event.level) for event in events_of(monitor, observations, start, rate)]
 
 

@@ -26,7 +26,7 @@ def check_baseline(baseline: Baseline) -> None:
     for reference in (baseline.reference, *(app.reference for app in baseline.apps if app.reference)):
         _check_reference(reference, info.layout)
     for decision in baseline.decisions:
-        check_pattern(decision.pattern, info.layout)
+        check_pattern(decision.pattern, info.layout, baseline)
     _check_canaries(baseline.canaries, info.layout)
     _check_bands(band for signal in baseline.deep.values() for band in signal.bands.values())
     _check_repetition(baseline.repetition)
@@ -36,12 +36,16 @@ def check_baseline(baseline: Baseline) -> None:
         raise ValueError(f"it has more than {MAX_DECISIONS} decisions")
 
 
-def check_pattern(pattern: Pattern, layout: Layout) -> None:
+def check_pattern(pattern: Pattern, layout: Layout, baseline: Baseline | None = None) -> None:
+    """Raises ValueError unless the pattern fits the layout, and those of the baseline's spaces that it names."""
+    references = [baseline.reference, *(app.reference for app in baseline.apps)] if baseline else []
+    widths = {found.space.id: found.space.width for found in references if found and pattern.clusters}
     if pattern.reference:
         _check_reference(pattern.reference, layout)
     for cluster in pattern.clusters:
-        shaped = cluster.direction.ndim == 1 and cluster.prototype.shape == (feature_width(layout),)
-        if not (shaped and 0 < cluster.threshold <= 1 and 0 <= cluster.base_rate <= 1):
+        width = widths.get(cluster.space, cluster.direction.size)
+        shaped = cluster.direction.shape == (width,) and cluster.prototype.shape == (feature_width(layout),)
+        if not (shaped and 0 < cluster.threshold <= 1 and 0 < cluster.length < MAX_VALUE):
             raise ValueError("a cluster is out of shape or range")
     _check_canaries(pattern.canaries, layout)
     _check_bands(pattern.bands.values())

@@ -9,7 +9,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
 
 import structlog
 
@@ -68,6 +67,7 @@ class Monitor:
             self._history.store_on(state.disk)
         provider = Learned(state) if baselines is None else (Followed if follower else Given)(state, baselines)
         self._roster = Roster(self._shared, provider, self._taps)
+        self._collect()  # incidents that ended as their streams were opened
 
     def observe(
         self, observations: Sequence[Observation], now: float | Sequence[float], *, validated: bool = False
@@ -80,7 +80,7 @@ class Monitor:
             time = self._clock.advance(date)
             if (validated or self._validate(observation)) and (monitor := self._admit(observation, time)):
                 if observation.canary:
-                    with self._isolating(monitor):
+                    with monitor.isolated():
                         monitor.observe_canary(observation, time)
                     events += self._take_events(monitor, [self._requests])
                 else:
@@ -96,7 +96,7 @@ class Monitor:
         time, state = self._clock.advance(now), self._roster.provider.state
         self._roster.review(time)
         for monitor in self._roster:
-            with self._isolating(monitor):
+            with monitor.isolated():
                 monitor.tick(time)
         self._collect()
         if state and time - self._repaired_at >= REPAIR_EVERY:
@@ -142,10 +142,11 @@ class Monitor:
         before, errors = self._roster.provider, []
         self._roster.provider = (Followed if isinstance(before, Followed) else Given)(before.state, baselines)
         for monitor in self._roster:
-            try:
-                monitor.refresh(self._roster.provider)
-            except InputError as error:
-                errors.append(error)
+            with monitor.isolated():
+                try:
+                    monitor.refresh(self._roster.provider)
+                except InputError as error:
+                    errors.append(error)
         self._collect()
         if errors:
             raise errors[0]
@@ -198,7 +199,8 @@ class Monitor:
         self._history.store_on(state.disk)
         self._roster.provider = provider
         for monitor in self._roster:
-            monitor.switch(provider)
+            with monitor.isolated():
+                monitor.switch(provider)
         self._collect()
 
     def _validate(self, observation: Observation) -> bool:
@@ -211,28 +213,23 @@ class Monitor:
 
     def _admit(self, observation: Observation, time: float) -> StreamMonitor | None:
         monitor = self._roster.admit(observation.stream, observation.layout, time)
-        if isinstance(monitor, str) or not monitor.admits(observation.layout, time):
-            self.reject(observation.stream.model, monitor if isinstance(monitor, str) else "layout")
+        if isinstance(monitor, str):
+            self.reject(observation.stream.model, monitor)
             return None
-        self._taps.delivered(observation, time)
-        return monitor
+        with monitor.isolated():
+            if monitor.admits(observation.layout, time):
+                self._taps.delivered(observation, time)
+                return monitor
+            self.reject(observation.stream.model, "layout")
+        return None
 
     def _judge(self, monitor: StreamMonitor, requests: list[tuple[int, Observation, float]]) -> Iterator[Event]:
         size = min(max(BATCH_NUMBERS // monitor.layout.joined_size, 128), 1024) if monitor.layout else 1
         for start in range(0, len(requests), size):
             indices, chunk, times = zip(*requests[start : start + size], strict=True)
-            with self._isolating(monitor):
+            with monitor.isolated():
                 monitor.observe(chunk, times)
             yield from sorted(self._take_events(monitor, indices), key=lambda event: event.request_index)
-
-    @contextmanager
-    def _isolating(self, monitor: StreamMonitor) -> Iterator[None]:
-        """Keeps one stream's fault from the others. Its reading shows the fault."""
-        try:
-            yield
-        except Exception as error:
-            log.exception("stream_failed", model=monitor.stream.model, adapter=monitor.stream.adapter)
-            monitor.note_fault(f"This stream's monitor failed with {type(error).__name__}.", self._clock.now)
 
     def _take_events(self, monitor: StreamMonitor, indices: Sequence[int]) -> list[Event]:
         events = []

@@ -8,11 +8,12 @@ from latentwatch.baseline.canaries import CANARY_PROMPTS, stack_round
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.drift.batch import Round
 from latentwatch.drift.incident import Moment
-from latentwatch.monitor.store import StreamStore
+from latentwatch.monitor.stream_store import StreamStore
 from latentwatch.observation import Floats, Layout, Observation, Source
 
 MAX_OPEN_ROUNDS = 64
-INCOMPLETE = 3 * len(CANARY_PROMPTS)  # canaries in a row that finish no round, before that is reported
+# So many canaries in a row, over so many seconds, must finish no round before that is reported; less reports a rollout.
+INCOMPLETE, INCOMPLETE_FOR = 3 * len(CANARY_PROMPTS), 900.0
 
 
 class CanaryRounds:
@@ -24,12 +25,11 @@ class CanaryRounds:
         self._first: Floats | None = None
         self._first_layout: Layout | None = None
         self._open: dict[Source, dict[str, Floats]] = {}
-        self._unfinished = 0
+        self._unfinished, self._unfinished_since = 0, 0.0
         self._load_first()
 
-    @property
-    def never_complete(self) -> bool:
-        return self._unfinished >= INCOMPLETE
+    def never_complete(self, now: float) -> bool:
+        return self._unfinished >= INCOMPLETE and now - self._unfinished_since >= INCOMPLETE_FOR
 
     def first(self, layout: Layout | None) -> Floats | None:
         return self._first if layout == self._first_layout else None
@@ -46,6 +46,7 @@ class CanaryRounds:
         if canary.canary in CANARY_PROMPTS:
             states[canary.canary] = canary.states[0].copy()
         if (whole := stack_round(states)) is None:
+            self._unfinished_since = self._unfinished_since if self._unfinished else time
             self._open[canary.source], self._unfinished = states, self._unfinished + 1
             if len(self._open) > MAX_OPEN_ROUNDS:
                 del self._open[next(iter(self._open))]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from latentwatch.baseline.checks import check_pattern
 from latentwatch.baseline.decisions import LEAST_MEMBERS, MAX_DECISIONS, Decision, Pattern
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.drift.incident import EndReason, Kind
@@ -21,6 +24,7 @@ def accept(monitor: StreamMonitor, entry: Entry, date: float) -> str:
         monitor.canaries.forget()  # no baseline holds the reference yet
     else:
         _decide(monitor, entry, True, date, _pattern(monitor, entry))
+    entry.incident = replace(entry.incident, rejected=False)
     if entry.is_open:
         monitor.ledger.end(entry, EndReason.ACCEPTED)
     elif entry.incident.end_reason != EndReason.ACCEPTED:
@@ -97,6 +101,10 @@ def _decide(monitor: StreamMonitor, entry: Entry, accepted: bool, date: float, p
         raise InputError(
             f"A baseline holds {MAX_DECISIONS} decisions. `latentwatch baseline relearn` takes in the accepted ones."
         )
+    try:
+        check_pattern(pattern, baseline.info.layout, baseline)
+    except ValueError as error:  # the baseline's file would not open again
+        raise InputError(f"What is known of {incident.id} cannot be stored: {error}.") from error
     decision = Decision(incident.id, accepted, incident.kind, incident.app, date, pattern)
     monitor.amend(baseline.amended(decisions=(*others, decision)))
 

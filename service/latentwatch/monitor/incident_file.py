@@ -12,18 +12,20 @@ import structlog
 from pydantic import TypeAdapter
 
 from latentwatch.baseline.arrays import pack, unpack
+from latentwatch.baseline.checks import check_pattern
 from latentwatch.baseline.decisions import Pattern
-from latentwatch.baseline.fingerprint import WHOLE_STREAM
-from latentwatch.drift.incident import Incident, Milestone
-from latentwatch.drift.ledger import Entry
+from latentwatch.baseline.fingerprint import WHOLE_STREAM, Baseline
+from latentwatch.drift.incident import EndReason, Incident, Milestone
+from latentwatch.drift.ledger import Entry, Ledger
 from latentwatch.errors import InputError
 from latentwatch.monitor.disk import read_json
 from latentwatch.monitor.readings import FindingReading
-from latentwatch.observation import Stream
+from latentwatch.observation import Layout, Stream
 from latentwatch.tensor_file import TensorFormat
 
 log = structlog.get_logger()
 
+FINDINGS_NAME = "findings.json"
 _FORM = TensorFormat("incidents", (1,), max_bytes=2**29, max_header_bytes=2**24)
 
 
@@ -45,7 +47,7 @@ def pack_entries(entries: list[Entry]) -> bytes:
 def load_entries(path: Path, stream: Stream | None) -> list[Entry]:
     """Loads what is there. A damaged file is logged and passed over: what is still going on will be found again."""
     if not os.path.lexists(path):
-        saved = read_json(path.with_name("findings.json"), _FINDINGS)
+        saved = read_json(path.with_name(FINDINGS_NAME), _FINDINGS)
         return [_from_finding(finding, stream) for finding in saved.findings] if saved and stream else []
     try:
         _, text, tensors = unpack(_FORM, _FORM.read_bytes(path), str(path))
@@ -54,6 +56,18 @@ def load_entries(path: Path, stream: Stream | None) -> list[Entry]:
     except InputError as error:
         log.warning("state_not_restored", path=str(path), cause=str(error))
         return []
+
+
+def drop_unusable(ledger: Ledger, layout: Layout, baseline: Baseline | None) -> None:
+    """Ends each incident whose pattern no detector could use, as when it was stored under another layout."""
+    for entry in (*ledger.open, *ledger.ended):
+        try:
+            check_pattern(entry.pattern, layout, baseline)
+        except (ValueError, LookupError) as error:
+            log.warning("pattern_dropped", incident=entry.incident.id, cause=str(error))
+            entry.pattern = Pattern()
+            if entry.is_open:
+                ledger.end(entry, EndReason.BASELINE_REPLACED)
 
 
 def _from_finding(finding: FindingReading, stream: Stream) -> Entry:

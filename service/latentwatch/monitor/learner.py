@@ -14,18 +14,20 @@ from pydantic import TypeAdapter
 from latentwatch.apps import App
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.baseline.learning import BaselineSampler, RepetitionSurvey
+from latentwatch.baseline.reference import Repetition
 from latentwatch.clock import Clock
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.fitting import fit_baseline
 from latentwatch.errors import InputError
 from latentwatch.monitor.disk import read_json
 from latentwatch.monitor.spool import Spool
-from latentwatch.monitor.store import StreamStore
+from latentwatch.monitor.stream_store import StreamStore
 from latentwatch.settings import MIN_BASELINE_REQUESTS, MonitorSettings
 
 log = structlog.get_logger()
 
 FIT_RETRY = 600.0  # seconds
+LEAST_STRETCHES = 3  # for a median of the repetition that one burst cannot decide
 WAITING_BYTES = 2**25  # of one stream's chosen requests, while the disk refuses them and memory is limited
 
 
@@ -37,7 +39,7 @@ class _Notes:
     left_out: int = 0
 
 
-_NOTES = TypeAdapter(_Notes)
+_NOTES, _REPETITION = TypeAdapter(_Notes), TypeAdapter(Repetition)
 
 
 class Learner:
@@ -50,6 +52,7 @@ class Learner:
         self._fits = fits
         self._clock = clock
         self._notes = (store and self.spool.times and read_json(store.learning_notes, _NOTES)) or _Notes()
+        self._notes.withdrawn &= set(range(len(self.spool.times)))  # a kill may have cut the spool short
         self._places: dict[int, int] = {}  # in the spool, of requests by their serials
         self._skew: float | None = None  # the spool's times are dates, on a clock that is never set
         self._sampler = self._resume_sampler()
@@ -60,6 +63,11 @@ class Learner:
     @property
     def progress(self) -> float:
         return self._sampler.progress
+
+    @property
+    def began(self) -> float:
+        """The date of the first request that it chose."""
+        return self.spool.times[0] if self.spool.times else math.inf
 
     @property
     def left_out(self) -> int:
@@ -86,8 +94,8 @@ class Learner:
                 kept.append(replace(observation, time=at.time + self._skew, request_id="", trace=None))
         if kept:
             self.spool.add(kept)
-        if self._store and (len(notes.withdrawn) > before[1] or (kept and len(notes.survey.stretches) != before[0])):
-            self._store.disk.keep_bytes(self._store.learning_notes, lambda: _NOTES.dump_json(notes))
+        if len(notes.withdrawn) > before[1] or (kept and len(notes.survey.stretches) != before[0]):
+            self._save_notes()
 
     def fit(self, now: float, provisionally: bool, known: Sequence[App]) -> Baseline | None:
         """Returns the baseline once it is ready. Long learning gives a provisional one each time it has doubled."""
@@ -95,8 +103,11 @@ class Learner:
         due = sampler.complete or (provisionally and sampler.kept - len(withdrawn) >= self._provisional_at)
         if due and not self._fitting and now >= self._retry_at:
             self._provisional_at = 2 * sampler.kept
-            chosen = (seen for place, seen in enumerate(self.spool.read()) if place not in withdrawn)
-            usual = self._notes.survey.usual()
+            spooled = self.spool.read()
+            if self.spool.losses:  # its file has just been found gone
+                return None
+            chosen = (seen for place, seen in enumerate(spooled) if place not in withdrawn)
+            usual = self._usual_repetition()
             self._fitting = self._fits.submit(fit_baseline, chosen, usual, None, not sampler.complete, known)
         if not (self._fitting and self._fitting.done()):
             return None
@@ -106,7 +117,7 @@ class Learner:
             self.failure, self.failures = f"{type(error).__name__}: {error}".rstrip(": "), self.failures + 1
             if isinstance(error, InputError):
                 self.spool.reread()
-            if len(self.spool.times) == sampler.kept:  # most likely memory; what was learned is kept for a retry
+            if not self.spool.losses:  # most likely memory; what was learned is kept for a retry
                 self._retry_at = now + FIT_RETRY
             return None
         self.failure = ""
@@ -116,15 +127,31 @@ class Learner:
         self._drop_fit()
         self.spool.close()
 
+    def _usual_repetition(self) -> Repetition:
+        """Falls back on what a monitor of state format 1 had noted, if too little traffic has been seen since."""
+        if len(self._notes.survey.stretches) >= LEAST_STRETCHES:
+            return self._notes.survey.usual()
+        return (self._store and read_json(self._store.format_1_repetition, _REPETITION)) or Repetition()
+
+    def _save_notes(self) -> None:
+        if self._store:
+            self._store.disk.keep_bytes(self._store.learning_notes, lambda: _NOTES.dump_json(self._notes))
+
     def _drop_fit(self) -> None:
         fitting, self._fitting = self._fitting, None
         if fitting:
             fitting.cancel()
 
     def _current_sampler(self) -> BaselineSampler:
-        if self._sampler.kept != len(self.spool.times):  # a part of the spool has been lost
-            self._notes.withdrawn, self._places, self.failure = set(), {}, ""
-            self._sampler = self._resume_sampler()
+        """Returns the sampler, once the places of all requests allow for any part of the spool that was lost."""
+        while self.spool.losses:
+            lost = self.spool.losses.pop(0)
+            places = range(self._sampler.kept)
+            moved = {old: new for new, old in enumerate(place for place in places if place not in lost)}
+            self._notes.withdrawn = {moved[place] for place in self._notes.withdrawn if place in moved}
+            self._places = {serial: moved[place] for serial, place in self._places.items() if place in moved}
+            self._sampler, self.failure = self._resume_sampler(), ""
+            self._save_notes()
         return self._sampler
 
     def _resume_sampler(self) -> BaselineSampler:

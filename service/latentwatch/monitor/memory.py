@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 from latentwatch.baseline.features import feature_width
@@ -46,7 +45,3 @@ def stream_bytes(settings: MonitorSettings, layout: Layout | None, baseline: Bas
     spaces_bytes = directions * (layout.joined_size + width) + requests // ROWS_PER_CENTROID * width
     windows_bytes = sum(length + BLOCK + SLACK for length in windows) * width + REPLAYED * feature_width(layout)
     return STREAM + ranks + 4 * (spaces_bytes + windows_bytes)
-
-
-def limit(settings: MonitorSettings) -> float:
-    return settings.memory_limit or math.inf

@@ -20,7 +20,7 @@ from typing import Self
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.observation import Stream
 
-DAMAGED, MISMATCH = "baseline_damaged", "baseline_mismatch"  # the causes of a refusal
+DAMAGED, MISMATCH, FAULT = "baseline_damaged", "baseline_mismatch", "fault"  # the causes of a refusal
 
 
 class Phase(StrEnum):
@@ -58,3 +58,13 @@ class Standing:
     def settled(self) -> Baseline | None:
         """The baseline, unless it is provisional."""
         return self.baseline if self.baseline and not self.baseline.info.provisional else None
+
+    @property
+    def for_canaries(self) -> Baseline | None:
+        """During a relearn the old baseline judges traffic alone: the canaries' next round is the new normal."""
+        return None if self.phase == Phase.LEARNING else self.baseline
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether the stream may have a baseline, and canaries in it, that could not be read."""
+        return self.cause in (DAMAGED, FAULT)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NoReturn
 
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.baseline.source import Listing
 from latentwatch.errors import InputError
 from latentwatch.monitor.phase import DAMAGED, MISMATCH, Phase, Standing
-from latentwatch.monitor.store import StateDir, StreamStore
+from latentwatch.monitor.store import StateDir
+from latentwatch.monitor.stream_store import StreamStore
 from latentwatch.observation import Stream
 
 
@@ -20,6 +22,9 @@ class Provider(ABC):
 
     def __init__(self, state: StateDir | None) -> None:
         self.state = state
+
+    def store(self, stream: Stream) -> StreamStore | None:
+        return self.state.stream(stream) if self.state else None
 
     @abstractmethod
     def known(self) -> list[Stream]:
@@ -44,7 +49,7 @@ class Provider(ABC):
         """Stores a decision or a name."""
         if store:
             store.keep_amended(amended)
-        return Standing(present.phase, amended, present.learns)
+        return replace(present, baseline=amended)
 
 
 class Learned(Provider):
@@ -83,11 +88,13 @@ class Learned(Provider):
         relearning = present.phase == Phase.LEARNING
         earlier = present.settled if relearning else None
         if store and not earlier:
-            earlier = store.baseline() if relearning or store.abandon_unwritten() else store.roll_back()
+            earlier = store.baseline() if relearning else store.roll_back(present.baseline)
         if earlier:
             standing = Standing.against(earlier, stream, may_learn=True)
         elif not (relearning and (standing := self._without_own(stream, store)).baseline):
             raise InputError(f"There is no earlier baseline for {stream}.")
+        if earlier:
+            self._remember(earlier)
         if store:
             store.discard_learning()
             if earlier:
@@ -103,22 +110,36 @@ class Learned(Provider):
         return standing
 
     def amend(self, stream: Stream, store: StreamStore | None, present: Standing, amended: Baseline) -> Standing:
+        self._remember(amended)
         if not (store and amended.info.stream == stream):
             return super().amend(stream, store, present, amended)
         (store.keep_provisional if amended.info.provisional else store.keep_baseline)(amended)
-        return Standing(present.phase, amended, present.learns)
+        return replace(present, baseline=amended)
+
+    def _remember(self, baseline: Baseline) -> None:
+        """Brings the copy in memory up to date, if there is one of that stream's."""
+        stream = baseline.info.stream
+        if (
+            (latest := self._latest.get(stream.family))
+            and latest.info.stream == stream
+            and not baseline.info.provisional
+        ):
+            self._latest[stream.family] = baseline
 
     def _without_own(self, stream: Stream, store: StreamStore | None) -> Standing:
-        other = self._latest.get(stream.family)
-        for found in reversed(self.state.stored(stream.family) if self.state else []):
-            if self.state and not other and found.stream != stream:
-                with suppress(InputError):  # that revision's damage is not this one's trouble
-                    other = self.state.stream(found.stream).baseline()
+        other = self._latest.get(stream.family) or self._of_another_revision(stream)
         if not other:
             return Standing.learning(store.provisional() if store else None)
         if store and other.info.stream == stream:
             store.keep_baseline(other)
         return Standing.against(store.amended(other) if store else other, stream, may_learn=True)
+
+    def _of_another_revision(self, stream: Stream) -> Baseline | None:
+        for found in reversed(self.state.stored(stream.family) if self.state else []):
+            with suppress(InputError):  # that revision's damage is not this one's trouble
+                if found.stream != stream and (store := self.store(found.stream)) and (baseline := store.baseline()):
+                    return baseline
+        return None
 
 
 class Given(Provider):

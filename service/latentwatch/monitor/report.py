@@ -19,7 +19,10 @@ FAULT_SHOWN = 600.0  # seconds
 
 def read_stream(monitor: StreamMonitor, taps: Taps, shared: Shared, now: float) -> StreamReading:
     activity, learner, baseline = monitor.activity, monitor.learner, monitor.baseline
-    gauges = monitor.pipeline.gauges(now) if monitor.pipeline else Gauges()
+    gauges, apps = Gauges(), []
+    with monitor.isolated():
+        gauges = monitor.pipeline.gauges(now) if monitor.pipeline else gauges
+        apps = _apps(monitor, gauges)
     gauges.unwatched |= _unwatched(monitor, shared, now)
     findings = _findings(open_incidents(monitor))
     state, cause = _state(monitor, findings, gauges.unwatched, taps, shared, now)
@@ -45,7 +48,7 @@ def read_stream(monitor: StreamMonitor, taps: Taps, shared: Shared, now: float) 
         traces=gauges.traces,
         phase=monitor.standing.phase,
         unwatched=gauges.unwatched,
-        apps=_apps(monitor, gauges),
+        apps=apps,
         left_out=learner.left_out if learner else 0,
     )
 
@@ -89,7 +92,7 @@ def _unwatched(monitor: StreamMonitor, shared: Shared, now: float) -> dict[str, 
         causes["fit_failed"] = f"The fit failed, and will be tried again: {learner.failure}"
     if learner and learner.spool.is_full:
         causes["disk"] = "Learning waits until the state folder can be written."
-    if canaries.never_complete:
+    if canaries.never_complete(now):
         causes["canaries_incomplete"] = (
             "Canaries arrive, but no engine gets a whole round; --canary-url must reach each pod, not a load balancer."
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import structlog
 
@@ -23,6 +24,12 @@ GONE_AFTER = 3600.0  # seconds of silence while its siblings are heard; less end
 MAX_REFUSED = 256  # that are listed
 
 
+class _Refusal(NamedTuple):
+    cause: str
+    time: float
+    size: int  # bytes; a stream that was crowded out is not opened again only to find its baseline too large again
+
+
 class Roster:
     def __init__(self, shared: Shared, provider: Provider, taps: Taps) -> None:
         self.provider = provider
@@ -31,7 +38,7 @@ class Roster:
         self._shared = shared
         self._settings = shared.settings
         self._taps = taps
-        self._refused: dict[Stream, tuple[str, float]] = {}
+        self._refused: dict[Stream, _Refusal] = {}
         self._started: float | None = None
         self._open_known()
 
@@ -43,21 +50,18 @@ class Roster:
         monitor = self.streams.get(stream)
         if monitor and monitor.layout:
             return monitor
-        if cause := self._make_room(stream, layout, now):
-            if stream not in self._refused and len(self._refused) < MAX_REFUSED:
-                log.warning("stream_refused", model=stream.model, adapter=stream.adapter, cause=cause)
-            if stream in self._refused or len(self._refused) < MAX_REFUSED or not stream.adapter:
-                self._refused[stream] = (cause, now)
-            while len(self._refused) > MAX_REFUSED:
-                del self._refused[next(iter(self._refused))]
+        earlier = self._refused.get(stream)
+        size = earlier.size if earlier else memory.stream_bytes(self._settings, layout)
+        if cause := self._make_room(stream, layout, size, now):
+            self._refuse(stream, _Refusal(cause, now, size))
             return cause
         self._refused.pop(stream, None)
         return monitor or self._open(stream)
 
     def refused(self, now: float) -> list[Refused]:
         patience = 2 * self._settings.stale_after
-        self._refused = {stream: found for stream, found in self._refused.items() if now - found[1] < patience}
-        return [Refused(stream, cause) for stream, (cause, _) in self._refused.items() if stream not in self.streams]
+        self._refused = {stream: found for stream, found in self._refused.items() if now - found.time < patience}
+        return [Refused(stream, found.cause) for stream, found in self._refused.items() if stream not in self.streams]
 
     def review(self, now: float) -> None:
         """Closes the streams that are no longer served, and those that a baseline with many apps has crowded out."""
@@ -65,10 +69,9 @@ class Roster:
             if self._is_gone(monitor, now):
                 monitor.ledger.end_all(EndReason.STREAM_GONE)
                 self._close(monitor)
-        while len(self.streams) > 1 and self._needs(list(self), None) > memory.limit(self._settings):
-            if not (spare := self._spare(now, for_base=True)):
-                break
-            self._refused[spare[0].stream] = ("memory", now)
+        while self._is_crowded() and (spare := self._spare(now, for_base=True)):
+            if spare[0].activity.heard is not None:
+                self._refuse(spare[0].stream, _Refusal("memory", now, self._size(spare[0])))
             self._close(spare[0])
 
     def choose(self, model: str, adapter: str) -> list[StreamMonitor]:
@@ -89,19 +92,29 @@ class Roster:
         alerting = {found.stream for found in stored if found.has_alert}
         known = list(dict.fromkeys([*self.provider.known(), *(found.stream for found in stored if found.unfinished)]))
         # Of those that are equal, the latest. They are opened in the order in which they were known.
-        ranked = sorted(known[::-1], key=lambda stream: (stream not in alerting, bool(stream.adapter)))
+        ranked = sorted(known, key=lambda stream: (stream in alerting, not stream.adapter))[::-1]
         for stream in ranked[: self._settings.max_streams]:
             monitor = self._open(stream)
-            if len(self.streams) > 1 and self._needs(list(self), None) > memory.limit(self._settings):
+            if self._is_crowded():
                 self._close(monitor)
                 break
         self.streams = {stream: self.streams[stream] for stream in known if stream in self.streams}
 
-    def _make_room(self, stream: Stream, layout: Layout, now: float) -> str:
+    def _refuse(self, stream: Stream, refusal: _Refusal) -> None:
+        """Lists a refusal. Once the list is full, only a base model gets onto it, in place of the oldest."""
+        has_room = len(self._refused) < MAX_REFUSED
+        if stream not in self._refused and has_room:
+            log.warning("stream_refused", model=stream.model, adapter=stream.adapter, cause=refusal.cause)
+        if stream in self._refused or has_room or not stream.adapter:
+            self._refused[stream] = refusal
+        if len(self._refused) > MAX_REFUSED:
+            del self._refused[next(iter(self._refused))]
+
+    def _make_room(self, stream: Stream, layout: Layout, size: int, now: float) -> str:
         """Closes as many lesser streams as it takes, or none at all and returns the cause."""
         staying = [monitor for monitor in self if monitor.stream != stream]
         spare, leaving = [one for one in self._spare(now, for_base=not stream.adapter) if one in staying], []
-        while cause := self._shortage(staying, layout):
+        while cause := self._shortage(staying, layout, size):
             if not spare:
                 return cause
             leaving.append(spare.pop(0))
@@ -110,20 +123,25 @@ class Roster:
             self._close(monitor)
         return ""
 
-    def _shortage(self, staying: list[StreamMonitor], layout: Layout) -> str:
+    def _shortage(self, staying: list[StreamMonitor], layout: Layout, size: int) -> str:
         if len(staying) >= self._settings.max_streams:
             return "too_many_streams"
         # An estimate is no reason to watch nothing at all.
-        return "memory" if staying and self._needs(staying, layout) > memory.limit(self._settings) else ""
+        return "memory" if staying and size > self._free(staying, layout) else ""
 
-    def _needs(self, monitors: list[StreamMonitor], another: Layout | None) -> int:
-        settings = self._settings
-        if not settings.memory_limit:
-            return 0
+    def _is_crowded(self) -> bool:
+        return len(self.streams) > 1 and self._free(list(self)) < 0
+
+    def _free(self, monitors: list[StreamMonitor], another: Layout | None = None) -> float:
+        """Returns the bytes that these streams leave of the limit. A stream of `another` layout may widen the fit."""
+        if not self._settings.memory_limit:
+            return math.inf
         layouts = [layout for layout in (another, *(monitor.layout for monitor in monitors)) if layout]
-        streams = sum(memory.stream_bytes(settings, monitor.layout, monitor.baseline) for monitor in monitors)
-        shared = memory.shared_bytes(settings, layouts, isinstance(self.provider, Learned))
-        return shared + streams + (memory.stream_bytes(settings, another) if another else 0)
+        shared = memory.shared_bytes(self._settings, layouts, isinstance(self.provider, Learned))
+        return self._settings.memory_limit - shared - sum(map(self._size, monitors))
+
+    def _size(self, monitor: StreamMonitor) -> int:
+        return memory.stream_bytes(self._settings, monitor.layout, monitor.baseline)
 
     def _spare(self, now: float, for_base: bool) -> list[StreamMonitor]:
         """Lists the streams that may give up their place, the first to go first. None has an open alert."""
@@ -162,4 +180,5 @@ class Roster:
     def _close(self, monitor: StreamMonitor) -> None:
         monitor.ledger.end_all(EndReason.STREAM_GONE, lambda entry: entry.incident.level != "alert")
         self.closed.append(self.streams.pop(monitor.stream))
-        monitor.release()
+        with monitor.isolated():
+            monitor.release()

@@ -13,7 +13,7 @@ import structlog
 
 from latentwatch.errors import InputError
 from latentwatch.files import replacing
-from latentwatch.monitor.store import StreamStore
+from latentwatch.monitor.stream_store import StreamStore
 from latentwatch.observation import Layout, Observation
 from latentwatch.wire.recording import HEADER, frame, read_recording
 
@@ -27,6 +27,7 @@ class Spool:
         """`memory` is the bytes that may wait for the disk."""
         self.times: list[float] = []
         self.layout: Layout | None = None
+        self.losses: list[range] = []  # places that have dropped out of `times`, for the learner to take note of
         self._store = store
         self._memory = memory
         self._file: BinaryIO | None = None
@@ -59,17 +60,20 @@ class Spool:
     def reread(self) -> None:
         """Counts again what can still be read, after a fit has found the file damaged."""
         if self._store:
-            self.times, self._size, self._on_disk = [], len(HEADER), 0
-            self._resume(self._store)
+            before, self.times, self._size, self._on_disk = self._on_disk, [], len(HEADER), 0
+            self._close_file()
+            self._resume(self._store, before)
             self.times += (observation.time for observation in self._waiting)
+            if self._on_disk < before:
+                self.losses.append(range(self._on_disk, before))
 
     def close(self) -> None:
         if self._store:
             self._store.disk.abandon(self._store.learning)
         self._close_file()
 
-    def _resume(self, store: StreamStore) -> None:
-        for observation in _whole_part(store):
+    def _resume(self, store: StreamStore, most: int | None = None) -> None:
+        for observation in islice(_whole_part(store), most):
             self.layout, self._on_disk = observation.layout, self._on_disk + 1
             self.times.append(observation.time)
         with suppress(OSError), store.learning.open("rb") as file:
@@ -114,6 +118,7 @@ class Spool:
             return
         if self._on_disk:
             log.warning("learning_partly_lost", cause="its file has vanished")
+            self.losses.append(range(self._on_disk))
         self.times, self._size, self._on_disk = self.times[self._on_disk :], len(HEADER), 0
         copy.write(HEADER)
 

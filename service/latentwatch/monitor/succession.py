@@ -5,11 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 
 from latentwatch.apps import MAX_APPS, App
+from latentwatch.baseline.decisions import Decision
 from latentwatch.baseline.fingerprint import AppBaseline, Baseline
 from latentwatch.drift.incident import Kind
 from latentwatch.drift.ledger import Entry
 from latentwatch.monitor.phase import Phase, Standing
 from latentwatch.observation import Floats
+
+PROBATION = 12  # times `alert_after`: a new revision's incidents against the old baseline stand at least this long
+
+
+def must_wait(standing: Standing, incidents: list[Entry], served: float, alert_after: float) -> bool:
+    """Tells whether a new revision, after these seconds in service, may not have its own baseline yet.
+
+    A busy one learns in minutes, and that baseline would end an incident before anyone was told.
+    """
+    suspect = any(entry.incident.kind.may_alert for entry in incidents)
+    return standing.phase == Phase.PROBATION and served < alert_after * (PROBATION if suspect else 1)
 
 
 def is_kept_out(entry: Entry | None, standing: Standing) -> bool:
@@ -31,26 +43,36 @@ def known_apps(baseline: Baseline | None) -> list[App]:
     return [*(found.app for found in baseline.apps), *accepted]
 
 
-def inherit(learned: Baseline, standing: Standing, kept_out: list[Entry], canaries: Floats | None) -> Baseline:
-    """Adds the canaries, the names, the rejections, and the apps that an open incident kept from being learned."""
-    learned, old = replace(learned, canaries=canaries), standing.baseline
+def inherit(
+    learned: Baseline, old: Baseline | None, kept_out: list[Entry], canaries: Floats | None, began: float
+) -> Baseline:
+    """Adds the canaries, the names, the decisions that still matter, and the apps that an open incident kept out."""
+    learned = replace(learned, canaries=canaries)
     if not old or old.info.layout != learned.info.layout:
         return learned
     apps = {found.app.id: found for found in learned.apps}
     if learned.apps and old.info.stream == learned.info.stream:
-        for found in old.apps:
-            if any(entry.incident.app == found.app.id for entry in kept_out) and _is_better(
-                found, apps.get(found.app.id)
-            ):
-                apps[found.app.id] = found
+        troubled = {entry.incident.app for entry in kept_out}
+        apps |= {
+            one.app.id: one for one in old.apps if one.app.id in troubled and _is_better(one, apps.get(one.app.id))
+        }
     flooded = any(entry.incident.kind == Kind.FLOOD for entry in kept_out)
     return replace(
         learned,
         apps=tuple(apps.values())[:MAX_APPS],
         repetition=old.repetition if flooded else learned.repetition,
-        decisions=tuple(decision for decision in old.decisions if not decision.accepted),
+        decisions=tuple(carried for decision in old.decisions if (carried := _carry(decision, began))),
         names=old.names,
     )
+
+
+def _carry(decision: Decision, began: float) -> Decision | None:
+    """Keeps a rejection, and an acceptance that came after learning `began` and had left some of its requests out."""
+    if not decision.accepted:
+        return decision
+    pattern = replace(decision.pattern, offset=None, canaries=None)  # those hold only beside the old baseline
+    lasts = pattern.clusters or pattern.app or pattern.repetition or pattern.bands
+    return replace(decision, pattern=pattern) if lasts and decision.time > began else None
 
 
 def _is_better(old: AppBaseline, new: AppBaseline | None) -> bool:

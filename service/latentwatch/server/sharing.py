@@ -133,7 +133,7 @@ class Sharing:
             return
         with access() as monitor:
             bases = [found for found in monitor.baselines() if not found.info.stream.adapter]
-        newest = max(bases, key=lambda found: found.info.created, default=None)
+        newest = max(bases, key=lambda found: (found.info.created, found.info.amendments), default=None)
         if newest and newest.info != self._published:
             upload(self._publish_to, serialise_baseline(newest))
             self._published = newest.info
