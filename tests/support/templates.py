@@ -47,7 +47,13 @@ def styled_tokenizer(style):
     """`own` is the chat model's own template."""
     if style == "own":
         return tokenizer()
-    styled = copy.deepcopy(tokenizer())
-    styled.add_tokens(_SPECIAL.split(), special_tokens=True)
+    styled = copy.copy(_with_special_tokens())
     styled.chat_template = TEMPLATES[style]
     return styled
+
+
+@cache
+def _with_special_tokens():
+    extended = copy.deepcopy(tokenizer())
+    extended.add_tokens(_SPECIAL.split(), special_tokens=True)
+    return extended

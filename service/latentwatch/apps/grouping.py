@@ -141,7 +141,7 @@ class Grouping:
                 for other in texts
                 if other.within in (text.within, -1) and PEER_RATIO * len(other.rows) >= len(part)
             ]
-            if _is_system_prompt(own_runs, own, common) or (
+            if (_is_system_prompt(own_runs, own, common) and self._opens_no_others(rows, part, own_runs)) or (
                 (_stands_out(len(own), peers) or _is_short_instruction(own_runs, own, len(part), len(rows), peers))
                 and not self._comes_and_goes(rows, part, own_runs, own, common)
                 and not self._fills_variable(rows, own_runs, own)
@@ -149,6 +149,11 @@ class Grouping:
                 taken[part] = True
                 parts.append(part)
         return parts
+
+    def _opens_no_others(self, rows: Rows, part: Rows, runs: Runs) -> bool:
+        """Whether the part is about all of the group's requests with its opening turn, and not just some of them."""
+        opening = pack(opening_turn(runs[0]))
+        return len(part) >= USUAL * sum(self._packed[row].startswith(opening) for row in rows.tolist())
 
     def _comes_and_goes(self, rows: Rows, part: Rows, runs: Runs, own: set[int], common: set[int]) -> bool:
         """Whether a text is something that is said in the course of conversations, such as a tool's call or result."""

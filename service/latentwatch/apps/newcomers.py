@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from itertools import groupby, pairwise
 
 from latentwatch.apps.app import App, Match, Prompted, id_of
+from latentwatch.apps.grouping import OWN_PHRASES
 from latentwatch.apps.index import KEPT_SHARE, AppIndex
 from latentwatch.apps.runs import (
+    END,
+    START,
     Run,
     Runs,
     framed,
@@ -25,23 +28,24 @@ from latentwatch.apps.runs import (
 )
 from latentwatch.marks import CLOSES, OPENS
 
-MAX_SEEDS = 256  # newcomers of one conversation; a real one needs its second before so many others have come
-MAX_NEWCOMERS = 64  # of more than one
+MAX_NEWCOMERS = 384  # a real one needs its second conversation before about so many others have come
 MAX_REMEMBERED = 1024  # a newcomer's latest conversations, which are not counted again
 SHARED_OPENING = 1 / 2  # of two opening turns that makes them one app's; less would join apps of one house style
 EARLY = 5  # phrases, among which two sentences in common do so too
 ESTABLISHED = 3  # conversations from which what they all hold is taken for fixed text
+CERTAIN = 64  # conversations from which even a short text in the middle of all of them is no chance
 _PLAIN = "plain"  # where the traffic without any fixed text is kept
 
 
 class Newcomer:
     """A new app, or a new version of a known one."""
 
-    def __init__(self, name: str = "", edit_of: str = "") -> None:
+    def __init__(self, name: str, edit_of: str, known: Container[int]) -> None:
         self.key = secrets.randbits(63) + 1
         self.edit_of = edit_of
         self.conversations = 0
         self._name = name
+        self._known = known  # the marks of the known apps
         self._runs: Runs = ()
         self._settled: list[bytes] = []
         self._unlike: dict[int, Run] = {}  # a request for each of two lengths of the opening turn
@@ -49,7 +53,7 @@ class Newcomer:
 
     def app(self) -> App:
         """Its definition so far. It has no marks until a few conversations have shared them."""
-        runs = settled(self._runs)
+        runs = self._certain_runs()
         name = self._name or self.edit_of or id_of(runs)
         if self.conversations < ESTABLISHED:
             return App(name, (), bool(self._name))
@@ -68,7 +72,8 @@ class Newcomer:
             self._unlike.setdefault(opening_sentences(request), request)
         if (runs := narrowed(self._runs or (request,), request)) == self._runs:
             return False
-        self._runs, self._settled = runs, [pack(run) for run in settled(runs)]
+        self._runs = runs
+        self._settled = [pack(run) for run in self._certain_runs()]
         return True
 
     def fits(self, data: bytes) -> bool:
@@ -80,6 +85,21 @@ class Newcomer:
     @property
     def runs(self) -> Runs:
         return self._runs
+
+    def _certain_runs(self) -> Runs:
+        """Leaves out short texts that float in the conversation, such as a tool call that all of a few have had."""
+        runs = settled(self._runs)
+        if not runs or self.conversations >= CERTAIN:
+            return runs
+        opening = set(opening_turn(next(iter(self._unlike.values()))))
+
+        def is_certain(run: Run) -> bool:
+            text = phrases(run)
+            placed = run[0] == START or run[-1] == END or text <= opening
+            return placed or len(text) >= OWN_PHRASES or any(mark in self._known for mark in text)
+
+        certain = tuple(filter(is_certain, runs))
+        return certain if phrases(marks_of(certain)) else runs
 
 
 class _Text:
@@ -108,12 +128,11 @@ class _Text:
 
 
 class Newcomers:
-    """Holds a bounded number of newcomers. A flood of one-off names or prompts displaces only other one-offs."""
+    """Holds a bounded number of newcomers. A flood of one-off names or prompts displaces the least seen first."""
 
     def __init__(self, index: AppIndex) -> None:
         self._index = index
-        self._seeds: dict[Hashable, Newcomer] = {}  # the oldest first
-        self._grown: dict[Hashable, Newcomer] = {}
+        self._all: dict[Hashable, Newcomer] = {}
         self._texts: dict[Hashable, _Text] = {}  # of the new apps that have no name
         self._seen: dict[Hashable, int] = {}
         self._clock = 0
@@ -128,7 +147,7 @@ class Newcomers:
             return self._join(self._edit_place(request, match.app, marks), request, marks, match.app)
         if request.app:
             return self._join(("name", request.app), request, marks)
-        text, plain = _Text((marks,), self._index), self._get(_PLAIN)
+        text, plain = _Text((marks,), self._index), self._all.get(_PLAIN)
         is_plain = text.in_one_turn or bool(plain and plain.fits(pack(marks)))
         if (place := self._app_place(marks, text, request.conversation if is_plain else 0)) is not None:
             return self._join(place, request, marks)
@@ -136,23 +155,20 @@ class Newcomers:
         seed = self._join(self._clock, request, marks)  # even if it seems plain: it may be an app's first request
         return self._join(_PLAIN, request, marks) if is_plain else seed
 
-    def _get(self, place: Hashable) -> Newcomer | None:
-        return self._grown.get(place) or self._seeds.get(place)
-
     def _edit_place(self, request: Prompted, app: str, marks: Run) -> Hashable:
         """Edits are told apart by where they break the app's runs, so all values of a new variable are one."""
         version = self._index.nearest_version(app, request)
         place = ("edit", app, _breaks(version.runs if version else (), marks))
-        if self._get(place):
+        if place in self._all:
             return place
         data = pack(marks)
-        return next((other for other, one in self._grown.items() if one.edit_of == app and one.fits(data)), place)
+        return next((other for other, one in self._all.items() if one.edit_of == app and one.fits(data)), place)
 
     def _app_place(self, marks: Run, text: _Text, passed_over: int) -> Hashable | None:
         """The new app that shares most with this request. Seeds of the conversation `passed_over` are left aside."""
         best, most = None, (False, 0)
         for place, other in self._texts.items():
-            if other.all.isdisjoint(text.all) or not (newcomer := self._get(place)):
+            if other.all.isdisjoint(text.all) or not (newcomer := self._all.get(place)):
                 continue
             shared, grown = len(other.all & text.all), newcomer.conversations >= ESTABLISHED
             if grown:
@@ -164,25 +180,20 @@ class Newcomers:
         return best
 
     def _join(self, place: Hashable, request: Prompted, marks: Run, edit_of: str = "") -> Newcomer:
-        newcomer = self._get(place) or Newcomer(request.app, edit_of)
+        newcomer = self._all.get(place) or Newcomer(request.app, edit_of, self._index.sharers)
         if newcomer.take(marks, request.conversation) and newcomer.runs != (marks,) and place in self._texts:
             self._texts[place] = _Text(newcomer.runs, self._index)
         self._seen[place] = self._clock
-        self._seeds.pop(place, None)
-        (self._grown if newcomer.conversations > 1 else self._seeds)[place] = newcomer
-        if len(self._seeds) > MAX_SEEDS:
-            self._forget(next(iter(self._seeds)))
-        if len(self._grown) > MAX_NEWCOMERS:
-            self._forget(min(self._grown, key=self._standing))
+        self._all[place] = newcomer
+        if len(self._all) > MAX_NEWCOMERS:
+            least = min((other for other in self._all if other != place), key=self._standing)
+            for table in (self._all, self._texts, self._seen):
+                table.pop(least, None)
         return newcomer
 
     def _standing(self, place: Hashable) -> float:
         """Its conversations, which count for less the longer it has been silent."""
-        return self._grown[place].conversations / (MAX_SEEDS + self._clock - self._seen[place])
-
-    def _forget(self, place: Hashable) -> None:
-        for table in (self._seeds, self._grown, self._texts, self._seen):
-            table.pop(place, None)
+        return self._all[place].conversations / (MAX_NEWCOMERS + self._clock - self._seen[place])
 
 
 def _breaks(runs: Runs, request: Run) -> frozenset[tuple[int, bool]]:
@@ -190,7 +201,7 @@ def _breaks(runs: Runs, request: Run) -> frozenset[tuple[int, bool]]:
     held, pairs = set(request), set(pairwise(request))
     breaks, sentence = set(), 0
     for run in runs:
-        for before, mark in pairwise((None, *run)):
+        for before, mark in zip((None, *run), run, strict=False):
             sentence += before is None or not is_phrase(mark) or bool(mark & OPENS)
             if mark not in held:
                 breaks.add((sentence, False))
