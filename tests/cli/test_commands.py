@@ -11,11 +11,12 @@ import pytest
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
+from latentwatch.cli.unwatched import FIXES
 from latentwatch.observation import Layout, Stream
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire.client import MonitorClient
 from latentwatch.wire.recording import read_recording, write_recording
-from tests.support.programs import Sidecar, wait_for
+from tests.support.programs import ROOT, Sidecar, wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import STREAM, baseline, canary_round, traffic
 
@@ -209,7 +210,7 @@ def test_doctor_names_each_mistake_and_its_fix(cli, short_dir, monkeypatch):
         assert all(text in found for text in ("leaves the plugin out", "cannot find the plugin", "SamplingParams.gone"))
         assert found.count("Fix: ") == 3
         sidecar.send(traffic(1, stream=Stream("other")))
-        assert "FAULT other: mismatch" in doctor()
+        assert "FAULT other is not fully watched (baseline_mismatch)" in doctor()
 
 
 def test_install_tap_gives_a_plugin_that_others_can_read_and_shadows_nothing(cli, tmp_path):
@@ -241,3 +242,15 @@ def test_doctor_passes_a_dead_tap_whose_pod_now_serves_another_model(cli, short_
         assert "earlier in  is dead" in cli(f"doctor --http {sidecar.http} --target {sidecar.target}", status=1)
         sidecar.send(traffic(2), pb.TapReport(model="model", mode="full", reason="active"))
         assert "earlier" not in cli(f"doctor --http {sidecar.http} --target {sidecar.target}")
+
+
+def test_status_and_doctor_name_each_cause_of_going_unwatched(cli, short_dir):
+    with serving(short_dir, watching=True, max_streams=2) as sidecar:
+        streams = (STREAM, Stream("other"), replace(STREAM, adapter="third"))
+        report = pb.TapReport(model="model", mode="full", dropped={"too_many_adapters": 3})
+        sidecar.send([seen for stream in streams for seen in traffic(2, stream=stream)], report)
+        shown = cli(f"status --http {sidecar.http}"), cli(f"doctor --http {sidecar.http} --target {sidecar.target}", 1)
+    for cause in ("baseline_mismatch", "too_many_streams", "too_many_adapters"):
+        assert all(f"is not fully watched ({cause})" in text and FIXES[cause] in text for text in shown)
+    runbooks = (ROOT / "docs/runbooks.md").read_text()
+    assert [cause for cause in FIXES if f"| `{cause}` |" not in runbooks] == []

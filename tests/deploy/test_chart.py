@@ -163,3 +163,13 @@ def test_large_numbers_stay_whole_and_a_users_variable_replaces_the_charts(tmp_p
     (vllm,) = pod_of(render("--values", str(tmp_path / "values.yaml")))["spec"]["containers"]
     assert vllm["args"][-3:] == ["--max-model-len", "1048576", "0.9"]
     assert [found["value"] for found in vllm["env"] if found["name"] == "PYTHONPATH"] == ["/both"]
+
+
+@pytest.mark.parametrize("topology", ["sidecar", "shared"])
+def test_the_monitor_is_told_its_memory_limit(topology):
+    documents = render("--set", f"topology={topology}")
+    pods = [found["spec"]["template"]["spec"] for found in documents if found["kind"] == "Deployment"]
+    containers = [one for pod in pods for one in pod.get("initContainers", []) + pod["containers"]]
+    (monitor,) = (found for found in containers if found["name"] == "latentwatch")
+    (limit,) = (found["valueFrom"] for found in monitor["env"] if found["name"] == "LATENTWATCH_MEMORY_LIMIT")
+    assert limit == {"resourceFieldRef": {"resource": "limits.memory"}} and monitor["resources"]["limits"]["memory"]

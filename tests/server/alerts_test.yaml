@@ -140,3 +140,67 @@ tests:
         eval_time: 49h
         exp_samples:
           - {labels: '{alertname="LatentwatchBaselineMissing",model_name="bad"}', value: 1}
+  - name: each cause of going unwatched pages once
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_build_info', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="stale"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="too_many_streams"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="memory"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="fit_failed"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="disk"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="fault"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="canaries_incomplete"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="mostly_accepted"}', values: 1x30}
+      - {series: 'latentwatch_tap_info{model_name="m",instance="1",state="blind"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="damaged",cause="baseline_damaged"}', values: 1x30}
+      - {series: 'latentwatch_stream_state{model_name="damaged",state="mismatch"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="other",cause="baseline_mismatch"}', values: 1x30}
+      - {series: 'latentwatch_stream_state{model_name="other",state="mismatch"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="layers",cause="layout"}', values: 1x30}
+      - {series: 'latentwatch_stream_state{model_name="layers",state="mismatch"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="layers",cause="disk"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="once",cause="fault"}', values: _x9 1x10 stale}
+      - {series: 'latentwatch_tap_dropped_total{model_name="m",cause="too_many_adapters"}', values: 1+1x30}
+      - {series: 'latentwatch_tap_dropped_total{model_name="long ago",cause="too_many_adapters"}', values: 7x30}
+    promql_expr_test:
+      - expr: count by (alertname, model_name, cause, severity) (ALERTS{alertstate="firing"})
+        eval_time: 19m
+        exp_samples:
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="stale",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="too_many_streams",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="memory",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="fit_failed",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="disk",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="fault",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="canaries_incomplete",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="mostly_accepted",severity="info"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="too_many_adapters",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="layers",cause="disk",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchBaselineMismatch",model_name="damaged",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchBaselineMismatch",model_name="other",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchBaselineMismatch",model_name="layers",severity="warning"}', value: 1}
+  - name: the cause is in the text
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_unwatched{model_name="a\"b",cause="baseline_damaged"}', values: 1x30}
+      - {series: 'latentwatch_stream_state{model_name="a\"b",state="mismatch"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",adapter="a",cause="memory"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",adapter="b",cause="memory"}', values: 1x30}
+    alert_rule_test:
+      - alertname: LatentwatchBaselineMismatch
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {model_name: a"b, severity: warning}
+            exp_annotations:
+              summary: '1 streams of a"b are not being watched: no baseline fits them.'
+              description: The cause is baseline_damaged. `latentwatch status` names the difference.
+              runbook_url: docs/runbooks.md#latentwatchbaselinemismatch
+      - alertname: LatentwatchUnwatched
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {model_name: m, cause: memory, severity: warning}
+            exp_annotations:
+              summary: "2 streams of m are not fully watched: memory."
+              description: "`latentwatch doctor` gives the details and the fix."
+              runbook_url: docs/runbooks.md#latentwatchunwatched

@@ -94,7 +94,7 @@ groups:
       - alert: LatentwatchBlind
         expr: |
           count by (namespace, model_name) (
-            latentwatch_tap_info{state=~"blind|off"}
+            latentwatch_tap_info{state=~"blind|off"} unless on (namespace, instance) latentwatch_unwatched{cause="stale"}
             or rate(vllm:generation_tokens_total[5m]) > 0
               and on (model_name) max_over_time(model:latentwatch_known:group[1d])
               unless on (model_name) latentwatch_tap_info{state!="dead"}
@@ -128,8 +128,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} streams of {{ $labels.model_name }} are not being watched: no baseline fits them."
-          description: "`latentwatch status` names the difference."
+          description: >-
+            {{ range printf "group by (cause) (latentwatch_unwatched{namespace=%q, model_name=%q, adapter=%q, cause=~'baseline_.*|layout'})"
+            $labels.namespace $labels.model_name $labels.adapter | query }}The cause is {{ .Labels.cause }}. {{ end -}}
+            `latentwatch status` names the difference.
           runbook_url: docs/runbooks.md#latentwatchbaselinemismatch
+      # Every cause but those of a refused baseline, which the rule above has; and adapters that a tap does not sample.
+      # A single fault shows for 10 minutes, and so does not page.
+      - alert: LatentwatchUnwatched
+        expr: |
+          count by (namespace, model_name, cause) (
+            latentwatch_unwatched unless (
+              latentwatch_unwatched{cause=~"baseline_.*|layout"}
+              and ignoring (cause, state) latentwatch_stream_state{state="mismatch"} == 1
+            )
+            or increase(latentwatch_tap_dropped_total{cause="too_many_adapters"}[1h]) > 0
+          )
+        for: 15m
+        labels:
+          severity: '{{ if eq $labels.cause "mostly_accepted" }}info{{ else }}warning{{ end }}'
+        annotations:
+          summary: >-
+            {{ $value }} {{ if eq $labels.cause "too_many_adapters" }}engines{{ else }}streams{{ end }} of
+            {{ $labels.model_name }} are not fully watched: {{ $labels.cause }}.
+          description: "`latentwatch doctor` gives the details and the fix."
+          runbook_url: docs/runbooks.md#latentwatchunwatched
       - alert: LatentwatchBaselineMissing
         expr: |
           count by (namespace, model_name) (latentwatch_requests_total{adapter=""} > 0)

@@ -1,4 +1,7 @@
 {{- define "latentwatch.sharedEnv" -}}
+- name: LATENTWATCH_MEMORY_LIMIT
+  valueFrom:
+    resourceFieldRef: {resource: limits.memory}
 - {name: LATENTWATCH_LISTEN, value: "0.0.0.0:9470"}
 - {name: LATENTWATCH_STATE_DIR, value: /var/lib/latentwatch}
 - name: LATENTWATCH_TOKEN

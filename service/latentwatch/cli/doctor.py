@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from latentwatch.cli.connection import ConnectionOptions, connect, fetch_status, find_target
 from latentwatch.cli.terminal import say
+from latentwatch.cli.unwatched import find_unwatched
 from latentwatch.errors import InputError
 
 _STREAM_FIXES = {
@@ -19,6 +20,7 @@ _REJECTION_FIXES = {
     "layout": "Give every tap the same LATENTWATCH_LAYERS.",
     "non_finite": "The model gave NaN or infinity; see LatentwatchNonFiniteStates in docs/runbooks.md.",
     "too_many_streams": "Raise --max-streams.",
+    "memory": "Give the monitor more memory (--memory-limit).",
     "too_many_sources": "Raise --max-sources.",
 }
 
@@ -84,7 +86,9 @@ def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
         yield Check("No samples have arrived.", "Send vLLM a request.")
     for stream in reading["streams"]:
         finding = f"{stream['stream']['model']}: {stream['state']}. {stream['cause']}"
-        yield Check(finding, _STREAM_FIXES.get(stream["state"], ""))
+        if stream["cause"] not in stream.get("unwatched", {}).values():
+            yield Check(finding, _STREAM_FIXES.get(stream["state"], ""))
+    yield from (Check(str(found), found.fix) for found in find_unwatched(reading))
     restarted = [tap["report"]["source"] for tap in _live_taps(reading)]
     yield from (
         _tap(tap) for tap in reading["taps"] if tap["state"] != "dead" or tap["report"]["source"] not in restarted

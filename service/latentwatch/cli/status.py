@@ -5,6 +5,7 @@ from typing import Any
 from latentwatch.cli.connection import HttpOptions, fetch_status
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import moment, print_json, say, table
+from latentwatch.cli.unwatched import find_unwatched
 from latentwatch.reports import number
 from latentwatch.reports.console import console
 
@@ -22,6 +23,9 @@ def status(options: StatusOptions) -> None:
         say("No samples have arrived yet. `latentwatch doctor` finds out why.")
     for stream in reading["streams"]:
         _show_stream(stream)
+    for found in find_unwatched(reading):
+        say(f"UNWATCHED {found}")
+        say(f"  Fix: {found.fix}")
     if reading["taps"]:
         header = ("pod", "engine", "model", "state", "mode", "requests", "sampled", "dropped")
         console().print(table(header, map(_tap_row, reading["taps"])))

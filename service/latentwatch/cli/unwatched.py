@@ -1,0 +1,49 @@
+"""Lists what a monitor is not watching, with the cause and its fix, for `status`, `doctor` and `replay`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from latentwatch.observation import Stream
+
+FIXES = {
+    "stale": "Check the volume of --state-dir, then restart the monitor.",
+    "too_many_streams": "Raise --max-streams.",
+    "memory": "Give the monitor more memory (--memory-limit), or the tap fewer LATENTWATCH_LAYERS.",
+    "baseline_damaged": "Restore the file, or run `latentwatch baseline rollback` or `relearn`.",
+    "baseline_mismatch": "Give the monitor a --baseline for this model, adapter and role.",
+    "layout": "Give the tap the baseline's LATENTWATCH_LAYERS, or make a new baseline (`baseline relearn`).",
+    "fit_failed": "Give the monitor more memory, or lower --learn-requests.",
+    "disk": "Make --state-dir writable, or free some space there.",
+    "fault": "Report the exception in the monitor's log.",
+    "canaries_incomplete": "Point --canary-url at each pod or at a headless Service, and check the API key.",
+    "mostly_accepted": "Run `latentwatch baseline relearn`.",
+    "too_many_adapters": "Raise LATENTWATCH_MAX_ADAPTERS for vLLM, and --max-streams with it.",
+}
+
+
+class Unwatched(NamedTuple):
+    subject: str
+    cause: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.subject} is not fully watched ({self.cause}). {self.detail}"
+
+    @property
+    def fix(self) -> str:
+        return FIXES.get(self.cause, "See LatentwatchUnwatched in docs/runbooks.md.")
+
+
+def find_unwatched(reading: dict[str, Any]) -> Iterator[Unwatched]:
+    """Reads a status as JSON. That of release 0.1.0 lacks some of the keys."""
+    for stream in reading["streams"]:
+        for cause, detail in stream.get("unwatched", {}).items():
+            yield Unwatched(str(Stream(**stream["stream"])), cause, detail)
+    for refused in reading.get("refused", ()):
+        yield Unwatched(str(Stream(**refused["stream"])), refused["cause"], "The monitor has no room for it.")
+    for report in (tap["report"] for tap in reading["taps"] if tap["state"] != "dead"):
+        if count := report["dropped"].get("too_many_adapters"):
+            detail = f"Since it started, the tap in {report['source']['pod']} has skipped {count} adapter requests."
+            yield Unwatched(report["model"], "too_many_adapters", detail)
