@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from structlog.testing import capture_logs
 
 from latentwatch.baseline.file import load_baseline
+from latentwatch.baseline.reference import Repetition
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.store import StateDir
 from latentwatch.observation import Source
@@ -22,11 +24,18 @@ from latentwatch.signals.trained import Description, Origin
 from latentwatch.signals.unembedding import Unembedding
 from latentwatch.trace import Attention, Trace
 from latentwatch.training.loop import Schedule, optimise
-from latentwatch.wire.recording import read_recording
+from latentwatch.wire.recording import read_recording, write_recording
 from latentwatch_kernels.attention import Rule
+from tests.support.format_fixtures import ACCEPTED, OPEN, REJECTED
+from tests.support.marked import requests
+from tests.support.monitors import ADAPTER, baseline_path, folder_of, quick_fits, shifted, started, traffic_alert
 from tests.support.synthetic import LAYOUT, STREAM, canary_round, feed, scored, traffic
 
 FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def copied(name, folder):
+    shutil.copytree(FIXTURES / name, folder, dirs_exist_ok=True, copy_function=shutil.copy)  # dated now
 
 
 def test_recording_format_1():
@@ -46,7 +55,7 @@ def test_baseline_format_1_still_tells_healthy_from_shifted():
 
 def test_state_format_1(tmp_path):
     tuned = replace(STREAM, adapter="sql")
-    shutil.copytree(FIXTURES / "state-1", tmp_path, dirs_exist_ok=True, copy_function=shutil.copy)  # dated now
+    copied("state-1", tmp_path)
     with closing(StateDir(tmp_path)) as state:
         monitor = Monitor(MonitorSettings(learn_requests=200), state=state)
         feed(monitor, canary_round(0.5, tuned))
@@ -57,6 +66,52 @@ def test_state_format_1(tmp_path):
         3 / 200,
         ["model"],
     )
+
+
+def test_a_finding_of_state_format_1_becomes_an_incident_that_lasts_and_can_be_accepted(tmp_path):
+    copied("state-1", tmp_path)
+    with started(tmp_path) as monitor:
+        before = traffic_alert(monitor, 300)
+    assert (before.since, before.explanation.request_ids[0]) == (208, "new-273")
+    assert not list(tmp_path.glob("*/findings.json"))
+    with started(tmp_path) as monitor:
+        assert "traffic" not in dict(feed(monitor, shifted(300), 300))
+        assert traffic_alert(monitor, 600).id == before.id
+        monitor.accept(before.id)
+    with started(tmp_path) as monitor:
+        assert "traffic" not in dict(feed(monitor, shifted(300, seed=2), 600))
+        assert traffic_alert(monitor, 900).end_reason == "accepted"
+
+
+def test_learning_of_state_format_1_that_is_nearly_done_keeps_its_repetition(tmp_path):
+    (folder := folder_of(tmp_path, STREAM)).mkdir()
+    write_recording(folder / "learning.lwr", traffic(199))
+    (folder / "repetition.json").write_text('{"share":0.25,"per_second":0.5}')
+    with quick_fits(), started(tmp_path, learn_requests=200) as monitor:
+        feed(monitor, traffic(1, seed=2))
+        assert monitor.baselines()[0].repetition == Repetition(0.25, 0.5)
+    assert [path.name for path in folder.iterdir()] == ["baseline.safetensors"]
+
+
+def test_baseline_format_2_keeps_its_apps_names_and_decisions():
+    stored = load_baseline(baseline_path(FIXTURES / "state-2", STREAM))
+    assert [(one.kind, one.accepted) for one in stored.decisions] == [("traffic", True), ("traffic", False)]
+    monitor = Monitor(baselines=[stored])
+    assert not feed(monitor, canary_round() + requests(200, 2, ACCEPTED))
+    assert ("traffic", "notice") in feed(monitor, requests(200, 3, (0.2, "shop", "history")), 300)
+    assert [one.app_name for one in monitor.read(500).incidents if one.kind == "traffic"] == ["shop"]
+
+
+def test_state_format_2(tmp_path):
+    copied("state-2", tmp_path)
+    with capture_logs() as lines, started(tmp_path, learn_requests=200) as monitor:
+        before = monitor.read(500)
+        assert "traffic" not in dict(feed(monitor, requests(300, 2, ACCEPTED, REJECTED, OPEN), 500))
+    incidents = sorted((one.level, one.rejected, one.end_reason) for one in before.incidents if one.kind == "traffic")
+    assert incidents == [("alert", False, ""), ("alert", True, ""), ("quiet", False, "accepted")]
+    assert [one.what for one in before.actions] == ["accept", "reject", "rename"]
+    assert [(one.stream, one.learned) for one in before.streams] == [(STREAM, None), (ADAPTER, 25 / 200)]
+    assert list(tmp_path.glob("*/learning.json")) and "state_not_restored" not in [line["event"] for line in lines]
 
 
 def test_profile_format_1():

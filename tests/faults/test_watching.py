@@ -3,6 +3,7 @@
 import random
 import threading
 from dataclasses import replace
+from pkgutil import resolve_name
 
 import pytest
 import yaml
@@ -34,7 +35,7 @@ from tests.support.monitors import (
 )
 from tests.support.programs import RULES, samples, wait_for
 from tests.support.sidecar import serving
-from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
+from tests.support.synthetic import STREAM, baseline, canary_round, events_of, feed, traffic
 
 
 def mixed(odd, share, count=1000):
@@ -162,7 +163,9 @@ def test_relearn_takes_in_an_incidents_requests_only_once_it_is_accepted(tmp_pat
         found = streams(monitor, 1200)[STREAM]
         assert found.baseline.id != old and found.learned is None
         feed(monitor, shifted(1000, seed=3), 1200)
-        assert ("traffic" in alerts(monitor, 2200)) != accepted
+        still_open = [found for found in monitor.read(2200).incidents if found.level != "quiet"]
+        named = [found.level for found in still_open if "new-" in str(found.explanation.request_ids)]
+        assert named == ([] if accepted else ["alert"])
 
 
 def test_a_damaged_baseline_refuses_only_its_own_stream(tmp_path):
@@ -205,10 +208,32 @@ def test_an_exception_in_one_streams_detectors_touches_no_other():
     monitor = Monitor(baselines=[baseline(), baseline_for(ADAPTER)])
     feed(monitor, traffic(200, stream=ADAPTER))
     poisoned = traffic(600, seed=2, stream=ADAPTER, conversation=["not a number"])  # which validation does not read
-    feed(monitor, [seen for pair in zip(poisoned, shifted(), strict=True) for seen in pair], 200, rate=2)
+    events_of(monitor, [seen for pair in zip(poisoned, shifted(), strict=True) for seen in pair], 200, rate=2)
     assert alerts(monitor, 800) == {"traffic"}
     found = streams(monitor, 800)
     assert found[ADAPTER].state != "watching"
+    assert (list(found[STREAM].unwatched), list(found[ADAPTER].unwatched)) == ([], ["fault"])
+
+
+@pytest.mark.parametrize("step", ["providers.Learned.open", "stream.StreamMonitor.admits", "stream.Pipeline.gauges"])
+def test_an_exception_in_opening_admitting_or_reading_one_stream_touches_no_other(tmp_path, monkeypatch, step):
+    def failing_for_the_adapter(self, *arguments):
+        stream = getattr(self, "stream", None) or (
+            self.router.baseline.info.stream if "gauges" in step else arguments[0]
+        )
+        if stream == ADAPTER:
+            raise MemoryError
+        return whole(self, *arguments)
+
+    whole = resolve_name(f"latentwatch.monitor.{step}")
+    monkeypatch.setattr(f"latentwatch.monitor.{step}", failing_for_the_adapter)
+    store(tmp_path)
+    store(tmp_path, ADAPTER)
+    with started(tmp_path) as monitor:
+        events_of(monitor, traffic(150, stream=ADAPTER) + traffic(150))
+        monitor.tick(300)
+        found = streams(monitor, 300)
+    assert found[STREAM].state == "watching" != found[ADAPTER].state
     assert (list(found[STREAM].unwatched), list(found[ADAPTER].unwatched)) == ([], ["fault"])
 
 

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,15 +16,16 @@ from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.store import StateDir
 from latentwatch.observation import Layout, Stream
-from latentwatch.settings import MonitorSettings, ServerSettings
+from latentwatch.settings import ServerSettings
+from tests.support.disk import failing
+from tests.support.monitors import HOUR, quick_fits, shifted, started, store, traffic_alert
 from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
 
 
-@contextmanager
-def started(folder):
-    """A monitor gets no chance to tidy up, as with kill -9."""
-    with closing(StateDir(folder)) as state:
-        yield Monitor(MonitorSettings(learn_requests=300), state=state)
+@pytest.fixture(autouse=True)
+def _quick():
+    with quick_fits():
+        yield
 
 
 def stream_of(monitor, now=0):
@@ -81,14 +82,15 @@ def test_the_first_canaries_are_the_reference_across_restarts_and_enter_the_base
     assert load_baseline(next(tmp_path.glob("*/baseline.safetensors"))).canaries is not None
 
 
-def test_relearn_accepts_a_new_normal_and_rollback_undoes_it(tmp_path):
+def test_accept_and_relearn_make_a_new_normal_and_rollback_undoes_it(tmp_path):
     first = learned(tmp_path)
     with started(tmp_path) as monitor:
         with pytest.raises(InputError, match="no earlier baseline"):
             monitor.rollback()
         feed(monitor, traffic(400, new_share=0.3))
+        monitor.accept(traffic_alert(monitor, 400).id)
         monitor.relearn()
-        assert not stream_of(monitor).findings
+        assert "traffic" not in {found.kind for found in stream_of(monitor).findings}
         feed(monitor, traffic(100, seed=2, new_share=0.3), 400)
     with started(tmp_path) as monitor:
         feed(monitor, traffic(200, seed=3, new_share=0.3), 500)
@@ -102,7 +104,7 @@ def test_relearn_accepts_a_new_normal_and_rollback_undoes_it(tmp_path):
         monitor.relearn()
         monitor.rollback()
         assert stream_of(monitor).baseline.id == first
-    assert {load_baseline(path).info.id for path in tmp_path.glob("*/*.safetensors")} == {first, second}
+    assert {load_baseline(path).info.id for path in tmp_path.glob("*/[!i]*.safetensors")} == {first, second}
 
 
 def test_after_the_layers_change_the_stored_baseline_is_refused_until_relearn(tmp_path):
@@ -163,8 +165,9 @@ def test_a_corrupt_stored_baseline_is_refused_and_left_as_it_is(tmp_path):
     learned(tmp_path)
     (path,) = tmp_path.glob("*/baseline.safetensors")
     path.write_bytes(broken := path.read_bytes()[:-1])
-    with pytest.raises(InputError, match="is corrupt"), started(tmp_path):
-        pass
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(300))
+        assert stream_of(monitor).state == "mismatch" and "is corrupt" in stream_of(monitor).cause
     assert path.read_bytes() == broken
 
 
@@ -190,12 +193,13 @@ def test_after_a_restart_a_healthy_pod_does_not_end_another_pods_model_finding(t
 
 
 def test_a_restart_while_learning_keeps_what_was_seen_of_repeats(tmp_path):
+    (probe,) = traffic(1, seed=9)
     with started(tmp_path) as monitor:
-        feed(monitor, traffic(1, seed=9) * 100 + traffic(100))
+        feed(monitor, [seen for other in traffic(200) for seen in (probe, other)])
     with started(tmp_path) as monitor:
-        assert stream_of(monitor).learned == pytest.approx(101 / 300), "it shows before any sample"
-        feed(monitor, traffic(200, seed=2), 200)
-    assert load_baseline(next(tmp_path.glob("*/baseline.safetensors"))).repetition.share == 100 / 256
+        assert stream_of(monitor).learned == pytest.approx(201 / 300), "it shows before any sample"
+        feed(monitor, traffic(100, seed=2), 400)
+    assert load_baseline(next(tmp_path.glob("*/baseline.safetensors"))).repetition.share == pytest.approx(0.5, abs=0.02)
 
 
 def test_rollback_brings_back_the_canaries_reference(tmp_path):
@@ -217,18 +221,17 @@ def test_an_older_revisions_alert_outlives_a_restart_until_that_revision_is_gone
     with started(tmp_path) as monitor:
         feed(monitor, traffic(1, stream=revised), 1000)
         assert not monitor.tick(1000) and any(found.findings for found in monitor.read(1000).streams)
-        assert ("traffic", "quiet") in [(event.kind, event.level) for event in monitor.tick(2000)]
+        feed(monitor, traffic(1, seed=3, stream=revised), 1100 + HOUR)
+        assert ("traffic", "stream_gone") in [(event.kind, event.end_reason) for event in monitor.tick(1100 + HOUR)]
     with started(tmp_path) as monitor:
         assert stream_of(monitor).stream == revised
 
 
-def test_the_states_of_an_abandoned_lesson_are_deleted(tmp_path):
+def test_the_states_of_abandoned_learning_are_deleted_after_a_week(tmp_path):
     with started(tmp_path) as monitor:
         feed(monitor, traffic(10) + traffic(10, stream=Stream("other")))
-        feed(monitor, traffic(1, stream=Stream("model", "r2")), 1000)
-        monitor.tick(1000)
     spools = list(tmp_path.glob("*/learning.lwr"))
-    assert len(spools) == 2, "the retired revision's goes at once"
+    assert len(spools) == 2
     os.utime(spools[0], (0, 0))
     with started(tmp_path):
         assert list(tmp_path.glob("*/learning.lwr")) == spools[1:]
@@ -301,3 +304,42 @@ def test_followers_get_the_baseline_of_an_old_revision_that_is_back_in_service(t
     with started(tmp_path) as monitor:
         feed(monitor, traffic(1))
     assert STREAM in [found.info.stream for found in source.load()]
+
+
+def test_a_refused_rollback_does_not_give_up_a_baseline_that_is_yet_to_be_written(tmp_path):
+    with started(tmp_path) as monitor:
+        with failing(tmp_path, "full"):
+            feed(monitor, traffic(300))
+            with pytest.raises(InputError, match="no earlier baseline"):
+                monitor.rollback()
+        monitor.tick(400)
+    assert load_baseline(next(tmp_path.glob("*/baseline.safetensors"))).info.id == stream_of(monitor).baseline.id
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 100_000], ids=["all", "its-end"])
+def test_learning_makes_up_for_what_its_file_has_lost(tmp_path, kept_bytes):
+    with started(tmp_path) as monitor:
+        feed(monitor, traffic(299))
+        with next(tmp_path.glob("*/learning.lwr")).open("r+b") as file:
+            file.seek(kept_bytes)
+            file.write(bytes(64))
+        feed(monitor, traffic(1, seed=2), 300)
+        feed(monitor, traffic(300, seed=3), 301)
+        assert stream_of(monitor).baseline.requests == 300
+
+
+@pytest.mark.parametrize("part", ["direction", "prototype"])
+def test_a_stored_incident_whose_pattern_is_out_of_shape_ends_and_is_found_again(tmp_path, part):
+    store(tmp_path)
+    with started(tmp_path) as monitor:
+        feed(monitor, shifted())
+        first = traffic_alert(monitor, 600).id
+    with closing(StateDir(tmp_path)) as state:
+        entries = state.stream(STREAM).entries(STREAM)
+        for entry in entries:
+            cut = tuple(replace(one, **{part: getattr(one, part)[:-1]}) for one in entry.pattern.clusters)
+            entry.pattern = replace(entry.pattern, clusters=cut)
+        state.stream(STREAM).keep_entries(entries)
+    with started(tmp_path) as monitor:
+        assert ("traffic", "alert") in feed(monitor, shifted(seed=2), 600)
+        assert [one.end_reason for one in monitor.read(1200).incidents if one.id == first] == ["baseline_replaced"]

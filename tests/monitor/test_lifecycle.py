@@ -128,7 +128,8 @@ class Lifecycle(RuleBasedStateMachine):
         own = against if found.baseline and found.baseline.stream == stream else None
         learned = own and own not in self.earlier[stream] and (not before or stream in self.relearning)
         assert own == before or learned or becomes.get(stream, lambda _: False)(own), f"{stream} lost its baseline"
-        assert against or stream != REVISED or self.own.get(STREAM) != self.first, "a new revision goes unjudged"
+        if stream == REVISED and stream not in self.relearning:  # a relearn drops another revision's baseline
+            assert against or self.own.get(STREAM) != self.first, "a new revision goes unjudged"
         assert not own or found.learned is None or stream in self.relearning, f"{stream} learns unasked"
         reached["a learned baseline"] += bool(learned)
         self.own[stream] = own

@@ -9,7 +9,14 @@ from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
 from latentwatch.observation import Layout, Source, Stream
 from latentwatch.settings import MonitorSettings
+from tests.support.monitors import quick_fits
 from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
+
+
+@pytest.fixture(autouse=True)
+def _quick():
+    with quick_fits():
+        yield
 
 
 def heartbeat(requests=0, mode="full", reason="", pod="pod-a"):
@@ -102,7 +109,10 @@ def test_a_new_revision_is_compared_with_the_old_baseline_learns_its_own_and_ret
     assert state(monitor, 400, revised) == ("new_revision", "It is compared with the baseline of r1-bfloat16.")
     feed(monitor, traffic(200, seed=3, stream=revised), 400)
     monitor.tick(1000)
-    assert [found.baseline.stream for found in monitor.read(1000).streams] == [revised]
+    assert [found.baseline.stream for found in monitor.read(1000).streams] == [STREAM, revised]
+    feed(monitor, traffic(1, seed=4, stream=revised), 4000)
+    monitor.tick(4000)
+    assert [found.baseline.stream for found in monitor.read(4000).streams] == [revised]
 
 
 def test_a_changed_adapter_mix_is_no_finding():
@@ -158,8 +168,7 @@ def test_a_busy_revision_that_differs_alerts_before_its_own_baseline_ends_the_fi
     feed(monitor, canary_round(0.5, revised) + traffic(400, seed=2, stream=revised), 300, rate=100)
     assert feed(monitor, canary_round(0.5, revised), 620) == [("model", "alert")]
     assert not monitor.tick(700)
-    feed(monitor, canary_round(0.5, revised), 4000)
-    assert ("model", "quiet") in [(event.kind, event.level) for event in monitor.tick(4000)]
+    assert ("model", "quiet") in feed(monitor, canary_round(0.5, revised), 4000)
 
 
 def test_a_long_lesson_gives_notices_meanwhile_and_never_an_alert():

@@ -48,9 +48,11 @@ def test_beyond_loopback_it_needs_credentials_or_a_flag(short_dir):
 def test_with_a_token_every_call_needs_it(short_dir):
     with serving(short_dir, token="sesame", credentials=Credentials("sesame"), **TCP) as sidecar:
         sidecar.send(traffic(1))
-        for call in ("Observe", "Relearn", "Rollback"):
+        for call in ("Observe", "Relearn", "Rollback", "Decide", "RenameApp"):
             assert outcome(sidecar, None, call) == outcome(sidecar, Credentials("sesam"), call) == "UNAUTHENTICATED"
         assert outcome(sidecar, Credentials("sesame"), "Relearn") == "OK"
+        for call in ("Decide", "RenameApp"):  # they get as far as being told that they name nothing
+            assert outcome(sidecar, Credentials("sesame"), call) == "FAILED_PRECONDITION"
 
 
 @pytest.mark.parametrize(("listen", "expected"), [({}, "OK"), (TCP, "PERMISSION_DENIED")])
@@ -58,6 +60,8 @@ def test_without_a_token_only_the_socket_may_change_a_baseline(short_dir, listen
     with serving(short_dir, **listen) as sidecar:
         sidecar.send(traffic(1))
         assert outcome(sidecar, call="Relearn") == expected
+        for call in ("Decide", "RenameApp"):
+            assert outcome(sidecar, call=call) == ("FAILED_PRECONDITION" if expected == "OK" else expected)
 
 
 def issue(folder, name, authority):

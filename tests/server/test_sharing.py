@@ -6,7 +6,6 @@ from contextlib import ExitStack
 import pytest
 
 from latentwatch.cli import run
-from latentwatch.errors import InputError
 from tests.support.programs import samples, wait_for, web_server
 from tests.support.sidecar import serving
 from tests.support.synthetic import traffic
@@ -92,7 +91,11 @@ def test_a_url_that_cannot_be_reached_stops_nothing_and_keeps_its_signature_secr
             assert "Cannot reach" in follower.status()["baseline_error"] and "secret" not in str(follower.status())
 
 
-def test_a_shared_folder_that_cannot_be_locked_is_refused(replica, short_dir):
+def test_a_shared_folder_that_cannot_be_locked_shows_and_nothing_is_learned_meanwhile(replica, short_dir):
     (short_dir / "file").touch()
-    with pytest.raises(InputError, match="Cannot lock"), replica("pod", shared_dir=short_dir / "file/shared"):
-        pass
+    with replica("pod", shared_dir=short_dir / "file/shared") as pod:
+        pod.send(traffic(10))
+        assert "Cannot lock" in pod.status()["baseline_error"] and pod.total("baseline_load_failed") == 1
+        assert stream_of(pod)["learned"] is None
+        (short_dir / "file").unlink()
+        wait_for(lambda: stream_of(pod)["learned"] == 0)

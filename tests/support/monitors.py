@@ -25,8 +25,9 @@ POD = Source("pod-a")
 
 @contextmanager
 def quick_fits():
+    """Fewer shuffles, and no simulation of the sensitivity, which is only ever shown."""
     baseline()  # first, since other tests share it
-    with patch("latentwatch.drift.calibration.SHUFFLED", 20_000):
+    with patch.multiple("latentwatch.drift.calibration", SHUFFLED=20_000, STRENGTHS={}):
         yield
 
 

@@ -44,7 +44,8 @@ class History:
         if saved := read_json(disk.path / "history.json", _DOCUMENT):
             merged = {incident.id: incident for incident in (*saved.incidents, *self.incidents)}
             self.incidents = sorted(merged.values(), key=lambda incident: incident.ended or 0.0)[-MAX_PAST:]
-            self.actions = sorted({*saved.actions, *self.actions}, key=lambda action: action.time)[-MAX_ACTIONS:]
+            unsaved = [action for action in self.actions if action not in saved.actions]
+            self.actions = sorted([*saved.actions, *unsaved], key=lambda action: action.time)[-MAX_ACTIONS:]
         if saved or changed:
             self._save(written=not changed)
 
