@@ -14,7 +14,8 @@ from latentwatch.observation import Observation
 HAS_MARKS = "marks" in Observation.__dataclass_fields__  # an earlier release, run for comparison, has none
 
 
-def marks_of(model: str, prompts: Any, folder: Path) -> list[tuple[int, ...]]:
+def marks_of(model: str, prompts: Any, folder: Path) -> list[dict[str, Any]]:
+    """The fields that the tap would give each prompt's observation."""
     from latentwatch import marks
 
     path = folder / f"{digest(Path(marks.__file__).read_text(), repr(prompts))}.json"
@@ -23,8 +24,8 @@ def marks_of(model: str, prompts: Any, folder: Path) -> list[tuple[int, ...]]:
         marker, tokens = marks.PromptMarker(tokenizer), tokenizer(prompts.rendered(tokenizer), verbose=False).input_ids
         folder.mkdir(exist_ok=True)
         with replacing(path) as file:
-            file.write(json.dumps([marker.marks(prompt) for prompt in tokens]).encode())
-    return [tuple(found) for found in json.loads(path.read_text())]
+            file.write(json.dumps([(marker.marks(prompt), marker.is_dated(prompt)) for prompt in tokens]).encode())
+    return [{"marks": tuple(found), "dated": dated} for found, dated in json.loads(path.read_text())]
 
 
 def digest(*parts: str | bytes) -> str:

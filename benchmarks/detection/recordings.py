@@ -52,7 +52,7 @@ class Recordings:
     def wide(self, name: str) -> list[Observation]:
         return [_joined_layers(observation) for observation in self._read(name)]
 
-    def marks(self, name: str) -> list[tuple[int, ...]]:
+    def marks(self, name: str) -> list[dict[str, Any]]:
         return marks_of(self.model, self.sets[name], self.folder / "marks")
 
     def path(self, name: str) -> Path:
@@ -64,8 +64,7 @@ class Recordings:
     def _read(self, name: str) -> Iterator[Observation]:
         marks = self.marks(name) if HAS_MARKS else []
         for index, observation in enumerate(read_recording(self.path(name))):
-            marked = {"marks": marks[index]} if marks else {}
-            yield replace(observation, request_id=f"{name}/{index}", **marked)
+            yield replace(observation, request_id=f"{name}/{index}", **marks[index] if marks else {})
 
     def _record(self, name: str, path: Path) -> None:
         from latentwatch.engines.embedded import EmbeddedEngine

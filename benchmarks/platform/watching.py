@@ -65,6 +65,8 @@ class Watch:
                 self._follow(event)
             if self.open:
                 self._read()
+        if getattr(self.monitor.read(self.now), "faults", 0):
+            raise RuntimeError("A detector failed; its log is above.")
 
     def _follow(self, event: Any) -> None:
         key, step = getattr(event, "incident", event.kind), event.request_index

@@ -23,6 +23,8 @@ TAIL_MARKS = 128
 HEAD_TOKENS = 8192  # bound the work on a very long prompt
 TAIL_TOKENS = 2048
 MAX_VOCABULARY = 2**20
+DATE_TOKENS = 1024  # in which a date is looked for
+DATE_DIGITS = 4  # in one sentence, as a year has; fewer would take every numbered list for a date
 
 # A mark's three lowest bits say what it stands for.
 OPENS = 1  # its sentence begins with it
@@ -54,6 +56,7 @@ class PromptMarker:
     def __init__(self, tokenizer: Any = None) -> None:
         self._tokenizer = tokenizer
         self._classes = np.full(MAX_VOCABULARY, _WORD if tokenizer is None else _UNSEEN, np.uint8)
+        self._digits = np.zeros(MAX_VOCABULARY, np.uint8)
         self._spellings: dict[int, set[tuple[int, ...]]] = {}  # calendar words of several tokens, by their first two
         if tokenizer is not None:
             added = getattr(tokenizer, "added_tokens_decoder", {})
@@ -71,6 +74,15 @@ class PromptMarker:
             if len(head) <= HEAD_MARKS + TAIL_MARKS:
                 return tuple(head)
         return (*head[:HEAD_MARKS], CUT, *tail[-TAIL_MARKS:])
+
+    def is_dated(self, token_ids: Sequence[int]) -> bool:
+        """Tells whether the first turn, which is the system prompt where there is one, holds a date or the like."""
+        tokens = np.array(token_ids[:DATE_TOKENS], np.int64) & (MAX_VOCABULARY - 1)
+        classes = self._classify(tokens)
+        # The turn ends at the first special token after more than a role's name.
+        in_turn = np.cumsum((classes == _SPECIAL) & (np.cumsum(classes == _WORD) >= SHORTEST_PHRASE)) == 0
+        digits = np.bincount(np.cumsum(classes >= _STOP)[in_turn], self._digits[tokens[in_turn]])
+        return bool(digits.max(initial=0) >= DATE_DIGITS)
 
     def _mark(self, token_ids: Sequence[int]) -> list[int]:
         tokens = np.fromiter(token_ids, np.int64, len(token_ids)) & (MAX_VOCABULARY - 1)
@@ -105,6 +117,7 @@ class PromptMarker:
             text = self._tokenizer.decode([token])
         except Exception:  # a model may have more ids than its tokenizer, and each kind has its own error for that
             return _WORD
+        self._digits[token] = min(sum(map(str.isdigit, text)), DATE_DIGITS)
         if _ENDS_SENTENCE.search(text):
             return _STOP
         return _SKIPPED if not text.strip() or text.strip().isdigit() else _WORD

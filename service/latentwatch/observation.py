@@ -132,6 +132,7 @@ class Observation:
     measurements: tuple[Measurement, ...] = ()  # from then on
     app: str = ""  # the name that the caller gave, if any
     marks: tuple[int, ...] = ()  # hashes of the prompt's phrases, by which its app is found
+    dated: bool = False  # its first turn holds a date or the like, which marks do not see
 
     @property
     def generated_tokens(self) -> int:

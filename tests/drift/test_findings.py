@@ -197,11 +197,11 @@ def test_hourly_canaries_hold_their_finding_and_their_score_goes_when_they_stop(
     assert "model" not in monitor.read(6 * 3600).streams[0].scores
 
 
-def test_a_new_baseline_during_a_flood_breaks_nothing(monitor):
+def test_a_flood_stays_open_under_a_new_baseline_and_ends_with_the_copies(monitor):
     feed(monitor, flooded(0.5, 300))
     monitor.use_baselines([replace(baseline(), info=replace(baseline().info, id="other"))])
-    assert ("flood", "quiet") in [(event.kind, event.level) for event in monitor.tick(300)]
-    assert not of_kind("flood", feed(monitor, traffic(50, seed=2), 300))
+    assert not monitor.tick(300) and [found.kind for found in monitor.read(300).incidents] == ["flood"]
+    assert of_kind("flood", feed(monitor, traffic(900, seed=2), 300))[-1] == "quiet"
 
 
 def test_a_score_that_stays_high_without_fresh_evidence_never_alerts():

@@ -56,10 +56,10 @@ def band_around(centre: float, reach: float, logarithmic: bool) -> Band:
     return Band(middle, low, high, logarithmic)
 
 
-def fit_band(key: str, values: Sequence[float]) -> Band:
+def fit_band(key: str, values: Sequence[float], widened: float = 1.0) -> Band:
     """Fits a profile signal's band to overlapping windows of the baseline. The fewer there are, the wider it is."""
     logs = np.log(np.add(values, TINY))
-    least = math.log(LEAST_RATIOS[split_key(key)[0]])
+    least = math.log(LEAST_RATIOS[split_key(key)[0]] * widened)
     reach = max(DEVIATIONS * float(logs.std()), least) * (1 + 1 / len(values))
     return band_around(float(logs.mean()), reach, logarithmic=True)
 

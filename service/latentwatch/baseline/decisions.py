@@ -20,7 +20,7 @@ class Cluster:
     space: str  # the id of that space
     direction: Array
     threshold: float
-    base_rate: float  # the share of the baseline's requests that would be members
+    length: float  # how far along the direction its members lie, on average
     prototype: Array  # the members' mean features, from which the direction can be found again in another space
     members: int  # how many requests that is the mean of
 

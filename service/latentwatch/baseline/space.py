@@ -63,6 +63,11 @@ class TrafficSpace:
     centroid_shares: Array | None = None  # [k]: of the baseline's requests; baselines of format 1 do not say
     stretch: float = 1.0  # by which the centroids were lengthened, to be as familiar as held-out requests find them
 
+    @property
+    def shares(self) -> Floats:
+        count = len(self.centroids)
+        return np.full(count, 1 / max(count, 1), np.float32) if self.centroid_shares is None else self.centroid_shares
+
     @cached_property
     def id(self) -> str:
         return hashlib.sha256(self.mean.tobytes() + self.scale.tobytes() + self.centroids.tobytes()).hexdigest()[:12]

@@ -1,47 +1,45 @@
-"""Finds a cluster among requests, and fixes the cone by which it is recognised from then on."""
+"""Fits the cone by which a cluster is recognised, and measures by how much it exceeds the baseline."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import ndtr
 
 from latentwatch.baseline.decisions import Cluster
 from latentwatch.baseline.features import Features
-from latentwatch.baseline.space import TrafficSpace
+from latentwatch.baseline.reference import Reference
+from latentwatch.baseline.space import ROWS_PER_CENTROID, TrafficSpace
 from latentwatch.observation import Floats, Layout, squared_lengths
 from latentwatch.signals.vectors import unit
 
 REACH = 0.5  # of its members' usual cosine, which a member needs; less takes in more of the shift, and more strays
-LEAST_DEVIATIONS = 3.0  # of other requests' cosines, which a member needs in any case
+LEAST_DEVIATIONS = 3.3  # of other requests' cosines, which a member needs in any case
 LEAST_COSINE = 0.05
+LEAST_LENGTH = 0.3
+# Unrelated requests have products of variance 1, which in real states comes to about these sizes.
+USUAL_LENGTH = 5.5
+WITHIN_CLUSTER = 0.18  # along one direction
+SWING = 0.6  # by which the known kinds of request may grow; more is quieter over a day's cycle, and later for a topic
+ERRORS = 3.0  # standard errors of the baseline's own mean, which a search for the worst direction is sure to find
 
 
-def gather(points: Floats, seeds: Floats) -> NDArray[np.intp]:
-    """Grows weighted seeds into the rows that lie at least 40% of the way to the mean of the other such rows."""
-    squares = squared_lengths(points)
-    weights = (seeds + np.float32(1e-9)) * (squares > 0)
-    for _ in range(3):
-        affinity = points @ (weights @ points) - weights * squares
-        members = (affinity >= min(0.4 * (weights @ affinity) / weights.sum(), affinity.max())) & (squares > 0)
-        weights = members.astype(np.float32)
-        if members.sum() < 2:
-            members[seeds.argmax()] = True
-            break
-    return np.flatnonzero(members)
+class Cone(NamedTuple):
+    direction: Floats
+    threshold: float
+    length: float
 
 
-def fit_cone(members: Floats, others: Floats, space: TrafficSpace) -> tuple[Floats, float, float]:
-    """Returns the direction, threshold and base rate of the members' cluster. `others` are recent requests."""
+def fit_cone(members: Floats, others: Floats) -> Cone:
+    """Fits a cone to a cluster's members, each judged by the rest. `others` are recent requests."""
     headings = unit(members)
     total = headings.sum(axis=0)
-    strength = float(np.median(np.einsum("nd,nd->n", headings, unit(total - headings))))  # each without itself
-    direction = unit(total)
-    spread, length = _scatter(direction, others, space)
-    threshold = min(max(REACH * strength, LEAST_DEVIATIONS * spread, LEAST_COSINE), 0.9)
-    return direction, threshold, _base_rate(direction, threshold, spread, length, space)
+    cosines = np.einsum("nd,nd->n", headings, unit(total - headings)) if len(members) > 1 else np.array([0.5])
+    direction, length = unit(total), float(np.mean(cosines * np.sqrt(squared_lengths(members))))
+    return Cone(direction, _threshold(direction, float(np.median(cosines)), others), max(length, LEAST_LENGTH))
 
 
 def move(cluster: Cluster, space: TrafficSpace, layout: Layout, others: Floats) -> Cluster:
@@ -49,34 +47,39 @@ def move(cluster: Cluster, space: TrafficSpace, layout: Layout, others: Floats) 
     if cluster.space == space.id and cluster.direction.shape == (space.width,):
         return cluster
     centre = space.place(Features.from_vector(cluster.prototype, layout)).points[0]
-    direction = unit(centre)
-    spread, length = _scatter(direction, others, space)
-    strength = float(np.sqrt(centre @ centre / (centre @ centre + length**2)))
-    threshold = max(min(REACH * strength, cluster.threshold), LEAST_DEVIATIONS * spread, LEAST_COSINE)
-    base_rate = _base_rate(direction, threshold, spread, length, space)
-    return replace(cluster, space=space.id, direction=direction, threshold=min(threshold, 0.9), base_rate=base_rate)
+    direction, length = unit(centre), max(float(np.linalg.norm(centre)), LEAST_LENGTH)
+    strength = min(length / math.hypot(length, USUAL_LENGTH), cluster.threshold / REACH)
+    threshold = _threshold(direction, strength, others)
+    return replace(cluster, space=space.id, direction=direction, threshold=threshold, length=length)
 
 
-def _scatter(direction: Floats, others: Floats, space: TrafficSpace) -> tuple[float, float]:
-    """Measures how requests scatter about their nearest centroids: their cosines' spread, and their usual length."""
+class Excess:
+    """Measures how many more of some clusters' requests there are than in the baseline, as a share of the app's.
+
+    The baseline's requests have mean 0 in every direction, however they are spread. So the mean along the clusters'
+    direction, over the distance of a member, is that share. Counting members could not tell it: that would take the
+    baseline's own requests, and it holds only aggregates.
+    """
+
+    def __init__(self, cones: Sequence[Cone | Cluster], reference: Reference) -> None:
+        direction = unit(np.sum([cone.direction for cone in cones], axis=0))
+        length = max(float(np.mean([cone.length * (cone.direction @ direction) for cone in cones])), LEAST_LENGTH)
+        self._probe = direction / np.float32(length)
+        space = reference.space
+        known, shares = space.centroids @ self._probe / space.stretch, space.shares
+        self.usual = float(shares[known > 0.75].sum())  # of the baseline, roughly, that was of this kind
+        self.spread = math.sqrt(shares @ known**2 + (WITHIN_CLUSTER / length) ** 2)  # of one healthy request's value
+        error = self.spread / math.sqrt(ROWS_PER_CENTROID * max(len(known), 1))  # of the baseline's mean
+        self.tolerated = SWING * float(shares @ np.maximum(known, 0)) + ERRORS * error
+
+    def of(self, points: Floats) -> Floats:
+        """Returns values whose mean is the share beyond what is tolerated. No request counts as much more than one."""
+        return np.clip(points @ self._probe, -1.5, 1.5) - np.float32(self.tolerated)
+
+
+def _threshold(direction: Floats, strength: float, others: Floats) -> float:
     others = others[-256:]
-    squares = squared_lengths(others)
-    others, lengths = others[squares > 0], np.sqrt(squares[squares > 0])
-    if len(others) < 20:  # unrelated requests have products of variance 1, so about this many dimensions count
-        return 0.05, 5.0
-    along = others @ direction
-    if len(space.centroids):
-        along -= (space.centroids @ direction)[(others @ unit(space.centroids).T).argmax(axis=1)] / space.stretch
-    low, high = np.quantile(along / lengths, [0.16, 0.84])
-    return max(float(high - low) / 2, 1e-3), float(np.median(lengths))
-
-
-def _base_rate(direction: Floats, threshold: float, spread: float, length: float, space: TrafficSpace) -> float:
-    """Estimates the share of the baseline within the cone, as a normal scatter about each of its centroids."""
-    if not len(space.centroids):
-        return float(ndtr(-threshold / spread))
-    centroids = space.centroids / space.stretch
-    squares = squared_lengths(centroids)
-    lengths = np.sqrt(np.maximum(length**2 + squares - np.median(squares), length**2))
-    shares = np.ones(len(centroids)) if space.centroid_shares is None else space.centroid_shares
-    return float(shares @ ndtr((centroids @ direction / lengths - threshold) / spread) / shares.sum())
+    cosines = unit(others[others.any(axis=1)]) @ direction
+    low, middle = np.quantile(cosines, [0.1, 0.5]) if len(cosines) >= 20 else (-0.06, 0.0)
+    spread = float(middle - low) / 1.28  # from the side that the cluster is not on
+    return min(max(REACH * strength, LEAST_DEVIATIONS * spread, LEAST_COSINE), 0.9)

@@ -34,6 +34,7 @@ from latentwatch.signals.spectrum import WINDOW_BLOCKS, SpectrumWindow, measure
 GOOD_SIZE = 2000  # requests
 OWN_REFERENCE = 140  # requests that give an app a space of its own; with fewer, rare healthy requests look new
 APP_RANKS = 512  # eigenvectors for all apps together, which bounds a baseline's size and the time for each request
+APP_BANDS = 1.4  # times as wide as a stream's at the least, since their windows are smaller
 OTHER_APPS_RANK = 96  # for the stream's own space, where it is left with a few small apps to judge
 
 
@@ -117,16 +118,16 @@ def fit_baseline(
     large = [rows for rows in members.values() if len(rows) >= OWN_REFERENCE]
     one_app = len(large) == 1 and len(large[0]) >= 0.98 * count  # the stream's own space serves for it
     rank = OTHER_APPS_RANK if not one_app and sum(map(len, large)) > 0.8 * count else RANK
-    whole = fit_reference(sample.features, np.arange(count), sample.profiles, rank)
+    whole = fit_reference(sample.features, np.arange(count), _bands(sample.profiles), rank)
     apps = []
     for app, rows in members.items():
         reference = None
         if len(rows) >= OWN_REFERENCE:
-            profiles = app_profiles([sample.rows[row] for row in rows], sample.layout.layers)
+            bands = app_bands([sample.rows[row] for row in rows], sample.layout.layers)
             reference = (
-                replace(whole, bands=_bands(profiles))
+                replace(whole, bands=bands)
                 if one_app
-                else fit_reference(sample.features, rows, profiles, min(RANK, max(16, APP_RANKS * len(rows) // count)))
+                else fit_reference(sample.features, rows, bands, min(RANK, max(16, APP_RANKS * len(rows) // count)))
             )
         apps.append(AppBaseline(app, len(rows), reference))
     space = whole.space
@@ -143,18 +144,18 @@ def fit_baseline(
     return Baseline(info, whole.bands, whole.calibration, repetition, space, canaries, references, tuple(apps))
 
 
-def fit_reference(features: Features, rows: NDArray[np.intp], profiles: Sequence[Profile], rank: int) -> Reference:
-    """Fits a space, its thresholds and its bands to one population's rows."""
+def fit_reference(features: Features, rows: NDArray[np.intp], bands: dict[str, Band], rank: int) -> Reference:
+    """Fits a space and its thresholds to one population's rows."""
     calibration, stretch = calibrate(features, rows, rank)
     space = fit_space(features, rows, rank)
     space = replace(space, centroids=space.centroids * np.float32(stretch), stretch=stretch)
-    return Reference(space, calibration, _bands(profiles))
+    return Reference(space, calibration, bands)
 
 
-def app_profiles(rows: Sequence[ProfileRow], layers: Sequence[int]) -> list[Profile]:
-    """Measures one app's profile in overlapping windows."""
+def app_bands(rows: Sequence[ProfileRow], layers: Sequence[int]) -> dict[str, Band]:
+    """Fits one app's bands to its profile in overlapping windows."""
     profiler = AppProfiler(layers, stride=APP_WINDOW // 4)
-    return [profile for row in rows if (profile := profiler.add(row, 0.0))]
+    return _bands([profile for row in rows if (profile := profiler.add(row, 0.0))], APP_BANDS)
 
 
 def _members(prompts: Sequence[_Prompt], known: Sequence[App]) -> dict[App, NDArray[np.intp]]:
@@ -165,12 +166,12 @@ def _members(prompts: Sequence[_Prompt], known: Sequence[App]) -> dict[App, NDAr
     return {app: rows for app, rows in members.items() if len(rows)}
 
 
-def _bands(profiles: Sequence[Profile]) -> dict[str, Band]:
+def _bands(profiles: Sequence[Profile], widened: float = 1.0) -> dict[str, Band]:
     values = defaultdict(list)
     for profile in profiles:
         for key, value in profile.items():
             values[key].append(value)
-    return {key: fit_band(key, found) for key, found in values.items()}
+    return {key: fit_band(key, found, widened) for key, found in values.items()}
 
 
 def _is_measured(window: int) -> bool:

@@ -16,7 +16,7 @@ from latentwatch.baseline.space import RANK
 from latentwatch.drift.batch import Batch, Group, Request
 from latentwatch.drift.detector import Context, Detector
 from latentwatch.drift.explanation import Member
-from latentwatch.drift.fitting import app_profiles, fit_reference
+from latentwatch.drift.fitting import app_bands, fit_reference
 from latentwatch.drift.following import LEAST_SHARE
 from latentwatch.drift.incident import EndReason, Explanation, Kind
 from latentwatch.drift.ledger import Entry
@@ -130,8 +130,8 @@ class NewcomerDetector(Detector):
         sample.features.append(group.features[rows])
         sample.rows += profile_rows([group.requests[row].observation for row in rows])
         if len(sample.rows) == LEARNED_FROM:
-            features, profiles = Features.join(sample.features), app_profiles(sample.rows, self.context.layout.layers)
-            sample.fit = self.context.fits.submit(fit_reference, features, np.arange(LEARNED_FROM), profiles, RANK)
+            features, bands = Features.join(sample.features), app_bands(sample.rows, self.context.layout.layers)
+            sample.fit = self.context.fits.submit(fit_reference, features, np.arange(LEARNED_FROM), bands, RANK)
             self._adopt_references()
 
     def _adopt_references(self) -> None:

@@ -13,7 +13,7 @@ from latentwatch.drift.detector import Context, Gauges
 from latentwatch.drift.escalation import Pace
 from latentwatch.drift.incident import Kind, Moment
 from latentwatch.drift.routing import Router
-from latentwatch.signals.profile import profile_keys, split_key
+from latentwatch.signals.profile import Profile, profile_keys, split_key
 from latentwatch.signals.profiler import AppProfiler, Profiler, profile_rows
 
 
@@ -25,11 +25,13 @@ class ProfileDetector(BandDetector):
         super().__init__(context)
         self._stream = Profiler(context.settings.profile_interval, context.settings.device, context.executor)
         self._apps: dict[str, AppProfiler] = {}
+        self._before: dict[str, Profile] = {}
 
     def use(self, router: Router | None) -> None:
         super().use(router)
         self.app_scores = {}
         self._apps = {app: found for app, found in self._apps.items() if router and app in router.apps()}
+        self._before = {app: found for app, found in self._before.items() if app in self._apps}
 
     def update(self, batch: Batch) -> None:
         for request in batch.distinct:
@@ -68,8 +70,15 @@ class ProfileDetector(BandDetector):
         profiler, may_alert = self._apps[app], not self.ledger.of(Kind.PROMPT, app)
         for request, row in zip(requests, profile_rows([found.observation for found in requests]), strict=True):
             if profile := profiler.add(row, request.at.time):
-                bands = group.population.reference.bands
-                self.compare(app, profile, bands, request.at, profiler.window_start, _signal_of, may_alert)
+                bands = self.amended(app, group.population.reference.bands)
+                # One burst can fill a window, so of two in a row the one nearer the band's centre counts.
+                before, self._before[app] = self._before.get(app, {}), profile
+                milder = {
+                    key: min(value, before.get(key, bands[key].centre), key=bands[key].score)
+                    for key, value in profile.items()
+                    if key in bands
+                }
+                self.compare(app, milder, bands, request.at, profiler.window_start, _signal_of, may_alert)
 
 
 def _signal_of(key: str) -> str:

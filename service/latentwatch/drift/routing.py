@@ -25,7 +25,7 @@ CONVERSATIONS_TO_DEFINE = 8  # a variant; with fewer, one user's own words could
 MAX_DEFINED = 16  # variants that are followed by themselves, beside the accepted; more are judged as other apps
 MAX_UNDEFINED = 64
 IDLE_VARIANT = 5000  # requests without it, after which a variant gives up its place to another
-FAR = 2.5  # times the usual squared distance: all that counts as evidence in a new app, until it has a reference
+FAR = 1.7  # times the usual squared distance: all that counts as evidence in a new app, until it has a reference
 SHARE_MEMORY = 3000  # requests over which the apps' shares are averaged
 
 

@@ -1,7 +1,7 @@
 """Finds a shift that is too faint or too familiar for any pair of requests to show, such as a topic that grows slowly.
 
-It chooses a cone that holds more of the latest requests than the baseline can explain, and then counts the requests
-that come next. That count is honest, since the cone was chosen on other requests.
+It chooses the cluster towards which the latest requests lean most, and then measures the requests that come next. That
+measure is honest, since the cluster was chosen on other requests.
 """
 
 from __future__ import annotations
@@ -12,36 +12,51 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.baseline.space import TrafficSpace
-from latentwatch.drift.clusters import fit_cone
-from latentwatch.drift.following import EXCESS, LEAST_SHARE
-from latentwatch.observation import Floats, squared_lengths
+from latentwatch.baseline.reference import Reference
+from latentwatch.drift.clusters import Cone, Excess, fit_cone
+from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
 
-EVERY = 4  # blocks between two searches; fewer find a shift sooner, and each search takes some 30 ms
+EVERY = 3  # blocks between two searches; fewer find a shift sooner, and each search takes some 20 ms
 LEAST_PAUSE = 30.0  # seconds, so that a busy stream does not spend its core on searches
-NEIGHBOURS = 10
-TRIED = 4  # seeds in one search
-BURST = 8  # a burst holds fewer blocks than this, so a count that long cannot rest on one
+SEEDS = 48  # neighbourhoods that one search grows into clusters
+NEIGHBOURS = 10  # in a seed
+MEMBERS = 24  # in a cluster; more give a truer direction for a large share, and a worse one for a small
+WORTH_TESTING = 2.0  # standard errors by which the chosen requests must lean; fewer keep more candidates busy
 CONFIRMED = 6.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false
-MOST_PER_BLOCK = 1.5  # that one block can add to it
-MAX_CANDIDATES = 3
+MOST_PER_BLOCK = 1.5  # that one block can add to it, so that a burst of a hundred requests confirms nothing
+GIVEN_UP = -2.0  # lower waits longer for a shift that is still growing, and keeps a place from a better candidate
+MOST_BLOCKS = 40
+LOOKED_FOR = 0.25  # the excess, in one request's standard deviations, for which the test is quickest
+MAX_CANDIDATES = 4
+KNOWN = 0.05  # of the baseline: more of a kind that was this common is `mix`, however much more
 
 
 @dataclass(eq=False, repr=False)
 class Candidate:
-    direction: Floats
-    threshold: float
-    base_rate: float
-    score: float = 0.0  # the log-likelihood ratio so far
+    """A sequential test of whether a cluster's excess lasts."""
 
-    def count(self, headings: Floats) -> None:
-        """Adds a block's evidence that the cone holds twice what would be tolerated, rather than half of that."""
-        tolerated = EXCESS * self.base_rate + LEAST_SHARE
-        low, high = min(tolerated / 1.5, 0.5), min(2 * tolerated, 0.9)
-        members = int((headings @ self.direction >= self.threshold).sum())
-        ratio = members * math.log(high / low) + (len(headings) - members) * math.log((1 - high) / (1 - low))
-        self.score += min(ratio, MOST_PER_BLOCK)
+    cone: Cone
+    excess: Excess
+    seen: set[int]  # conversations, each of which counts once, and not at all if the cluster was chosen on it
+    score: float = 0.0
+    blocks: int = 0
+    requests: int = 0
+    share: float = 0.0  # the excess so far
+    member_share: float = 0.0
+
+    def add_block(self, points: Floats, conversations: list[int], least_share: float) -> None:
+        self.blocks += 1
+        points = points[[not conversation or conversation not in self.seen for conversation in conversations]]
+        self.seen.update(conversations)
+        if count := len(points):
+            share = float(self.excess.of(points).mean())
+            members = float(np.mean(unit(points) @ self.cone.direction >= self.cone.threshold))
+            self.requests += count
+            self.share += (share - self.share) * count / self.requests
+            self.member_share += (members - self.member_share) * count / self.requests
+            # No excess, and the one looked for, lie either side of the least share.
+            self.score += min(count * LOOKED_FOR * (share - least_share) / self.excess.spread, MOST_PER_BLOCK)
 
 
 class Scan:
@@ -50,47 +65,48 @@ class Scan:
         self._blocks = 0
         self._searched_at = -math.inf
 
-    def add_block(
-        self, block: Floats, window: Floats, conversations: NDArray[np.uint64], space: TrafficSpace, time: float
-    ) -> Candidate | None:
-        """Counts a block of points, with which the window ends. Returns a candidate once it is confirmed."""
-        headings = unit(block)
-        for candidate in self._candidates:
-            candidate.count(headings)
-        self._candidates = sorted((one for one in self._candidates if one.score > -2), key=lambda one: -one.score)
-        if self._candidates and self._candidates[0].score >= CONFIRMED:
-            confirmed, self._candidates = self._candidates[0], []
-            return confirmed
+    def test(self, block: Floats, conversations: NDArray[np.uint64], least_share: float) -> Candidate | None:
+        """Tests the candidates on a block of points, and returns one once it is confirmed."""
         self._blocks += 1
-        if self._blocks >= EVERY and time - self._searched_at >= LEAST_PAUSE:
-            self._blocks, self._searched_at = 0, time
-            if found := search(window, conversations, space):
-                self._candidates = [*self._candidates[: MAX_CANDIDATES - 1], found]
+        present = block.any(axis=1)
+        for candidate in self._candidates:
+            candidate.add_block(block[present], conversations[present].tolist(), least_share)
+        alive = (one for one in self._candidates if one.score > GIVEN_UP and one.blocks < MOST_BLOCKS)
+        self._candidates = sorted(alive, key=lambda one: -one.score)
+        for candidate in self._candidates:
+            if candidate.score >= CONFIRMED and candidate.member_share >= least_share:
+                self._candidates = []
+                return candidate
         return None
 
+    def search(self, points: Floats, conversations: NDArray[np.uint64], reference: Reference, time: float) -> None:
+        """Looks for another candidate among the window's points, if that is due."""
+        if self._blocks < EVERY or time - self._searched_at < LEAST_PAUSE:
+            return
+        self._blocks, self._searched_at = 0, time
+        present = points.any(axis=1)
+        if present.sum() >= 4 * MEMBERS and (cone := steepest(points[present], conversations[present])):
+            candidate = Candidate(cone, Excess([cone], reference), set(conversations.tolist()))
+            if candidate.excess.usual < KNOWN:
+                self._candidates = [*self._candidates[: MAX_CANDIDATES - 1], candidate]
 
-def search(points: Floats, conversations: NDArray[np.uint64], space: TrafficSpace) -> Candidate | None:
-    """Returns the cone that most exceeds its base rate among these points, if any does."""
-    present = squared_lengths(points) > 0
-    points, conversations = points[present], conversations[present]
-    if len(points) < 10 * NEIGHBOURS:
-        return None
+
+def steepest(points: Floats, conversations: NDArray[np.uint64]) -> Cone | None:
+    """Finds the cluster towards which the points' mean lies most standard errors from the baseline's."""
     headings = unit(points)
     cosines = headings @ headings.T
     cosines[(conversations[:, None] == conversations) & (conversations != 0)] = 0
     np.fill_diagonal(cosines, 0)
-    nearest = np.argpartition(-cosines, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
-    familiar = (headings @ unit(space.centroids).T).max(axis=1, initial=0.05)
-    promise = np.take_along_axis(cosines, nearest, axis=1).mean(axis=1) / familiar[nearest].mean(axis=1)
-    best, best_excess = None, 0.0
-    for _ in range(TRIED):
-        members = nearest[promise.argmax()]
-        for size in (2 * NEIGHBOURS, 2 * NEIGHBOURS):
-            members = np.argpartition(-cosines[:, members].sum(axis=1), size)[:size]
-        promise[members], promise[promise.argmax()] = -np.inf, -np.inf
-        direction, threshold, base_rate = fit_cone(points[members], np.delete(points, members, axis=0), space)
-        alone = cosines[:, members].sum(axis=1) / np.linalg.norm(headings[members].sum(axis=0))  # each without itself
-        share, tolerated = float((alone >= threshold).mean()), EXCESS * base_rate + LEAST_SHARE
-        if (excess := (share - tolerated / 1.5) / math.sqrt(tolerated)) > best_excess:
-            best, best_excess = Candidate(direction, threshold, base_rate), excess
-    return best
+    members = _highest(cosines, NEIGHBOURS)
+    members = members[np.argsort(members @ -cosines.sum(axis=1))[:SEEDS]]
+    for _ in range(2):
+        members = _highest(members @ cosines, MEMBERS)
+    along = members @ cosines
+    leaning = along.sum(axis=1) / np.maximum(np.linalg.norm(along, axis=1), 1e-9)
+    best = members[leaning.argmax()] > 0
+    return fit_cone(points[best], points[~best]) if leaning.max() >= WORTH_TESTING else None
+
+
+def _highest(values: Floats, count: int) -> Floats:
+    """Marks each row's highest values with 1."""
+    return (values >= np.partition(values, -count, axis=1)[:, -count, None]).astype(np.float32)

@@ -31,6 +31,11 @@ class SustainedShift:
         """Rows that the present block still takes."""
         return BLOCK - self._count
 
+    def forget(self) -> None:
+        """Drops the closed blocks."""
+        self._blocks.clear()
+        self.value = None
+
     def add(self, rows: Floats) -> bool:
         """Adds at most `room` rows, and tells whether that closed a block."""
         self._sum = self._sum + rows.sum(axis=0)

@@ -100,6 +100,7 @@ class EmbeddedEngine:
                     conversation=self._hints.hint(tokens),
                     app=app_name(requests[index].app),
                     marks=self._marker.marks(tokens),
+                    dated=self._marker.is_dated(tokens),
                 )
 
     def observe_canaries(self, prompts: Mapping[str, str]) -> list[Observation]:
@@ -109,7 +110,7 @@ class EmbeddedEngine:
         observations = list(self.observe(prompts.values(), max_new_tokens=1))
         self._requests, self.cut_prompts = counts
         return [
-            replace(seen, canary=name, request_id=name, measurements=(), marks=())
+            replace(seen, canary=name, request_id=name, measurements=(), marks=(), dated=False)
             for name, seen in zip(prompts, observations, strict=True)
         ]
 

@@ -14,7 +14,7 @@ from latentwatch.observation import Floats, Observation
 from latentwatch.signals import entropy
 from latentwatch.signals.profile import ENTROPY_FLOOR, Profile, rank_profile
 from latentwatch.signals.spectrum import Ranks, SpectrumWindow, measure, ranks
-from latentwatch.signals.vectors import count_sketch
+from latentwatch.signals.vectors import count_sketch, unit
 
 APP_WINDOW = 128  # requests; more are steadier, and leave smaller apps without a profile
 APP_STATES = 256  # the latest of their states; ranks compare only at equal numbers
@@ -68,7 +68,12 @@ class ProfileRow(NamedTuple):
 
 
 def profile_rows(observations: Sequence[Observation]) -> list[ProfileRow]:
-    return [ProfileRow(min(seen.entropies.tolist()), count_sketch(seen.states, APP_WIDTH)) for seen in observations]
+    return [ProfileRow(min(seen.entropies.tolist()), _sketch(seen.states)) for seen in observations]
+
+
+def _sketch(states: Floats) -> Floats:
+    """Scales them to length 1 as well: in so small a window, one state with a massive activation would decide."""
+    return unit(count_sketch(states, APP_WIDTH))
 
 
 class AppProfiler:

@@ -88,6 +88,7 @@ class Assembler:
             trace=request.tracing.finish(self._layout.layers, request.prompt_tokens) if request.tracing else None,
             app="" if request.canary else app_name(request.app),
             marks=() if request.canary else self._marker.marks(request.prompt_token_ids),
+            dated=not request.canary and self._marker.is_dated(request.prompt_token_ids),
         )
 
 

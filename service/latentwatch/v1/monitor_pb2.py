@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clatentwatch/v1/monitor.proto\x12\x0elatentwatch.v1\"K\n\rDecideRequest\x12\x10\n\x08incident\x18\x01 \x01(\t\x12(\n\x07verdict\x18\x02 \x01(\x0e\x32\x17.latentwatch.v1.Verdict\"!\n\x0e\x44\x65\x63ideResponse\x12\x0f\n\x07outcome\x18\x01 \x01(\t\"-\n\x10RenameAppRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"$\n\x11RenameAppResponse\x12\x0f\n\x07outcome\x18\x01 \x01(\t\"0\n\x0eRelearnRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\"L\n\x0fRelearnResponse\x12\'\n\x07streams\x18\x01 \x03(\x0b\x32\x16.latentwatch.v1.Stream\x12\x10\n\x08left_out\x18\x02 \x03(\t\"1\n\x0fRollbackRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\";\n\x10RollbackResponse\x12\'\n\x07streams\x18\x01 \x03(\x0b\x32\x16.latentwatch.v1.Stream\"\x81\x01\n\x0eObserveRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x31\n\x0cobservations\x18\x02 \x03(\x0b\x32\x1b.latentwatch.v1.Observation\x12&\n\x03tap\x18\x03 \x01(\x0b\x32\x19.latentwatch.v1.TapReport\"b\n\x0fObserveResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\r\x12\x10\n\x08rejected\x18\x02 \x01(\r\x12\x17\n\x0f\x66irst_rejection\x18\x03 \x01(\t\x12\x12\n\ncanary_key\x18\x04 \x01(\x0c\"\xe4\x03\n\x0bObservation\x12&\n\x06stream\x18\x01 \x01(\x0b\x32\x16.latentwatch.v1.Stream\x12&\n\x06layout\x18\x02 \x01(\x0b\x32\x16.latentwatch.v1.Layout\x12&\n\x06source\x18\x03 \x01(\x0b\x32\x16.latentwatch.v1.Source\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x0c\n\x04time\x18\x05 \x01(\x01\x12\x15\n\rprompt_tokens\x18\x06 \x01(\r\x12\x10\n\x08modality\x18\x07 \x01(\t\x12\x13\n\x0btemperature\x18\x08 \x01(\x02\x12\x0f\n\x07grammar\x18\t \x01(\x08\x12\x14\n\x0c\x63onversation\x18\n \x01(\x06\x12&\n\x06states\x18\x0b \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12)\n\tentropies\x18\x0c \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12\x0e\n\x06\x63\x61nary\x18\r \x01(\t\x12$\n\x05trace\x18\x0e \x01(\x0b\x32\x15.latentwatch.v1.Trace\x12\x31\n\x0cmeasurements\x18\x0f \x03(\x0b\x32\x1b.latentwatch.v1.Measurement\x12\x0b\n\x03\x61pp\x18\x10 \x01(\t\x12\r\n\x05marks\x18\x11 \x03(\x07\"\x88\x01\n\x05Trace\x12&\n\x06states\x18\x01 \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12\x0e\n\x06tokens\x18\x02 \x03(\r\x12,\n\tattention\x18\x03 \x03(\x0b\x32\x19.latentwatch.v1.Attention\x12\x19\n\x11without_attention\x18\x04 \x01(\t\"\x99\x01\n\tAttention\x12\r\n\x05layer\x18\x01 \x01(\r\x12\'\n\x07queries\x18\x02 \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12\r\n\x05scale\x18\x04 \x01(\x01\x12\x0e\n\x06window\x18\x05 \x01(\r\x12\x0f\n\x07softcap\x18\x06 \x01(\x01\"\xa5\x01\n\x0bMeasurement\x12\x0e\n\x06signal\x18\x01 \x01(\t\x12\x0c\n\x04part\x18\x02 \x01(\t\x12\x37\n\x06values\x18\x03 \x03(\x0b\x32\'.latentwatch.v1.Measurement.ValuesEntry\x12\x10\n\x08unscored\x18\x04 \x01(\t\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"H\n\x06Stream\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\"a\n\x06Layout\x12\x0e\n\x06layers\x18\x01 \x03(\r\x12\x13\n\x0bhidden_size\x18\x02 \x01(\r\x12\x17\n\x0fstate_positions\x18\x03 \x03(\r\x12\x19\n\x11\x65ntropy_positions\x18\x04 \x01(\r\"%\n\x06Source\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\"K\n\x06Tensor\x12$\n\x05\x64type\x18\x01 \x01(\x0e\x32\x15.latentwatch.v1.Dtype\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\xaa\x02\n\tTapReport\x12&\n\x06source\x18\x01 \x01(\x0b\x32\x16.latentwatch.v1.Source\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04mode\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x10\n\x08requests\x18\x05 \x01(\x04\x12\x0f\n\x07sampled\x18\x06 \x01(\x04\x12\x37\n\x07\x64ropped\x18\x07 \x03(\x0b\x32&.latentwatch.v1.TapReport.DroppedEntry\x12\x0e\n\x06\x66\x61ults\x18\x08 \x01(\x04\x12\x14\n\x0cstep_seconds\x18\t \x01(\x01\x12\x16\n\x0esender_seconds\x18\n \x01(\x01\x1a.\n\x0c\x44roppedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\\\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x12\n\x0eVERDICT_ACCEPT\x10\x01\x12\x12\n\x0eVERDICT_REJECT\x10\x02\x12\x10\n\x0cVERDICT_UNDO\x10\x03*E\n\x05\x44type\x12\x15\n\x11\x44TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rDTYPE_FLOAT32\x10\x01\x12\x12\n\x0e\x44TYPE_BFLOAT16\x10\x02\x32\x92\x03\n\x0eMonitorService\x12J\n\x07Observe\x12\x1e.latentwatch.v1.ObserveRequest\x1a\x1f.latentwatch.v1.ObserveResponse\x12J\n\x07Relearn\x12\x1e.latentwatch.v1.RelearnRequest\x1a\x1f.latentwatch.v1.RelearnResponse\x12M\n\x08Rollback\x12\x1f.latentwatch.v1.RollbackRequest\x1a .latentwatch.v1.RollbackResponse\x12G\n\x06\x44\x65\x63ide\x12\x1d.latentwatch.v1.DecideRequest\x1a\x1e.latentwatch.v1.DecideResponse\x12P\n\tRenameApp\x12 .latentwatch.v1.RenameAppRequest\x1a!.latentwatch.v1.RenameAppResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clatentwatch/v1/monitor.proto\x12\x0elatentwatch.v1\"K\n\rDecideRequest\x12\x10\n\x08incident\x18\x01 \x01(\t\x12(\n\x07verdict\x18\x02 \x01(\x0e\x32\x17.latentwatch.v1.Verdict\"!\n\x0e\x44\x65\x63ideResponse\x12\x0f\n\x07outcome\x18\x01 \x01(\t\"-\n\x10RenameAppRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"$\n\x11RenameAppResponse\x12\x0f\n\x07outcome\x18\x01 \x01(\t\"0\n\x0eRelearnRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\"L\n\x0fRelearnResponse\x12\'\n\x07streams\x18\x01 \x03(\x0b\x32\x16.latentwatch.v1.Stream\x12\x10\n\x08left_out\x18\x02 \x03(\t\"1\n\x0fRollbackRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\";\n\x10RollbackResponse\x12\'\n\x07streams\x18\x01 \x03(\x0b\x32\x16.latentwatch.v1.Stream\"\x81\x01\n\x0eObserveRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x31\n\x0cobservations\x18\x02 \x03(\x0b\x32\x1b.latentwatch.v1.Observation\x12&\n\x03tap\x18\x03 \x01(\x0b\x32\x19.latentwatch.v1.TapReport\"b\n\x0fObserveResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\r\x12\x10\n\x08rejected\x18\x02 \x01(\r\x12\x17\n\x0f\x66irst_rejection\x18\x03 \x01(\t\x12\x12\n\ncanary_key\x18\x04 \x01(\x0c\"\xf3\x03\n\x0bObservation\x12&\n\x06stream\x18\x01 \x01(\x0b\x32\x16.latentwatch.v1.Stream\x12&\n\x06layout\x18\x02 \x01(\x0b\x32\x16.latentwatch.v1.Layout\x12&\n\x06source\x18\x03 \x01(\x0b\x32\x16.latentwatch.v1.Source\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x0c\n\x04time\x18\x05 \x01(\x01\x12\x15\n\rprompt_tokens\x18\x06 \x01(\r\x12\x10\n\x08modality\x18\x07 \x01(\t\x12\x13\n\x0btemperature\x18\x08 \x01(\x02\x12\x0f\n\x07grammar\x18\t \x01(\x08\x12\x14\n\x0c\x63onversation\x18\n \x01(\x06\x12&\n\x06states\x18\x0b \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12)\n\tentropies\x18\x0c \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12\x0e\n\x06\x63\x61nary\x18\r \x01(\t\x12$\n\x05trace\x18\x0e \x01(\x0b\x32\x15.latentwatch.v1.Trace\x12\x31\n\x0cmeasurements\x18\x0f \x03(\x0b\x32\x1b.latentwatch.v1.Measurement\x12\x0b\n\x03\x61pp\x18\x10 \x01(\t\x12\r\n\x05marks\x18\x11 \x03(\x07\x12\r\n\x05\x64\x61ted\x18\x12 \x01(\x08\"\x88\x01\n\x05Trace\x12&\n\x06states\x18\x01 \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12\x0e\n\x06tokens\x18\x02 \x03(\r\x12,\n\tattention\x18\x03 \x03(\x0b\x32\x19.latentwatch.v1.Attention\x12\x19\n\x11without_attention\x18\x04 \x01(\t\"\x99\x01\n\tAttention\x12\r\n\x05layer\x18\x01 \x01(\r\x12\'\n\x07queries\x18\x02 \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.latentwatch.v1.Tensor\x12\r\n\x05scale\x18\x04 \x01(\x01\x12\x0e\n\x06window\x18\x05 \x01(\r\x12\x0f\n\x07softcap\x18\x06 \x01(\x01\"\xa5\x01\n\x0bMeasurement\x12\x0e\n\x06signal\x18\x01 \x01(\t\x12\x0c\n\x04part\x18\x02 \x01(\t\x12\x37\n\x06values\x18\x03 \x03(\x0b\x32\'.latentwatch.v1.Measurement.ValuesEntry\x12\x10\n\x08unscored\x18\x04 \x01(\t\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"H\n\x06Stream\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\"a\n\x06Layout\x12\x0e\n\x06layers\x18\x01 \x03(\r\x12\x13\n\x0bhidden_size\x18\x02 \x01(\r\x12\x17\n\x0fstate_positions\x18\x03 \x03(\r\x12\x19\n\x11\x65ntropy_positions\x18\x04 \x01(\r\"%\n\x06Source\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\"K\n\x06Tensor\x12$\n\x05\x64type\x18\x01 \x01(\x0e\x32\x15.latentwatch.v1.Dtype\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\xaa\x02\n\tTapReport\x12&\n\x06source\x18\x01 \x01(\x0b\x32\x16.latentwatch.v1.Source\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04mode\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x10\n\x08requests\x18\x05 \x01(\x04\x12\x0f\n\x07sampled\x18\x06 \x01(\x04\x12\x37\n\x07\x64ropped\x18\x07 \x03(\x0b\x32&.latentwatch.v1.TapReport.DroppedEntry\x12\x0e\n\x06\x66\x61ults\x18\x08 \x01(\x04\x12\x14\n\x0cstep_seconds\x18\t \x01(\x01\x12\x16\n\x0esender_seconds\x18\n \x01(\x01\x1a.\n\x0c\x44roppedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01*\\\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x12\n\x0eVERDICT_ACCEPT\x10\x01\x12\x12\n\x0eVERDICT_REJECT\x10\x02\x12\x10\n\x0cVERDICT_UNDO\x10\x03*E\n\x05\x44type\x12\x15\n\x11\x44TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rDTYPE_FLOAT32\x10\x01\x12\x12\n\x0e\x44TYPE_BFLOAT16\x10\x02\x32\x92\x03\n\x0eMonitorService\x12J\n\x07Observe\x12\x1e.latentwatch.v1.ObserveRequest\x1a\x1f.latentwatch.v1.ObserveResponse\x12J\n\x07Relearn\x12\x1e.latentwatch.v1.RelearnRequest\x1a\x1f.latentwatch.v1.RelearnResponse\x12M\n\x08Rollback\x12\x1f.latentwatch.v1.RollbackRequest\x1a .latentwatch.v1.RollbackResponse\x12G\n\x06\x44\x65\x63ide\x12\x1d.latentwatch.v1.DecideRequest\x1a\x1e.latentwatch.v1.DecideResponse\x12P\n\tRenameApp\x12 .latentwatch.v1.RenameAppRequest\x1a!.latentwatch.v1.RenameAppResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,10 +35,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MEASUREMENT_VALUESENTRY']._serialized_options = b'8\001'
   _globals['_TAPREPORT_DROPPEDENTRY']._loaded_options = None
   _globals['_TAPREPORT_DROPPEDENTRY']._serialized_options = b'8\001'
-  _globals['_VERDICT']._serialized_start=2257
-  _globals['_VERDICT']._serialized_end=2349
-  _globals['_DTYPE']._serialized_start=2351
-  _globals['_DTYPE']._serialized_end=2420
+  _globals['_VERDICT']._serialized_start=2272
+  _globals['_VERDICT']._serialized_end=2364
+  _globals['_DTYPE']._serialized_start=2366
+  _globals['_DTYPE']._serialized_end=2435
   _globals['_DECIDEREQUEST']._serialized_start=48
   _globals['_DECIDEREQUEST']._serialized_end=123
   _globals['_DECIDERESPONSE']._serialized_start=125
@@ -60,27 +60,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OBSERVERESPONSE']._serialized_start=617
   _globals['_OBSERVERESPONSE']._serialized_end=715
   _globals['_OBSERVATION']._serialized_start=718
-  _globals['_OBSERVATION']._serialized_end=1202
-  _globals['_TRACE']._serialized_start=1205
-  _globals['_TRACE']._serialized_end=1341
-  _globals['_ATTENTION']._serialized_start=1344
-  _globals['_ATTENTION']._serialized_end=1497
-  _globals['_MEASUREMENT']._serialized_start=1500
-  _globals['_MEASUREMENT']._serialized_end=1665
-  _globals['_MEASUREMENT_VALUESENTRY']._serialized_start=1620
-  _globals['_MEASUREMENT_VALUESENTRY']._serialized_end=1665
-  _globals['_STREAM']._serialized_start=1667
-  _globals['_STREAM']._serialized_end=1739
-  _globals['_LAYOUT']._serialized_start=1741
-  _globals['_LAYOUT']._serialized_end=1838
-  _globals['_SOURCE']._serialized_start=1840
-  _globals['_SOURCE']._serialized_end=1877
-  _globals['_TENSOR']._serialized_start=1879
-  _globals['_TENSOR']._serialized_end=1954
-  _globals['_TAPREPORT']._serialized_start=1957
-  _globals['_TAPREPORT']._serialized_end=2255
-  _globals['_TAPREPORT_DROPPEDENTRY']._serialized_start=2209
-  _globals['_TAPREPORT_DROPPEDENTRY']._serialized_end=2255
-  _globals['_MONITORSERVICE']._serialized_start=2423
-  _globals['_MONITORSERVICE']._serialized_end=2825
+  _globals['_OBSERVATION']._serialized_end=1217
+  _globals['_TRACE']._serialized_start=1220
+  _globals['_TRACE']._serialized_end=1356
+  _globals['_ATTENTION']._serialized_start=1359
+  _globals['_ATTENTION']._serialized_end=1512
+  _globals['_MEASUREMENT']._serialized_start=1515
+  _globals['_MEASUREMENT']._serialized_end=1680
+  _globals['_MEASUREMENT_VALUESENTRY']._serialized_start=1635
+  _globals['_MEASUREMENT_VALUESENTRY']._serialized_end=1680
+  _globals['_STREAM']._serialized_start=1682
+  _globals['_STREAM']._serialized_end=1754
+  _globals['_LAYOUT']._serialized_start=1756
+  _globals['_LAYOUT']._serialized_end=1853
+  _globals['_SOURCE']._serialized_start=1855
+  _globals['_SOURCE']._serialized_end=1892
+  _globals['_TENSOR']._serialized_start=1894
+  _globals['_TENSOR']._serialized_end=1969
+  _globals['_TAPREPORT']._serialized_start=1972
+  _globals['_TAPREPORT']._serialized_end=2270
+  _globals['_TAPREPORT_DROPPEDENTRY']._serialized_start=2224
+  _globals['_TAPREPORT_DROPPEDENTRY']._serialized_end=2270
+  _globals['_MONITORSERVICE']._serialized_start=2438
+  _globals['_MONITORSERVICE']._serialized_end=2840
 # @@protoc_insertion_point(module_scope)

@@ -40,6 +40,7 @@ def encode(observation: Observation) -> pb.Observation:
         measurements=[pb.Measurement(**asdict(found)) for found in observation.measurements],
         app=observation.app,
         marks=observation.marks,
+        dated=observation.dated,
     )
 
 
@@ -68,6 +69,7 @@ def decode(message: pb.Observation) -> Observation:
         ),
         app=message.app,
         marks=tuple(message.marks),
+        dated=message.dated,
     )
 
 
