@@ -36,7 +36,7 @@ def test_a_saved_baseline_loads_whole_without_its_source_data(path):
         (lambda data: b"", "not a latentwatch baseline"),
         (lambda data: data[:-1], "is corrupt"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "fails its checksum"),
-        (lambda data: data.replace(b'"version":"1"', b'"version":"2"'), "baseline format 2"),
+        (lambda data: data.replace(b'"version":"2"', b'"version":"3"'), "baseline format 3"),
         (lambda data: b"LWRECORD" + data, "it is a recording"),
     ],
 )
@@ -69,7 +69,7 @@ def test_a_small_short_baseline_says_so():
 
 def test_no_centroid_is_a_single_request():
     points = np.eye(240, dtype=np.float32)
-    assert _centroids(points).max() <= 1 / SMALLEST_CLUSTER + 1e-6
+    assert _centroids(points)[0].max() <= 1 / SMALLEST_CLUSTER + 1e-6
 
 
 def test_it_works_with_far_fewer_rows_than_dimensions_and_without_answers():

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latentwatch.baseline import file
+from latentwatch.baseline import arrays, file
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.v1 import monitor_pb2 as pb
@@ -107,7 +107,7 @@ def leaves(value):
     rows=st.integers(0, 3),
 )
 def test_the_baseline_reader_on_wrong_content_with_a_right_checksum(saved, place, value, tensor, rows):
-    metadata, tensors = file._metadata(saved), safetensors.numpy.load(saved)
+    metadata, tensors = file._FORM.parse_metadata(saved, "saved"), safetensors.numpy.load(saved)
     document = json.loads(metadata["baseline"])
     if tensor < len(tensors):
         name = sorted(tensors)[tensor]
@@ -118,7 +118,7 @@ def test_the_baseline_reader_on_wrong_content_with_a_right_checksum(saved, place
         owner[key] = value
     text = json.dumps(document)
     data = safetensors.numpy.save(
-        tensors, metadata | {"baseline": text, "sha256": file._checksum(text.encode(), tensors)}
+        tensors, metadata | {"baseline": text, "sha256": arrays._checksum(text.encode(), tensors)}
     )
     with contained():
         digest(requests(), [file.parse_baseline(data, "fuzzed")])
