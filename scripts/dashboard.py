@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from functools import reduce
 
-from grafana_foundation_sdk.builders import barchart, common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import barchart, common, dashboard, prometheus, stat, table, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as model
@@ -15,6 +15,7 @@ SOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
 MODEL = 'model_name=~"$model"'
 TAP = f'{MODEL}, source_pod=~"$pod"'
 STREAM = "{{model_name}} {{adapter}} {{role}}"
+APPS_ROW = "Incidents and apps"
 DEEP_ROW = "Deep signals, where they are on"
 DASHED = model.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [6, 6]})
 GREY = model.DynamicConfigValue("color", {"mode": "fixed", "fixedColor": "#8e8e8e"})
@@ -69,8 +70,71 @@ def with_threshold(panel: timeseries.Panel) -> timeseries.Panel:
     return panel.thresholds(steps((None, "green"), (1, "red"))).thresholds_style(line).axis_soft_max(1.2)
 
 
+def listing(title: str, text: str, expression: str, columns: list[str], empty: str, span: int) -> table.Panel:
+    """A row for each series, with these labels and, if `Value` is among them, its value."""
+    return (
+        table.Panel()
+        .title(title)
+        .description(text)
+        .datasource(SOURCE)
+        .with_target(prometheus.Dataquery().ref_id("A").expr(expression).format(PromQueryFormat.TABLE).instant())
+        .with_transformation(model.DataTransformerConfig("filterFieldsByName", options={"include": {"names": columns}}))
+        .no_value(empty)
+        .span(span)
+        .height(8)
+    )
+
+
+def incidents_and_apps() -> list:
+    names = ["level", "app", "kind", "label", "incident", "model_name", "adapter", "pod"]
+    by_level = " or ".join(
+        f"label_replace((latentwatch_incident_share_ratio or latentwatch_incident_level * NaN) "
+        f'and latentwatch_incident_level{{{MODEL}}} == {level}, "level", "{name}", "", "")'
+        for level, name in ((2, "alert"), (1, "notice"))
+    )
+    left_out = f'label_replace(latentwatch_incidents_left_out{{{MODEL}}} * NaN, "incident", "and more", "", "")'
+    incidents = listing(
+        "Open incidents",
+        "`latentwatch incidents show ID`, in that pod, gives the details.",
+        f"max by ({', '.join(names)}) ({by_level} or {left_out})",
+        [*names, "Value"],
+        "-",
+        16,
+    )
+    skipped = f'increase(latentwatch_tap_dropped_total{{{MODEL}, cause="too_many_adapters"}}[1h]) > 0'
+    unwatched = f"group by (model_name, adapter, cause) (latentwatch_unwatched{{{MODEL}}} or {skipped})"
+    app = "{{app}} " + STREAM
+    shares = {
+        app: of_stream("avg", "app_share_ratio", "app"),
+        f"baseline {app}": of_stream("avg", "app_share_baseline_ratio", "app"),
+    }
+    as_share = [model.DynamicConfigValue("displayName", "share"), model.DynamicConfigValue("unit", "percentunit")]
+    return [
+        incidents.override_by_name("Value", as_share),
+        listing(
+            "Not watched",
+            "docs/runbooks.md explains each cause.",
+            unwatched,
+            ["model_name", "adapter", "cause"],
+            "-",
+            8,
+        ),
+        graph(
+            "Incidents by app",
+            "1 notice, 2 alert.",
+            {"{{kind}} " + app: of_stream("max", "incident_level", "app", "kind")},
+        ),
+        graph("Apps' shares", "Of the latest distinct requests.", shares, "percentunit").override_by_query(
+            "B", [GREY, DASHED]
+        ),
+        with_threshold(
+            graph("Apps' scores", "Each app's highest; 1 is a notice.", {app: of_stream("max", "app_score", "app")})
+        ),
+    ]
+
+
 def verdict() -> stat.Panel:
-    """The worst finding; without one, the least that any of the model's monitors can say."""
+    """The worst incident; without one, the least that any of the model's monitors can say."""
     codes = {'"blind|mismatch"': -1, '"learning|new_revision"': -2, '"watching"': 0, '"not_enough_data|idle"': -3}
     cases = (
         f"0 * max by (model_name) (latentwatch_stream_state{{{MODEL}, state=~{states}}} == 1) + {code}"
@@ -146,6 +210,7 @@ def rows() -> dict[str, list]:
             tiles("Streams", "A stream is a model, revision, adapter and role.", states, "{{state}}", 6),
             tiles("Baseline", "How much of it has been learned.", learned, "{{model_name}}", 6).unit("percentunit"),
         ],
+        APPS_ROW: incidents_and_apps(),
         "Drift": [
             with_threshold(
                 graph("Scores", "1 is a notice.", {"{{signal}} " + STREAM: of_stream("max", "drift_score", "signal")})

@@ -29,7 +29,8 @@ def settings_page() -> str:
         "the YAML\nfile named by `--config`. A flag beats a variable, and a variable the file. Commands may share "
         "one file, so\nthat `replay` runs with production's settings. "
         "Give secrets as variables: flags show in `ps`.",
-        "Exit status 0 means done, and 2 bad input. `doctor` and `baseline diff` give 1 when they find something.",
+        "Exit status 0 means done, and 2 bad input. `doctor`, `baseline diff` and `replay --fail-on` give 1 when they "
+        "find\nsomething.",
         "`serve` computes on `--threads` threads, or without that on `OMP_NUM_THREADS`, or else on one. Other commands "
         "give\nNumPy one thread, and torch the cores that their affinity and CPU quota allow. `OMP_NUM_THREADS` sets "
         "both.",

@@ -1,6 +1,7 @@
 route:
   receiver: on-call
-  group_by: [namespace, model_name]
+  # Each sidecar has its own id for the same change. With a shared monitor, add `incident` for a message about each.
+  group_by: [namespace, model_name, app]
 receivers:
   - name: on-call # add yours, such as webhook_configs: [{url: ...}]
 inhibit_rules:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from latentwatch.drift.fitting import chunks
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import Event, Reading, StreamReading
-from latentwatch.observation import MAX_TIME, Observation
+from latentwatch.observation import MAX_TIME, Observation, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.repeats import CHUNK
 from latentwatch.wire.recording import read_recording
@@ -25,6 +25,11 @@ class BacktestResult:
     requests: int  # without canaries
     events: list[Event]
     reading: Reading  # after the last request
+    unwatched: dict[Stream, dict[str, str]] = field(default_factory=dict)  # each cause that a stream had at any time
+    names: dict[tuple[Stream, str], str] = field(default_factory=dict)  # that operators gave to apps
+
+    def app_name(self, event: Event) -> str:
+        return self.names.get((event.stream, event.app), event.app)
 
     @property
     def streams(self) -> list[StreamReading]:
@@ -44,12 +49,20 @@ class BacktestResult:
         """Gives what `replay --json` prints."""
         return {
             "requests": self.requests,
-            "events": [_entry(event) for event in self.events if event.level != "quiet"],
-            "recoveries": [_entry(event) for event in self.events if event.level == "quiet"],
+            "events": [self._entry(event) for event in self.events if event.level != "quiet"],
+            "recoveries": [self._entry(event) for event in self.events if event.level == "quiet"],
             "repeats": self.repeats,
             "rejected": self.rejected,
             "states": {str(stream.stream): stream.state for stream in self.streams},
+            "faults": self.reading.faults,
+            "unwatched": {str(stream): causes for stream, causes in self.unwatched.items()},
         }
+
+    def _entry(self, event: Event) -> dict[str, Any]:
+        entry = {"request_index": event.request_index, "level": event.level, "kind": event.kind, "time": event.time}
+        entry |= {"model": event.stream.model, "incident": event.incident, "label": event.label}
+        entry |= {"app": event.app, "app_name": self.app_name(event)}
+        return entry | (asdict(event.explanation) if event.explanation else {"end_reason": event.end_reason})
 
 
 def run_backtest(
@@ -68,15 +81,20 @@ def run_backtest(
     """
     monitor = Monitor(settings, baselines)
     events, requests, now = [], 0, 0.0
+    unwatched: dict[Stream, dict[str, str]] = {}
     observations = _timed(_matched(recordings, baselines, on_cut), rate)
     for chunk in chunks(observations, SCORES_EVERY if on_scores else CHUNK):
         events += monitor.observe(chunk, [observation.time for observation in chunk])
         requests += sum(not observation.canary for observation in chunk)
         now = chunk[-1].time
         on_progress(len(chunk))
+        reading = monitor.read(now)
+        for stream, cause, detail in _unwatched(reading):
+            unwatched.setdefault(stream, {})[cause] = detail
         if on_scores:
-            on_scores(requests, _highest_scores(monitor.read(now).streams))
-    return BacktestResult(requests, events, monitor.read(now))
+            on_scores(requests, _highest_scores(reading.streams))
+    names = {(found.info.stream, app): name for found in baselines for app, name in found.names.items()}
+    return BacktestResult(requests, events, monitor.read(now), unwatched, names)
 
 
 def _matched(
@@ -113,6 +131,6 @@ def _highest_scores(streams: Sequence[StreamReading]) -> dict[str, float]:
     return {name: max(stream.scores.get(name, 0.0) for stream in streams) for name in names}
 
 
-def _entry(event: Event) -> dict[str, Any]:
-    entry = {"request_index": event.request_index, "level": event.level, "kind": event.kind, "time": event.time}
-    return entry | {"model": event.stream.model} | (asdict(event.explanation) if event.explanation else {})
+def _unwatched(reading: Reading) -> Iterator[tuple[Stream, str, str]]:
+    yield from ((found.stream, *cause) for found in reading.streams for cause in found.unwatched.items())
+    yield from ((found.stream, found.cause, "The monitor had no room for it.") for found in reading.refused)

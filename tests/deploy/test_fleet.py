@@ -8,7 +8,9 @@ import pytest
 
 from latentwatch.observation import Stream
 from latentwatch.v1 import monitor_pb2 as pb
+from scripts.dashboard import APPS_ROW, rows
 from scripts.generate import ROOT
+from tests.support.named_apps import with_two_alerts
 from tests.support.programs import prometheus, wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import fleet, scored, traffic
@@ -29,10 +31,16 @@ def assert_one_verdict_that_names(query, pod):
     assert (verdict["metric"]["model_name"], verdict["value"][1]) == ("model", "2")
 
 
+def queries_about_apps():
+    panels = (panel.build() for panel in rows()[APPS_ROW])
+    return {panel.title: [target.expr for target in panel.targets] for panel in panels}
+
+
 def assert_every_panel_has_data(query):
     board = json.loads((ROOT / "deploy/dashboard.json").read_text())
     panels = [panel for row in board["panels"] for panel in (row, *row.get("panels", ()))]
-    expressions = [target["expr"] for panel in panels for target in panel.get("targets", [])]
+    others = (panel for panel in panels if panel["title"] not in queries_about_apps())
+    expressions = [target["expr"] for panel in others for target in panel.get("targets", [])]
     assert len(expressions) > 20
     for pod in (".*", "pod-7"):
         for expression in expressions:
@@ -71,3 +79,18 @@ def test_the_rules_combine_sidecars_and_name_the_one_that_differs(short_dir):
         assert_one_verdict_that_names(query, "pod-7")
         assert len(query('ALERTS{alertname="LatentwatchTrafficDrift"}')) == 1
         assert_every_panel_has_data(query)
+
+
+def test_the_dashboard_and_the_rules_show_each_incident_with_its_app(short_dir):
+    with with_two_alerts(short_dir) as (monitor, alerts), prometheus(short_dir, [monitor.http]) as query:
+        monitor.send(traffic(1, stream=Stream("other")))
+        found = {}
+        for title, expressions in queries_about_apps().items():
+            for filled in (expression.replace("$model", ".*").replace("$pod", ".*") for expression in expressions):
+                found[title] = [series["metric"] for series in wait_for(lambda filled=filled: query(filled), 20)]
+        firing = wait_for(lambda: query('ALERTS{alertname="LatentwatchTrafficDrift"}'))
+    expected = {(app, incident["id"]) for app, incident in alerts.items()}
+    assert alerts.keys() == {"shop", "extra"}
+    assert {(row["app"], row["incident"]) for row in found["Open incidents"] if row["level"] == "alert"} == expected
+    assert {(alert["metric"].get("app"), alert["metric"].get("incident")) for alert in firing} == expected
+    assert found["Not watched"] == [{"model_name": "other", "cause": "baseline_mismatch"}]

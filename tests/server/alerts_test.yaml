@@ -204,3 +204,128 @@ tests:
               summary: "2 streams of m are not fully watched: memory."
               description: "`latentwatch doctor` gives the details and the fix."
               runbook_url: docs/runbooks.md#latentwatchunwatched
+  - name: each incident is one alert
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_build_info', values: 1x20}
+      - {series: 'latentwatch_drift_level{model_name="m",kind="traffic"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="m",kind="traffic"}', values: 0.2x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="traffic",incident="t1",app="shop"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="traffic",incident="t1",app="shop"}', values: 0.05x20}
+      - {series: 'latentwatch_incident_onset_timestamp_seconds{model_name="m",kind="traffic",incident="t1",app="shop"}', values: 1772366400.5x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="traffic",incident="t2",app="app-1",label="new app"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="traffic",incident="t2",app="app-1",label="new app"}', values: 0.2x20}
+      - {series: 'latentwatch_incident_onset_timestamp_seconds{model_name="m",kind="traffic",incident="t2",app="app-1",label="new app"}', values: 1772366400.5x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="traffic",incident="t3",app="shop"}', values: 1x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="traffic",incident="t3",app="shop"}', values: 0.02x20}
+      - {series: 'latentwatch_drift_level{model_name="m",kind="prompt"}', values: 1x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="m",kind="prompt"}', values: 0.3x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="prompt",incident="e1",app="help"}', values: 1x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="prompt",incident="e1",app="help"}', values: 0.3x20}
+      - {series: 'latentwatch_drift_level{model_name="m",kind="profile"}', values: 2x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="profile",incident="p1",app="help"}', values: 2x20}
+      - {series: 'latentwatch_incident_onset_timestamp_seconds{model_name="m",kind="profile",incident="p1",app="help"}', values: 1772366400.5x20}
+      - {series: 'latentwatch_app_share_ratio{model_name="m",app="help",app_id="a"}', values: 0.4x20}
+      - {series: 'latentwatch_drift_level{model_name="m",kind="flood"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="m",kind="flood"}', values: 0.5x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="flood",incident="f1"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="flood",incident="f1"}', values: 0.5x20}
+      - {series: 'latentwatch_drift_level{model_name="m",kind="model"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="m",kind="model"}', values: 1x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="model",incident="m1"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="model",incident="m1"}', values: 1x20}
+      - {series: 'latentwatch_drift_level{model_name="m",kind="pod"}', values: 2x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="pod",incident="d1"}', values: 2x20}
+      - {series: 'latentwatch_pod_score{model_name="m",source_pod="a"}', values: 3x20}
+      # An alert beyond the limit of series; and only a notice beyond it.
+      - {series: 'latentwatch_drift_level{model_name="full",kind="traffic"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="full",kind="traffic"}', values: 0.3x20}
+      - {series: 'latentwatch_incident_level{model_name="full",kind="traffic",incident="u1",app="a"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="full",kind="traffic",incident="u1",app="a"}', values: 0.1x20}
+      - {series: 'latentwatch_incidents_left_out{model_name="full",kind="traffic",level="alert"}', values: 2x20}
+      - {series: 'latentwatch_drift_level{model_name="nearly",kind="traffic"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="nearly",kind="traffic"}', values: 0.1x20}
+      - {series: 'latentwatch_incident_level{model_name="nearly",kind="traffic",incident="n1",app="a"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="nearly",kind="traffic",incident="n1",app="a"}', values: 0.1x20}
+      - {series: 'latentwatch_incidents_left_out{model_name="nearly",kind="traffic",level="notice"}', values: 2x20}
+      # Sidecars, of which one is of release 0.1.0.
+      - {series: 'latentwatch_drift_level{model_name="fleet",kind="traffic",instance="old"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="fleet",kind="traffic",instance="old"}', values: 0.1x20}
+      - {series: 'latentwatch_drift_level{model_name="fleet",kind="traffic",instance="1"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="fleet",kind="traffic",instance="1"}', values: 0.1x20}
+      - {series: 'latentwatch_incident_level{model_name="fleet",kind="traffic",incident="s1",app="a",instance="1"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="fleet",kind="traffic",incident="s1",app="a",instance="1"}', values: 0.1x20}
+      - {series: 'latentwatch_drift_level{model_name="fleet",kind="traffic",instance="2"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="fleet",kind="traffic",instance="2"}', values: 0.1x20}
+      - {series: 'latentwatch_incident_level{model_name="fleet",kind="traffic",incident="s2",app="a",instance="2"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="fleet",kind="traffic",incident="s2",app="a",instance="2"}', values: 0.1x20}
+      # The scrape has a label `app` of its own.
+      - {series: 'latentwatch_drift_level{model_name="clash",kind="traffic",app="vllm"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="clash",kind="traffic",app="vllm"}', values: 0.1x20}
+      - {series: 'latentwatch_incident_level{model_name="clash",kind="traffic",incident="c1",app="vllm",exported_app="shop"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="clash",kind="traffic",incident="c1",app="vllm",exported_app="shop"}', values: 0.1x20}
+    promql_expr_test:
+      - expr: count by (alertname, model_name, app, incident) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="m",app="shop",incident="t1"}', value: 1}
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="m",app="app-1",incident="t2"}', value: 1}
+          - {labels: '{alertname="LatentwatchProfileOutOfBand",model_name="m",app="help",incident="p1"}', value: 1}
+          - {labels: '{alertname="LatentwatchFlood",model_name="m",incident="f1"}', value: 1}
+          - {labels: '{alertname="LatentwatchModelChanged",model_name="m",incident="m1"}', value: 1}
+          - {labels: '{alertname="LatentwatchPodDiffers",model_name="m",incident="d1"}', value: 1}
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="full",app="a",incident="u1"}', value: 1}
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="full"}', value: 1}
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="nearly",app="a",incident="n1"}', value: 1}
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="fleet"}', value: 1}
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="fleet",app="a",incident="s1"}', value: 1}
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="fleet",app="a",incident="s2"}', value: 1}
+          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="clash",app="shop",incident="c1"}', value: 1}
+    alert_rule_test:
+      - alertname: LatentwatchProfileOutOfBand
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {model_name: m, app: help, incident: p1, severity: warning}
+            exp_annotations:
+              summary: The entropy floor or a rank of m is outside its band for 40% of its requests, in the app help.
+              description: >-
+                It began at 2026-03-01 12:00:00 +0000 UTC. `latentwatch incidents show p1` gives the details, and how to
+                accept or reject it.
+              runbook_url: docs/runbooks.md#latentwatchprofileoutofband
+  - name: renaming an app fires its own alert again, and no other
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_drift_level{model_name="m",kind="traffic",pod="p"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="m",kind="traffic",pod="p"}', values: 0.2x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="traffic",incident="t1",app="app-1",pod="p"}', values: 2x4 stale}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="traffic",incident="t1",app="app-1",pod="p"}', values: 0.05x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="traffic",incident="t1",app="{{ x }}",pod="p",label="new app"}', values: _x5 2x15}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="traffic",incident="t1",app="{{ x }}",pod="p",label="new app"}', values: 0.05x20}
+      - {series: 'latentwatch_incident_onset_timestamp_seconds{model_name="m",kind="traffic",incident="t1",app="{{ x }}",pod="p",label="new app"}', values: 1772366400.5x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="traffic",incident="t2",app="help",pod="p"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="traffic",incident="t2",app="help",pod="p"}', values: 0.2x20}
+    promql_expr_test:
+      - expr: max by (app) (ALERTS_FOR_STATE{alertname="LatentwatchTrafficDrift"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{app="{{ x }}"}', value: 300}
+          - {labels: '{app="help"}', value: 0}
+  - name: the text has the share, the app, the onset and the pod
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_drift_level{model_name="m",kind="traffic",pod="p"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="m",kind="traffic",pod="p"}', values: 0.05x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="traffic",incident="t1",app="{{ x }}",pod="p",label="new app"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="traffic",incident="t1",app="{{ x }}",pod="p",label="new app"}', values: 0.05x20}
+      - {series: 'latentwatch_incident_onset_timestamp_seconds{model_name="m",kind="traffic",incident="t1",app="{{ x }}",pod="p",label="new app"}', values: 1772366400.5x20}
+    alert_rule_test:
+      - alertname: LatentwatchTrafficDrift
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {model_name: m, app: "{{ x }}", incident: t1, severity: warning}
+            exp_annotations:
+              summary: About 5% of the requests to m are unlike its baseline, in the app {{ x }}.
+              description: >-
+                It began at 2026-03-01 12:00:00 +0000 UTC (new app). `latentwatch incidents show t1`, in the pod p, gives
+                the details, and how to accept or reject it.
+              runbook_url: docs/runbooks.md#latentwatchtrafficdrift

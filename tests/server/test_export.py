@@ -1,15 +1,19 @@
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from latentwatch.cli import run
 from latentwatch.observation import Source, Stream
+from latentwatch.server.metrics import MAX_INCIDENTS, ServerCollector
+from latentwatch.server.status import ServerStatus
 from latentwatch.text import plain_label
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import HttpError, fetch
+from tests.support.named_apps import with_two_alerts
 from tests.support.programs import RULES, samples, wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import fleet, scored, traffic
@@ -29,10 +33,21 @@ def exposition(short_dir):
         return fetch(f"http://{sidecar.http}/metrics").decode()
 
 
-def test_metric_names_types_and_labels_are_pinned(exposition):
+@pytest.fixture
+def with_apps(short_dir, monkeypatch):
+    """From a monitor with apps, a refused stream, and more incidents than it has series for."""
+    monkeypatch.setattr("latentwatch.server.metrics.MAX_INCIDENTS", 1)
+    (short_dir / "apps").mkdir()
+    with with_two_alerts(short_dir / "apps") as (sidecar, _):
+        sidecar.send(traffic(1, stream=Stream("other")))
+        return fetch(f"http://{sidecar.http}/metrics").decode()
+
+
+def test_metric_names_types_and_labels_are_pinned(exposition, with_apps):
     found = {
         f"{sample.name} {family.type} {','.join(sorted(sample.labels))}".strip()
-        for family in text_string_to_metric_families(exposition)
+        for text in (exposition, with_apps)
+        for family in text_string_to_metric_families(text)
         for sample in family.samples
         if sample.name.startswith("latentwatch_")
     }
@@ -40,8 +55,22 @@ def test_metric_names_types_and_labels_are_pinned(exposition):
 
 
 @pytest.mark.prometheus
-def test_promtool_accepts_the_metrics(exposition):
-    subprocess.run(["promtool", "check", "metrics"], input=exposition, text=True, check=True)
+def test_promtool_accepts_the_metrics(exposition, with_apps):
+    for text in (exposition, with_apps):
+        subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+
+
+def test_alerts_get_their_series_first_and_the_rest_are_counted(short_dir):
+    with serving(short_dir, watching=True, alert_after=0) as sidecar:
+        sidecar.send(traffic(400, new_share=0.3))
+        reading = sidecar.server.ingest.reading
+    alert = next(found for found in reading.incidents if found.level == "alert")
+    notices = [replace(alert, id=str(one), level="notice", since=0.0, history=()) for one in range(MAX_INCIDENTS + 2)]
+    ingest = SimpleNamespace(reading=replace(reading, incidents=[*notices, alert]), errors=0)
+    found = {family.name: family.samples for family in ServerCollector(ingest, ServerStatus()).collect()}
+    levels = {sample.labels["incident"]: sample.value for sample in found["latentwatch_incident_level"]}
+    assert len(levels) == MAX_INCIDENTS and levels[alert.id] == 2
+    assert [(one.labels["level"], one.value) for one in found["latentwatch_incidents_left_out"]] == [("notice", 3)]
 
 
 @pytest.mark.prometheus

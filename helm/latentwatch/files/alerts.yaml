@@ -1,12 +1,13 @@
 # Prometheus rules for latentwatch; docs/runbooks.md says what to do about each alert. deploy/alerts.yaml links here.
-# The monitor raises a finding to level 2 only once it has persisted, so the drift rules need no `for` of their own.
+# The monitor raises an incident to level 2 only once it has persisted, so the drift rules need no `for` of their own.
+# Each such incident is one alert, with the labels `incident` and `app`. The kinds prompt, mix and deep raise none.
 groups:
   - name: latentwatch-drift
     rules:
       # One verdict for each model, from one monitor or from many sidecars: 0 quiet, 1 notice, 2 alert.
       - record: model:latentwatch_drift_level:max
         expr: max by (namespace, model_name) (latentwatch_drift_level)
-      # The share of a model's monitors that have a finding of each kind open.
+      # The share of a model's monitors that have an incident of each kind open.
       - record: model_kind:latentwatch_findings:ratio
         expr: avg by (namespace, model_name, adapter, role, kind) (latentwatch_drift_level >= bool 1)
       # A shared monitor compares its pods itself. A sidecar's pod differs when it alerts and most others are quiet.
@@ -20,60 +21,103 @@ groups:
               "source_pod", "$1", "pod", "(.*)"
             )
           )
-      - alert: LatentwatchTrafficDrift
+      # The alerts that have no incident series: those of release 0.1.0, and those beyond the limit of series.
+      - record: kind:latentwatch_unlisted_alert:level
         expr: |
-          max by (namespace, model_name, adapter) (
-            latentwatch_drift_share_ratio{kind="traffic"} and latentwatch_drift_level{kind="traffic"} == 2
+          latentwatch_drift_level == 2 unless ignoring (incident, app, exported_app, label) latentwatch_incident_level == 2
+          or latentwatch_drift_level == 2 and ignoring (level) latentwatch_incidents_left_out{level="alert"} > 0
+      # One series for each alert. Its value is the incident's share, or else its app's, or else 1.
+      # Where the scrape gives its targets a label `app`, the monitor's arrives as `exported_app`.
+      - record: incident:latentwatch_alert_share:max
+        expr: |
+          max by (namespace, model_name, adapter, kind, app, incident) (
+            label_replace(
+              latentwatch_incident_share_ratio and latentwatch_incident_level == 2
+              or (latentwatch_incident_level == 2) / 2
+                * ignoring (incident, kind, label) group_left () max without (app_id) (latentwatch_app_share_ratio)
+              or (latentwatch_incident_level == 2) / 2,
+              "app", "$1", "exported_app", "(.+)"
+            )
           )
+          or max by (namespace, model_name, adapter, kind) (
+            latentwatch_drift_share_ratio and kind:latentwatch_unlisted_alert:level
+          )
+      - alert: LatentwatchTrafficDrift
+        expr: max without (kind) (incident:latentwatch_alert_share:max{kind="traffic"})
         keep_firing_for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "About {{ $value | humanizePercentage }} of the requests to {{ $labels.model_name }} are unlike its baseline."
-          description: "`latentwatch status` gives the onset, the pods and typical request ids."
+          summary: >-
+            About {{ $value | humanizePercentage }} of the requests to {{ $labels.model_name }} are unlike its
+            baseline{{ with $labels.app }}, in the app {{ . }}{{ end }}.
+          description: &incident >-
+            {{ with and $labels.incident
+            (printf "floor(latentwatch_incident_onset_timestamp_seconds{incident=%q})" $labels.incident | query) -}}
+            {{ $one := first . }}It began at {{ $one.Value | humanizeTimestamp }}{{ with $one.Labels.label }} ({{ . }}){{ end }}.
+            `latentwatch incidents show {{ $labels.incident }}`{{ with $one.Labels.pod }}, in the pod {{ . }},{{ end }}
+            gives the details, and how to accept or reject it.
+            {{- else }}`latentwatch status` gives the onset, the pods and typical request ids.{{ end }}
           runbook_url: docs/runbooks.md#latentwatchtrafficdrift
       - alert: LatentwatchProfileOutOfBand
         expr: |
-          max by (namespace, model_name, adapter) (
+          max without (kind) (incident:latentwatch_alert_share:max{kind="profile", incident!=""})
+          or max by (namespace, model_name, adapter) (
             latentwatch_drift_score{signal=~"entropy_floor|effective_rank|participation_ratio"}
-            and ignoring (signal, kind) latentwatch_drift_level{kind="profile"} == 2
-            or clamp_max(latentwatch_drift_level{kind="profile"} == 2, 1) # after a restart there are no scores yet
+            and ignoring (signal, kind) kind:latentwatch_unlisted_alert:level{kind="profile"}
+            or clamp_max(kind:latentwatch_unlisted_alert:level{kind="profile"}, 1) # after a restart there are no scores yet
           )
         keep_firing_for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The entropy floor or a rank of {{ $labels.model_name }} has been {{ $value | printf \"%.1f\" }} times as far from its baseline as its band allows."
-          description: "`latentwatch status` names the signals and layers, and which way they moved."
+          summary: >-
+            The entropy floor or a rank of {{ $labels.model_name }}
+            {{ if $labels.incident }}is outside its band for {{ $value | humanizePercentage }} of its
+            requests{{ with $labels.app }}, in the app {{ . }}{{ end }}.
+            {{- else }}has been {{ $value | printf "%.1f" }} times as far from its baseline as its band allows.{{ end }}
+          description: *incident
           runbook_url: docs/runbooks.md#latentwatchprofileoutofband
       - alert: LatentwatchFlood
-        expr: |
-          max by (namespace, model_name, adapter) (
-            latentwatch_drift_share_ratio{kind="flood"} and latentwatch_drift_level{kind="flood"} == 2
-          )
+        expr: max without (kind) (incident:latentwatch_alert_share:max{kind="flood"})
         keep_firing_for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "About {{ $value | humanizePercentage }} of the requests to {{ $labels.model_name }} are copies of one."
-          description: "`latentwatch status` gives the ids of recent copies."
+          summary: >-
+            About {{ $value | humanizePercentage }} of the requests to {{ $labels.model_name }} are copies of
+            one{{ with $labels.app }}, in the app {{ . }}{{ end }}.
+          description: *incident
           runbook_url: docs/runbooks.md#latentwatchflood
+      # Its value is of all the model's monitors together.
       - alert: LatentwatchModelChanged
         expr: |
-          sum by (namespace, model_name, adapter) (
-            latentwatch_drift_share_ratio{kind="model"} and latentwatch_drift_level{kind="model"} == 2
+          group without (kind) (incident:latentwatch_alert_share:max{kind="model"})
+          * on (namespace, model_name, adapter) group_left () (
+            sum by (namespace, model_name, adapter) (
+              latentwatch_drift_share_ratio{kind="model"} and latentwatch_drift_level{kind="model"} == 2
+            )
+            / count by (namespace, model_name, adapter) (latentwatch_drift_level{kind="model"})
           )
-          / count by (namespace, model_name, adapter) (latentwatch_drift_level{kind="model"})
         keep_firing_for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "On about {{ $value | humanizePercentage }} of its engines, {{ $labels.model_name }} gives other states for the same prompts."
-          description: "Its weights, quantisation or chat template changed. `latentwatch status` names the pods and layers."
+          summary: >-
+            On about {{ $value | humanizePercentage }} of its engines, {{ $labels.model_name }} gives other states for the
+            same prompts: its weights, quantisation or chat template changed.
+          description: *incident
           runbook_url: docs/runbooks.md#latentwatchmodelchanged
       - alert: LatentwatchPodDiffers
-        expr: topk by (namespace, model_name) (5, pod:latentwatch_differs:max)
+        expr: |
+          topk by (namespace, model_name) (5,
+            max by (namespace, model_name, source_pod, incident) (
+              (latentwatch_pod_score >= 1) * ignoring (source_pod, kind, incident, label) group_left (incident)
+              topk without (incident, label) (1, latentwatch_incident_level{kind="pod"} == 2) / 2
+            )
+            or on (namespace, model_name, source_pod) pod:latentwatch_differs:max
+          )
         keep_firing_for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The pod {{ $labels.source_pod }} is at least {{ $value | printf \"%.1f\" }} times as far from the other pods of {{ $labels.model_name }} as is allowed."
-          description: "Compare its image, flags and node with theirs."
+          description: *incident
           runbook_url: docs/runbooks.md#latentwatchpoddiffers
       - alert: LatentwatchNonFiniteStates
         expr: sum by (namespace, model_name) (increase(latentwatch_non_finite_total[10m])) > 0

@@ -14,6 +14,13 @@ COMMANDS = {
     "demo": "Watch a real model learn a baseline, stay quiet, meet shifted traffic and alert.",
     "serve": "Run the monitor. Without a baseline it learns one from live traffic, freezes it, then watches.",
     "status": "Show what a running monitor sees.",
+    "apps": "List the apps on each model, with their shares and states.",
+    "apps rename": "Give an app a name, by which commands, metrics and alerts then show it.",
+    "incidents": "List the open and the past incidents, and what operators did.",
+    "incidents show": "Show all that is known of one incident.",
+    "incidents accept": "Make one incident a part of the normal, at once. The others stay open.",
+    "incidents reject": "Keep an incident's requests, and later ones like them, out of every baseline.",
+    "incidents undo": "Take back the accepting or rejecting of an incident.",
     "doctor": "Find out why the monitor sees nothing. Run it with vLLM's environment. Exit status 1 for a fault.",
     "install-tap": "Copy the tap and its entry point to a folder for vLLM's PYTHONPATH. No other package is copied.",
     "send": "Play a prompt file to a running vLLM, so that a baseline is learned through the real server.",
@@ -24,13 +31,15 @@ COMMANDS = {
     "baseline build": "Make a baseline from recordings of healthy traffic.",
     "baseline show": "Show what a baseline holds, how good it is, and what it can detect.",
     "baseline diff": "Compare two baselines layer by layer. Exit status 1 if they differ, so it can gate a rollout.",
-    "baseline relearn": "Accept a new normal: a running monitor learns its baseline afresh, and keeps the old file.",
+    "baseline relearn": "Learn a running monitor's baseline afresh, without open or rejected incidents.",
     "baseline rollback": "Return a running monitor to its previous baseline, and keep the present file.",
     "train lens": "Fit a tuned lens: for each layer, a translator from its state to the model's prediction.",
     "train phi": "Fit PHi's bottleneck and prior, which measure how surprising each hidden state is.",
     "train probe": "Fit a probe for wrong answers on attention spectra, from labelled answers.",
 }
 GROUPS = {
+    "apps": COMMANDS["apps"],
+    "incidents": COMMANDS["incidents"],
     "baseline": "Build, inspect, compare and replace baselines.",
     "train": "Fit the trained parts of the deep signals, on a frozen model.",
 }
@@ -48,14 +57,22 @@ def load(name: str) -> Callable[..., int | None]:
 def build_app(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_root)
-    groups = {name: typer.Typer(rich_markup_mode=None, help=summary) for name, summary in GROUPS.items()}
+    words = [word for word in arguments if word != "--"]
+    called = " ".join(words[:2]) if " ".join(words[:2]) in COMMANDS else "".join(words[:1])
+    # A group that is also a command, as `incidents` is, is that command unless one of its own follows it directly.
+    groups = {
+        name: typer.Typer(rich_markup_mode=None, help=summary)
+        for name, summary in GROUPS.items()
+        if name not in COMMANDS or called.startswith(f"{name} ")
+    }
     for name, group in groups.items():
         app.add_typer(group, name=name)
-    words = [word for word in arguments if word != "--"]
     for name, summary in (COMMANDS | {"supervise": SUPERVISE_HELP}).items():  # `main` runs that one without Typer
         parent, _, leaf = name.rpartition(" ")
-        called = name in COMMANDS and words[: len(name.split())] == name.split()
-        groups.get(parent, app).command(leaf, help=summary)(_callback(name) if called else lambda: None)
+        if name not in groups and (not parent or parent in groups):
+            more = "\n\n".join(f"{other}: {text}" for other, text in COMMANDS.items() if other.startswith(f"{name} "))
+            callback = _callback(name) if name == called and name in COMMANDS else lambda: None
+            groups.get(parent, app).command(leaf, help=summary, epilog=more)(callback)
     return app
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from pydantic import Field
@@ -15,10 +15,11 @@ from latentwatch.cli.options import JsonOptions, Options, ReportOptions
 from latentwatch.cli.replay import Recordings
 from latentwatch.cli.terminal import complain, moment, print_json, progress, say, table
 from latentwatch.errors import InputError
-from latentwatch.reports import number
+from latentwatch.reports import number, percent
 from latentwatch.reports.console import console
 
 if TYPE_CHECKING:
+    from latentwatch.baseline.fingerprint import Baseline
     from latentwatch.observation import Observation
 
 Location = Annotated[str, typer.Argument(help="A baseline file, a state folder or a URL.", show_default=False)]
@@ -62,6 +63,7 @@ def show(options: JsonOptions, location: Location) -> None:
 
     baseline = load_one_baseline(location)
     info, calibration, has_canaries = baseline.info, baseline.calibration, baseline.canaries is not None
+    apps, decisions = _apps(baseline), _decisions(baseline)
     if options.json:
         bands = {key: asdict(band) for key, band in baseline.bands.items()}
         extra = {"format": FORMAT_VERSION, "canaries": has_canaries, "bands": bands, "calibration": asdict(calibration)}
@@ -70,7 +72,7 @@ def show(options: JsonOptions, location: Location) -> None:
             | {"bands": {key: asdict(one) | {"reach": one.reach} for key, one in found.bands.items()}}
             for name, found in baseline.deep.items()
         }
-        print_json(asdict(info) | extra | {"deep": deep})
+        print_json(asdict(info) | extra | {"deep": deep, "apps": apps, "decisions": decisions})
         return
     say(f"Baseline {info.id} of {info.stream}, made {moment(info.created)}")
     say(f"  {info.requests} distinct requests over {timedelta(seconds=round(info.span_seconds))}")
@@ -81,6 +83,17 @@ def show(options: JsonOptions, location: Location) -> None:
     for warning in info.warnings:
         say(f"  Warning: {warning}")
     say()
+    if apps:
+        judged = {True: "by itself", False: "with the other small apps"}
+        listed = ((one["name"], one["id"], one["requests"], percent(one["share"]), judged[one["own"]]) for one in apps)
+        console().print(table(("app", "id", "requests", "share", "judged"), listed))
+        say()
+    if decisions:
+        made = (
+            (one["incident"], one["verdict"], one["kind"], one["app_name"], moment(one["time"])) for one in decisions
+        )
+        console().print(table(("incident", "decision", "kind", "app", "time"), made))
+        say()
     rows = [(*split_key(key), band.centre, band.low, band.high) for key, band in baseline.bands.items()]
     for reference in baseline.deep.values():
         rows += [(*split_key(key), band.centre, band.low, band.high) for key, band in reference.bands.items()]
@@ -144,6 +157,40 @@ def _change(method: str, options: ChangeOptions, outcome: str) -> None:
         response = getattr(client.stub, method)(request, timeout=60.0, metadata=client.metadata)
     for stream in response.streams:
         say(f"{decode_stream(stream)} {outcome}.")
+    for sentence in getattr(response, "left_out", ()):
+        say(f"  {sentence}")
+
+
+def _apps(baseline: Baseline) -> list[dict[str, Any]]:
+    """Lists each app once, though the baseline may hold several versions of it."""
+    requests = Counter[str]()
+    for found in baseline.apps:
+        requests[found.app.id] += found.requests
+    own = {found.app.id for found in baseline.apps if found.reference}
+    return [
+        {
+            "id": app,
+            "name": baseline.names.get(app, app),
+            "requests": count,
+            "share": count / baseline.info.requests,
+            "own": app in own,
+        }
+        for app, count in requests.most_common()
+    ]
+
+
+def _decisions(baseline: Baseline) -> list[dict[str, Any]]:
+    return [
+        {
+            "incident": found.incident,
+            "verdict": "accepted" if found.accepted else "rejected",
+            "kind": found.kind,
+            "app": found.app,
+            "app_name": baseline.names.get(found.app, found.app),
+            "time": found.time,
+        }
+        for found in baseline.decisions
+    ]
 
 
 def _one_stream(

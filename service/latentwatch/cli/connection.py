@@ -31,11 +31,16 @@ class ConnectionOptions(HttpOptions):
     target_key: Path | None = Field(None, description="Its private key.")
 
 
-def fetch_status(address: str) -> dict[str, Any]:
-    from latentwatch.web import fetch_json, is_url
+def base_url(address: str) -> str:
+    from latentwatch.web import is_url
 
-    base = address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address)}"
-    reading = fetch_json(f"{base}/api/v1/status")
+    return address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address)}"
+
+
+def fetch_status(address: str) -> dict[str, Any]:
+    from latentwatch.web import fetch_json
+
+    reading = fetch_json(f"{base_url(address)}/api/v1/status")
     if isinstance(reading, dict) and "down" in reading:
         raise InputError(f"The monitor is down ({reading['down']}), and will be restarted: {reading.get('message')}")
     if not isinstance(reading, dict) or not {"streams", "taps"} <= reading.keys():

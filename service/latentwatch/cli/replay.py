@@ -1,9 +1,8 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from pydantic import Field
@@ -11,11 +10,11 @@ from pydantic import Field
 from latentwatch.cli.options import ReportOptions
 from latentwatch.cli.status import show_explanation
 from latentwatch.cli.terminal import complain, print_json, progress, say
+from latentwatch.reports import moment, subject
 from latentwatch.settings import DriftSettings, MonitorSettings
 
 if TYPE_CHECKING:
     from latentwatch.backtest import BacktestResult
-    from latentwatch.monitor.readings import Event
 
 Recordings = Annotated[list[Path], typer.Argument(metavar="RECORDING...", show_default=False)]
 
@@ -23,12 +22,17 @@ Recordings = Annotated[list[Path], typer.Argument(metavar="RECORDING...", show_d
 class ReplayOptions(DriftSettings, ReportOptions):
     baseline: str = Field(description="A baseline file, folder or URL.")
     rate: float | None = Field(None, ge=1e-4, description="Requests a second, in place of the recorded clock.")
+    fail_on: Literal["never", "notice", "alert"] = Field(
+        "never", description="Exit status 1 for an incident of this level or above, or if anything went unwatched."
+    )
 
 
-def replay(options: ReplayOptions, recordings: Recordings) -> None:
+def replay(options: ReplayOptions, recordings: Recordings) -> int:
     from latentwatch.backtest import run_backtest
     from latentwatch.baseline.source import BaselineSource
+    from latentwatch.logs import configure_logging
 
+    configure_logging()  # a fault's traceback must not go to standard output
     options.check_html([*recordings, Path(options.baseline)])
     trail = None
     if options.html:
@@ -45,14 +49,32 @@ def replay(options: ReplayOptions, recordings: Recordings) -> None:
             on_progress=advance,
             on_scores=trail.add if trail else None,
         )
-    if result.rejected:
-        complain(f"Some observations were rejected: {result.rejected}.")
+    gaps = _gaps(result)
+    for gap in gaps:
+        complain(gap)
     if options.json:
         print_json(result.as_json())
     else:
-        _show(result.events, _summary(result))
+        _show(result)
     if trail and options.html:
-        write_replay(trail, result.events, _summary(result), options.html)
+        write_replay(trail, result.events, [*_summary(result), *gaps], options.html, result.app_name)
+    failing = {"never": (), "notice": ("notice", "alert"), "alert": ("alert",)}[options.fail_on]
+    is_partial = result.reading.faults or result.unwatched
+    return int(bool(failing and (is_partial or any(event.level in failing for event in result.events))))
+
+
+def _gaps(result: BacktestResult) -> list[str]:
+    """Says why a quiet replay may not mean healthy traffic."""
+    faults = result.reading.faults
+    return [
+        *[f"Some observations were rejected: {result.rejected}."] * bool(result.rejected),
+        *[f"The monitor had {faults} faults, so some requests were not judged."] * bool(faults),
+        *(
+            f"{stream} was not fully watched ({cause}). {detail}"
+            for stream, causes in result.unwatched.items()
+            for cause, detail in causes.items()
+        ),
+    ]
 
 
 def _summary(result: BacktestResult) -> list[str]:
@@ -63,12 +85,12 @@ def _summary(result: BacktestResult) -> list[str]:
     ]
 
 
-def _show(events: Sequence[Event], notes: Sequence[str]) -> None:
-    noticed = {event.request_index for event in events if (event.kind, event.level) == ("traffic", "notice")}
-    for event in events:
-        ending = "gives way to traffic" if event.kind == "mix" and event.request_index in noticed else "recovered"
-        say(f"request {event.request_index}: {event.kind} {ending if event.level == 'quiet' else event.level}")
+def _show(result: BacktestResult) -> None:
+    for event in result.events:
+        change = event.level if event.level != "quiet" else event.end_reason.replace("_", " ")
+        what = subject(f"{event.kind} {change}", result.app_name(event), event.label)
+        say(f"{moment(event.time)}, request {event.request_index}: {what}, incident {event.incident}")
         if event.explanation:
             show_explanation(asdict(event.explanation))
-    for note in notes:
+    for note in _summary(result):
         say(note)

@@ -2,11 +2,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from latentwatch.cli.apps import incidents_of, show_apps
 from latentwatch.cli.connection import HttpOptions, fetch_status
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import moment, print_json, say, table
 from latentwatch.cli.unwatched import find_unwatched
-from latentwatch.reports import number
+from latentwatch.reports import number, percent, subject
 from latentwatch.reports.console import console
 
 
@@ -22,7 +23,7 @@ def status(options: StatusOptions) -> None:
     if not reading["streams"]:
         say("No samples have arrived yet. `latentwatch doctor` finds out why.")
     for stream in reading["streams"]:
-        _show_stream(stream)
+        _show_stream(stream, incidents_of(stream, reading))
     for found in find_unwatched(reading):
         say(f"UNWATCHED {found}")
         say(f"  Fix: {found.fix}")
@@ -40,6 +41,8 @@ def status(options: StatusOptions) -> None:
 def show_explanation(explanation: dict[str, Any]) -> None:
     say(f"    {explanation['summary']}")
     say(f"    onset     {moment(explanation['onset'])}")
+    if interval := explanation.get("share_interval"):
+        say(f"    share     {percent(explanation['share'])} (95% interval {' to '.join(map(percent, interval))})")
     for moved in explanation["moved"]:
         layer = f", layer {moved['layer']}" if moved["layer"] else ""
         say(f"    moved     {moved['signal']}{layer}: {moved['direction']}, {moved['detail']}")
@@ -49,7 +52,7 @@ def show_explanation(explanation: dict[str, Any]) -> None:
         say(f"    requests  {', '.join(explanation['request_ids'])}")
 
 
-def _show_stream(stream: dict[str, Any]) -> None:
+def _show_stream(stream: dict[str, Any], incidents: list[dict[str, Any]]) -> None:
     from latentwatch.observation import Stream
 
     say(f"{Stream(**stream['stream'])}: {stream['state'].replace('_', ' ')}")
@@ -62,9 +65,16 @@ def _show_stream(stream: dict[str, Any]) -> None:
             say(f"    {warning}")
     if stream["scores"]:
         say(f"  scores (1 is a notice): {', '.join(f'{k} {number(v)}' for k, v in stream['scores'].items())}")
-    for finding in stream["findings"]:
-        say(f"  {finding['level'].upper()} {finding['kind']}, since {moment(finding['since'])}")
-        show_explanation(finding["explanation"])
+    if stream.get("left_out"):
+        say(f"  learning has left out {stream['left_out']} requests of open or rejected incidents")
+    for found in incidents or stream["findings"]:  # release 0.1.0 has only findings
+        what = subject(found["kind"], found.get("app_name", ""), found.get("label", ""))
+        which = f", incident {found['id']}{', rejected' * found['rejected']}" if incidents else ""
+        say(f"  {found['level'].upper()} {what}{which}, since {moment(found['since'])}")
+        show_explanation(found["explanation"])
+    if stream.get("apps"):
+        show_apps(stream["apps"], incidents)
+        say()
     header = ("name", "layer", "value", "baseline", "low", "high")
     signals = stream["signals"] + stream["deep_signals"]
     if known := [signal for signal in signals if signal["value"] is not None or signal["baseline"] is not None]:

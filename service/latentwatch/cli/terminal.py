@@ -6,11 +6,11 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from latentwatch.reports import cell_text
+from latentwatch.reports import moment as moment
 from latentwatch.reports.console import console
 from latentwatch.text import plain
 
@@ -40,10 +40,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         grid.add_row(*(Text(plain(cell_text(cell))) for cell in row))
     return grid
-
-
-def moment(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 @contextmanager

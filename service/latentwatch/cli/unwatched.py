@@ -1,4 +1,4 @@
-"""Lists what a monitor is not watching, with the cause and its fix, for `status`, `doctor` and `replay`."""
+"""Lists what a monitor is not watching, with the cause and its fix, for `status` and `doctor`."""
 
 from __future__ import annotations
 

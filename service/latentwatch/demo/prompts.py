@@ -49,8 +49,12 @@ _QUERIES = (
 )
 
 
+def everyday_subjects() -> list[str]:
+    return [subject.strip() for subject in _SUBJECTS.split(",")]
+
+
 def everyday_prompts(seed: int = 0) -> list[str]:
-    subjects = [subject.strip() for subject in _SUBJECTS.split(",")]
+    subjects = everyday_subjects()
     return _shuffled([request.format(subject) for request, subject in product(_REQUESTS, subjects)], seed)
 
 

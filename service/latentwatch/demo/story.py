@@ -16,6 +16,7 @@ import structlog
 
 from latentwatch.demo.prompts import database_prompts, everyday_prompts
 from latentwatch.demo.view import DemoView
+from latentwatch.drift.incident import Incident
 from latentwatch.errors import InputError
 from latentwatch.monitor.readings import StreamReading
 from latentwatch.server.app import Server
@@ -51,7 +52,10 @@ def run_demo(engine: str, model: str) -> int:
         def reading() -> StreamReading | None:
             return next(iter(server.ingest.reading.streams), None)
 
-        view = stack.enter_context(DemoView(reading))
+        def incidents() -> list[Incident]:
+            return [incident for incident in server.ingest.reading.incidents if incident.ended is None]
+
+        view = stack.enter_context(DemoView(reading, incidents))
         view.tell(f"Starting {model} on {'vLLM' if use_vllm else 'transformers'}.")
         view.tell(f"The monitor's metrics are at http://{server.http.address}/metrics meanwhile.")
         send = (

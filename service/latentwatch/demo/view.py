@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from rich.console import Group, RenderableType
@@ -13,8 +13,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from latentwatch.drift.incident import Incident
 from latentwatch.monitor.readings import StreamReading
-from latentwatch.reports import number
+from latentwatch.reports import number, subject
 from latentwatch.reports.console import console
 from latentwatch.text import plain
 
@@ -22,8 +23,11 @@ _COLOURS = {"learning": "cyan", "watching": "green", "notice": "yellow", "alert"
 
 
 class DemoView:
-    def __init__(self, reading: Callable[[], StreamReading | None]) -> None:
+    def __init__(
+        self, reading: Callable[[], StreamReading | None], incidents: Callable[[], Sequence[Incident]] = tuple
+    ) -> None:
         self._reading = reading
+        self._incidents = incidents  # the open ones
         self._prompt = ""
         self._started = time.monotonic()
         self._live = Live(console=console(), get_renderable=self._render, refresh_per_second=2)
@@ -62,17 +66,17 @@ class DemoView:
             if signal.layer in ("", "max"):
                 band = "" if signal.low is None else f"  (band {number(signal.low)} to {number(signal.high)})"
                 rows.add_row(signal.name.replace("_", " "), number(signal.value) + band)
-        findings = [
-            Text(f"{found.level.upper()} {found.kind}: {line}" if index == 0 else f"  {line}", _COLOURS[found.level])
-            for found in reading.findings
-            for index, line in enumerate(
-                [
-                    found.explanation.summary,
-                    *(
-                        f"{m.signal} {m.layer}".strip() + f" {m.direction}: {m.detail}"
-                        for m in found.explanation.moved[:3]
-                    ),
-                ]
-            )
-        ]
-        return Panel(Group(rows, *findings), title=f"latentwatch: {verdict.replace('_', ' ')}", border_style=colour)
+        if apps := [f"{app.name} {app.state}" for app in reading.apps if app.share]:
+            rows.add_row("apps", Text(plain(", ".join(apps))))
+        incidents = (line for incident in self._incidents() for line in _lines(incident))
+        return Panel(Group(rows, *incidents), title=f"latentwatch: {verdict.replace('_', ' ')}", border_style=colour)
+
+
+def _lines(incident: Incident) -> list[Text]:
+    found, what = incident.explanation, subject(incident.kind, incident.app_name, incident.label)
+    lines = [
+        f"{incident.level.upper()} {what}, incident {incident.id}",
+        f"  {found.summary}",
+        *("  " + f"{one.signal} {one.layer}".strip() + f" {one.direction}: {one.detail}" for one in found.moved[:3]),
+    ]
+    return [Text(plain(line), _COLOURS[incident.level]) for line in lines]

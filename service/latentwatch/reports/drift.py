@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from latentwatch.baseline.comparison import Comparison
 from latentwatch.monitor.readings import Event
+from latentwatch.reports import moment
 from latentwatch.reports.page import COLOURS, Page
 from latentwatch.reports.tables import Table, baseline_table, words
 
@@ -36,11 +37,17 @@ class ScoreTrail:
             self._stride *= 2
 
 
-def write_replay(trail: ScoreTrail, events: Sequence[Event], notes: Sequence[str], path: Path) -> None:
+def write_replay(
+    trail: ScoreTrail,
+    events: Sequence[Event],
+    notes: Sequence[str],
+    path: Path,
+    app_name: Callable[[Event], str] = lambda event: event.app,
+) -> None:
     shown = events[:MAX_EVENTS]
     page = Page("Replay", [*notes, *[f"The first {MAX_EVENTS} events are shown."] * (len(events) > MAX_EVENTS)])
     names = list(dict.fromkeys(name for _, scores in trail.points for name in scores))
-    with page.plots("Drift scores along the replay, with the findings marked") as (axes,):
+    with page.plots("Drift scores along the replay, with the incidents marked") as (axes,):
         for name in names:
             values = [max(scores.get(name, np.nan), 0) for _, scores in trail.points]
             axes.plot([request for request, _ in trail.points], values, linewidth=1.2, label=words(name))
@@ -54,9 +61,13 @@ def write_replay(trail: ScoreTrail, events: Sequence[Event], notes: Sequence[str
         axes.yaxis.set_major_formatter("{x:g}")
         axes.set(xlabel="Request", ylabel="Score", ylim=(0, max(2, axes.get_ylim()[1] * 2)))
         axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1.05))
-    rows = [(event.request_index, event.kind, event.level, *_explained(event)) for event in shown]
+    header = ("time", "request", "incident", "app", "kind", "level", "explanation", "typical requests")
+    rows = [
+        (moment(one.time), one.request_index, one.incident, app_name(one), one.kind, one.level, *_explained(one))
+        for one in shown
+    ]
     if rows:
-        page.tables([Table("Findings", ("request", "kind", "level", "explanation", "typical requests"), rows)])
+        page.tables([Table("Incidents", header, rows)])
     page.save(path)
 
 
@@ -88,9 +99,6 @@ def _peaks(first: dict[str, float], second: dict[str, float]) -> dict[str, float
 
 
 def _explained(event: Event) -> tuple[str, str]:
-    found = event.explanation
-    return (
-        (found.summary, ", ".join(found.request_ids[:3]))
-        if found
-        else ("It has ended, or a `traffic` finding has taken it over." if event.kind == "mix" else "It has ended.", "")
-    )
+    if not (found := event.explanation):
+        return f"It has ended: {words(event.end_reason)}.", ""
+    return f"{event.label}: " * bool(event.label) + found.summary, ", ".join(found.request_ids[:3])

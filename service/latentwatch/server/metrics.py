@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 from itertools import accumulate
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from latentwatch import __version__
 from latentwatch.drift.detector import SignalReading
-from latentwatch.drift.incident import Level
+from latentwatch.drift.incident import Incident, Level
 from latentwatch.drift.registry import registered_kinds
 from latentwatch.monitor.readings import State, StreamReading, TapReading
 from latentwatch.server.ingest import Ingest
@@ -23,6 +24,9 @@ from latentwatch.text import plain_label
 PREFIX = "latentwatch_"
 STREAM = ("model_name", "revision", "adapter", "role")
 TAP = ("model_name", "source_pod", "engine")  # `pod` is the scrape's own label, and names the monitor
+INCIDENT = (*STREAM, "incident", "kind", "app", "label")  # `app` is the operator's name for it, or else its id
+APP = (*STREAM, "app", "app_id")
+MAX_INCIDENTS = 64  # with series, on one monitor; more can page one by one, and each new id is three new series
 
 
 class Definition(NamedTuple):
@@ -43,6 +47,16 @@ METRICS = {
     "drift_level": Definition("gauge", (*STREAM, "kind"), "0 quiet, 1 notice, 2 alert."),
     "drift_score": Definition("gauge", (*STREAM, "signal"), "Evidence of drift; 1 is the threshold for a notice."),
     "drift_share_ratio": Definition("gauge", (*STREAM, "kind"), "The share of traffic that an open finding affects."),
+    "incident_level": Definition("gauge", INCIDENT, f"1 notice, 2 alert, for up to {MAX_INCIDENTS} open incidents."),
+    "incident_share_ratio": Definition("gauge", INCIDENT, "Its share of the stream's requests, or of its engines."),
+    "incident_onset_timestamp_seconds": Definition("gauge", INCIDENT, "When its change began."),
+    "incidents_left_out": Definition(
+        "gauge", (*STREAM, "kind", "level"), "Open incidents beyond that limit, if any. Notices are left out first."
+    ),
+    "app_state": Definition("gauge", (*APP, "state"), "1 for an app's present state."),
+    "app_share_ratio": Definition("gauge", APP, "An app's share of the stream's latest distinct requests."),
+    "app_share_baseline_ratio": Definition("gauge", APP, "Its share of the baseline."),
+    "app_score": Definition("gauge", (*APP, "signal"), "Evidence of drift within an app; 1 is the threshold."),
     "pod_score": Definition("gauge", (*STREAM, "source_pod"), "A pod's distance from its peers; 1 is the threshold."),
     "stream_state": Definition("gauge", (*STREAM, "state"), "1 for the stream's present state."),
     "unwatched": Definition("gauge", (*STREAM, "cause"), "1 for each cause of something in a stream going unjudged."),
@@ -103,6 +117,7 @@ class ServerCollector(Collector):
         reading, out = self._ingest.reading, _Exposition()
         for stream in reading.streams:
             _add_stream(out, stream)
+        _add_incidents(out, [incident for incident in reading.incidents if incident.ended is None])
         for refused in reading.refused:
             out.add("unwatched", 1, *astuple(refused.stream), refused.cause)
         for tap in reading.taps:
@@ -148,7 +163,30 @@ def _add_stream(out: _Exposition, reading: StreamReading) -> None:
         out.add("baseline_info", 1, *labels, baseline.id, baseline.stream.revision, layers)
         out.add("baseline_requests", baseline.requests, *labels)
         out.add("baseline_span_seconds", baseline.span_seconds, *labels)
+    for app in reading.apps:
+        of_app = (*labels, app.name, app.id)
+        out.add("app_state", 1, *of_app, app.state)
+        out.add("app_share_ratio", app.share, *of_app)
+        out.add("app_share_baseline_ratio", app.baseline_share, *of_app)
+        for name, score in app.scores.items():
+            out.add("app_score", score, *of_app, name)
     _add_signals(out, reading, labels)
+
+
+def _add_incidents(out: _Exposition, incidents: Sequence[Incident]) -> None:
+    """Alerts come first, and among them the oldest, so that a new one does not push out one that has paged."""
+    ranked = sorted(incidents, key=lambda one: (one.level != "alert", _alerted(one), one.id))
+    for one in ranked[:MAX_INCIDENTS]:
+        labels = (*astuple(one.stream), one.id, one.kind, one.app_name, one.label)
+        out.add("incident_level", Level[one.level.upper()], *labels)
+        out.add("incident_share_ratio", one.explanation.share, *labels)
+        out.add("incident_onset_timestamp_seconds", one.explanation.onset, *labels)
+    for where, count in Counter((*astuple(one.stream), one.kind, one.level) for one in ranked[MAX_INCIDENTS:]).items():
+        out.add("incidents_left_out", count, *where)
+
+
+def _alerted(incident: Incident) -> float:
+    return next((step.time for step in incident.history if step.what == "alert"), incident.since)
 
 
 def _add_signals(out: _Exposition, reading: StreamReading, labels: tuple[str, ...]) -> None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from urllib.parse import unquote
 
 import structlog
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from latentwatch import __version__
 from latentwatch.address import TcpAddress
+from latentwatch.errors import InputError
 from latentwatch.http_server import GetServer, Request, Response
+from latentwatch.server.incidents import incidents_since, parse_since
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.metrics import ServerCollector
 from latentwatch.server.status import ServerStatus
@@ -31,11 +34,14 @@ class HttpServer(GetServer):
             "/healthz": self._health,
             "/readyz": self._readiness,
             "/api/v1/status": self._status,
+            "/api/v1/incidents": self._incidents,
+            "/api/v1/incidents/ID": self._incident,
         }
         super().__init__(address, self._dispatch, lambda error: log.error("route_failed", exc_info=error))
 
     def _dispatch(self, request: Request) -> Response:
-        return self.routes.get(request.path, self._not_found)(request)
+        with_id = f"{request.path.rpartition('/')[0]}/ID"
+        return (self.routes.get(request.path) or self.routes.get(with_id, self._not_found))(request)
 
     def _metrics(self, request: Request) -> Response:
         return Response(200, generate_latest(self.registry), "text/plain; version=0.0.4; charset=utf-8")
@@ -51,7 +57,29 @@ class HttpServer(GetServer):
         present = replace(reading, incidents=[one for one in reading.incidents if one.ended is None], actions=[])
         status = {"version": __version__, **asdict(present), **asdict(self.status)}
         del status["actions"]
-        return Response(200, json.dumps(status).encode(), "application/json")
+        return _json(status)
+
+    def _incidents(self, request: Request) -> Response:
+        reading = self.ingest.reading
+        try:
+            since = parse_since(request.query.get("since", ""), reading.time)
+        except InputError as error:
+            return Response(400, f"{error}\n".encode())
+        incidents = [asdict(incident) for incident in incidents_since(reading, since)]
+        actions = [asdict(action) for action in reversed(reading.actions) if action.time >= since]
+        return _json({"time": reading.time, "incidents": incidents, "actions": actions})
+
+    def _incident(self, request: Request) -> Response:
+        wanted = unquote(request.path.rpartition("/")[2])
+        for incident in incidents_since(self.ingest.reading):
+            if incident.id == wanted:
+                return _json(asdict(incident))
+        hint = "Each monitor has its own ids, and `latentwatch incidents` lists them."
+        return Response(404, f"There is no incident {wanted[:40]!r}. {hint}\n".encode())
 
     def _not_found(self, request: Request) -> Response:
         return Response(404, f"try {', '.join(self.routes)}\n".encode())
+
+
+def _json(value: object) -> Response:
+    return Response(200, json.dumps(value).encode(), "application/json")

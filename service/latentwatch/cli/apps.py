@@ -1,0 +1,100 @@
+"""The commands that list and name apps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from latentwatch.cli.connection import ConnectionOptions, HttpOptions, connect, fetch_status
+from latentwatch.cli.options import JsonOptions
+from latentwatch.cli.terminal import print_json, say, table
+from latentwatch.errors import InputError
+from latentwatch.reports import percent
+from latentwatch.reports.console import console
+
+App = Annotated[str, typer.Argument(metavar="ID", help="The app's id, or its present name.", show_default=False)]
+Name = Annotated[str, typer.Argument(help="Its new name; an empty one takes the name away.", show_default=False)]
+
+
+class AppsOptions(HttpOptions, JsonOptions):
+    pass
+
+
+def apps(options: AppsOptions) -> None:
+    from latentwatch.observation import Stream
+
+    reading = fetch_status(options.http)
+    if options.json:
+        print_json({"apps": _all_apps(reading)})
+        return
+    if not reading["streams"]:
+        say("No samples have arrived yet. `latentwatch doctor` finds out why.")
+    for stream in reading["streams"]:
+        say(f"{Stream(**stream['stream'])}: {stream['state'].replace('_', ' ')}")
+        if stream.get("apps"):
+            show_apps(stream["apps"], incidents_of(stream, reading))
+        elif stream["baseline"]:
+            say("  Its baseline knows no apps, so its traffic is judged as a whole.")
+        else:
+            say("  Its apps are found when it has a baseline.")
+
+
+def rename(options: ConnectionOptions, app: App, name: Name) -> None:
+    from latentwatch.v1.monitor_pb2 import RenameAppRequest
+
+    def call(identity: str) -> str:
+        with connect(options) as client:
+            request = RenameAppRequest(app=identity, name=name)
+            return client.stub.RenameApp(request, timeout=60.0, metadata=client.metadata).outcome
+
+    check_text(app, name)
+    try:
+        say(call(app))
+    except InputError as error:
+        if not (str(error).startswith("There is no app") and (found := _ids_named(app, options.http))):
+            raise
+        if len(found) > 1:
+            raise InputError(f"{app!r} names the apps {', '.join(found)} of different streams; give an id.") from None
+        say(call(found[0]))
+
+
+def check_text(*arguments: str) -> None:
+    """Refuses an argument that is not UTF-8, which no call can carry."""
+    for argument in arguments:
+        if argument != argument.encode(errors="replace").decode():
+            raise InputError(f"{argument!r} is not valid UTF-8.")
+
+
+def incidents_of(stream: dict[str, Any], reading: dict[str, Any]) -> list[dict[str, Any]]:
+    """Lists a stream's open incidents in a status, alerts first."""
+    found = (incident for incident in reading.get("incidents", ()) if incident["stream"] == stream["stream"])
+    return sorted(found, key=lambda incident: incident["level"] != "alert")
+
+
+def show_apps(found: Sequence[dict[str, Any]], incidents: Sequence[dict[str, Any]]) -> None:
+    rows = (
+        (
+            app["name"],
+            app["id"],
+            app["state"],
+            percent(app["share"]),
+            percent(app["baseline_share"]),
+            max(app["scores"].values(), default=None),
+            " ".join(incident["id"] for incident in incidents if incident["app"] == app["id"]),
+        )
+        for app in sorted(found, key=lambda app: -app["share"])
+    )
+    console().print(table(("app", "id", "state", "share", "in baseline", "top score", "open incidents"), rows))
+
+
+def _all_apps(reading: dict[str, Any]) -> list[dict[str, Any]]:
+    return [app | {"stream": stream["stream"]} for stream in reading["streams"] for app in stream.get("apps", ())]
+
+
+def _ids_named(name: str, http: str) -> list[str]:
+    try:
+        return sorted({app["id"] for app in _all_apps(fetch_status(http)) if app["name"] == name != app["id"]})
+    except InputError:
+        return []

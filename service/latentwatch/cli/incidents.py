@@ -1,0 +1,165 @@
+"""The commands that list incidents, show one, and decide about it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode
+
+import typer
+from pydantic import Field
+
+from latentwatch.address import DEFAULT_HTTP
+from latentwatch.cli.apps import check_text
+from latentwatch.cli.connection import ConnectionOptions, HttpOptions, base_url, connect, fetch_status
+from latentwatch.cli.options import JsonOptions
+from latentwatch.cli.status import show_explanation
+from latentwatch.cli.terminal import moment, print_json, say, table
+from latentwatch.errors import InputError
+from latentwatch.reports import duration, percent
+from latentwatch.reports.console import console
+
+PAST_SHOWN = 20  # ended incidents, and actions, without --since; more would push the open ones off the screen
+Id = Annotated[str, typer.Argument(metavar="ID", help="The incident's id.", show_default=False)]
+
+
+class ShowOptions(HttpOptions, JsonOptions):
+    pass
+
+
+class IncidentsOptions(ShowOptions):
+    since: str = Field("", description="Only what was open or done since: a duration such as 2h, or a date in UTC.")
+    app: str = Field("", description="Only this app's, by its id or its name.")
+
+
+def incidents(options: IncidentsOptions) -> None:
+    check_text(options.since)
+    _, found = _fetch(options.http, f"?{urlencode({'since': options.since})}")
+    if options.app:
+        found["incidents"] = [one for one in found["incidents"] if options.app in (one["app"], one["app_name"])]
+        ids = {one["id"] for one in found["incidents"]}
+        found["actions"] = [action for action in found["actions"] if action["incident"] in ids]
+    if options.json:
+        print_json(found)
+        return
+    present = [one for one in found["incidents"] if one["ended"] is None]
+    past, actions, limit = found["incidents"][len(present) :], found["actions"], None if options.since else PAST_SHOWN
+    if not present:
+        say("No incident is open. `latentwatch status` says whether all is being watched.")
+    for title, chosen in (("Open", present), ("Ended", past[:limit])):
+        if chosen:
+            say(title)
+            _show_table(chosen, found["time"], several_streams=len({_stream(one) for one in found["incidents"]}) > 1)
+    if actions:
+        say("Actions")
+        rows = ((moment(one["time"]), one["what"], _stream(one), one["detail"]) for one in actions[:limit])
+        console().print(table(("time", "action", "stream", "outcome"), rows))
+    if limit and max(len(past), len(actions)) > limit:
+        say(f"These are the latest {limit}; --since or --json gives more.")
+
+
+def show(options: ShowOptions, incident: Id) -> None:
+    check_text(incident)
+    status, found = _fetch(options.http, f"/{quote(incident, safe='')}")
+    if options.json:
+        print_json(found)
+        return
+    app = found["app"] if found["app_name"] in ("", found["app"]) else f"{found['app_name']} ({found['app']})"
+    lasted = duration((found["ended"] or status["time"]) - found["explanation"]["onset"])
+    facts = {
+        "kind": found["kind"],
+        "app": app or "the whole stream",
+        "label": found["label"],
+        "level": (found["level"] if found["ended"] is None else "ended") + ", rejected" * found["rejected"],
+        "peak": found["peak_level"] + (f", {percent(found['peak_share'])}" if found["peak_share"] else ""),
+        "duration": f"{lasted} from its onset" + ", so far" * (found["ended"] is None),
+        "ended": found["ended"] and f"{moment(found['ended'])}: {found['end_reason'].replace('_', ' ')}",
+    }
+    say(f"Incident {found['id']} of {_stream(found)}")
+    for name, value in facts.items():
+        if value:
+            say(f"    {name:<9} {value}")
+    show_explanation(found["explanation"])
+    say("History")
+    rows = ((moment(step["time"]), step["what"].replace("_", " "), percent(step["share"])) for step in found["history"])
+    console().print(table(("time", "what", "share"), rows))
+    _show_next_steps(found, status["learner"], options.http)
+
+
+def accept(options: ConnectionOptions, incident: Id) -> None:
+    _decide(options, incident, "VERDICT_ACCEPT")
+
+
+def reject(options: ConnectionOptions, incident: Id) -> None:
+    _decide(options, incident, "VERDICT_REJECT")
+
+
+def undo(options: ConnectionOptions, incident: Id) -> None:
+    _decide(options, incident, "VERDICT_UNDO")
+
+
+def _decide(options: ConnectionOptions, incident: str, verdict: str) -> None:
+    from latentwatch.v1.monitor_pb2 import DecideRequest
+
+    check_text(incident)
+    with connect(options) as client:
+        request = DecideRequest(incident=incident, verdict=verdict)
+        say(client.stub.Decide(request, timeout=60.0, metadata=client.metadata).outcome)
+
+
+def _fetch(http: str, tail: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Gives the status, which proves that a monitor answers, and the route's answer."""
+    from latentwatch.web import HttpError, fetch_json
+
+    status = fetch_status(http)
+    if "incidents" not in status:
+        raise InputError(f"The monitor at {http} is of a release without incidents; use `latentwatch status`.")
+    try:
+        return status, fetch_json(f"{base_url(http)}/api/v1/incidents{tail}")
+    except HttpError as error:
+        if error.status in (400, 404):
+            raise InputError(error.detail.strip()) from error
+        raise
+
+
+def _stream(found: dict[str, Any]) -> str:
+    from latentwatch.observation import Stream
+
+    return str(Stream(**found["stream"]))
+
+
+def _show_table(chosen: Sequence[dict[str, Any]], now: float, several_streams: bool) -> None:
+    def row(one: dict[str, Any]) -> dict[str, str]:
+        onset, is_open = one["explanation"]["onset"], one["ended"] is None
+        share = one["explanation"]["share"] if is_open else one["peak_share"]
+        return {
+            "id": one["id"],
+            "level" if is_open else "peak": one["level" if is_open else "peak_level"] + ", rejected" * one["rejected"],
+            "kind": one["kind"],
+            "app": one["app_name"] or "-",
+            "label": one["label"] or "-",
+            "share": percent(share),
+            "onset": moment(onset),
+            "for": duration((one["ended"] or now) - onset),
+            **({} if is_open else {"why it ended": one["end_reason"].replace("_", " ")}),
+            **({"stream": _stream(one)} if several_streams else {}),
+        }
+
+    rows = [row(one) for one in chosen]
+    console().print(table(list(rows[0]), (list(cells.values()) for cells in rows)))
+
+
+def _show_next_steps(found: dict[str, Any], learner: str, http: str) -> None:
+    decisions = [step["what"] for step in found["history"] if step["what"] in ("accepted", "rejected", "undone")]
+    steps = {"accept": "If it is welcome", "reject": "If it is not"}
+    if found["rejected"] or decisions[-1:] == ["accepted"]:
+        steps = {"undo": "To take the decision back"}
+    if found["kind"] == "pod":
+        say("A pod that differs cannot be accepted; repair it or remove it.")
+    elif learner:
+        say(f"Decide on {learner}, which learns the baseline. It has its own id for this: see `incidents` there.")
+    else:
+        where = ["--http", http] * (http != DEFAULT_HTTP)
+        for command, when in steps.items():
+            say(f"{when + ':':<18} {shlex.join(['latentwatch', 'incidents', command, found['id'], *where])}")
