@@ -330,7 +330,7 @@ def test_history_holds_peak_duration_reason_and_every_action_across_restarts(wat
     watched.restart()
     past = watched.incident(identity)
     assert (past.level, past.peak_level, past.end_reason, past.rejected) == ("quiet", "alert", "recovered", False)
-    assert 0.1 < past.peak_share < 0.4 and past.since < 100 and 400 < past.ended < 2400
+    assert 0.1 < past.peak_share < 0.25 and past.since < 100 and 400 < past.ended < 2400
     assert [step.what for step in past.history] == ["notice", "alert", "recovered", "rejected", "undone", "accepted"]
     assert [one.what for one in watched.reading.actions] == [
         "reject",

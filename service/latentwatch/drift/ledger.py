@@ -89,8 +89,8 @@ class Ledger:
 
     def explain(self, entry: Entry, explanation: Explanation | None) -> None:
         if explanation:
-            shares = [share for share in (entry.incident.peak_share, explanation.share) if share is not None]
-            entry.incident = replace(entry.incident, explanation=explanation, peak_share=max(shares, default=None))
+            peak = _peak_share(entry.incident, explanation)
+            entry.incident = replace(entry.incident, explanation=explanation, peak_share=peak)
 
     def end(self, entry: Entry, reason: EndReason, at: Moment | None = None) -> None:
         at = at or Moment(0, self._clock.now)
@@ -119,3 +119,18 @@ class Ledger:
     def _record(self, entry: Entry, date: float, what: str, changes: dict[str, Any]) -> None:
         history = (*entry.incident.history, Milestone(date, str(what), entry.incident.explanation.share))
         entry.incident = replace(entry.incident, history=history[-MAX_MILESTONES:], **changes)
+
+
+def _peak_share(incident: Incident, latest: Explanation) -> float | None:
+    """Returns the highest share so far. A rough one, as at a first notice, stands in only until the next."""
+    peak, before = incident.peak_share, incident.explanation
+    if latest.share is None:
+        return peak
+    if peak is None or (peak == before.share and _is_rough(before)):
+        return latest.share
+    return peak if _is_rough(latest) else max(peak, latest.share)
+
+
+def _is_rough(explanation: Explanation) -> bool:
+    low, high = explanation.share_interval or (0.0, 0.0)
+    return high - low > (explanation.share or 0.0)
