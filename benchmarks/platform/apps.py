@@ -29,7 +29,9 @@ def true_apps(traffic: Traffic) -> dict[str, Any]:
     learned = {seen.request_id for seen in traffic.learned}
     for pool in _pools(traffic.platform, traffic.recordings.sets):
         marked = list(enumerate(traffic.recordings.marks(pool)))[FOR_THE_BASELINE.get(pool, 0) :]
-        matches = [index.match(_Request(marks)) for place, marks in marked if f"{pool}/{place}" not in learned]
+        matches = [
+            index.match(_Request(fields["marks"])) for place, fields in marked if f"{pool}/{place}" not in learned
+        ]
         given = Counter(names.get(match.app, "another") if match.app else "none" for match in matches)
         truth = "none" if true_app(pool) == NEW_APP else true_app(pool)
         pools[pool] = {

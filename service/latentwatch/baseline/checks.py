@@ -57,7 +57,12 @@ def _check_reference(reference: Reference, layout: Layout) -> None:
     _check_bands(reference.bands.values())
     calibration, traits = reference.calibration, len(SCALARS) + len(layout.layers)
     curves = [calibration.run_lengths, *(calibration.thresholds[name] for name in STATISTICS)]
-    limits = [calibration.sustained_limit, calibration.standout_evidence, *calibration.trait_deviations]
+    limits = [
+        calibration.sustained_limit,
+        calibration.standout_evidence,
+        calibration.striking_likeness or 1.0,
+        *calibration.trait_deviations,
+    ]
     positive = np.concatenate([*curves, limits, reference.space.layer_scales, [reference.space.stretch]])
     if not (
         len({len(curve) for curve in curves}) == 1

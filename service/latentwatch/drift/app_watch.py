@@ -1,8 +1,8 @@
 """Watches one population for the kinds `traffic` and `mix`.
 
-Three tests propose clusters: the pairs of `evidence`, which are quick; the `sustained` offset; and the slow `scan`.
-A proposal opens an incident, or joins a related one. From then on that incident counts its own members, and the tests
-no longer see them, so one incident cannot hide the next.
+Four tests propose clusters: a few strikingly alike requests; the pairs of `evidence`; the `sustained` offset; and the
+slow `scan`. A proposal opens an incident, or joins a related one. From then on that incident counts its own members,
+and the tests no longer see them, so one incident cannot hide the next.
 """
 
 from __future__ import annotations
@@ -50,6 +50,7 @@ class _Stretch(NamedTuple):
     owners: NDArray[np.intp]  # the followed clusters by their order, then the accepted ones; or -1
     members: list[Member]
     statistics: Floats
+    likeness: Floats  # [n, LAGS]
 
 
 class AppWatch:
@@ -89,9 +90,9 @@ class AppWatch:
         self._batch, self._recent = batch, recent
         self._follow_open()
         thresholds = self._budget.thresholds(self.population.reference.calibration, run_lengths)
-        start = 0
+        look_alikes, start = self._budget.look_alikes(run_lengths), 0
         while start < len(group.requests):
-            start += self._judge(group, self._measure(group, start), thresholds)
+            start += self._judge(group, self._measure(group, start), thresholds, look_alikes)
         batch.withhold(None, (group.requests[row].serial for row in self._decided.rejected_rows(group.placed.points)))
         most = sum(followed.app_share for followed in self._followed) > 0.5
         for entry in (followed.entry for followed in self._followed):
@@ -106,21 +107,22 @@ class AppWatch:
         points, muted = group.placed.points[rows] - (self._decided.offset + self._date.offset), group.muted[rows]
         followed = [cluster for followed in self._followed for cluster in followed.clusters]
         owners, cosines = owners_of(points, [*followed, *self._decided.accepted])
-        owners[muted] = -1
         unowned = points * ~hidden[:, None] if (hidden := (owners >= 0) | muted).any() else points
-        statistics = self._window.measure(unowned, group.placed.familiarity[rows], group.features.conversations[rows])
+        measured = self._window.measure(unowned, group.placed.familiarity[rows], group.features.conversations[rows])
         described = zip(group.requests[rows], cosines.tolist(), group.placed.traits[rows], strict=True)
         members = [
             Member(serial, date(at.time), seen.source.pod, seen.request_id, cosine, traits)
             for (seen, at, serial), cosine, traits in described
         ]
-        return _Stretch(start, points, owners, members, statistics)
+        return _Stretch(start, points, owners, members, *measured)
 
-    def _judge(self, group: Group, stretch: _Stretch, thresholds: Floats) -> int:
+    def _judge(self, group: Group, stretch: _Stretch, thresholds: Floats, look_alikes: Floats) -> int:
         """Keeps the stretch up to where a test fires or an incident ends, acts on that, and returns its length."""
         start, count = stretch.start, len(stretch.members)
         scores = stretch.statistics / thresholds[start : start + count]
-        traffic = scores[:, TRAFFIC].max(axis=1)
+        striking = stretch.likeness > (self.population.reference.calibration.striking_likeness or np.inf)
+        is_striking = striking.sum(axis=1) >= look_alikes[start : start + count]
+        traffic = np.maximum(scores[:, TRAFFIC].max(axis=1), is_striking)
         mix = scores[:, MIX].max(axis=1) * (not self.population.borrowed) / self._budget.mix_factor
         if self._followed or self._mixes() or max(traffic.max(), mix.max()) >= 1:
             count = self._step(group, stretch, traffic, mix)
@@ -134,7 +136,10 @@ class AppWatch:
         open_scores = (min(followed.app_share / LEAST_SHARE, 100.0) for followed in self._followed)
         self.scores = {"traffic": max(float(traffic[count - 1]), self._sustained_score, *open_scores)}
         self.scores |= {} if self.population.borrowed else {"mix": float(mix[count - 1])}
-        if traffic[count - 1] >= 1:
+        if is_striking[count - 1]:
+            rows = len(self._window.members) - 1 - np.flatnonzero([True, *striking[count - 1, ::-1]])[::-1]
+            self._adopt(self._propose(rows), at)
+        elif traffic[count - 1] >= 1:
             if proposal := self._gather(fading(self._window.own_evidence[:, TRAFFIC_LONG], 96)):
                 self._adopt(proposal, at)
         elif mix[count - 1] >= 1 and not self._followed and (closed_block or not self._mixes()):
@@ -158,7 +163,7 @@ class AppWatch:
                 owner.add_member(index, member, stretch.points[place], group.features[row : row + 1])
                 self._batch.withhold(owner.entry, [serial])
             for followed, excess in zip(self._followed, excesses, strict=True):
-                is_anothers = (cluster >= 0 and followed is not owner) or group.muted[row]
+                is_anothers = followed is not owner and (cluster >= 0 or group.muted[row])
                 evidence = followed.weigh(followed is owner, 0.0 if is_anothers else excess[place])
                 if followed.entry.pattern.offset is not None and self._sustained_score >= 1:
                     evidence = max(evidence, steps)

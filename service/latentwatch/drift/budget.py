@@ -16,6 +16,7 @@ from latentwatch.observation import Floats
 RATE_MEMORY = 600.0  # seconds over which the request rate is averaged; longer is steadier, and lags the day more
 SHORTEST_SPAN = 60.0  # the rate is never measured over less
 BACKOFF = 2.0  # what each `mix` notice beyond the budget does to that kind's thresholds
+ODDS_OF_A_TWIN = 500.0  # against a healthy request having a striking look-alike, as a few hundred can show
 MIX_SHARE = float(np.array(BUDGET_SHARES)[MIX].sum())
 
 
@@ -50,6 +51,10 @@ class Budget:
     def thresholds(self, calibration: Calibration, run_lengths: Floats) -> Floats:
         curves = (calibration.thresholds[name] for name in STATISTICS)
         return thresholds_at(run_lengths.astype(np.float64), calibration.run_lengths, curves)
+
+    def look_alikes(self, run_lengths: Floats) -> Floats:
+        """Returns how many strikingly alike requests must precede one for a notice: the busier a stream, the more."""
+        return np.maximum(np.ceil(np.log(run_lengths) / math.log(ODDS_OF_A_TWIN)), 2)
 
     def spend_mix_notice(self) -> None:
         self._overspent += 1

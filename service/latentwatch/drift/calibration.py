@@ -42,6 +42,8 @@ NEW_PAIRS = 0.01  # the share of healthy pairs that may look new; less makes mor
 MOST_BURSTINESS = (3.0, 3.0, 10.0, 10.0)  # so that one incident in the baseline cannot blind the monitor
 SUSTAINED_FLOOR = 0.008  # several times what bfloat16 against float32 gives
 STANDOUT_QUANTILE = 0.997  # of a healthy request's own evidence
+STRIKING = 2.0  # times the likeness of the baseline's closest pair; less takes rare healthy look-alikes for a shift
+LEAST_STRIKING = 6.0
 STRENGTHS = {"faint": 0.1, "clear": 0.25, "strong": 0.6}  # a planted cluster's squared offset, over a request's
 SHARES = (0.02, 0.05, 0.2)
 PATIENCE = 1000  # requests
@@ -71,6 +73,10 @@ class _Fold:
             return rng.integers(size, size=count + LAGS)
         return np.concatenate([rng.permutation(size) for _ in range((count + LAGS) // size + 1)])[: count + LAGS]
 
+    def highest_likeness(self, rng: np.random.Generator) -> float:
+        """Returns the most that any request is like another, in times their familiarity."""
+        return float(np.divide(*self.pairs(self.shuffled(2000, rng))).max())
+
     def in_order(self) -> NDArray[np.intp]:
         return np.arange(-LAGS, len(self.gram)) % len(self.gram)
 
@@ -98,6 +104,7 @@ def calibrate(features: Features, rows: NDArray[np.intp], rank: int) -> tuple[Ca
         trait_means=traits.mean(axis=0).filled(0).tolist(),
         trait_deviations=np.maximum(traits.std(axis=0).filled(1), 0.02).tolist(),
         sensitivity=[_sensitivity(folds, name, share, at_default, rng) for name in STRENGTHS for share in SHARES],
+        striking_likeness=max(LEAST_STRIKING, STRIKING * max(fold.highest_likeness(rng) for fold in folds)),
     )
     return calibration, understated
 

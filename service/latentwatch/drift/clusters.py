@@ -66,8 +66,8 @@ class Excess:
         length = max(float(np.mean([cone.length * (cone.direction @ direction) for cone in cones])), LEAST_LENGTH)
         self._probe = direction / np.float32(length)
         space = reference.space
-        known, shares = space.centroids @ self._probe / space.stretch, space.shares
-        self.usual = float(shares[known > 0.75].sum())  # of the baseline, roughly, that was of this kind
+        known, shares = space.centroids @ self._probe, space.shares
+        self.usual = float(shares[known > 0.5].sum())  # of the baseline, roughly, that was of this kind
         self.spread = math.sqrt(shares @ known**2 + (WITHIN_CLUSTER / length) ** 2)  # of one healthy request's value
         error = self.spread / math.sqrt(ROWS_PER_CENTROID * max(len(known), 1))  # of the baseline's mean
         self.tolerated = SWING * float(shares @ np.maximum(known, 0)) + ERRORS * error

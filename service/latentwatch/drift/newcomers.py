@@ -34,8 +34,7 @@ MAX_LEARNING = 2  # new apps at once; each holds its requests' features until it
 
 @dataclass(repr=False)
 class _Sample:
-    features: list[Features] = field(default_factory=list)
-    rows: list[ProfileRow] = field(default_factory=list)
+    rows: dict[int, tuple[Features, ProfileRow]] = field(default_factory=dict)  # by serial
     latest: int = 0  # serial
     fit: Future[Reference] | None = None
 
@@ -77,7 +76,7 @@ class NewcomerDetector(Detector):
             self._judge(batch, request, variant, apps[request.serial])
         for group in batch.groups:
             if group.population.recentring and self.may_alert:
-                self._collect(group)
+                self._collect(batch, group)
 
     def acceptance(self, entry: Entry) -> Pattern | None:
         return entry.pattern if entry.pattern.app else None
@@ -117,7 +116,7 @@ class NewcomerDetector(Detector):
     def _variant(self, entry: Entry) -> Variant | None:
         return self.router.variant(entry.pattern.app) if self.router and entry.pattern.app else None
 
-    def _collect(self, group: Group) -> None:
+    def _collect(self, batch: Batch, group: Group) -> None:
         app, latest = group.population.app, group.requests[-1].serial
         self._samples = {key: one for key, one in self._samples.items() if latest - one.latest < ARRIVALS[-1][1] * 4}
         if app not in self._samples and len(self._samples) >= MAX_LEARNING:
@@ -126,11 +125,18 @@ class NewcomerDetector(Detector):
         sample.latest = latest
         if sample.fit:
             return
-        rows = np.flatnonzero(~group.claimed)[: LEARNED_FROM - len(sample.rows)]
-        sample.features.append(group.features[rows])
-        sample.rows += profile_rows([group.requests[row].observation for row in rows])
-        if len(sample.rows) == LEARNED_FROM:
-            features, bands = Features.join(sample.features), app_bands(sample.rows, self.context.layout.layers)
+        for row, profile in enumerate(profile_rows([request.observation for request in group.requests])):
+            sample.rows[group.requests[row].serial] = (group.features[[row]], profile)
+        for entry, serials in batch.withheld:  # what belongs to another incident is no part of this app's normal
+            for serial in serials if not (entry and entry.pattern.app) else ():
+                sample.rows.pop(serial, None)
+        if len(sample.rows) >= LEARNED_FROM:
+            parts, profiles = zip(*list(sample.rows.values())[:LEARNED_FROM], strict=True)
+            features, bands, sample.rows = (
+                Features.join(list(parts)),
+                app_bands(profiles, self.context.layout.layers),
+                {},
+            )
             sample.fit = self.context.fits.submit(fit_reference, features, np.arange(LEARNED_FROM), bands, RANK)
             self._adopt_references()
 

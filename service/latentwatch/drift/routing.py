@@ -16,6 +16,7 @@ from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM, Baseline
 from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.space import Placed
 from latentwatch.drift.batch import Group, Request
+from latentwatch.drift.evidence import LEAST_FAMILIARITY
 from latentwatch.drift.incident import Kind
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.populations import Population, Recentring, Variant
@@ -26,6 +27,7 @@ MAX_DEFINED = 16  # variants that are followed by themselves, beside the accepte
 MAX_UNDEFINED = 64
 IDLE_VARIANT = 5000  # requests without it, after which a variant gives up its place to another
 FAR = 1.7  # times the usual squared distance: all that counts as evidence in a new app, until it has a reference
+EDITED_FAMILIARITY = 2.0  # an edit moves each kind of request its own way; less takes those for new ones
 SHARE_MEMORY = 3000  # requests over which the apps' shares are averaged
 
 
@@ -186,7 +188,9 @@ def _place(
                 muted[row] = np.isnan(variant.recentring.apply(points[row]))
             elif variant and population.borrowed:  # they are alike for their prompt's sake, which is no evidence
                 features.conversations[row] = variant.key
+        edited = np.array([bool(variant and variant.edit_of) for variant in variants])
         familiarity = space.familiarity(points)
+        familiarity[edited] = EDITED_FAMILIARITY * np.maximum(familiarity[edited], LEAST_FAMILIARITY)
     return Group(
         population, requests, variants, features, Placed(points, familiarity, traits), muted, np.zeros_like(muted)
     )

@@ -52,8 +52,11 @@ class Window:
     def conversations(self) -> NDArray[np.uint64]:
         return self._conversations.last(len(self.members))
 
-    def measure(self, points: Floats, familiarity: Floats, conversations: NDArray[np.uint64]) -> Floats:
-        """Returns the statistics after each of these requests, of which there may be `sustained.room`."""
+    def measure(self, points: Floats, familiarity: Floats, conversations: NDArray[np.uint64]) -> tuple[Floats, Floats]:
+        """Measures at most `sustained.room` requests.
+
+        Returns the statistics after each, and each one's likeness to those before it, in times their familiarity.
+        """
         count = self._tried = len(points)
         self._points.extend(points)
         self._familiarity.extend(familiarity)
@@ -63,7 +66,7 @@ class Window:
         pairs = make_pairs(products, self._familiarity.last(LAGS + count), self._conversations.last(LAGS + count))
         own, statistics = self._evidence.add(pairs)
         self._own.extend(own)
-        return statistics
+        return statistics, np.divide(*pairs)
 
     def keep(self, members: Sequence[Member]) -> bool:
         """Keeps the first of the measured requests, and tells whether that closed a block."""
