@@ -168,9 +168,9 @@ def test_relearn_and_rollback_reach_a_running_monitor(cli, short_dir):
         assert "Model: unknown" in cli(f"baseline diff base {short_dir}/state")
         assert "no such stream" in cli(f"baseline relearn --target {sidecar.target} --model other", status=2)
         cli(f"baseline relearn --target {sidecar.target}")
-        wait_for(lambda: not sidecar.total("baseline_info"))
+        wait_for(lambda: sidecar.status()["streams"][0]["phase"] == "learning")
         cli(f"baseline rollback --http {sidecar.http}")
-        wait_for(lambda: sidecar.total("baseline_info"))
+        wait_for(lambda: sidecar.status()["streams"][0]["phase"] == "watching")
 
 
 def test_relearn_does_not_wait_for_the_next_round_of_canaries(cli, short_dir, monkeypatch):

@@ -1,14 +1,19 @@
 """The main job: real vLLM, the sidecar, real Prometheus with the shipped rules, and real Alertmanager."""
 
+import random
+import re
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice
 
 import pytest
 
-from latentwatch.demo.prompts import database_prompts, everyday_prompts
+from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer
+from latentwatch.reports import moment
+from latentwatch.web import fetch_json
 from tests.support.models import CHAT_MODEL
+from tests.support.overlap import CHANGED, HEALTHY, STOPPED, SYSTEM, conversations, sources
 from tests.support.programs import Sidecar, alertmanager, prometheus, wait_for
 
 pytestmark = [pytest.mark.vllm, pytest.mark.prometheus]
@@ -16,46 +21,126 @@ ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--
 FIRING = 'ALERTS{alertstate="firing"}'
 
 
-def test_no_alert_on_healthy_traffic_and_one_after_a_shift(short_dir):
-    everyday, database = iter(everyday_prompts(seed=1)), iter(database_prompts(seed=1))
-    sidecar = Sidecar(short_dir, "--learn-requests", 320, "--alert-after", 5)
-    tap = {"LATENTWATCH_TARGET": sidecar.target, "LATENTWATCH_SAMPLE_RATE": "1000", "OMP_NUM_THREADS": "2"}
+class Clients:
+    """Sends requests twenty at a time, and notes the request ids that each incident names on the way."""
+
+    def __init__(self, vllm, sidecar):
+        self.vllm, self.sidecar, self.rng = vllm, sidecar, random.Random(0)
+        self.prompts = {source: conversations(source) for source in SYSTEM}
+        self.source_of = {}  # by the id in the answer
+        self.named = defaultdict(set)
+
+    def send(self, mix, most, until=None):
+        for _ in range(most // 20):
+            chosen = sources(mix, 20, self.rng)
+            with ThreadPoolExecutor(20) as clients:
+                answers = clients.map(self.ask, [next(self.prompts[source]) for source in chosen])
+                self.source_of |= {answer["id"]: source for answer, source in zip(answers, chosen, strict=True)}
+            wait_for(lambda: self.sidecar.stream().get("requests", 0) >= len(self.source_of))
+            for incident in self.open():
+                self.named[incident["id"]].update(incident["explanation"]["request_ids"])
+            if until and until():
+                return
+        assert not until, f"still not so after {most} requests: {self.open()}"
+
+    def ask(self, prompt):
+        return self.vllm.chat(prompt, max_tokens=1, temperature=0)
+
+    def open(self):
+        return [incident for incident in self.sidecar.status()["incidents"] if incident["kind"] != "mix"]
+
+    def assert_names(self, incident, source):
+        named = [self.source_of[request] for request in self.named[incident["id"]]]
+        assert len(named) >= 3 and named.count(source) >= 0.9 * len(named), named
+
+
+def test_three_overlapping_changes_are_three_incidents_and_two_alerts(short_dir):
+    sidecar = Sidecar(short_dir, "--learn-requests", 300, "--alert-after", 3, "--profile-interval", 0)
+    tap = {"LATENTWATCH_TARGET": sidecar.target, "LATENTWATCH_SAMPLE_RATE": "1000"}
     with closing(VllmServer(CHAT_MODEL, ENGINE, tap, short_dir / "vllm.log")) as vllm:
-
-        def send(prompts):
-            with ThreadPoolExecutor(48) as clients:
-                return list(clients.map(lambda text: vllm.chat(text, max_tokens=3, temperature=0), prompts))
-
         vllm.wait_until_ready()
-        assert send(["Say hello."])[0]["choices"][0]["message"]["content"], "it serves with the sidecar absent"
-
+        assert vllm.chat("Say hello.", max_tokens=3)["choices"][0]["message"]["content"], "with the sidecar absent"
         with (
             sidecar,
             alertmanager(short_dir) as (address, delivered),
             prometheus(short_dir, [sidecar.http, vllm.url.removeprefix("http://")], address) as query,
         ):
             wait_for(lambda: sidecar.status()["taps"])
-            send(islice(everyday, 340))
-            wait_for(lambda: query("latentwatch_baseline_info"))
+            clients = Clients(vllm, sidecar)
+            learn_and_stay_quiet(clients, query)
+            edit, new_app, encoded = find_three_incidents(clients)
+            assert_paged_for([new_app, encoded], delivered)
+            accept_two_and_follow_the_third(clients, edit, new_app, encoded)
+            clients.send(STOPPED, 400, until=lambda: sidecar.total("effective_rank"))  # it takes 1,024 states
+            assert len(wait_for(lambda: query("latentwatch_effective_rank"))) == 4
+            assert {alert["labels"].get("incident") for alert in delivered()} == {new_app["id"], encoded["id"]}
 
-            send(islice(everyday, 300))  # more than an alert would take
-            wait_for(lambda: query("latentwatch_requests_total >= 640"))
-            assert query('latentwatch_drift_score{signal="traffic"}')
-            assert not query(f"count_over_time({FIRING}[1h])")
-            assert not query("max_over_time(latentwatch_drift_level[1h]) == 2")
-            assert len(query("latentwatch_effective_rank")) == 4
-            assert query("latentwatch_entropy_floor_nats > 0")
 
-            for _ in range(12):
-                send([next(source) for source in [database, everyday, everyday] * 16])
-                if sidecar.total("drift_level", kind="traffic") == 2:
-                    break
-            (alert,) = wait_for(lambda: query('ALERTS{alertstate="firing", alertname="LatentwatchTrafficDrift"}'), 15)
-            assert alert["metric"]["model_name"] == CHAT_MODEL
-            paged = wait_for(delivered)[0]
-            assert paged["labels"]["alertname"] == "LatentwatchTrafficDrift"
-            assert f"% of the requests to {CHAT_MODEL} are unlike" in paged["annotations"]["summary"]
-            assert query("latentwatch_requests_total and on (model_name) vllm:generation_tokens_total")
-            (finding,) = (found for found in sidecar.stream()["findings"] if found["kind"] == "traffic")
-            assert 1 / 6 < finding["explanation"]["share"] < 2 / 3
-            assert finding["explanation"]["request_ids"][0].startswith("chatcmpl-")
+def command(sidecar, *words):
+    assert run([*words, "--http", sidecar.http]) == 0
+
+
+def learn_and_stay_quiet(clients, query):
+    clients.send(HEALTHY, 300)
+    wait_for(lambda: query("latentwatch_baseline_info"))
+    clients.send({"hobbies": 20}, 20)
+    largest, other = wait_for(lambda: query('sort_desc(latentwatch_app_share_ratio{app!="(other)"})'))
+    shares = {app["id"]: app["share"] for app in clients.sidecar.stream()["apps"]}
+    hobbies, shop = sorted((found["metric"]["app_id"] for found in (largest, other)), key=shares.get, reverse=True)
+    command(clients.sidecar, "apps", "rename", hobbies, "hobbies")
+    command(clients.sidecar, "apps", "rename", shop, "shop")
+
+    clients.send(HEALTHY, 260)  # more than an alert would take
+    wait_for(lambda: query("latentwatch_requests_total >= 580"))
+    assert query('latentwatch_drift_score{signal="traffic"}')
+    assert len(query('latentwatch_app_state{state="watching"}')) == 2
+    assert not query(f"count_over_time({FIRING}[1h])")
+    assert not query("max_over_time(latentwatch_drift_level[1h]) == 2")
+    assert query("latentwatch_entropy_floor_nats > 0")
+    assert query("latentwatch_requests_total and on (model_name) vllm:generation_tokens_total")
+
+
+def find_three_incidents(clients):
+    clients.send(CHANGED, 700, until=lambda: sum(found["level"] == "alert" for found in clients.open()) == 2)
+    edit, new_app, encoded = sorted(clients.open(), key=lambda found: (found["kind"], not found["label"]))
+    assert (edit["kind"], edit["app_name"], edit["level"]) == ("prompt", "shop", "notice")
+    assert (new_app["kind"], new_app["label"], new_app["level"]) == ("traffic", "new app", "alert")
+    assert new_app["app_name"] not in ("", "shop", "hobbies")
+    assert (encoded["kind"], encoded["app_name"], encoded["level"]) == ("traffic", "hobbies", "alert")
+    for incident, source in ((edit, "edited"), (new_app, "new"), (encoded, "base64")):
+        clients.assert_names(incident, source)
+        assert 1 / 1.5 < incident["explanation"]["share"] / (CHANGED[source] / 20) < 1.5
+    return edit, new_app, encoded
+
+
+def assert_paged_for(incidents, delivered):
+    def alert_of(incident):
+        return next((alert for alert in delivered() if alert["labels"].get("incident") == incident["id"]), None)
+
+    for incident in incidents:
+        alert = wait_for(lambda incident=incident: alert_of(incident))
+        labels, text = alert["labels"], alert["annotations"]
+        assert (labels["alertname"], labels["model_name"]) == ("LatentwatchTrafficDrift", CHAT_MODEL)
+        assert labels["app"] == incident["app_name"]
+        assert moment(incident["explanation"]["onset"]).removesuffix(" UTC") in text["description"]
+        share = re.match(rf"About ([0-9.]+)% of the requests to {CHAT_MODEL} are unlike", text["summary"])[1]
+        assert 1 / 1.5 < float(share) / 100 / incident["explanation"]["share"] < 1.5
+
+
+def accept_two_and_follow_the_third(clients, edit, new_app, encoded):
+    def end_reason(incident):
+        return fetch_json(f"http://{clients.sidecar.http}/api/v1/incidents/{incident['id']}")["end_reason"]
+
+    for incident in (edit, new_app):
+        command(clients.sidecar, "incidents", "accept", incident["id"])
+    clients.send(CHANGED, 40)
+    assert [(found["id"], found["level"]) for found in clients.open()] == [(encoded["id"], "alert")]
+    assert end_reason(edit) == end_reason(new_app) == "accepted"
+
+    clients.send(STOPPED, 480, until=lambda: not clients.open())
+    assert end_reason(encoded) == "recovered"
+
+    clients.send(CHANGED, 300, until=clients.open)
+    (again,) = clients.open()
+    assert (again["kind"], again["app_name"]) == ("traffic", "hobbies") and again["id"] != encoded["id"]
+    clients.assert_names(again, "base64")
