@@ -22,6 +22,9 @@ from benchmarks.platform.prompting import Ask, Wrapper
 
 SHIFT_SIZE = 80  # at 5% of the traffic, a prompt comes again only after the monitor has forgotten it
 DOMAIN_SIZE = 300  # a ramp from 0 to 15% over 3,000 requests takes about 225
+# Traffic with no system prompt is only 28% of this platform, so the beginnings of these sets are enough.
+PLAIN_SIZES = {"alpaca": 2000, "code_alpaca": 700, "dolly": 750, "bfloat16": 300}
+PLAIN_SIZES |= dict.fromkeys(("warm", "hot", "system_prompt"), 260)
 LATER_DATES = {"healthy": "Tuesday, 31 March 2026", "next_day": "Wednesday, 1 April 2026"}
 
 
@@ -58,12 +61,14 @@ class _Dealer:
 
 def platform_recordings(corpora: Path, cache_dir: Path) -> Recordings:
     """The detection benchmark's sets, the apps' pools, the timeline and the CLINC domains."""
-    recordings = Recordings(DESIGN_MODEL, corpora, cache_dir)
+    recordings = Recordings(DESIGN_MODEL, corpora, cache_dir / "platform")
     texts = {"travel_timeline": [row["prompt"] for row in read_corpus(corpora, "travel_timeline")]}
     rows = read_corpus(corpora, "clinc150")
     for domain in sorted({row["domain"] for row in rows}):
         prompts = [row["prompt"] for row in rows if row["domain"] == domain]
         texts[f"clinc_{domain}"] = random.Random(0).sample(prompts, DOMAIN_SIZE)
+    for name, size in PLAIN_SIZES.items():
+        recordings.sets[name] = replace(recordings.sets[name], prompts=recordings.sets[name].prompts[:size])
     recordings.sets |= define_pools(corpora) | {name: PromptSet(texts[name], eight_layers=False) for name in texts}
     return recordings
 

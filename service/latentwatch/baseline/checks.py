@@ -60,7 +60,7 @@ def _check_reference(reference: Reference, layout: Layout) -> None:
     limits = [
         calibration.sustained_limit,
         calibration.standout_evidence,
-        calibration.striking_likeness or 1.0,
+        calibration.striking_product or 1.0,
         *calibration.trait_deviations,
     ]
     positive = np.concatenate([*curves, limits, reference.space.layer_scales, [reference.space.stretch]])

@@ -23,6 +23,7 @@ class Cluster:
     length: float  # how far along the direction its members lie, on average
     prototype: Array  # the members' mean features, from which the direction can be found again in another space
     members: int  # how many requests that is the mean of
+    lasting: bool = False  # its excess outlasted a day before it was reported
 
 
 @dataclass(frozen=True, repr=False, eq=False)

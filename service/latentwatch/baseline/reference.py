@@ -31,7 +31,7 @@ class Calibration:
     trait_means: list[float]
     trait_deviations: list[float]
     sensitivity: list[Sensitivity]
-    striking_likeness: float | None = None  # times the familiarity, far beyond any healthy trio; not in format 1
+    striking_product: float | None = None  # of a pair that is far more alike than healthy ones; not in format 1
 
 
 @dataclass(frozen=True)

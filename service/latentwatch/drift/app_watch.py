@@ -19,19 +19,19 @@ from latentwatch.baseline.decisions import LEAST_MEMBERS, Pattern
 from latentwatch.baseline.fingerprint import OTHER_APPS, Baseline
 from latentwatch.drift.batch import Batch, Group
 from latentwatch.drift.budget import Budget
-from latentwatch.drift.clusters import move
+from latentwatch.drift.clusters import Excess, move
 from latentwatch.drift.dating import DateOffset
 from latentwatch.drift.decided import Decided, owners_of
 from latentwatch.drift.detector import Context
 from latentwatch.drift.escalation import Pace
-from latentwatch.drift.evidence import MIX, MIX_SHORT, TRAFFIC, TRAFFIC_LONG
+from latentwatch.drift.evidence import MIX, MIX_SHORT, TRAFFIC, TRAFFIC_LONG, Pairs, strikingly_alike
 from latentwatch.drift.explanation import Member
 from latentwatch.drift.following import LEAST_SHARE, Followed
 from latentwatch.drift.incident import EndReason, Kind, Moment
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.populations import NEW_APP, Population
 from latentwatch.drift.proposals import Proposal, fading, gather, propose
-from latentwatch.drift.scan import Scan
+from latentwatch.drift.scan import KNOWN, Scan
 from latentwatch.drift.sustained import BLOCK
 from latentwatch.drift.window import Window
 from latentwatch.observation import Floats
@@ -50,7 +50,7 @@ class _Stretch(NamedTuple):
     owners: NDArray[np.intp]  # the followed clusters by their order, then the accepted ones; or -1
     members: list[Member]
     statistics: Floats
-    likeness: Floats  # [n, LAGS]
+    pairs: Pairs
 
 
 class AppWatch:
@@ -120,7 +120,7 @@ class AppWatch:
         """Keeps the stretch up to where a test fires or an incident ends, acts on that, and returns its length."""
         start, count = stretch.start, len(stretch.members)
         scores = stretch.statistics / thresholds[start : start + count]
-        striking = stretch.likeness > (self.population.reference.calibration.striking_likeness or np.inf)
+        striking = strikingly_alike(stretch.pairs, self.population.reference.calibration)
         is_striking = striking.sum(axis=1) >= look_alikes[start : start + count]
         traffic = np.maximum(scores[:, TRAFFIC].max(axis=1), is_striking)
         mix = scores[:, MIX].max(axis=1) * (not self.population.borrowed) / self._budget.mix_factor
@@ -196,10 +196,13 @@ class AppWatch:
                 entry.pattern = replace(entry.pattern, offset=offset)
             return
         step = min((window.members[-1].serial - window.members[0].serial + 1) / len(window.members), self._longest_step)
-        if found := self._scan.test(window.points[-BLOCK:], window.conversations[-BLOCK:], LEAST_SHARE * step):
+        if found := self._scan.test(window.points[-BLOCK:], window.conversations[-BLOCK:], LEAST_SHARE * step, at.time):
             cosines = unit(window.points) @ found.cone.direction
             rows = np.flatnonzero(cosines >= min(found.cone.threshold, np.sort(cosines)[-LEAST_MEMBERS]))
-            self._adopt(self._propose(rows), at).smooth(found.share, found.member_share)
+            proposal = self._propose(rows)
+            proposal = proposal._replace(cluster=replace(proposal.cluster, lasting=found.lasting))
+            if found.lasting or Excess([proposal.cluster], self.population.reference).usual < KNOWN:
+                self._adopt(proposal, at).smooth(found.excess, found.member_share)
         else:
             self._scan.search(window.points, window.conversations, self.population.reference, at.time)
 

@@ -14,7 +14,7 @@ from latentwatch.drift.evidence import BUDGET_SHARES, MIX
 from latentwatch.observation import Floats
 
 RATE_MEMORY = 600.0  # seconds over which the request rate is averaged; longer is steadier, and lags the day more
-SHORTEST_SPAN = 60.0  # the rate is never measured over less
+SHORTEST_SPAN = 60.0  # the rate is never measured over less, nor taken for under one request in this time
 BACKOFF = 2.0  # what each `mix` notice beyond the budget does to that kind's thresholds
 ODDS_OF_A_TWIN = 500.0  # against a healthy request having a striking look-alike, as a few hundred can show
 MIX_SHARE = float(np.array(BUDGET_SHARES)[MIX].sum())
@@ -45,7 +45,7 @@ class Budget:
             self._arrivals = self._arrivals * keep + 1
             self._span = self._span * keep + RATE_MEMORY * (1 - keep)
             self._overspent = max(self._overspent - elapsed * self._per_second * MIX_SHARE, 0.0)
-            rates.append(self._arrivals / max(self._span, SHORTEST_SPAN))
+            rates.append(max(self._arrivals / max(self._span, SHORTEST_SPAN), 1 / SHORTEST_SPAN))
         return np.array(rates) / self._per_second
 
     def thresholds(self, calibration: Calibration, run_lengths: Floats) -> Floats:

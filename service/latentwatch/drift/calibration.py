@@ -39,11 +39,11 @@ TAIL_FROM = 2000.0  # the run length beyond which the tail is continued rather t
 RUN_LENGTHS = [125.0, 250.0, 500.0, 1000.0, TAIL_FROM, 1e12]  # thresholds between them are linear in the logarithm
 LEAST_THRESHOLD = 1.0  # for traffic so uniform that it never gave any evidence
 NEW_PAIRS = 0.01  # the share of healthy pairs that may look new; less makes more of a real shift look familiar
+MOST_STRETCH = 4.0  # of the centroids; beyond it, even what is plainly new would look familiar
 MOST_BURSTINESS = (3.0, 3.0, 10.0, 10.0)  # so that one incident in the baseline cannot blind the monitor
 SUSTAINED_FLOOR = 0.008  # several times what bfloat16 against float32 gives
 STANDOUT_QUANTILE = 0.997  # of a healthy request's own evidence
-STRIKING = 2.0  # times the likeness of the baseline's closest pair; less takes rare healthy look-alikes for a shift
-LEAST_STRIKING = 6.0
+STRIKING = 2.5  # times the product of the baseline's closest requests; less takes rare healthy look-alikes for a shift
 STRENGTHS = {"faint": 0.1, "clear": 0.25, "strong": 0.6}  # a planted cluster's squared offset, over a request's
 SHARES = (0.02, 0.05, 0.2)
 PATIENCE = 1000  # requests
@@ -73,9 +73,11 @@ class _Fold:
             return rng.integers(size, size=count + LAGS)
         return np.concatenate([rng.permutation(size) for _ in range((count + LAGS) // size + 1)])[: count + LAGS]
 
-    def highest_likeness(self, rng: np.random.Generator) -> float:
-        """Returns the most that any request is like another, in times their familiarity."""
-        return float(np.divide(*self.pairs(self.shuffled(2000, rng))).max())
+    def closest(self) -> float:
+        """Returns the highest product that a request has with two others, or else a usual one's with itself."""
+        products = self.gram * (self.conversations[:, None] != self.conversations)
+        rank = -2 if len(products) >= LAGS / 2 else -1  # in a small fold, a pair stands for a trio in a whole window
+        return max(float(np.sort(products)[:, rank].max()), float(np.median(self.gram.diagonal())), LEAST_THRESHOLD)
 
     def in_order(self) -> NDArray[np.intp]:
         return np.arange(-LAGS, len(self.gram)) % len(self.gram)
@@ -104,7 +106,7 @@ def calibrate(features: Features, rows: NDArray[np.intp], rank: int) -> tuple[Ca
         trait_means=traits.mean(axis=0).filled(0).tolist(),
         trait_deviations=np.maximum(traits.std(axis=0).filled(1), 0.02).tolist(),
         sensitivity=[_sensitivity(folds, name, share, at_default, rng) for name in STRENGTHS for share in SHARES],
-        striking_likeness=max(LEAST_STRIKING, STRIKING * max(fold.highest_likeness(rng) for fold in folds)),
+        striking_product=STRIKING * max(fold.closest() for fold in folds),
     )
     return calibration, understated
 
@@ -136,7 +138,7 @@ def _understatement(folds: Sequence[_Fold]) -> float:
     """
     rng = np.random.default_rng(0)
     ratios = [np.divide(*fold.pairs(fold.shuffled(1000, rng))) for fold in folds]
-    return max(1.0, float(np.quantile(np.concatenate(ratios), 1 - NEW_PAIRS)) / NEW_ABOVE)
+    return min(max(1.0, float(np.quantile(np.concatenate(ratios), 1 - NEW_PAIRS)) / NEW_ABOVE), MOST_STRETCH)
 
 
 def _peaks(traces: Sequence[Floats]) -> Floats:

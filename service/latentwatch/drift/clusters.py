@@ -23,8 +23,10 @@ LEAST_LENGTH = 0.3
 # Unrelated requests have products of variance 1, which in real states comes to about these sizes.
 USUAL_LENGTH = 5.5
 WITHIN_CLUSTER = 0.18  # along one direction
-SWING = 0.6  # by which the known kinds of request may grow; more is quieter over a day's cycle, and later for a topic
-ERRORS = 3.0  # standard errors of the baseline's own mean, which a search for the worst direction is sure to find
+# By how much the known kinds of request may grow before that is a shift. More is quieter, and later for a new topic.
+DAILY_SWING = 1.2
+LASTING_SWING = 0.15  # for what has outlasted a day, and so is no daily cycle
+ERRORS = 2.5  # standard errors of the baseline's own mean, which a search for the worst direction is sure to find
 
 
 class Cone(NamedTuple):
@@ -61,7 +63,7 @@ class Excess:
     baseline's own requests, and it holds only aggregates.
     """
 
-    def __init__(self, cones: Sequence[Cone | Cluster], reference: Reference) -> None:
+    def __init__(self, cones: Sequence[Cone | Cluster], reference: Reference, lasting: bool = False) -> None:
         direction = unit(np.sum([cone.direction for cone in cones], axis=0))
         length = max(float(np.mean([cone.length * (cone.direction @ direction) for cone in cones])), LEAST_LENGTH)
         self._probe = direction / np.float32(length)
@@ -70,7 +72,8 @@ class Excess:
         self.usual = float(shares[known > 0.5].sum())  # of the baseline, roughly, that was of this kind
         self.spread = math.sqrt(shares @ known**2 + (WITHIN_CLUSTER / length) ** 2)  # of one healthy request's value
         error = self.spread / math.sqrt(ROWS_PER_CENTROID * max(len(known), 1))  # of the baseline's mean
-        self.tolerated = SWING * float(shares @ np.maximum(known, 0)) + ERRORS * error
+        swing = LASTING_SWING if lasting else DAILY_SWING
+        self.tolerated = swing * float(shares @ np.maximum(known, 0)) + ERRORS * error
 
     def of(self, points: Floats) -> Floats:
         """Returns values whose mean is the share beyond what is tolerated. No request counts as much more than one."""

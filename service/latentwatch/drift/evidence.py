@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from latentwatch.baseline.reference import STATISTICS
+from latentwatch.baseline.reference import STATISTICS, Calibration
 from latentwatch.observation import Floats
 
 # These follow the order of STATISTICS.
@@ -58,6 +58,11 @@ def make_pairs(products: Floats, familiarity: Floats, conversations: NDArray[np.
     products = np.where((lagged(conversations) == own) & (own != 0), np.float32(0), products)
     familiarity = np.maximum(familiarity, np.float32(LEAST_FAMILIARITY))
     return Pairs(products, np.maximum(lagged(familiarity), familiarity[LAGS:, None]))
+
+
+def strikingly_alike(pairs: Pairs, calibration: Calibration) -> NDArray[np.bool_]:
+    """Marks the pairs that are far more alike than any of the baseline's. A few such need no running statistic."""
+    return pairs.products > np.maximum(PLAINLY_NEW * pairs.familiarity, calibration.striking_product or np.inf)
 
 
 class Evidence:

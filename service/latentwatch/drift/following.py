@@ -76,7 +76,9 @@ class Followed:
 
     def excess(self, points: Floats, reference: Reference) -> list[float]:
         """Returns what each of these requests says of the incident's share beyond the tolerated."""
-        return Excess(self.clusters, reference).of(points).tolist() if self.clusters else [0.0] * len(points)
+        if not self.clusters:
+            return [0.0] * len(points)
+        return Excess(self.clusters, reference, any(cluster.lasting for cluster in self.clusters)).of(points).tolist()
 
     def weigh(self, is_member: bool, excess: float) -> float:
         """Returns the evidence of one of the app's requests, for or against the incident."""

@@ -20,6 +20,7 @@ from latentwatch.observation import Floats, Layout
 from latentwatch.signals.vectors import unit
 
 NEAR = 0.55  # of the members' usual cosine, which another row needs to join them
+FEWEST_ROWS = 3  # that are kept, wherever the onset seems to lie
 
 
 class Proposal(NamedTuple):
@@ -59,7 +60,8 @@ def fading(evidence: Floats, memory: float) -> Floats:
 def propose(window: Window, rows: NDArray[np.intp], space: str, recent: Iterable[Group], layout: Layout) -> Proposal:
     """Fits a cluster to those of the rows that came since its onset. The `recent` groups give its prototype."""
     points = window.points
-    rows = rows[rows >= change_point(np.isin(np.arange(len(points)), rows))]
+    onset = change_point(np.isin(np.arange(len(points)), rows))
+    rows = rows[rows >= min(onset, rows[-FEWEST_ROWS:][0])]
     cone = fit_cone(points[rows], np.delete(points, rows, axis=0))
     cosines = (unit(points[rows]) @ cone.direction).tolist()
     members = [one._replace(typicality=cosine) for one, cosine in zip(window.members_at(rows), cosines, strict=True)]

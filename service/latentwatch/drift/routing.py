@@ -16,7 +16,6 @@ from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM, Baseline
 from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.space import Placed
 from latentwatch.drift.batch import Group, Request
-from latentwatch.drift.evidence import LEAST_FAMILIARITY
 from latentwatch.drift.incident import Kind
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.populations import Population, Recentring, Variant
@@ -26,8 +25,6 @@ CONVERSATIONS_TO_DEFINE = 8  # a variant; with fewer, one user's own words could
 MAX_DEFINED = 16  # variants that are followed by themselves, beside the accepted; more are judged as other apps
 MAX_UNDEFINED = 64
 IDLE_VARIANT = 5000  # requests without it, after which a variant gives up its place to another
-FAR = 1.7  # times the usual squared distance: all that counts as evidence in a new app, until it has a reference
-EDITED_FAMILIARITY = 2.0  # an edit moves each kind of request its own way; less takes those for new ones
 SHARE_MEMORY = 3000  # requests over which the apps' shares are averaged
 
 
@@ -155,7 +152,7 @@ class Router:
         elif earlier.app == app and (not earlier.recentring or earlier.recentring.space == space):
             self._populations[app] = earlier
         else:
-            self._populations[app] = Population(app, self.baseline.reference, True, Recentring(space))
+            self._populations[app] = Population(app, self.baseline.reference, True, Recentring(space, is_new_app=True))
         return True
 
     def _resume(self, pattern: Pattern, accepted: bool, before: Router | None) -> None:
@@ -178,19 +175,20 @@ def _place(
     space = population.reference.space
     points, familiarity, traits = space.place(features)
     muted = np.zeros(len(requests), bool)
-    if population.recentring or any(variants):
-        for row, variant in enumerate(variants):
-            if population.recentring:
-                muted[row] = not population.recentring.apply(points[row]) > FAR
-            elif variant and variant.edit_of and not population.borrowed:
-                if not (variant.recentring and variant.recentring.space == space.id):
-                    variant.recentring = Recentring(space.id)
-                muted[row] = np.isnan(variant.recentring.apply(points[row]))
-            elif variant and population.borrowed:  # they are alike for their prompt's sake, which is no evidence
-                features.conversations[row] = variant.key
-        edited = np.array([bool(variant and variant.edit_of) for variant in variants])
-        familiarity = space.familiarity(points)
-        familiarity[edited] = EDITED_FAMILIARITY * np.maximum(familiarity[edited], LEAST_FAMILIARITY)
+    for row, variant in enumerate(variants) if population.recentring or any(variants) else ():
+        if recentring := population.recentring or _recentring_of(variant, population):
+            muted[row] = np.isnan(as_example := recentring.apply(points[row]))
+            familiarity[row] = np.fmax(space.familiarity(points[row : row + 1])[0], as_example)
+        elif variant:  # they are alike for their prompt's sake, which is no evidence
+            features.conversations[row] = variant.key
     return Group(
         population, requests, variants, features, Placed(points, familiarity, traits), muted, np.zeros_like(muted)
     )
+
+
+def _recentring_of(variant: Variant | None, population: Population) -> Recentring | None:
+    if not variant or not variant.edit_of or population.borrowed:
+        return None
+    if not (variant.recentring and variant.recentring.space == population.reference.space.id):
+        variant.recentring = Recentring(population.reference.space.id)
+    return variant.recentring

@@ -7,13 +7,16 @@ measure is honest, since the cluster was chosen on other requests.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from latentwatch.baseline.fingerprint import DAY
 from latentwatch.baseline.reference import Reference
 from latentwatch.drift.clusters import Cone, Excess, fit_cone
+from latentwatch.drift.following import TREND_MEMORY
+from latentwatch.drift.sustained import BLOCK
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
 
@@ -23,60 +26,86 @@ SEEDS = 48  # neighbourhoods that one search grows into clusters
 NEIGHBOURS = 10  # in a seed
 MEMBERS = 24  # in a cluster; more give a truer direction for a large share, and a worse one for a small
 WORTH_TESTING = 2.0  # standard errors by which the chosen requests must lean; fewer keep more candidates busy
-CONFIRMED = 6.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false
+CONFIRMED = 5.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false
 MOST_PER_BLOCK = 1.5  # that one block can add to it, so that a burst of a hundred requests confirms nothing
 GIVEN_UP = -2.0  # lower waits longer for a shift that is still growing, and keeps a place from a better candidate
-MOST_BLOCKS = 40
+MOST_IDLE = 10  # blocks of nothing new, after which the traffic is going round in circles and can confirm nothing
+MAX_SEEN = 8192
 LOOKED_FOR = 0.25  # the excess, in one request's standard deviations, for which the test is quickest
 MAX_CANDIDATES = 4
-KNOWN = 0.05  # of the baseline: more of a kind that was this common is `mix`, however much more
+KNOWN = 0.05  # of the baseline: more of a kind that was this common is `mix` for a day; at twice this, for ever
 
 
-@dataclass(eq=False, repr=False)
-class Candidate:
-    """A sequential test of whether a cluster's excess lasts."""
-
+class Confirmed(NamedTuple):
     cone: Cone
-    excess: Excess
-    seen: set[int]  # conversations, each of which counts once, and not at all if the cluster was chosen on it
-    score: float = 0.0
-    blocks: int = 0
-    requests: int = 0
-    share: float = 0.0  # the excess so far
-    member_share: float = 0.0
+    excess: float
+    member_share: float
+    lasting: bool
 
-    def add_block(self, points: Floats, conversations: list[int], least_share: float) -> None:
-        self.blocks += 1
-        points = points[[not conversation or conversation not in self.seen for conversation in conversations]]
-        self.seen.update(conversations)
-        if count := len(points):
-            share = float(self.excess.of(points).mean())
-            members = float(np.mean(unit(points) @ self.cone.direction >= self.cone.threshold))
-            self.requests += count
-            self.share += (share - self.share) * count / self.requests
-            self.member_share += (members - self.member_share) * count / self.requests
-            # No excess, and the one looked for, lie either side of the least share.
-            self.score += min(count * LOOKED_FOR * (share - least_share) / self.excess.spread, MOST_PER_BLOCK)
+
+class _Test:
+    """A sequential probability ratio test of whether an excess is above the least share."""
+
+    def __init__(self, excess: Excess) -> None:
+        self.excess = excess
+        self.score = 0.0
+        self.share = 0.0  # lately
+
+    def add(self, points: Floats, weight: float, least_share: float) -> None:
+        share = float(self.excess.of(points).mean())
+        self.share += (share - self.share) * weight
+        ratio = len(points) * LOOKED_FOR * (share - least_share) / self.excess.spread
+        self.score = min(max(self.score + min(ratio, MOST_PER_BLOCK), GIVEN_UP), CONFIRMED + 2)
+
+
+class _Candidate:
+    """A cluster on trial. A large excess confirms it soon; one that a daily cycle could explain must last a day."""
+
+    def __init__(self, cone: Cone, reference: Reference, chosen_on: set[int], time: float) -> None:
+        self.cone = cone
+        self.large, self.lasting = (_Test(Excess([cone], reference, lasting)) for lasting in (False, True))
+        self.idle = 0  # blocks that had few requests to count
+        self._seen = chosen_on  # conversations: each counts once, and not at all if the cluster was chosen on it
+        self._since = time
+        self._requests = 0
+        self._member_share = 0.0
+
+    def add_block(self, points: Floats, conversations: list[int], least_share: float, time: float) -> Confirmed | None:
+        points = points[[not conversation or conversation not in self._seen for conversation in conversations]]
+        self._seen.update(conversations[: max(MAX_SEEN - len(self._seen), 0)])
+        self.idle += len(points) < BLOCK / 8
+        if not len(points):
+            return None
+        self._requests = min(self._requests + len(points), TREND_MEMORY)
+        weight = len(points) / self._requests
+        members = float(np.mean(unit(points) @ self.cone.direction >= self.cone.threshold))
+        self._member_share += (members - self._member_share) * weight
+        allowed = {self.large: self.large.excess.usual < KNOWN, self.lasting: time - self._since > DAY}
+        for test in allowed:
+            test.add(points, weight, least_share)
+            if allowed[test] and test.score >= CONFIRMED and min(test.share, self._member_share) >= least_share:
+                return Confirmed(self.cone, test.share, self._member_share, test is self.lasting)
+        return None
 
 
 class Scan:
     def __init__(self) -> None:
-        self._candidates: list[Candidate] = []
+        self._candidates: list[_Candidate] = []
         self._blocks = 0
         self._searched_at = -math.inf
 
-    def test(self, block: Floats, conversations: NDArray[np.uint64], least_share: float) -> Candidate | None:
+    def test(
+        self, block: Floats, conversations: NDArray[np.uint64], least_share: float, time: float
+    ) -> Confirmed | None:
         """Tests the candidates on a block of points, and returns one once it is confirmed."""
         self._blocks += 1
         present = block.any(axis=1)
         for candidate in self._candidates:
-            candidate.add_block(block[present], conversations[present].tolist(), least_share)
-        alive = (one for one in self._candidates if one.score > GIVEN_UP and one.blocks < MOST_BLOCKS)
-        self._candidates = sorted(alive, key=lambda one: -one.score)
-        for candidate in self._candidates:
-            if candidate.score >= CONFIRMED and candidate.member_share >= least_share:
+            if confirmed := candidate.add_block(block[present], conversations[present].tolist(), least_share, time):
                 self._candidates = []
-                return candidate
+                return confirmed
+        alive = (one for one in self._candidates if one.lasting.score > GIVEN_UP and one.idle < MOST_IDLE)
+        self._candidates = sorted(alive, key=lambda one: -one.lasting.score)
         return None
 
     def search(self, points: Floats, conversations: NDArray[np.uint64], reference: Reference, time: float) -> None:
@@ -85,10 +114,11 @@ class Scan:
             return
         self._blocks, self._searched_at = 0, time
         present = points.any(axis=1)
-        if present.sum() >= 4 * MEMBERS and (cone := steepest(points[present], conversations[present])):
-            candidate = Candidate(cone, Excess([cone], reference), set(conversations.tolist()))
-            if candidate.excess.usual < KNOWN:
-                self._candidates = [*self._candidates[: MAX_CANDIDATES - 1], candidate]
+        if present.sum() < 4 * MEMBERS or not (cone := steepest(points[present], conversations[present])):
+            return
+        candidate = _Candidate(cone, reference, set(conversations.tolist()), time)
+        if candidate.large.excess.usual < 2 * KNOWN:
+            self._candidates = [*self._candidates[: MAX_CANDIDATES - 1], candidate]
 
 
 def steepest(points: Floats, conversations: NDArray[np.uint64]) -> Cone | None:

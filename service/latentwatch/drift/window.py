@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from latentwatch.baseline.reference import STATISTICS
-from latentwatch.drift.evidence import LAGS, Evidence, make_pairs
+from latentwatch.drift.evidence import LAGS, Evidence, Pairs, make_pairs
 from latentwatch.drift.explanation import Member
 from latentwatch.drift.sustained import BLOCK, SustainedShift
 from latentwatch.observation import Floats
@@ -52,10 +52,10 @@ class Window:
     def conversations(self) -> NDArray[np.uint64]:
         return self._conversations.last(len(self.members))
 
-    def measure(self, points: Floats, familiarity: Floats, conversations: NDArray[np.uint64]) -> tuple[Floats, Floats]:
+    def measure(self, points: Floats, familiarity: Floats, conversations: NDArray[np.uint64]) -> tuple[Floats, Pairs]:
         """Measures at most `sustained.room` requests.
 
-        Returns the statistics after each, and each one's likeness to those before it, in times their familiarity.
+        Returns the statistics after each, and its pairs with those before it.
         """
         count = self._tried = len(points)
         self._points.extend(points)
@@ -66,7 +66,7 @@ class Window:
         pairs = make_pairs(products, self._familiarity.last(LAGS + count), self._conversations.last(LAGS + count))
         own, statistics = self._evidence.add(pairs)
         self._own.extend(own)
-        return statistics, np.divide(*pairs)
+        return statistics, pairs
 
     def keep(self, members: Sequence[Member]) -> bool:
         """Keeps the first of the measured requests, and tells whether that closed a block."""
