@@ -13,7 +13,6 @@ import numpy as np
 
 from latentwatch.baseline.fingerprint import DAY
 from latentwatch.observation import Observation, Stream
-from latentwatch.signals.vectors import unit
 
 DOMAINS = {"alpaca": 0.36, "banking77": 0.13, "nq_open": 0.13, "code_alpaca": 0.10, "dolly": 0.13}
 VARIANTS = {"warm": 0.04, "hot": 0.04, "system_prompt": 0.04}
@@ -104,7 +103,8 @@ class Neighbours:
     def __init__(self, observations: list[Observation]) -> None:
         self._observations = observations
         middles = np.stack([seen.states[0].reshape(4, -1)[1:3].ravel() for seen in observations])
-        self._headings = unit(middles - middles.mean(axis=0))
+        centred = middles - middles.mean(axis=0)
+        self._headings = centred / np.linalg.norm(centred, axis=1, keepdims=True)
 
     def burst(self, length: int, rng: random.Random) -> list[Observation]:
         nearest = np.argsort(self._headings @ -self._headings[rng.randrange(len(self._observations))])[:length]

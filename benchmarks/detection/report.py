@@ -32,7 +32,7 @@ def write() -> None:
         "[benchmark.md](benchmark.md) gives the method and its limits.",
     ]
     if missing := [f"`{name}`" for name in ("speed", "speed-second-model", "defaults", *QUIET) if name not in figures]:
-        parts.append(f"**Not measured yet:** the parts {', '.join(missing)}.")
+        parts.append(f"There are no current figures for the parts {', '.join(missing)}.")
     parts += _speed({model: figures[name] for model, name in SPEED.items() if name in figures})
     if quiet := [_quiet(label, figures[name]) for name, label in QUIET.items() if name in figures]:
         counts = ("Days", "Requests", "Distinct prompts", "Dropped as repeats")
@@ -48,7 +48,7 @@ def write() -> None:
         ]
     if "canaries" in figures:
         parts += [
-            "## Canaries\n\nThe score of one round against a bfloat16 reference; 1 raises a finding.",
+            "## Canaries\n\nThe score of one round against a bfloat16 reference; 1 opens an incident.",
             _canaries(figures["canaries"]),
         ]
     (DOCS / "detection-results.md").write_text("\n\n".join(parts) + "\n")
