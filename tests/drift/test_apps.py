@@ -130,3 +130,69 @@ def test_mix_notices_beyond_their_budget_raise_their_own_thresholds(monitor):
 )
 def test_request_ids_are_given_as_the_client_saw_them(inside, outside):
     assert as_client_saw(inside) == outside
+
+
+def named(names, count, seed):
+    return [replace(seen, app=names[place % len(names)]) for place, seen in enumerate(requests(count, seed))]
+
+
+def test_a_callers_name_cannot_pass_for_a_found_app(monitor):
+    known = apps_baseline().apps[0].app.id
+    feed(monitor, named([known, OTHER_APPS], 40, 1))
+    assert {found.app for found in incidents(monitor, "traffic")} == {f"{known} (named)", f"{OTHER_APPS} (named)"}
+
+
+def test_a_flood_of_names_leaves_a_bounded_number_of_incidents(monitor, monkeypatch):
+    monkeypatch.setattr("latentwatch.drift.routing.IDLE_VARIANT", 130)
+    for wave in range(4):
+        feed(monitor, named([f"{wave}-{number}" for number in range(16)], 160, wave + 1), rate=1000)
+    found = incidents(monitor, "traffic")
+    assert sum(one.ended is None for one in found) <= 16 < len(found)
+
+
+def test_an_edited_small_app_stays_watched_and_its_revert_ends_the_edit():
+    with quick_fits():
+        monitor = Monitor(baselines=[build_baseline(lambda: requests(900, 0, (0.1, "small", "")))])
+    edit = (0.3, "small", "edited")
+    later = requests(600, 2, edit)
+    odd = [seen for seen in later if seen.request_id.startswith("edited")][::4]
+    feed(
+        monitor,
+        requests(500, 1, edit) + [moved([seen], 3 * NEW_TOPIC, "")[0] if seen in odd else seen for seen in later],
+    )
+    assert sorted((found.kind, found.level) for found in incidents(monitor, "prompt", "traffic")) == [
+        ("prompt", "notice"),
+        ("traffic", "alert"),
+    ]
+    feed(monitor, requests(1500, 3, (0.3, "small", "")), 1100)
+    assert [found.end_reason for found in incidents(monitor, "prompt")] == ["recovered"]
+
+
+def test_an_alert_ends_when_its_app_is_no_longer_judged_by_itself(monitor):
+    feed(monitor, requests(500, 1, (0.2, "shop", "law")))
+    old = apps_baseline()
+    pooled = tuple(replace(app, reference=None) for app in old.apps)
+    monitor.use_baselines([replace(old, apps=pooled, info=replace(old.info, id="pooled"))])
+    assert [found.end_reason for found in incidents(monitor, "traffic")] == ["baseline_replaced"]
+
+
+def test_a_flood_that_is_accepted_after_its_end_does_not_return(monitor):
+    def flood(seed):
+        (copy,) = requests(1, seed)
+        return [copy if place % 10 < 4 else seen for place, seen in enumerate(requests(500, seed + 1))]
+
+    feed(monitor, flood(1) + requests(900, 3))
+    (found,) = incidents(monitor, "flood")
+    assert found.end_reason == "recovered"
+    monitor.accept(found.id)
+    assert not feed(monitor, flood(4), 1400)
+
+
+def test_an_accepted_offset_does_not_open_again(monitor):
+    stream = moved(requests(2000, 1), 0.15 * NEW_TOPIC)
+    for start in range(0, 1500, 10):
+        if ("traffic", "notice") in feed(monitor, stream[start : start + 10], start):
+            break
+    feed(monitor, stream[start + 10 : start + 60], start + 10)
+    monitor.accept(incidents(monitor, "traffic")[0].id)
+    assert "traffic" not in dict(feed(monitor, stream[start + 60 : start + 500], start + 60))

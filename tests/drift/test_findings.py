@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from latentwatch.drift.escalation import Escalation, Pace
-from latentwatch.drift.incident import Level
 from latentwatch.drift.fitting import build_baseline
+from latentwatch.drift.incident import Level
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Source
 from latentwatch.settings import MonitorSettings

@@ -62,6 +62,7 @@ class AppWatch:
         self._context, self._ledger, self._budget = context, context.ledger, budget
         self._window = Window(space.width, space.residual_width, length)
         self._scan, self._date = Scan(), DateOffset(space.width)
+        self._offset = np.zeros(space.width, np.float32)  # that has been accepted
         self._followed: list[Followed] = []
         self._serial: int | None = None  # of the population's latest request
 
@@ -74,8 +75,15 @@ class AppWatch:
         others = np.vstack([self._window.points, *(group.placed.points for group in again)])
         here = partial(move, space=space, layout=self._context.layout, others=others)
         self._decided = Decided(baseline, population, here)
+        if not np.array_equal(self._offset, self._decided.offset) and self._window.members:
+            self._window.take_out(np.arange(len(self._window.members)))  # they were measured from another origin
+            self._window.sustained.forget()
+            self._scan = Scan()
+        self._offset = self._decided.offset
         for entry in self._incidents():
-            entry.pattern = replace(entry.pattern, clusters=tuple(map(here, entry.pattern.clusters)))
+            clusters = [cluster for cluster in entry.pattern.clusters if cluster.members or cluster.space == space.id]
+            offset = entry.pattern.offset if all(cluster.space == space.id for cluster in clusters) else None
+            entry.pattern = replace(entry.pattern, clusters=tuple(map(here, clusters)), offset=offset)
             if self._decided.has_accepted(entry.pattern.clusters):
                 self._ledger.end(entry, EndReason.ACCEPTED)
         self._follow_open()
@@ -86,7 +94,7 @@ class AppWatch:
                 start += len(members)
 
     def update(self, batch: Batch, group: Group, run_lengths: Floats, recent: Sequence[Group]) -> None:
-        """Judges a group, with which `recent` ends. The result does not depend on how the stream is cut up."""
+        """Judges a group, with which `recent` ends. Events do not depend on how the stream is cut up."""
         self._batch, self._recent = batch, recent
         self._follow_open()
         thresholds = self._budget.thresholds(self.population.reference.calibration, run_lengths)
@@ -104,7 +112,7 @@ class AppWatch:
     def _measure(self, group: Group, start: int) -> _Stretch:
         """Finds which cluster owns each request up to the end of the block, and the statistics of the rest."""
         rows, date = slice(start, start + self._window.sustained.room), self._context.clock.date
-        points, muted = group.placed.points[rows] - (self._decided.offset + self._date.offset), group.muted[rows]
+        points, muted = group.placed.points[rows] - (self._offset + self._date.offset), group.muted[rows]
         followed = [cluster for followed in self._followed for cluster in followed.clusters]
         owners, cosines = owners_of(points, [*followed, *self._decided.accepted])
         unowned = points * ~hidden[:, None] if (hidden := (owners >= 0) | muted).any() else points

@@ -59,9 +59,11 @@ class BandDetector(Detector):
         entry = self.judge(at, max(scores.values(), default=0.0), explain, app=app, may_alert=may_alert)
         if entry and outside:
             # A value that is well on its way out would raise the same incident again.
-            entry.pattern = Pattern(
-                bands={key: bands[key].moved_to(values[key]) for key in scores if scores[key] > 0.5}
-            )
+            moved = {key: bands[key].moved_to(values[key]) for key in scores if scores[key] > 0.5}
+            for key, earlier in entry.pattern.bands.items():  # the way back in is not what an operator would accept
+                if key in bands and bands[key].score(earlier.centre) > scores.get(key, 0.0):
+                    moved[key] = earlier
+            entry.pattern = Pattern(bands=moved)
 
 
 def signal_reading(key: str, value: float | None, band: Band | None) -> SignalReading:

@@ -34,6 +34,7 @@ class Group:
 
     population: Population
     requests: list[Request]
+    apps: list[str]  # each one's own, which for a small app is not the population's
     variants: list[Variant | None]  # for a request of a new app, or of an edited one
     features: Features
     placed: Placed

@@ -25,7 +25,8 @@ class DateOffset:
         self._dated = 0.0  # the share of the latest requests whose system prompt has a date
 
     def count(self, dated: list[bool]) -> None:
-        self._dated += (sum(dated) - self._dated * len(dated)) / max(BLOCK, len(dated))
+        for is_dated in dated:
+            self._dated += (is_dated - self._dated) / BLOCK
 
     def could_explain(self, rows: NDArray[np.intp], since: int, length: float) -> bool:
         """Tells whether a cluster, whose rows are among the latest `since`, may be no more than a new date."""

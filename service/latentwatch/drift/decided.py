@@ -20,7 +20,9 @@ class Decided:
     def __init__(self, baseline: Baseline, population: Population, move: Callable[[Cluster], Cluster]) -> None:
         """`move` finds a cluster in the population's space."""
         accepted, width = list(baseline.patterns(True, population.app)), population.reference.space.width
-        offsets = [one.offset for one in accepted if one.offset is not None and one.offset.shape == (width,)]
+        space = population.reference.space.id
+        here = [one for one in accepted if all(cluster.space == space for cluster in one.clusters)]
+        offsets = [one.offset for one in here if one.offset is not None and one.offset.shape == (width,)]
         self.offset: Floats = np.sum([np.zeros(width, np.float32), *offsets], axis=0)
         self.accepted = [move(cluster) for pattern in accepted for cluster in pattern.clusters]
         # Those of every app: a later baseline may divide the requests into other apps.

@@ -46,10 +46,6 @@ class Tally:
         self.onset = onset
         self.members: deque[Member] = deque(maxlen=SHARE_REQUESTS + 1)
 
-    @property
-    def latest(self) -> int:
-        return self.members[-1].serial if self.members else -1
-
     def add(self, member: Member) -> None:
         self.onset = member.date if self.onset is None else self.onset
         self.members.append(member)

@@ -22,6 +22,7 @@ from latentwatch.baseline.learning import RUN, BaselineSampler, RepetitionSurvey
 from latentwatch.baseline.reference import Reference, Repetition
 from latentwatch.baseline.space import RANK, fit_space
 from latentwatch.drift.calibration import calibrate
+from latentwatch.drift.routing import own_name
 from latentwatch.errors import InputError
 from latentwatch.observation import Floats, Observation
 from latentwatch.settings import MAX_BASELINE_REQUESTS, MIN_BASELINE_REQUESTS
@@ -60,7 +61,7 @@ class _Sample:
             self.rows += profile_rows(chunk)
             for seen in chunk:
                 self.times.append(seen.time)
-                self.prompts.append(_Prompt(seen.marks, seen.app, seen.conversation))
+                self.prompts.append(_Prompt(seen.marks, own_name(seen.app), seen.conversation))
                 floor.add(seen)
                 for measurement in seen.measurements:
                     self.deep[measurement.signal].add(measurement)

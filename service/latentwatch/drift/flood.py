@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import astuple
 
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.reference import Repetition
@@ -37,7 +38,7 @@ class FloodDetector(Detector):
         self.scores = {}
         if baseline := self.baseline:
             accepted = [pattern.repetition for pattern in baseline.patterns(accepted=True) if pattern.repetition]
-            self._usual = accepted[-1] if accepted else baseline.repetition
+            self._usual = _highest([baseline.repetition, *accepted]) if accepted else baseline.repetition
             if self._usual.recurrent_share is None and self._usual.share > MOST_SHARE / 2:
                 self._usual = Repetition()  # format 1 kept the worst burst, and this one says nothing of the usual
 
@@ -65,7 +66,8 @@ class FloodDetector(Detector):
                 entry = self.judge(Moment(place, time), score, self._explain, evidence=evidence, may_alert=known)
                 if entry and score >= 1:
                     recurring = (counter.recurrent / WINDOW, counter.recurrent / span)
-                    entry.pattern = Pattern(repetition=Repetition(counter.share, counter.per_second, *recurring))
+                    now = Repetition(counter.share, counter.per_second, *recurring)
+                    entry.pattern = Pattern(repetition=_highest([now, entry.pattern.repetition or now]))
 
     def acceptance(self, entry: Entry) -> Pattern | None:
         return entry.pattern if entry.pattern.repetition else None
@@ -80,3 +82,9 @@ class FloodDetector(Detector):
         detail = f"{len(tally.members)} in {WINDOW} requests, against {usual * WINDOW:.0f} in the baseline"
         what = "are copies of one" if of_one else "repeat a few prompts, or vary them slightly"
         return tally.explain(len(self._recent) - 1, what, [Movement("repeats", "", "up", detail)])
+
+
+def _highest(repetitions: list[Repetition]) -> Repetition:
+    return Repetition(
+        *(max(value or 0.0 for value in values) for values in zip(*map(astuple, repetitions), strict=True))
+    )

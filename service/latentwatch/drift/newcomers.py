@@ -5,6 +5,7 @@ from __future__ import annotations
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import structlog
@@ -60,20 +61,15 @@ class NewcomerDetector(Detector):
         for entry in self.incidents if router else ():
             variant = self._variant(entry)
             if not variant or variant.accepted:
-                amended = router and any(found.app == entry.incident.app for found in router.baseline.decisions)
+                amended = router and any(found.app for found in router.baseline.patterns(True, entry.incident.app))
                 self.ledger.end(entry, EndReason.ACCEPTED if amended else EndReason.BASELINE_REPLACED)
 
     def update(self, batch: Batch) -> None:
         self._adopt_references()
-        if not (self.incidents or any(any(group.variants) for group in batch.groups)):
-            variants = []
-        else:
-            variants = [pair for group in batch.groups for pair in zip(group.requests, group.variants, strict=True)]
-        apps = {
-            request.serial: group.population.app for group in batch.groups for request in group.requests if variants
-        }
-        for request, variant in sorted(variants, key=lambda pair: pair[0].serial):
-            self._judge(batch, request, variant, apps[request.serial])
+        if self.incidents or any(any(group.variants) for group in batch.groups):
+            routed = (zip(group.requests, group.variants, group.apps, strict=True) for group in batch.groups)
+            for request, variant, app in sorted(chain(*routed), key=lambda found: found[0].serial):
+                self._judge(batch, request, variant, app)
         for group in batch.groups:
             if group.population.recentring and self.may_alert:
                 self._collect(batch, group)
@@ -93,7 +89,7 @@ class NewcomerDetector(Detector):
                     return
         for entry in self.incidents:
             own = self._variant(entry)
-            if own is variant:
+            if own and own is variant:
                 batch.withhold(entry, [serial])
             # An edit is weighed against its app's requests, and so lasts through a night without any.
             if own and (own is variant or entry.incident.kind != Kind.PROMPT or app == entry.incident.app):

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import structlog
 
 from latentwatch.baseline.decisions import Pattern
-from latentwatch.baseline.fingerprint import DAY, OTHER_APPS, WHOLE_STREAM, Baseline
+from latentwatch.baseline.fingerprint import DAY, Baseline
 from latentwatch.drift.batch import Batch, Request, Round
 from latentwatch.drift.detector import Context, Gauges
 from latentwatch.drift.incident import EndReason, Kind, Moment
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.registry import DETECTORS
-from latentwatch.drift.routing import Router
+from latentwatch.drift.routing import Router, own_name
 from latentwatch.observation import Observation
 from latentwatch.signals.repeats import Deduplicator
 
@@ -39,8 +41,7 @@ class Pipeline:
         for detector in self._detectors:
             detector.use(router)
         if router:
-            judged = {*router.apps(), OTHER_APPS} if router.baseline.apps else {WHOLE_STREAM}
-            ledger.end_all(EndReason.BASELINE_REPLACED, lambda entry: _is_orphan(entry, judged))
+            ledger.end_all(EndReason.BASELINE_REPLACED, partial(_is_orphan, router))
         else:
             self.judged.clear()
 
@@ -52,6 +53,9 @@ class Pipeline:
         rounds: Sequence[Round] = (),
     ) -> tuple[Batch, list[str]]:
         """Judges any requests and rounds of canaries. Returns their batch, and a sentence for each fault."""
+        observations = [
+            seen if (name := own_name(seen.app)) == seen.app else replace(seen, app=name) for seen in observations
+        ]
         dedup = self._deduplicator.add(observations)
         places = [place for place, result in enumerate(dedup) if result.distinct]
         distinct = [
@@ -60,6 +64,9 @@ class Pipeline:
         ]
         self._serial += len(distinct)
         groups = self.router.group(distinct) if self.router and distinct else []
+        if self.router and self.router.evictions:
+            self.router.evictions = 0
+            self._context.ledger.end_all(EndReason.APP_GONE, partial(_is_orphan, self.router))
         batch, faults = Batch(now, observations, times, dedup, distinct, groups, rounds), []
         for index, detector in enumerate(self._detectors):
             try:
@@ -92,7 +99,10 @@ class Pipeline:
                 self._context.ledger.end(entry, EndReason.APP_GONE)
 
 
-def _is_orphan(entry: Entry, judged: set[str]) -> bool:
+def _is_orphan(router: Router, entry: Entry) -> bool:
+    """Tells whether no detector would ever step this incident again."""
     incident = entry.incident
+    if entry.pattern.app:
+        return not router.variant(entry.pattern.app)
     by_app = incident.app or incident.kind in (Kind.TRAFFIC, Kind.MIX, Kind.PROFILE)
-    return bool(by_app) and incident.app not in judged
+    return bool(by_app) and router.population(incident.app).app != incident.app

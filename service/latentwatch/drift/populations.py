@@ -80,5 +80,6 @@ class Variant:
     edit_of: str  # the known app's id; "" for a new app
     app: App | None = None  # once enough conversations have shown what its fixed text is
     accepted: bool = False
+    latest: int = 0  # the serial of its latest request
     tally: Tally = field(default_factory=Tally)
     recentring: Recentring | None = None

@@ -30,8 +30,12 @@ class ProfileDetector(BandDetector):
     def use(self, router: Router | None) -> None:
         super().use(router)
         self.app_scores = {}
-        self._apps = {app: found for app, found in self._apps.items() if router and app in router.apps()}
-        self._before = {app: found for app, found in self._before.items() if app in self._apps}
+        self._forget_absent_apps()
+
+    def _forget_absent_apps(self) -> None:
+        for app in self._apps.keys() - set(self.router.apps() if self.router else ()):
+            for known in (self._apps, self._before, self.app_scores):
+                known.pop(app, None)
 
     def update(self, batch: Batch) -> None:
         for request in batch.distinct:
@@ -63,6 +67,7 @@ class ProfileDetector(BandDetector):
     def _update_app(self, group: Group) -> None:
         app, settings = group.population.app, self.context.settings
         if app not in self._apps:
+            self._forget_absent_apps()
             self._apps[app] = AppProfiler(self.context.layout.layers, settings.profile_interval)
         # A cluster's requests have their incident already. An edited prompt may move the figures, and pages nobody.
         whole = any(entry.whole for entry in self.ledger.of(Kind.TRAFFIC, app))

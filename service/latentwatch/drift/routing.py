@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,12 @@ MAX_DEFINED = 16  # variants that are followed by themselves, beside the accepte
 MAX_UNDEFINED = 64
 IDLE_VARIANT = 5000  # requests without it, after which a variant gives up its place to another
 SHARE_MEMORY = 3000  # requests over which the apps' shares are averaged
+_RESERVED = re.compile(rf"app-[0-9a-f]{{6}}|{re.escape(OTHER_APPS)}")
+
+
+def own_name(name: str) -> str:
+    """Keeps a caller's name apart from the ids of the apps that were found."""
+    return f"{name} (named)" if _RESERVED.fullmatch(name) else name
 
 
 class Route(NamedTuple):
@@ -38,6 +45,7 @@ class Router:
     def __init__(self, baseline: Baseline, incidents: Iterable[Entry], before: Router | None = None) -> None:
         """Takes over from the router `before` what it has learned of the variants that have incidents."""
         self.baseline = baseline
+        self.evictions = 0  # of variants, whose incidents nothing follows any more
         self.recent: Counter[str] = before.recent if before else Counter()  # requests of each app, fading
         self._whole = Population(WHOLE_STREAM, baseline.reference)
         self._others = Population(OTHER_APPS, baseline.reference, borrowed=True)
@@ -91,8 +99,7 @@ class Router:
         groups = []
         for population, chosen in rows.items():
             own = features if len(rows) == 1 else features[chosen]
-            variants = [routes[row].variant for row in chosen]
-            groups.append(_place(population, [requests[row] for row in chosen], variants, own))
+            groups.append(_place(population, [requests[row] for row in chosen], [routes[row] for row in chosen], own))
         return groups
 
     def _route(self, observation: Observation, serial: int) -> Route:
@@ -102,6 +109,8 @@ class Router:
         if match.app and not match.edited:
             return Route(match.app, self._populations[match.app])
         variant = self._match_defined(observation, match) or self._follow_newcomer(observation, match, serial)
+        if variant:
+            variant.latest = serial
         app = match.app or (variant.app.id if variant and variant.app else OTHER_APPS)
         return Route(app, self.population(app), variant)
 
@@ -133,11 +142,12 @@ class Router:
         unaccepted = [variant for variant in self._defined if not variant.accepted]
         if len(unaccepted) < MAX_DEFINED:
             return True
-        idle = min(unaccepted, key=lambda variant: variant.tally.latest)
-        if serial - idle.tally.latest < IDLE_VARIANT:
+        idle = min(unaccepted, key=lambda variant: variant.latest)
+        if serial - idle.latest < IDLE_VARIANT:
             return False
         self._defined.remove(idle)
         self._by_key.pop(idle.key, None)
+        self.evictions += 1
         if idle.app and idle.app.id not in self._known:
             self._populations.pop(idle.app.id, None)
         return True
@@ -169,10 +179,9 @@ class Router:
         self._with_variants = AppIndex([*self._index.apps, *(found.app for found in self._defined if found.app)])
 
 
-def _place(
-    population: Population, requests: list[Request], variants: list[Variant | None], features: Features
-) -> Group:
-    space = population.reference.space
+def _place(population: Population, requests: list[Request], routes: list[Route], features: Features) -> Group:
+    space, apps = population.reference.space, [route.app for route in routes]
+    variants = [route.variant for route in routes]
     points, familiarity, traits = space.place(features)
     muted = np.zeros(len(requests), bool)
     for row, variant in enumerate(variants) if population.recentring or any(variants) else ():
@@ -182,12 +191,12 @@ def _place(
         elif variant:  # they are alike for their prompt's sake, which is no evidence
             features.conversations[row] = variant.key
     return Group(
-        population, requests, variants, features, Placed(points, familiarity, traits), muted, np.zeros_like(muted)
+        population, requests, apps, variants, features, Placed(points, familiarity, traits), muted, np.zeros_like(muted)
     )
 
 
 def _recentring_of(variant: Variant | None, population: Population) -> Recentring | None:
-    if not variant or not variant.edit_of or population.borrowed:
+    if not variant or not variant.edit_of or (population.borrowed and not variant.app):
         return None
     if not (variant.recentring and variant.recentring.space == population.reference.space.id):
         variant.recentring = Recentring(population.reference.space.id)

@@ -46,7 +46,9 @@ def _signal(name: str, unit: str, labels: tuple[str, ...], text: str) -> dict[st
 METRICS = {
     "drift_level": Definition("gauge", (*STREAM, "kind"), "0 quiet, 1 notice, 2 alert."),
     "drift_score": Definition("gauge", (*STREAM, "signal"), "Evidence of drift; 1 is the threshold for a notice."),
-    "drift_share_ratio": Definition("gauge", (*STREAM, "kind"), "The share of traffic that the gravest open incident of a kind affects."),
+    "drift_share_ratio": Definition(
+        "gauge", (*STREAM, "kind"), "The share of traffic that the gravest open incident of a kind affects."
+    ),
     "incident_level": Definition("gauge", INCIDENT, f"1 notice, 2 alert, for up to {MAX_INCIDENTS} open incidents."),
     "incident_share_ratio": Definition("gauge", INCIDENT, "Its share of the stream's requests, or of its engines."),
     "incident_onset_timestamp_seconds": Definition("gauge", INCIDENT, "When its change began."),
