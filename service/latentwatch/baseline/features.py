@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -54,15 +54,14 @@ class Features:
         )
 
     @classmethod
-    def join(cls, parts: list[Features]) -> Self:
-        """Concatenates the parts. It empties the list as it goes, so that no row is in memory twice."""
-        end = sum(map(len, parts))
-        columns = {name: np.empty((end, *rows.shape[1:]), rows.dtype) for name, rows in vars(parts[0]).items()}
-        while parts:
-            part = parts.pop()
-            end -= len(part)
+    def join(cls, parts: Iterable[Features]) -> Self:
+        """Concatenates the parts as they come. The arrays grow in place, so that no row is in memory twice."""
+        columns: dict[str, NDArray[Any]] = {}
+        for part in parts:
             for name, rows in vars(part).items():
-                columns[name][end : end + len(part)] = rows
+                column = columns.setdefault(name, np.empty((0, *rows.shape[1:]), rows.dtype))
+                column.resize((len(column) + len(rows), *rows.shape[1:]), refcheck=False)
+                column[len(column) - len(rows) :] = rows
         return cls(**columns)
 
     @classmethod

@@ -34,6 +34,7 @@ from latentwatch.signals.vectors import unit
 
 FOLDS = 4  # more give spaces closer to the final one, and each costs a fit
 SHUFFLED = 150_000  # requests that are simulated; more pin the tail down better, and take longer
+PIECE = 1024  # requests that are simulated at once
 BLOCK = 100  # requests whose highest value is one trial: an excursion is about this long
 TAIL_FROM = 2000.0  # the run length beyond which the tail is continued rather than counted
 RUN_LENGTHS = [125.0, 250.0, 500.0, 1000.0, TAIL_FROM, 1e12]  # thresholds between them are linear in the logarithm
@@ -65,7 +66,12 @@ class _Fold:
         return make_pairs(products, self.familiarity[order], self.conversations[order])
 
     def play(self, order: NDArray[np.intp], planted: Floats | None = None) -> tuple[Floats, Floats]:
-        return Evidence().add(self.pairs(order, planted))
+        """Runs the statistics over these rows, a piece at a time: all their pairs at once would take 200 MiB."""
+        evidence = Evidence()
+        pieces = (slice(start, start + LAGS + PIECE) for start in range(0, len(order) - LAGS, PIECE))
+        played = [evidence.add(self.pairs(order[rows], None if planted is None else planted[rows])) for rows in pieces]
+        own, statistics = map(np.concatenate, zip(*played, strict=True))
+        return own, statistics
 
     def shuffled(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
         size = len(self.gram)

@@ -54,9 +54,12 @@ class _Sample:
         self.rows: list[ProfileRow] = []
         self.profiles: list[Profile] = []
         self.deep: dict[str, deep.DeepWindow] = defaultdict(lambda: deep.DeepWindow(None))
-        floor, window, windows, parts = entropy.EntropyFloor(), SpectrumWindow(), 0, []
+        self.features = Features.join(self._read(distinct))
+
+    def _read(self, distinct: Iterable[Observation]) -> Iterator[Features]:
+        floor, window, windows = entropy.EntropyFloor(), SpectrumWindow(), 0
         for chunk in chunks(distinct):
-            parts.append(Features.of(chunk))
+            yield Features.of(chunk)
             self.stream, self.layout = chunk[-1].stream, chunk[-1].layout
             self.rows += profile_rows(chunk)
             for seen in chunk:
@@ -71,8 +74,6 @@ class _Sample:
                 self.profiles.append({ENTROPY_FLOOR: floor.floor() or 0.0})
         if (count := len(self.times)) < MIN_BASELINE_REQUESTS:
             raise InputError(f"A baseline needs {MIN_BASELINE_REQUESTS} distinct requests, and there are {count}.")
-        del window
-        self.features = Features.join(parts)
 
 
 def chunks(observations: Iterable[Observation], size: int = CHUNK) -> Iterator[list[Observation]]:

@@ -129,7 +129,7 @@ class NewcomerDetector(Detector):
         if len(sample.rows) >= LEARNED_FROM:
             parts, profiles = zip(*list(sample.rows.values())[:LEARNED_FROM], strict=True)
             features, bands, sample.rows = (
-                Features.join(list(parts)),
+                Features.join(parts),
                 app_bands(profiles, self.context.layout.layers),
                 {},
             )
