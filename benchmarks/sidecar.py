@@ -173,7 +173,7 @@ def loaded(supply: Iterator[bytes], spooled: int, *arguments: object, limit: int
         if shutil.disk_usage(folder).free < 1.5 * spooled:
             raise SystemExit(f"This case needs {1.5 * spooled / 2**30:.1f} GiB free in {tempfile.gettempdir()}.")
         environment = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}  # as in the image
-        environment |= {"LATENTWATCH_MEMORY_LIMIT": str(limit)} if limit else {}
+        environment = {"LATENTWATCH_MEMORY_LIMIT": str(limit)} if limit else environment  # a supervisor sets its own
         sidecar = Sidecar(Path(folder), *arguments, environment=environment, command="supervise" if limit else "serve")
         core = max(os.sched_getaffinity(0))
         try:

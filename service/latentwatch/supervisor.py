@@ -29,6 +29,14 @@ from latentwatch.http_server import GetServer, Request, Response
 RESTARTS_VARIABLE = "SUPERVISOR_RESTARTS"
 MEMORY_VARIABLE = "LATENTWATCH_MEMORY_LIMIT"
 RESERVE = 64 * 2**20  # bytes of the container's limit for this process, the kernel's share and a `status` command
+# Each BLAS thread and malloc arena reserves memory that counts against the limit, and their number is the node's. A
+# baseline's and a window's large arrays are mapped by themselves, so that freeing one leaves no hole in the heap.
+FRUGAL = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(15 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
+}
 THREAD_STACK = 2 * 2**20
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 60.0
 STEADY_AFTER = 600.0  # seconds of running, after which a crash counts as the first
@@ -63,8 +71,7 @@ def supervise(arguments: Sequence[str]) -> int:
 
 def _run(arguments: Sequence[str], restarts: int, memory: int | None, stop: threading.Event) -> tuple[int, str]:
     """The child's exit status, and the last line that it wrote."""
-    # Each BLAS thread and malloc arena reserves memory that counts against the limit, and their number is the node's.
-    environment = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2", **os.environ, RESTARTS_VARIABLE: str(restarts)}
+    environment = {**FRUGAL, **os.environ, RESTARTS_VARIABLE: str(restarts)}
     command = [sys.executable, "-m", "latentwatch", "serve", *arguments]
     last_line = ""
 

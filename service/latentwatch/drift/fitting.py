@@ -24,13 +24,13 @@ from latentwatch.baseline.space import RANK, fit_space
 from latentwatch.drift.calibration import calibrate
 from latentwatch.drift.routing import own_name
 from latentwatch.errors import InputError
-from latentwatch.observation import Floats, Observation
+from latentwatch.observation import Floats, Layout, Observation
 from latentwatch.settings import MAX_BASELINE_REQUESTS, MIN_BASELINE_REQUESTS
 from latentwatch.signals import deep, entropy
 from latentwatch.signals.profile import ENTROPY_FLOOR, Profile, rank_profile
 from latentwatch.signals.profiler import APP_WINDOW, AppProfiler, ProfileRow, profile_rows
 from latentwatch.signals.repeats import CHUNK, Deduplicator
-from latentwatch.signals.spectrum import WINDOW_BLOCKS, SpectrumWindow, measure
+from latentwatch.signals.spectrum import WINDOW_BLOCKS, WINDOW_ROWS, SpectrumWindow, measure
 
 GOOD_SIZE = 2000  # requests
 OWN_REFERENCE = 140  # requests that give an app a space of its own; with fewer, rare healthy requests look new
@@ -68,7 +68,7 @@ class _Sample:
                 floor.add(seen)
                 for measurement in seen.measurements:
                     self.deep[measurement.signal].add(measurement)
-                if window.add(seen) and _is_measured(windows := windows + 1):
+                if window.add(seen) and _is_measured(windows := windows + 1, self.layout):
                     self.profiles.append(rank_profile(self.layout.layers, measure(window.blocks)))
             if len(self.times) >= MIN_BASELINE_REQUESTS:
                 self.profiles.append({ENTROPY_FLOOR: floor.floor() or 0.0})
@@ -176,8 +176,10 @@ def _bands(profiles: Sequence[Profile], widened: float = 1.0) -> dict[str, Band]
     return {key: fit_band(key, found, widened) for key, found in values.items()}
 
 
-def _is_measured(window: int) -> bool:
+def _is_measured(window: int, layout: Layout) -> bool:
     """Chooses the windows to measure. They overlap and are slow, so after a few, those that share no state will do."""
+    if layout.hidden_size > WINDOW_ROWS:  # each takes seconds, and all of them would be most of the fit
+        return window <= 2 or window % (3 * WINDOW_BLOCKS) == 0
     return window <= 4 or window % WINDOW_BLOCKS == 0
 
 

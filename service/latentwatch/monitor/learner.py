@@ -57,6 +57,7 @@ class Learner:
         self._skew: float | None = None  # the spool's times are dates, on a clock that is never set
         self._sampler = self._resume_sampler()
         self._fitting: Future[Baseline] | None = None
+        self._is_provisional = False  # the fit that is under way
         self._retry_at = -math.inf
         self._provisional_at = max(MIN_BASELINE_REQUESTS, self._sampler.kept) if settings.learn_for else math.inf
 
@@ -101,8 +102,10 @@ class Learner:
         """Returns the baseline once it is ready. Long learning gives a provisional one each time it has doubled."""
         sampler, withdrawn = self._current_sampler(), frozenset(self._notes.withdrawn)
         due = sampler.complete or (provisionally and sampler.kept - len(withdrawn) >= self._provisional_at)
+        if sampler.complete and self._is_provisional and self._fitting and self._fitting.cancel():
+            self._fitting = None  # it was still waiting for its turn, which the final fit may as well have
         if due and not self._fitting and now >= self._retry_at:
-            self._provisional_at = 2 * sampler.kept
+            self._provisional_at, self._is_provisional = 2 * sampler.kept, not sampler.complete
             spooled = self.spool.read()
             if self.spool.losses:  # its file has just been found gone
                 return None

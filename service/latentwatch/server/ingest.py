@@ -36,7 +36,8 @@ class Ingest:
         self._reports: list[TapReport] = []
         self._rejected: Counter[tuple[str, str]] = Counter()
         self._invalid: list[Observation] = []  # only for the recorder
-        self._size = 0
+        self._size = 0  # bytes that wait
+        self._in_hand = 0  # bytes of the round under way, which count against the capacity too
         self._queue_lock = threading.Lock()
         self._monitor_lock = threading.Lock()
         self._stopping = threading.Event()
@@ -58,7 +59,7 @@ class Ingest:
         with self._queue_lock:
             if report and len(self._reports) < MAX_REPORTS:
                 self._reports.append(report)
-            if observations and self._size and self._size + size > self._capacity:
+            if observations and self._size and self._in_hand + self._size + size > self._capacity:
                 self._rejected["", "overloaded"] += len(observations)
                 return False
             self._observations += observations
@@ -97,10 +98,12 @@ class Ingest:
             except Exception:
                 self.errors += 1
                 log.exception("ingest_failed")
+            self._in_hand = 0
 
     def _round(self) -> None:
         with self._queue_lock:
             observations, reports, rejected = self._observations, self._reports, self._rejected
+            self._in_hand = self._size
             self._observations, self._reports, self._rejected, self._size = [], [], Counter(), 0
             invalid, self._invalid = self._invalid, []
         with self.monitor() as monitor:

@@ -48,7 +48,8 @@ class Profiler:
         """Starts a measurement if one is due, and tells whether one has come in."""
         if self._slid and not self._pending and time - self._measured_at >= self._interval:
             self._slid, self._measured_at = False, time
-            self._pending = self._executor.submit(measure, tuple(self._window.blocks))
+            # It takes the blocks when its turn comes, so that those which have slid out meanwhile can be freed.
+            self._pending = self._executor.submit(lambda: measure(tuple(self._window.blocks)))
         if not (self._pending and self._pending.done()):
             return False
         done, self._pending = self._pending, None

@@ -52,6 +52,7 @@ class Block:
 
     def __init__(self, rows: NDArray[Any], device: str) -> None:
         self.rows = rows
+        self.scales = np.ones((*rows.shape[:2], 1), np.float32)  # of rows that are integers
         self.device = device
         self._moments: dict[int, Moments] = {}
 
@@ -78,41 +79,44 @@ def _covariance(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
 
 
 def _gram(blocks: Sequence[Block], layer: int) -> NDArray[np.float32]:
-    rows = np.concatenate([block.rows[:, layer] for block in blocks])
-    if rows.dtype == np.uint16:
-        rows = np.left_shift(rows, 16, dtype=np.uint32).view(np.float32)
+    rows = np.concatenate([block.rows[:, layer] * block.scales[:, layer] for block in blocks])
     return gram(rows, blocks[0].device)
 
 
 class SpectrumWindow:
     """Keeps the latest WINDOW_ROWS states, sliding a block at a time.
 
-    Wide states are kept as bfloat16 offsets from the first one. That halves a stream's largest store, and the rounding
-    is then relative to the states' spread and not to their mean.
+    Wide states are kept as offsets from the first one, in 16-bit integers with a scale for each. That halves a stream's
+    largest store, and the rounding is then relative to the states' spread and not to their mean.
     """
 
     def __init__(self, device: str = "cpu") -> None:
         self._device = device
         self.blocks: deque[Block] = deque(maxlen=WINDOW_BLOCKS)
-        self._filling: NDArray[Any] | None = None
+        self._filling: Block | None = None
         self._filled = 0
         self._origin: Floats | None = None
 
     def add(self, observation: Observation) -> bool:
         """Adds a request's states, and tells whether that completed a new, full window."""
-        states: NDArray[Any] = observation.states
-        completed = False
-        if states.shape[2] > WINDOW_ROWS:
-            if self._origin is None:
-                self._origin = states[-1].copy()
-            states = np.subtract(states, self._origin, order="C").view(np.uint16)[..., 1::2]
+        states, completed = observation.states, False
         while len(states):
             if self._filling is None:
-                self._filling, self._filled = np.empty((BLOCK_ROWS, *states.shape[1:]), states.dtype), 0
+                dtype = np.int16 if states.shape[2] > WINDOW_ROWS else np.float32
+                self._filling, self._filled = Block(np.empty((BLOCK_ROWS, *states.shape[1:]), dtype), self._device), 0
             taken, states = states[: BLOCK_ROWS - self._filled], states[BLOCK_ROWS - self._filled :]
-            self._filling[self._filled : self._filled + len(taken)] = taken
+            self._store(self._filling, slice(self._filled, self._filled + len(taken)), taken)
             self._filled += len(taken)
             if self._filled == BLOCK_ROWS:
-                self.blocks.append(Block(self._filling, self._device))
+                self.blocks.append(self._filling)
                 self._filling, completed = None, len(self.blocks) == WINDOW_BLOCKS
         return completed
+
+    def _store(self, block: Block, rows: slice, states: Floats) -> None:
+        if block.rows.dtype == np.int16:
+            self._origin = states[-1].copy() if self._origin is None else self._origin
+            states = states - self._origin
+            largest = np.maximum(states.max(axis=2, keepdims=True), -states.min(axis=2, keepdims=True))
+            block.scales[rows] = np.maximum(largest / 32_760, 1e-30)
+            np.rint(np.multiply(states, 1 / block.scales[rows], out=states), out=states)
+        block.rows[rows] = states
