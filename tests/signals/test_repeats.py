@@ -5,8 +5,8 @@ import numpy as np
 
 from latentwatch.conversation import ConversationHints
 from latentwatch.drift.fitting import chunks
-from latentwatch.signals.vectors import count_sketch
 from latentwatch.signals.repeats import TURNS_COUNTED, WINDOW, Repeats
+from latentwatch.signals.vectors import count_sketch
 from tests.support.synthetic import traffic
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 import structlog
@@ -15,6 +15,7 @@ from latentwatch.baseline.features import Features
 from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.space import RANK
 from latentwatch.drift.batch import Batch, Group, Request
+from latentwatch.drift.decided import owners_of
 from latentwatch.drift.detector import Context, Detector
 from latentwatch.drift.explanation import Member
 from latentwatch.drift.fitting import app_bands, fit_reference
@@ -23,6 +24,7 @@ from latentwatch.drift.incident import EndReason, Explanation, Kind
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.populations import NEW_APP, Variant
 from latentwatch.drift.routing import Router
+from latentwatch.observation import Floats
 from latentwatch.signals.profiler import ProfileRow, profile_rows
 
 log = structlog.get_logger()
@@ -35,7 +37,7 @@ MAX_LEARNING = 2  # new apps at once; each holds its requests' features until it
 
 @dataclass(repr=False)
 class _Sample:
-    rows: dict[int, tuple[Features, ProfileRow]] = field(default_factory=dict)  # by serial
+    rows: dict[int, tuple[Features, ProfileRow, Floats]] = field(default_factory=dict)  # by serial
     latest: int = 0  # serial
     fit: Future[Reference] | None = None
 
@@ -72,7 +74,7 @@ class NewcomerDetector(Detector):
                 self._judge(batch, request, variant, app)
         for group in batch.groups:
             if group.population.recentring and self.may_alert:
-                self._collect(batch, group)
+                self._collect(group)
 
     def acceptance(self, entry: Entry) -> Pattern | None:
         return entry.pattern if entry.pattern.app else None
@@ -112,7 +114,7 @@ class NewcomerDetector(Detector):
     def _variant(self, entry: Entry) -> Variant | None:
         return self.router.variant(entry.pattern.app) if self.router and entry.pattern.app else None
 
-    def _collect(self, batch: Batch, group: Group) -> None:
+    def _collect(self, group: Group) -> None:
         app, latest = group.population.app, group.requests[-1].serial
         self._samples = {key: one for key, one in self._samples.items() if latest - one.latest < ARRIVALS[-1][1] * 4}
         if app not in self._samples and len(self._samples) >= MAX_LEARNING:
@@ -122,12 +124,15 @@ class NewcomerDetector(Detector):
         if sample.fit:
             return
         for row, profile in enumerate(profile_rows([request.observation for request in group.requests])):
-            sample.rows[group.requests[row].serial] = (group.features[[row]], profile)
-        for entry, serials in batch.withheld:  # what belongs to another incident is no part of this app's normal
-            for serial in serials if not (entry and entry.pattern.app) else ():
-                sample.rows.pop(serial, None)
+            sample.rows[group.requests[row].serial] = (group.features[[row]], profile, group.placed.points[row].copy())
+        if len(sample.rows) >= LEARNED_FROM:  # what belongs to another incident is no part of this app's normal
+            space = group.population.reference.space.id
+            entries = (entry for entry in (*self.ledger.open, *self.ledger.ended) if entry.incident.app == app)
+            clusters = [cluster for entry in entries for cluster in entry.pattern.clusters if cluster.space == space]
+            owners, _ = owners_of(np.array([point for _, _, point in sample.rows.values()]), clusters)
+            sample.rows = dict(compress(sample.rows.items(), owners < 0))
         if len(sample.rows) >= LEARNED_FROM:
-            parts, profiles = zip(*list(sample.rows.values())[:LEARNED_FROM], strict=True)
+            parts, profiles, _ = zip(*list(sample.rows.values())[:LEARNED_FROM], strict=True)
             features, bands, sample.rows = (
                 Features.join(parts),
                 app_bands(profiles, self.context.layout.layers),
