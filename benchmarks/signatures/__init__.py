@@ -1,0 +1,1 @@
+"""Measures the signatures: single requests, rare attacks, labels and rejected incidents."""
