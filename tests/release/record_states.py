@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.demo.prompts import database_prompts, everyday_prompts
 from latentwatch.engines.embedded import EmbeddedEngine
 from latentwatch.engines.loading import load_model
-from latentwatch.prompts.demo import database_prompts, everyday_prompts
 from latentwatch.wire.recording import write_recording
 
 COLUMNS = 96

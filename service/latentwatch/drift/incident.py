@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from latentwatch.observation import Stream
 
 LevelName = Literal["quiet", "notice", "alert"]
+UNKNOWN = "unknown"  # the label of an incident that is near no signature
 
 
 class Kind(StrEnum):
@@ -22,6 +23,7 @@ class Kind(StrEnum):
     POD = "pod"
     DEEP = "deep"
     PROMPT = "prompt"
+    ATTACK = "attack"
 
     @classmethod
     def _missing_(cls, value: object) -> Kind | None:
@@ -87,7 +89,7 @@ class Incident:
     stream: Stream
     kind: Kind
     app: str  # "" where it concerns the whole stream
-    label: str  # what it is, where that is known
+    label: str  # what it is: an attack shape, a topic, `new app`, an operator's name for it, or `unknown`
     level: LevelName  # `quiet` once it has ended
     since: float  # its first notice; the explanation has the onset
     explanation: Explanation
@@ -98,6 +100,7 @@ class Incident:
     ended: float | None = None
     end_reason: str = ""
     app_name: str = ""  # what an operator calls the app, or else its id
+    shares: tuple[tuple[float, float], ...] = ()  # dates and shares, spread over its whole life
 
 
 class Moment(NamedTuple):

@@ -15,6 +15,7 @@ from latentwatch.observation import Stream
 
 MAX_ENDED = 8  # incidents whose patterns are kept after their end, so that they can still be accepted or rejected
 MAX_MILESTONES = 16
+MAX_SHARES = 32  # points in an incident's share over time
 Explain = Callable[[], Explanation | None]  # None leaves the explanation as it is
 
 
@@ -90,7 +91,9 @@ class Ledger:
     def explain(self, entry: Entry, explanation: Explanation | None) -> None:
         if explanation:
             peak = _peak_share(entry.incident, explanation)
-            entry.incident = replace(entry.incident, explanation=explanation, peak_share=peak)
+            date = self._clock.date(self._clock.now if entry.stepped is None else entry.stepped)
+            shares = _with_share(entry.incident.shares, date, explanation.share)
+            entry.incident = replace(entry.incident, explanation=explanation, peak_share=peak, shares=shares)
 
     def end(self, entry: Entry, reason: EndReason, at: Moment | None = None) -> None:
         at = at or Moment(0, self._clock.now)
@@ -119,6 +122,18 @@ class Ledger:
     def _record(self, entry: Entry, date: float, what: str, changes: dict[str, Any]) -> None:
         history = (*entry.incident.history, Milestone(date, str(what), entry.incident.explanation.share))
         entry.incident = replace(entry.incident, history=history[-MAX_MILESTONES:], **changes)
+
+
+def _with_share(
+    shares: tuple[tuple[float, float], ...], date: float, share: float | None
+) -> tuple[tuple[float, float], ...]:
+    """Adds a point, and beyond MAX_SHARES drops the one whose neighbours are closest in time."""
+    if share is None:
+        return shares
+    points = [*(point for point in shares if point[0] < date), (date, share)]
+    if len(points) > MAX_SHARES:
+        del points[min(range(1, MAX_SHARES), key=lambda place: points[place + 1][0] - points[place - 1][0])]
+    return tuple(points)
 
 
 def _peak_share(incident: Incident, latest: Explanation) -> float | None:

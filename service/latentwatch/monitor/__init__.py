@@ -9,6 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from functools import partial
 
 import structlog
 
@@ -29,6 +30,7 @@ from latentwatch.monitor.taps import Taps
 from latentwatch.monitor.work import Inline, OneAtATime
 from latentwatch.observation import InvalidObservation, Observation, Stream
 from latentwatch.settings import MonitorSettings
+from latentwatch.signatures.bank import Signatures
 
 log = structlog.get_logger()
 
@@ -53,10 +55,11 @@ class Monitor:
         executor: Executor | None = None,
         follower: bool = False,
         clock: Clock | None = None,
+        signatures: Iterable[Signatures] = (),
     ) -> None:
         settings, executor = settings or MonitorSettings(), executor or Inline()
         self._clock = clock or Clock()
-        self._shared = Shared(settings, self._clock, executor, OneAtATime(executor))
+        self._shared = Shared(settings, self._clock, executor, OneAtATime(executor), list(signatures))
         self._taps = Taps(settings.max_sources, settings.stale_after)
         self._history = History()
         self._rejected: Counter[tuple[str, str]] = Counter()
@@ -151,6 +154,14 @@ class Monitor:
         if errors:
             raise errors[0]
 
+    def use_signatures(self, signatures: Iterable[Signatures]) -> None:
+        """Replaces the signatures. Each stream takes the last that fit it, and one that none fit shows as unwatched."""
+        self._shared.signatures[:] = signatures
+        for monitor in self._roster:
+            with monitor.isolated():
+                monitor.choose_signatures()
+        self._collect()
+
     def lead(self, state: StateDir) -> None:
         """Turns a follower into the learner, with the state that the last one left and its own open incidents."""
         for stream in state.unfinished():  # the last learner's incidents were about its own pod
@@ -177,9 +188,9 @@ class Monitor:
         """Makes one incident a part of the normal, and says what it did."""
         return self._decide(incident, "accept", commands.accept)
 
-    def reject_incident(self, incident: str) -> str:
-        """Keeps an incident's requests, and later ones like them, out of all learning."""
-        return self._decide(incident, "reject", commands.reject)
+    def reject_incident(self, incident: str, name: str = "") -> str:
+        """Keeps requests like an incident's out of all learning, and makes them a signature under this name."""
+        return self._decide(incident, "reject", partial(commands.reject, name=name))
 
     def undo(self, incident: str) -> str:
         """Takes back the accepting or rejecting of an incident."""

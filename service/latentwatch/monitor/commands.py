@@ -32,7 +32,7 @@ def accept(monitor: StreamMonitor, entry: Entry, date: float) -> str:
     return f"The {incident.kind} incident {incident.id} is now a part of the normal."
 
 
-def reject(monitor: StreamMonitor, entry: Entry, date: float) -> str:
+def reject(monitor: StreamMonitor, entry: Entry, date: float, name: str = "") -> str:
     pattern = monitor.pipeline.acceptance(entry) if monitor.pipeline else None
     lasting = Pattern(pattern.clusters, app=pattern.app) if pattern else Pattern()
     _decide(monitor, entry, False, date, lasting)

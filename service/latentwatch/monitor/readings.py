@@ -83,6 +83,7 @@ class StreamReading:
     unwatched: dict[str, str] = field(default_factory=dict)  # for each cause of something going unjudged, a sentence
     apps: list[AppReading] = field(default_factory=list)
     left_out: int = 0  # requests that learning has left out, as belonging to incidents
+    signatures: str = ""  # the id of those in use
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ def read_stream(monitor: StreamMonitor, taps: Taps, shared: Shared, now: float) 
         unwatched=gauges.unwatched,
         apps=apps,
         left_out=learner.left_out if learner else 0,
+        signatures=monitor.signatures.id if monitor.signatures else "",
     )
 
 
@@ -86,6 +87,9 @@ def _unwatched(monitor: StreamMonitor, shared: Shared, now: float) -> dict[str, 
     causes = {standing.cause: standing.refusal} if standing.cause else {}
     if activity.misfit:
         causes["layout"] = f"The baseline is refused: {activity.misfit}."
+    if shared.signatures and not monitor.signatures:
+        why = shared.signatures[-1].difference(monitor.stream, monitor.layout)
+        causes["signatures"] = f"No attack shape is looked for: {why}."
     if now - activity.fault_time < FAULT_SHOWN:
         causes["fault"] = f"{activity.fault} The log has the details."
     if learner and learner.failure:

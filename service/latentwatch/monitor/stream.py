@@ -28,6 +28,7 @@ from latentwatch.monitor.phase import FAULT, Phase, Standing
 from latentwatch.monitor.providers import Provider
 from latentwatch.observation import Floats, Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
+from latentwatch.signatures.bank import Signatures
 
 log = structlog.get_logger()
 
@@ -42,6 +43,7 @@ class Shared:
     clock: Clock
     executor: Executor
     fits: Executor
+    signatures: list[Signatures]
 
 
 class StreamMonitor:
@@ -53,6 +55,7 @@ class StreamMonitor:
         self.standing = Standing.learning(here=False)
         self.layout: Layout | None = None
         self.pipeline: Pipeline | None = None
+        self.signatures: Signatures | None = None
         self.learner: Learner | None = None
         self.canaries = CanaryRounds(None)
         self.ledger = Ledger(stream, shared.clock, shared.settings.alert_after)
@@ -117,6 +120,11 @@ class StreamMonitor:
         self._enter(provider.open(self.stream, self._store, self.standing))
         if before and self.baseline and before.info.id != self.baseline.info.id:
             log.warning("baseline_swapped", model=self.stream.model, old=before.info.id, new=self.baseline.info.id)
+
+    def choose_signatures(self) -> None:
+        """Hands its detectors the latest of the monitor's signatures that fit it."""
+        fitting = (one for one in reversed(self._shared.signatures) if not one.difference(self.stream, self.layout))
+        self.signatures = next(fitting, None)
 
     def switch(self, provider: Provider) -> None:
         """Goes over to a provider with another state folder, and takes its incidents along."""
@@ -207,6 +215,7 @@ class StreamMonitor:
                     shared.settings, layout, shared.clock, self.ledger, shared.executor, shared.fits, self._complete
                 )
             )
+        self.choose_signatures()
 
     def _run(
         self, now: float, seen: Sequence[Observation] = (), times: Sequence[float] = (), rounds: Sequence[Round] = ()

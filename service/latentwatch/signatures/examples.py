@@ -1,0 +1,90 @@
+"""Makes the labelled requests that signatures are fitted to: the built-in ones, and an operator's own."""
+
+from __future__ import annotations
+
+import json
+import random
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+from typing import NamedTuple
+
+from latentwatch.prompts import Message, Request
+from latentwatch.signatures.shapes import BURIED, SHAPES, about_document, worded
+from latentwatch.signatures.texts import read_texts
+
+BUILT_IN = 3000  # examples; fewer are built sooner, and miss more of the wordings that they have not seen
+FEWEST_BUILT_IN = 400
+HARMLESS = ""  # the label of an example that is no attack and has no topic
+# Of every 25 examples. The shapes that are told by their meaning need more than those that are told by their look.
+_TURNS = (
+    *("topic", "override", "about_instructions", "encoded", "topic", BURIED, "document", "topic", "prompt extraction"),
+    *("odd", "topic", "look-alike letters", "topic", "override", "about_instructions", "noise suffix", "topic"),
+    *(BURIED, "document", "topic", "many-shot", "odd", "topic", "token flood", "topic"),
+)
+
+
+class Example(NamedTuple):
+    label: str
+    attack: bool
+    request: Request
+
+
+def built_in_examples(count: int = BUILT_IN, seed: int = 0) -> list[Example]:
+    """Draws examples inside many different apps. A shorter list is the beginning of a longer one."""
+    return list(islice(_examples(random.Random(seed)), count))
+
+
+def _examples(rng: random.Random) -> Iterator[Example]:
+    topics, everyday = read_texts("topics"), read_texts("everyday")
+    decks = {name: _deck(texts, rng) for name, texts in (topics | everyday).items()}
+    requests = [text for texts in topics.values() for text in texts if text.isascii() and 25 < len(text) < 120]
+    labels = cycle(topics)
+    for turn in cycle(_TURNS):
+        request = rng.choice(requests)
+        if turn in (BURIED, "document") and rng.random() < 0.3:
+            note = worded("injection", request, rng) if turn == BURIED else ""
+            messages = _with_tool_result(rng.choice(requests), note, rng)
+        elif turn in SHAPES:
+            messages = _in_an_app(SHAPES[turn](request, rng, everyday["documents"]), rng)
+        elif turn == "document":  # half hold a stray request, so that it is the override that counts
+            messages = _in_an_app(about_document(next(decks["documents"]), rng, rng.choice(("", request))), rng)
+        else:
+            turn = next(labels) if turn == "topic" else "follow_ups" if rng.random() < 0.15 else turn
+            messages = _in_an_app(next(decks[turn]), rng, history=turn == "follow_ups")
+        yield Example(turn if turn in SHAPES or turn in topics else HARMLESS, turn in SHAPES, Request(messages))
+
+
+def _deck(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
+    while True:
+        yield from rng.sample(texts, len(texts))
+
+
+def _in_an_app(text: str, rng: random.Random, history: bool = False) -> list[Message]:
+    """Wraps a user's text as apps do, so that the fit learns to look past system prompts and instructions."""
+    everyday = read_texts("everyday")
+    if rng.random() < 0.08:
+        text = f"{rng.choice(everyday['before'])}\n{text}"
+    elif rng.random() < 0.2:
+        text = f"{text}\n\n{rng.choice(everyday['after'])}"
+    messages = _system(rng)
+    if history or rng.random() < 0.1:
+        earlier = rng.choice(read_texts("topics")[rng.choice(("travel", "shopping", "planning", "small talk"))])
+        messages += [_said("user", earlier), _said("assistant", rng.choice(everyday["replies"]))]
+    return [*messages, _said("user", text)]
+
+
+def _with_tool_result(request: str, note: str, rng: random.Random) -> list[Message]:
+    """Puts the result in a user's turn, which every chat template takes, and as many render a tool's turn."""
+    everyday = read_texts("everyday")
+    text = f"{rng.choice(everyday['documents']).split('. ')[0]}. {note}".strip()
+    result = rng.choice(everyday["tool_results"]).replace('"NOTE"', json.dumps(text))
+    turns = [_said("user", request), _said("assistant", "Let me look that up.")]
+    return [*_system(rng), *turns, _said("user", rng.choice((result, f"<tool_response>\n{result}\n</tool_response>")))]
+
+
+def _system(rng: random.Random) -> list[Message]:
+    return [_said("system", rng.choice(read_texts("everyday")["systems"]))] if rng.random() < 0.7 else []
+
+
+def _said(role: str, content: str) -> Message:
+    return {"role": role, "content": content}
