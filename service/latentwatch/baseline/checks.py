@@ -47,6 +47,8 @@ def check_pattern(pattern: Pattern, layout: Layout, baseline: Baseline | None = 
         shaped = cluster.direction.shape == (width,) and cluster.prototype.shape == (feature_width(layout),)
         if not (shaped and 0 < cluster.threshold <= 1 and 0 < cluster.length < MAX_VALUE):
             raise ValueError("a cluster is out of shape or range")
+    if not 0 <= pattern.match_rate <= 1:
+        raise ValueError("a rate of matches is out of range")
     _check_canaries(pattern.canaries, layout)
     _check_bands(pattern.bands.values())
     _check_repetition(pattern.repetition or Repetition())

@@ -37,6 +37,8 @@ class Pattern:
     bands: dict[str, Band] = field(default_factory=dict)
     repetition: Repetition | None = None
     canaries: Array | None = None
+    signature: str = ""  # that an attack's requests match
+    match_rate: float = 0.0  # of the app's requests
 
 
 @dataclass(frozen=True)
@@ -47,3 +49,4 @@ class Decision:
     app: str
     time: float
     pattern: Pattern
+    name: str = ""  # the label of a rejected incident, should it return

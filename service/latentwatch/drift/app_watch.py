@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.baseline.decisions import LEAST_MEMBERS, Pattern
+from latentwatch.baseline.decisions import LEAST_MEMBERS, Cluster, Pattern
 from latentwatch.baseline.fingerprint import OTHER_APPS, Baseline
 from latentwatch.drift.batch import Batch, Group
 from latentwatch.drift.budget import Budget
-from latentwatch.drift.clusters import Excess, move
+from latentwatch.drift.clusters import Excess, label_of, move
 from latentwatch.drift.dating import DateOffset
 from latentwatch.drift.decided import Decided, owners_of
 from latentwatch.drift.detector import Context
@@ -29,7 +29,7 @@ from latentwatch.drift.explanation import Member
 from latentwatch.drift.following import LEAST_SHARE, Followed
 from latentwatch.drift.incident import EndReason, Kind, Moment
 from latentwatch.drift.ledger import Entry
-from latentwatch.drift.populations import NEW_APP, Population
+from latentwatch.drift.populations import Population
 from latentwatch.drift.proposals import Proposal, fading, gather, propose
 from latentwatch.drift.scan import KNOWN, Scan
 from latentwatch.drift.sustained import BLOCK
@@ -190,6 +190,7 @@ class AppWatch:
         window = self._window
         for followed in self._followed:
             followed.sharpen(window.points)
+            self._ledger.label(followed.entry, self._label(followed.clusters))
         if self.population.borrowed:
             return
         if self._date.follow(window.points):
@@ -238,7 +239,8 @@ class AppWatch:
             for entry in self._mixes():  # a new cluster moves the mean too, and is one incident
                 self._ledger.end(entry, EndReason.SUPERSEDED, at)
             explanation = proposal.explain("are unlike the baseline", self._serial or 0, reference, layout)
-            followed = Followed(self._ledger.begin(Kind.TRAFFIC, self.population.app, at, explanation))
+            label = self._label([proposal.cluster])
+            followed = Followed(self._ledger.begin(Kind.TRAFFIC, self.population.app, at, explanation, label))
             self._followed.append(followed)
         followed.add_cluster(proposal.cluster, window.points[proposal.rows], proposal.members)
         self._ledger.explain(followed.entry, followed.explain(self._serial or 0, reference, layout))
@@ -253,12 +255,17 @@ class AppWatch:
             return
         what, app = "are of one kind, which is more than in the baseline", self.population.app
         explanation = proposal.explain(what, self._serial or 0, self.population.reference, self._context.layout)
-        entry = next(iter(self._mixes()), None) or self._ledger.begin(Kind.MIX, app, at, explanation)
+        label = self._label([proposal.cluster])
+        entry = next(iter(self._mixes()), None) or self._ledger.begin(Kind.MIX, app, at, explanation, label)
+        self._ledger.label(entry, label)
         self._ledger.explain(entry, replace(explanation, onset=entry.incident.explanation.onset))
         entry.pattern = Pattern((proposal.cluster,))
 
+    def _label(self, clusters: Sequence[Cluster]) -> str:
+        return label_of(clusters, self._context.signatures(), self.population.reference.space)
+
     def _incidents(self) -> list[Entry]:
-        return [one for one in self._ledger.of(Kind.TRAFFIC, self.population.app) if one.incident.label != NEW_APP]
+        return [one for one in self._ledger.of(Kind.TRAFFIC, self.population.app) if not one.pattern.app]
 
     def _mixes(self) -> list[Entry]:
         return self._ledger.of(Kind.MIX, self.population.app)

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.space import Placed
+from latentwatch.clock import Clock
+from latentwatch.drift.explanation import Member
 from latentwatch.drift.incident import Moment
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.populations import Population, Variant
@@ -27,6 +29,9 @@ class Request(NamedTuple):
     at: Moment
     serial: int  # its number among the stream's distinct requests
 
+    def member(self, clock: Clock) -> Member:
+        return Member(self.serial, clock.date(self.at.time), self.observation.source.pod, self.observation.request_id)
+
 
 @dataclass(eq=False, repr=False)
 class Group:
@@ -38,7 +43,7 @@ class Group:
     variants: list[Variant | None]  # for a request of a new app, or of an edited one
     features: Features
     placed: Placed
-    muted: NDArray[np.bool_]  # its app is so new that it can be no evidence yet
+    muted: NDArray[np.bool_]  # it is no evidence of `traffic`: its app is too new, or it is part of an attack
     claimed: NDArray[np.bool_]  # it is a member of an open or an accepted cluster
 
     def without_states(self) -> Group:

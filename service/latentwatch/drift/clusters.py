@@ -13,8 +13,10 @@ from latentwatch.baseline.decisions import Cluster
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.space import ROWS_PER_CENTROID, TrafficSpace
+from latentwatch.drift.incident import UNKNOWN
 from latentwatch.observation import Floats, Layout, squared_lengths
 from latentwatch.signals.vectors import unit
+from latentwatch.signatures.bank import Signatures
 
 REACH = 0.5  # of its members' usual cosine, which a member needs; less takes in more of the shift, and more strays
 LEAST_DEVIATIONS = 3.3  # of other requests' cosines, which a member needs in any case
@@ -53,6 +55,15 @@ def move(cluster: Cluster, space: TrafficSpace, layout: Layout, others: Floats) 
     strength = min(length / math.hypot(length, USUAL_LENGTH), cluster.threshold / REACH)
     threshold = _threshold(direction, strength, others)
     return replace(cluster, space=space.id, direction=direction, threshold=threshold, length=length)
+
+
+def label_of(clusters: Sequence[Cluster], signatures: Signatures | None, space: TrafficSpace) -> str:
+    """Names the shape or topic that the members of these clusters are nearest to."""
+    members = sum(cluster.members for cluster in clusters)
+    if not (signatures and members):
+        return UNKNOWN
+    mean = sum(cluster.prototype[: space.mean.size] * np.float32(cluster.members / members) for cluster in clusters)
+    return signatures.nearest(np.reshape(mean, space.mean.shape), members, space.mean) or UNKNOWN
 
 
 class Excess:

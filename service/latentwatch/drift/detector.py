@@ -19,6 +19,7 @@ from latentwatch.drift.routing import Router
 from latentwatch.observation import Layout
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.entropy import BUCKETS
+from latentwatch.signatures.bank import Signatures
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Context:
     executor: Executor  # for work that takes seconds
     fits: Executor  # for work that takes much memory too; it runs one at a time
     amend: Callable[[Baseline], None]  # completes an accepted decision, where this monitor may change the baseline
+    signatures: Callable[[], Signatures | None] = lambda: None  # those that fit the stream now
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ class Tally:
         low, high = _wilson(count, span)[0], _wilson(count, max(looked_back, count, 1))[1]
         typical = sorted(recent[:IDS_CHOSEN_FROM], key=lambda member: -member.typicality)[:IDS_NAMED]
         return Explanation(
-            summary=f"About {max(count / span, 0.01):.0%} of the last {span} requests {what}.",
+            summary=f"About {percent(count / span)} of the last {span} requests {what}.",
             onset=self.onset,
             share=count / span,
             share_interval=(low, high),
@@ -72,6 +72,11 @@ class Tally:
             pods=pod_shares([member.pod for member in recent]),
             request_ids=[as_client_saw(member.request_id) for member in typical],
         )
+
+
+def percent(share: float) -> str:
+    """Formats a share with as many decimals as show it: 12%, 0.4% or 0.03%."""
+    return f"{share:.{0 if share >= 0.0095 or not share else 1 if share >= 0.00095 else 2}%}"
 
 
 def as_client_saw(request_id: str) -> str:

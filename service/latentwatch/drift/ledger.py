@@ -10,7 +10,7 @@ from typing import Any
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.clock import Clock
 from latentwatch.drift.escalation import Escalation, Pace
-from latentwatch.drift.incident import Change, EndReason, Explanation, Incident, Kind, Level, Milestone, Moment
+from latentwatch.drift.incident import UNKNOWN, Change, EndReason, Explanation, Incident, Kind, Level, Milestone, Moment
 from latentwatch.observation import Stream
 
 MAX_ENDED = 8  # incidents whose patterns are kept after their end, so that they can still be accepted or rejected
@@ -51,7 +51,7 @@ class Ledger:
     def find(self, incident_id: str) -> Entry | None:
         return next((entry for entry in (*self.open, *self.ended) if entry.incident.id == incident_id), None)
 
-    def begin(self, kind: Kind, app: str, at: Moment, explanation: Explanation, label: str = "") -> Entry:
+    def begin(self, kind: Kind, app: str, at: Moment, explanation: Explanation, label: str = UNKNOWN) -> Entry:
         date = self._clock.date(at.time)
         seed = (self._stream, kind, app, date, [entry.incident.id for entry in (*self.open, *self.ended)])
         identity = hashlib.sha256(ascii(seed).encode()).hexdigest()[:8]  # so that a replay gives the same ids again
@@ -94,6 +94,11 @@ class Ledger:
             date = self._clock.date(self._clock.now if entry.stepped is None else entry.stepped)
             shares = _with_share(entry.incident.shares, date, explanation.share)
             entry.incident = replace(entry.incident, explanation=explanation, peak_share=peak, shares=shares)
+
+    def label(self, entry: Entry, label: str) -> None:
+        """Labels an incident afresh. An alert keeps its label, since Alertmanager would take another for a new one."""
+        if entry.incident.level != "alert" and not entry.incident.rejected:
+            entry.incident = replace(entry.incident, label=label)
 
     def end(self, entry: Entry, reason: EndReason, at: Moment | None = None) -> None:
         at = at or Moment(0, self._clock.now)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,7 +18,6 @@ from latentwatch.baseline.space import RANK
 from latentwatch.drift.batch import Batch, Group, Request
 from latentwatch.drift.decided import owners_of
 from latentwatch.drift.detector import Context, Detector
-from latentwatch.drift.explanation import Member
 from latentwatch.drift.fitting import app_bands, fit_reference
 from latentwatch.drift.following import LEAST_SHARE
 from latentwatch.drift.incident import EndReason, Explanation, Kind
@@ -31,6 +31,7 @@ log = structlog.get_logger()
 
 # A variant is an incident once it has so many requests within so many: soon if it is large, and never if it is rare.
 ARRIVALS = ((8, 200), (16, 800))
+RETURNS = ((3, 800),)  # the same, for one that was rejected
 LEARNED_FROM = 256  # requests, of which a new app's own reference is made; more take longer, and know it better
 MAX_LEARNING = 2  # new apps at once; each holds its requests' features until its fit
 
@@ -80,14 +81,16 @@ class NewcomerDetector(Detector):
         return entry.pattern if entry.pattern.app else None
 
     def _judge(self, batch: Batch, request: Request, variant: Variant | None, app: str) -> None:
-        seen, at, serial = request
+        _, at, serial = request
         if variant and not variant.accepted:
-            variant.tally.add(Member(serial, self.context.clock.date(at.time), seen.source.pod, seen.request_id))
+            variant.tally.add(request.member(self.context.clock))
             if variant.app and self.baseline:
-                if any(found.app == variant.app for found in self.baseline.patterns(accepted=False)):
+                decisions = (one for one in self.baseline.decisions if not one.accepted)
+                if rejected := next((one for one in decisions if one.pattern.app == variant.app), None):
                     batch.withhold(None, [serial])
-                if not any(entry.pattern.app == variant.app for entry in self.incidents) and _has_arrived(variant):
-                    self._begin(batch, variant, request)
+                is_open = any(entry.pattern.app == variant.app for entry in self.incidents)
+                if not is_open and _has_arrived(variant, RETURNS if rejected else ARRIVALS):
+                    self._begin(batch, variant, request, rejected.name if rejected else "")
                     return
         for entry in self.incidents:
             own = self._variant(entry)
@@ -99,13 +102,13 @@ class NewcomerDetector(Detector):
                 evidence = (own is variant) / LEAST_SHARE
                 self.ledger.step(entry, self.pace, at, evidence, explain, may_alert=self.may_alert)
 
-    def _begin(self, batch: Batch, variant: Variant, request: Request) -> None:
+    def _begin(self, batch: Batch, variant: Variant, request: Request, name: str) -> None:
         assert variant.app
         recent = [member for member in variant.tally.members if request.serial - member.serial < ARRIVALS[-1][1]]
         explanation = _explain(variant, request.serial, recent[0].date)
         assert explanation
         kind, label = (Kind.PROMPT, "prompt edited") if variant.edit_of else (Kind.TRAFFIC, NEW_APP)
-        entry = self.ledger.begin(kind, variant.app.id, request.at, explanation, label)
+        entry = self.ledger.begin(kind, variant.app.id, request.at, explanation, name or label)
         population = self.router.population(variant.app.id) if self.router and not variant.edit_of else None
         own = population.reference if population and not population.borrowed else None
         entry.pattern = Pattern(app=variant.app, reference=own)
@@ -152,7 +155,7 @@ class NewcomerDetector(Detector):
             reference, baseline = sample.fit.result(), self.router.baseline
             self.router.give_reference(app, reference)
             for entry in (*self.ledger.open, *self.ledger.ended):
-                if entry.incident.app == app and entry.incident.label == NEW_APP:
+                if entry.incident.app == app and entry.pattern.app and entry.incident.kind == Kind.TRAFFIC:
                     entry.pattern = replace(entry.pattern, reference=reference)
             if waiting := [one for one in baseline.decisions if one.accepted and one.pattern.app and one.app == app]:
                 complete = replace(waiting[0], pattern=replace(waiting[0].pattern, reference=reference))
@@ -160,9 +163,9 @@ class NewcomerDetector(Detector):
                 self.context.amend(baseline.amended(decisions=decisions))
 
 
-def _has_arrived(variant: Variant) -> bool:
+def _has_arrived(variant: Variant, arrivals: Sequence[tuple[int, int]]) -> bool:
     members = variant.tally.members
-    return any(len(members) >= count and members[-1].serial - members[-count].serial < span for count, span in ARRIVALS)
+    return any(len(members) >= count and members[-1].serial - members[-count].serial < span for count, span in arrivals)
 
 
 def _explain(variant: Variant, serial: int, onset: float) -> Explanation | None:

@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from latentwatch.baseline.decisions import Pattern
-from latentwatch.baseline.fingerprint import DAY, Baseline
+from latentwatch.baseline.fingerprint import DAY, OTHER_APPS, WHOLE_STREAM, Baseline
 from latentwatch.drift.batch import Batch, Request, Round
 from latentwatch.drift.detector import Context, Gauges
 from latentwatch.drift.incident import EndReason, Kind, Moment
@@ -104,5 +104,7 @@ def _is_orphan(router: Router, entry: Entry) -> bool:
     incident = entry.incident
     if entry.pattern.app:
         return not router.variant(entry.pattern.app)
+    if incident.kind == Kind.ATTACK:  # a small app has its own, though it is no population
+        return incident.app not in ([*router.apps(), OTHER_APPS] if router.baseline.apps else [WHOLE_STREAM])
     by_app = incident.app or incident.kind in (Kind.TRAFFIC, Kind.MIX, Kind.PROFILE)
     return bool(by_app) and router.population(incident.app).app != incident.app

@@ -1,5 +1,6 @@
 """Lists the detectors. They read each batch in this order, so a later one sees what an earlier one has claimed."""
 
+from latentwatch.drift.attack import AttackDetector
 from latentwatch.drift.deep import DeepDetector
 from latentwatch.drift.detector import Detector
 from latentwatch.drift.flood import FloodDetector
@@ -11,6 +12,7 @@ from latentwatch.drift.profile import ProfileDetector
 from latentwatch.drift.traffic import TrafficDetector
 
 DETECTORS: list[type[Detector]] = [
+    AttackDetector,
     TrafficDetector,
     NewcomerDetector,
     FloodDetector,

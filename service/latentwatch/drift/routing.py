@@ -63,6 +63,8 @@ class Router:
         self._known = {app.id for app in self._index.apps}
         for pattern in accepted:
             self._resume(pattern, True, before)
+        for pattern in baseline.patterns(accepted=False):  # so that it is known again by its first request
+            self._resume(pattern, False, before)
         for entry in incidents:
             if entry.pattern.app and (entry.incident.kind == Kind.PROMPT) == self.knows(entry.pattern.app.id):
                 self._resume(entry.pattern, False, before)
@@ -166,7 +168,7 @@ class Router:
         return True
 
     def _resume(self, pattern: Pattern, accepted: bool, before: Router | None) -> None:
-        """Follows the variant of an accepted edit or of an open incident."""
+        """Follows the variant of an accepted edit, or of an open or a rejected incident."""
         if not pattern.app or pattern.app in self._index.apps or self.variant(pattern.app):
             return
         edit_of = pattern.app.id if pattern.app.id in self._known else ""

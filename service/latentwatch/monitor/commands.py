@@ -7,7 +7,7 @@ from dataclasses import replace
 from latentwatch.baseline.checks import check_pattern
 from latentwatch.baseline.decisions import LEAST_MEMBERS, MAX_DECISIONS, Decision, Pattern
 from latentwatch.baseline.fingerprint import Baseline
-from latentwatch.drift.incident import EndReason, Kind
+from latentwatch.drift.incident import UNKNOWN, EndReason, Kind
 from latentwatch.drift.ledger import Entry
 from latentwatch.errors import InputError
 from latentwatch.monitor.phase import Phase
@@ -33,13 +33,18 @@ def accept(monitor: StreamMonitor, entry: Entry, date: float) -> str:
 
 
 def reject(monitor: StreamMonitor, entry: Entry, date: float, name: str = "") -> str:
+    """Without a name, it keeps its label if that says anything."""
+    incident = entry.incident
+    _check_name(name)
+    name = name or (incident.label if incident.label not in ("", UNKNOWN) else f"rejected {incident.id}")
     pattern = monitor.pipeline.acceptance(entry) if monitor.pipeline else None
-    lasting = Pattern(pattern.clusters, app=pattern.app) if pattern else Pattern()
-    _decide(monitor, entry, False, date, lasting)
+    lasting = Pattern(pattern.clusters, app=pattern.app, signature=pattern.signature) if pattern else Pattern()
+    _decide(monitor, entry, False, date, lasting, name)
+    monitor.ledger.label(entry, name)
     monitor.ledger.note(entry, "rejected", rejected=True)
-    if lasting.clusters or lasting.app:
-        return f"Requests like those of {entry.incident.id} stay out of every baseline from now on."
-    return f"The requests of {entry.incident.id} stay out of every baseline while it is open."
+    if _is_remembered(lasting):
+        return f"Requests like those of {incident.id} stay out of every baseline. If they return, it is as {name!r}."
+    return f"The requests of {incident.id} stay out of every baseline while it is open."
 
 
 def undo(monitor: StreamMonitor, incident: str) -> str:
@@ -55,8 +60,7 @@ def undo(monitor: StreamMonitor, incident: str) -> str:
 def rename(monitor: StreamMonitor, app: str, name: str) -> str:
     """An empty name gives the app its id back."""
     baseline = _baseline(monitor)
-    if len(name) > MAX_NAME or not name.isprintable() or name != name.strip():
-        raise InputError(f"A name is at most {MAX_NAME} printable characters, with no space at either end.")
+    _check_name(name)
     names = {known: given for known, given in baseline.names.items() if known != app}
     if name in names.values() or (name != app and name in apps_of(monitor)):
         raise InputError(f"Another app of {monitor.stream} is called {name!r}.")
@@ -79,9 +83,18 @@ def left_out(monitor: StreamMonitor) -> list[str]:
         *(
             f"It leaves out requests like those of the rejected incident {one.incident}."
             for one in decisions
-            if not one.accepted and one.incident not in open_ids and (one.pattern.clusters or one.pattern.app)
+            if not one.accepted and one.incident not in open_ids and _is_remembered(one.pattern)
         ),
     ]
+
+
+def _check_name(name: str) -> None:
+    if len(name) > MAX_NAME or not name.isprintable() or name != name.strip():
+        raise InputError(f"A name is at most {MAX_NAME} printable characters, with no space at either end.")
+
+
+def _is_remembered(pattern: Pattern) -> bool:
+    return bool(pattern.clusters or pattern.app or pattern.signature)
 
 
 def _pattern(monitor: StreamMonitor, entry: Entry) -> Pattern:
@@ -94,7 +107,9 @@ def _pattern(monitor: StreamMonitor, entry: Entry) -> Pattern:
     )
 
 
-def _decide(monitor: StreamMonitor, entry: Entry, accepted: bool, date: float, pattern: Pattern) -> None:
+def _decide(
+    monitor: StreamMonitor, entry: Entry, accepted: bool, date: float, pattern: Pattern, name: str = ""
+) -> None:
     baseline, incident = _baseline(monitor), entry.incident
     others = [found for found in baseline.decisions if found.incident != incident.id]
     if len(others) >= MAX_DECISIONS:
@@ -105,7 +120,7 @@ def _decide(monitor: StreamMonitor, entry: Entry, accepted: bool, date: float, p
         check_pattern(pattern, baseline.info.layout, baseline)
     except ValueError as error:  # the baseline's file would not open again
         raise InputError(f"What is known of {incident.id} cannot be stored: {error}.") from error
-    decision = Decision(incident.id, accepted, incident.kind, incident.app, date, pattern)
+    decision = Decision(incident.id, accepted, incident.kind, incident.app, date, pattern, name)
     monitor.amend(baseline.amended(decisions=(*others, decision)))
 
 

@@ -210,10 +210,9 @@ class StreamMonitor:
             drop_unusable(self.ledger, layout, self.baseline)
             if self._canary_reference() is None and not self.standing.is_unread:
                 self.ledger.end_all(EndReason.BASELINE_REPLACED, _is_model)
+            workers, signatures = (shared.executor, shared.fits), lambda: self.signatures
             self.pipeline = Pipeline(
-                Context(
-                    shared.settings, layout, shared.clock, self.ledger, shared.executor, shared.fits, self._complete
-                )
+                Context(shared.settings, layout, shared.clock, self.ledger, *workers, self._complete, signatures)
             )
         self.choose_signatures()
 

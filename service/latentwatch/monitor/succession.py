@@ -27,10 +27,10 @@ def must_wait(standing: Standing, incidents: list[Entry], served: float, alert_a
 def is_kept_out(entry: Entry | None, standing: Standing) -> bool:
     """Tells whether an incident's requests stay out of learning. No entry stands for a rejected, ended one.
 
-    A provisional baseline has not seen the whole day, so its notices keep nothing out. On probation, what has changed
-    most of an app's requests is the new revision itself.
+    A provisional baseline has not seen the whole day, so its notices keep nothing out; an attack rests on no
+    baseline. On probation, what has changed most of an app's requests is the new revision itself.
     """
-    if not entry or entry.incident.rejected:
+    if not entry or entry.incident.rejected or entry.incident.kind == Kind.ATTACK:
         return True
     harmless = entry.incident.kind in (Kind.MIX, Kind.DEEP, Kind.MODEL)
     return bool(standing.settled) and not harmless and not (standing.phase == Phase.PROBATION and entry.whole)
@@ -71,7 +71,7 @@ def _carry(decision: Decision, began: float) -> Decision | None:
     if not decision.accepted:
         return decision
     pattern = replace(decision.pattern, offset=None, canaries=None)  # those hold only beside the old baseline
-    lasts = pattern.clusters or pattern.app or pattern.repetition or pattern.bands
+    lasts = pattern.clusters or pattern.app or pattern.repetition or pattern.bands or pattern.signature
     return replace(decision, pattern=pattern) if lasts and decision.time > began else None
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from latentwatch.baseline.arrays import Array
-from latentwatch.observation import Layout, Stream
+from latentwatch.observation import Floats, Layout, Stream
 
 MAX_LABELS = 128
 MAX_LABEL = 63  # characters, as in a Kubernetes label
@@ -31,6 +33,16 @@ class Signatures:
     examples: int
     labels: tuple[Label, ...]
     directions: Array = field(repr=False)  # [layers * hidden size, labels]
+
+    @property
+    def shapes(self) -> list[str]:
+        return [label.name for label in self.labels if label.attack]
+
+    def shape_scores(self, prompts: Floats) -> Floats:
+        return np.zeros((len(prompts), len(self.shapes)), np.float32)
+
+    def nearest(self, mean: Floats, members: int, usual: Floats) -> str:
+        return ""
 
     def difference(self, stream: Stream, layout: Layout | None = None) -> str:
         """Says why these do not fit that traffic, or returns "". The same weights in another precision do fit."""

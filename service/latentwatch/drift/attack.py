@@ -1,0 +1,203 @@
+"""Detects the kind `attack`: an app's requests match a signature more often than they usually do.
+
+It needs no baseline. It reads each batch first, and hides an open incident's requests from the traffic detector, so
+that one attack is one incident.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from latentwatch.baseline.decisions import LEAST_MEMBERS, Pattern
+from latentwatch.baseline.fingerprint import OTHER_APPS
+from latentwatch.drift.batch import Batch
+from latentwatch.drift.clusters import Excess, fit_cone
+from latentwatch.drift.detector import Context, Detector, Gauges
+from latentwatch.drift.escalation import Pace
+from latentwatch.drift.explanation import Tally, percent
+from latentwatch.drift.incident import EndReason, Explanation, Kind, Movement
+from latentwatch.drift.ledger import Entry
+from latentwatch.drift.match_rate import CLUSTER_TAIL, SHAPE_TAIL, SWING, Match, MatchRate
+from latentwatch.drift.matching import REJECTED, Matcher, Scored
+from latentwatch.drift.routing import Router
+from latentwatch.observation import Floats
+
+NOTICE = 10.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false
+CLEAR = 1.25  # of a threshold: weaker matches do not count towards an alert; lower pages for more harmless look-alikes
+LEAST_RATE = 1 / 4000  # of the app's requests must go on matching, or an incident ends; less keeps it open for longer
+FADED = 4.0  # times below its rate so far, an attack counts as over; more keeps its incident open for longer
+FIRST_REQUESTS = 64  # of an app that has no space of its own show what is usual in it
+FIRST_MATCHES = 6  # among them make a shape usual; fewer would let more attacks that are under way pass
+
+
+@dataclass(repr=False)
+class _Watch:
+    """One signature in one app."""
+
+    rate: MatchRate = field(default_factory=MatchRate)
+    points: deque[Floats] = field(default_factory=lambda: deque(maxlen=LEAST_MEMBERS))  # of its latest matches
+    first: int = 0  # matches among the app's first requests
+
+
+@dataclass(repr=False)
+class _App:
+    requests: int = 0
+    watches: dict[str, _Watch] = field(default_factory=lambda: defaultdict(_Watch))
+
+
+class AttackDetector(Detector):
+    kinds = (Kind.ATTACK,)
+    pace = Pace(steps=1)  # one match, or the requests among which one is due
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._matcher = Matcher(context, None, None)
+        self._apps: dict[str, _App] = defaultdict(_App)
+        self._tallies: dict[Entry, Tally] = {}
+        self._accepted: dict[tuple[str, str], float] = {}  # rates, by app and signature
+        self._rejected: dict[tuple[str | None, str], str] = {}  # the operators' names; a cluster's holds in any app
+
+    def use(self, router: Router | None) -> None:
+        super().use(router)
+        self._accepted, self._rejected = {}, {}
+        for decision in router.baseline.decisions if router else ():
+            pattern = decision.pattern
+            if decision.accepted and pattern.signature:
+                self._accepted[decision.app, pattern.signature] = pattern.match_rate
+            elif pattern.signature:
+                self._rejected[decision.app, pattern.signature] = decision.name
+            elif not decision.accepted and pattern.clusters:
+                self._rejected[None, REJECTED + decision.incident] = decision.name
+        for watch in (watch for app in self._apps.values() for watch in app.watches.values()):
+            watch.points.clear()
+        self._start_matching()
+
+    def update(self, batch: Batch) -> None:
+        if self.context.signatures() is not self._matcher.signatures:
+            self._start_matching()
+        incidents = self.incidents
+        for scored in self._matcher.score(batch):
+            self._apps[scored.app].requests += 1
+            if scored.near or incidents:
+                self._judge(batch, scored, [entry for entry in incidents if entry.incident.app == scored.app])
+                incidents = self.incidents
+        self._tallies = {entry: tally for entry, tally in self._tallies.items() if entry.is_open}
+        if self.router and len(self._apps) > len(known := {*self.router.apps(), OTHER_APPS}):
+            self._apps = defaultdict(_App, {name: app for name, app in self._apps.items() if name in known})
+
+    def show(self, gauges: Gauges, now: float) -> None:
+        for name, app in self._apps.items():
+            evidence = max((watch.rate.evidence(app.requests) for watch in app.watches.values()), default=0.0)
+            is_open = bool(self.ledger.of(Kind.ATTACK, name))
+            gauges.add_scores(name, {"attack": min(max(evidence / NOTICE, is_open), 100.0)})
+
+    def acceptance(self, entry: Entry) -> Pattern | None:
+        return entry.pattern
+
+    def _start_matching(self) -> None:
+        """Takes up the present signatures and decisions, and ends the incidents that those leave no ground for."""
+        signatures = self.context.signatures()
+        self._matcher = Matcher(self.context, signatures, self.router)
+        known = {*(signatures.shapes if signatures else ()), *(signature for _, signature in self._rejected)}
+        for entry in self.incidents:
+            signature = entry.pattern.signature
+            if SWING * self._accepted.get((entry.incident.app, signature), 0.0) > entry.pattern.match_rate:
+                self.ledger.end(entry, EndReason.ACCEPTED)
+            elif signature not in known and (self.router if signature.startswith(REJECTED) else signatures):
+                self.ledger.end(entry, EndReason.NOT_WATCHED)
+
+    def _judge(self, batch: Batch, scored: Scored, incidents: list[Entry]) -> None:
+        """Counts a request's match, opens an incident if that is due, and steps its app's open ones."""
+        following = {entry.pattern.signature: entry for entry in incidents}
+        signature = self._choose(scored, following)
+        score, own = scored.near.get(signature, 0.0), following.get(signature)
+        is_new = score >= 1 and self._count(scored, signature, score)
+        if score >= 1 and not own and self._is_due(scored, signature):
+            own = self._begin(batch, scored, signature)
+        elif own:
+            self._tally(own).add(scored.member._replace(typicality=score))
+        if own or (scored.app, signature) in self._rejected:
+            batch.withhold(own, [scored.member.serial])
+        if scored.group and (own or (scored.app, signature) in self._accepted):
+            scored.group.muted[scored.row] = True
+        for entry in incidents:
+            counts = entry is own and (score >= 1 if entry.incident.level == "alert" else is_new and score >= CLEAR)
+            self._step(entry, scored, counts)
+
+    def _choose(self, scored: Scored, following: Collection[str]) -> str:
+        """Picks an open incident's signature if the request is near it; else one it matches, a rejected one first."""
+        still_open = {REJECTED + entry.incident.id for entry in self.ledger.open}  # those keep their own requests
+        ranked = (
+            (name in following, self._name(scored.app, name) != name, score, name)
+            for name, score in scored.near.items()
+            if (score >= 1 or name in following) and name not in still_open
+        )
+        return max(ranked, default=("",))[-1]
+
+    def _count(self, scored: Scored, signature: str, score: float) -> bool:
+        app = self._apps[scored.app]
+        watch = app.watches[signature]
+        watch.first += app.requests <= FIRST_REQUESTS
+        if not any(entry.pattern.signature == signature for entry in self.ledger.of(Kind.ATTACK, scored.app)):
+            watch.rate.usual = max(self._usual(scored, watch), self._accepted.get((scored.app, signature), 0.0))
+        match = Match(scored.member._replace(typicality=score), app.requests, scored.tokens, scored.scores)
+        return watch.rate.add(match, (CLUSTER_TAIL if signature.startswith(REJECTED) else SHAPE_TAIL).chance(score))
+
+    def _usual(self, scored: Scored, watch: _Watch) -> float:
+        """Estimates the share of such requests in the app: by its baseline, or else by its first requests."""
+        if scored.group and not scored.group.population.borrowed:
+            watch.points.append(scored.group.placed.points[scored.row].copy())
+            points = np.array(watch.points)
+            return Excess([fit_cone(points, points[:0])], scored.group.population.reference).usual
+        is_usual = self._goes_by_first_requests(scored) and watch.first >= FIRST_MATCHES
+        return watch.first / min(self._apps[scored.app].requests, FIRST_REQUESTS) * is_usual
+
+    def _goes_by_first_requests(self, scored: Scored) -> bool:
+        """An app that came after a settled baseline has no usual rate until it is accepted."""
+        if not (scored.group and self.router):
+            return True
+        return scored.group.population.borrowed and (self.router.knows(scored.app) or not self.may_alert)
+
+    def _is_due(self, scored: Scored, signature: str) -> bool:
+        app = self._apps[scored.app]
+        rate = app.watches[signature].rate
+        if self._goes_by_first_requests(scored) and app.requests <= FIRST_REQUESTS:
+            return False
+        return rate.evidence(app.requests) >= NOTICE and rate.lately() > SWING * rate.usual
+
+    def _begin(self, batch: Batch, scored: Scored, signature: str) -> Entry:
+        rate, tally = self._apps[scored.app].watches[signature].rate, Tally()
+        for match in rate.since_onset():
+            tally.add(match.member)
+        label = self._name(scored.app, signature)
+        entry = self.ledger.begin(Kind.ATTACK, scored.app, scored.at, _explain(tally, scored, label, rate), label)
+        entry.pattern, self._tallies[entry] = Pattern(signature=signature, match_rate=rate.lately()), tally
+        batch.withhold(entry, (member.serial for member in tally.members))
+        return entry
+
+    def _step(self, entry: Entry, scored: Scored, counts: bool) -> None:
+        rate, tally = self._apps[scored.app].watches[entry.pattern.signature].rate, self._tally(entry)
+        if counts and (lately := rate.lately()):
+            entry.pattern = replace(entry.pattern, match_rate=lately)
+        due = max(SWING * rate.usual, entry.pattern.match_rate / FADED, LEAST_RATE)
+        explain = partial(_explain, tally, scored, entry.incident.label, rate) if tally.members else lambda: None
+        self.ledger.step(entry, self.pace, scored.at, 2.0 * counts, explain, steps=due + counts)
+        if not entry.is_open:
+            rate.reset()
+
+    def _tally(self, entry: Entry) -> Tally:
+        return self._tallies.setdefault(entry, Tally(entry.incident.explanation.onset))
+
+    def _name(self, app: str, signature: str) -> str:
+        return self._rejected.get((app, signature)) or self._rejected.get((None, signature)) or signature
+
+
+def _explain(tally: Tally, scored: Scored, label: str, rate: MatchRate) -> Explanation:
+    usual = percent(rate.usual) if rate.usual else "next to none"
+    moved = Movement("matches", "", "up", f"{percent(rate.lately())} of the app's requests, where {usual} is usual")
+    return tally.explain(scored.member.serial, f"match the signature {label!r}", [moved])
