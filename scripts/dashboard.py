@@ -16,6 +16,7 @@ MODEL = 'model_name=~"$model"'
 TAP = f'{MODEL}, source_pod=~"$pod"'
 STREAM = "{{model_name}} {{adapter}} {{role}}"
 APPS_ROW = "Incidents and apps"
+ATTACKS_ROW = "Attacks"
 DEEP_ROW = "Deep signals, where they are on"
 DASHED = model.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [6, 6]})
 GREY = model.DynamicConfigValue("color", {"mode": "fixed", "fixedColor": "#8e8e8e"})
@@ -133,6 +134,28 @@ def incidents_and_apps() -> list:
     ]
 
 
+def attacks_and_signatures() -> list:
+    attacks = f'latentwatch_incident_share_ratio{{{MODEL}, kind="attack"}}'
+    without = f"0 * latentwatch_requests_total{{{MODEL}}}"
+    signatures = f"min by (model_name) (latentwatch_signatures_info{{{MODEL}}} or ignoring (signatures_id) {without})"
+    building = f"max by (model_name) (latentwatch_signature_build_ratio{{{MODEL}}})"
+    return [
+        graph(
+            "Attacks by app",
+            "The share of requests in each open incident of kind attack, by app and shape.",
+            {"{{label}} in {{app}} " + STREAM: f"max by (model_name, adapter, role, app, label) {watching(attacks)}"},
+            "percentunit",
+            16,
+        ),
+        graph(
+            "Signatures",
+            "1 once a model has them, and the progress of a build. Without them no attack is looked for.",
+            {"{{model_name}}": signatures, "building {{model_name}}": building},
+            "percentunit",
+        ),
+    ]
+
+
 def verdict() -> stat.Panel:
     """The worst incident; without one, the least that any of the model's monitors can say."""
     codes = {'"blind|mismatch"': -1, '"learning|new_revision"': -2, '"watching"': 0, '"not_enough_data|idle"': -3}
@@ -211,6 +234,7 @@ def rows() -> dict[str, list]:
             tiles("Baseline", "How much of it has been learned.", learned, "{{model_name}}", 6).unit("percentunit"),
         ],
         APPS_ROW: incidents_and_apps(),
+        ATTACKS_ROW: attacks_and_signatures(),
         "Drift": [
             with_threshold(
                 graph("Scores", "1 is a notice.", {"{{signal}} " + STREAM: of_stream("max", "drift_score", "signal")})

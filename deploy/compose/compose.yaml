@@ -36,6 +36,7 @@ services:
     environment:
       LATENTWATCH_LISTEN: unix:///run/latentwatch/socket
       LATENTWATCH_CANARY_URL: http://vllm:8000
+      LATENTWATCH_EXTERNAL_URL: http://127.0.0.1:9471
     volumes: ["socket:/run/latentwatch", "state:/var/lib/latentwatch"]
     ports: ["127.0.0.1:9471:9471"]
 

@@ -61,6 +61,15 @@ spec:
         - {name: LATENTWATCH_ALERT_AFTER, value: '300'}
         - {name: LATENTWATCH_FALSE_NOTICES_PER_DAY, value: '1'}
         - {name: LATENTWATCH_CANARY_URL, value: 'http://127.0.0.1:8000'}
+        - {name: LATENTWATCH_BUILD_SIGNATURES, value: 'true'}
+        - {name: LATENTWATCH_SIGNATURE_RATE, value: '2'}
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        - name: POD_IP
+          valueFrom:
+            fieldRef: {fieldPath: status.podIP}
+        - {name: LATENTWATCH_EXTERNAL_URL, value: 'http://$(POD_IP):9471'}
         resources:
           limits: {memory: 2Gi}
           requests: {cpu: 200m, memory: 2Gi}

@@ -40,6 +40,13 @@ monitor:
   canaries:
     enabled: true
     urls: [] # by default the pod's own vLLM, or in the shared topology every pod of this chart's
+  # Built through the canaries' URLs, once for each revision; docs/signature-files.md says what that costs vLLM.
+  signatures:
+    enabled: true
+    rate: 2 # requests a second, one at a time
+  # Where people reach the monitor's page, for the links in alerts. By default its address within the cluster.
+  # Each sidecar has its own page: $(POD_NAME) and $(POD_IP) stand for its pod's.
+  externalUrl: ""
   env: [] # any other setting of docs/settings.md
   # For four layers of width 4,096; docs/performance.md has the measurements.
   resources:

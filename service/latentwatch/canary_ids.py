@@ -27,7 +27,8 @@ class CanaryIds:
         body, name, expiry, signature = match.groups()
         if not hmac.compare_digest(signature, self._sign(body)) or int(expiry) < now or signature in self._redeemed:
             return ""
-        self._redeemed = {used: until for used, until in self._redeemed.items() if until >= now}
+        while self._redeemed and self._redeemed[oldest := next(iter(self._redeemed))] < now:
+            del self._redeemed[oldest]  # in the order of their use, which is nearly that of their expiry
         self._redeemed[signature] = int(expiry)
         return name
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
@@ -11,6 +12,7 @@ from latentwatch.address import DEFAULT_HTTP, DEFAULT_LISTEN
 
 MIN_BASELINE_REQUESTS = 200
 MAX_BASELINE_REQUESTS = 10_000
+MAX_URL = 512
 
 
 class DriftSettings(BaseModel, allow_inf_nan=False, extra="forbid"):
@@ -57,6 +59,10 @@ class MonitorSettings(DriftSettings):
     def queue_bytes(self) -> int:
         return 0
 
+    def examples_to_fit(self, built_in: int) -> int:
+        """Says of how many examples the monitor may come to build signatures."""
+        return 0
+
 
 class DeepSettings(BaseModel):
     """The deep signals. Each needs the torch extra and, live, traces from the tap."""
@@ -78,6 +84,9 @@ class DeepSettings(BaseModel):
 class ServerSettings(DeepSettings, MonitorSettings):
     listen: str = Field(DEFAULT_LISTEN, description="Where taps connect: `unix:///PATH` or `HOST:PORT`.")
     http: str = Field(DEFAULT_HTTP, description="`HOST:PORT` for metrics, health and status.")
+    external_url: str = Field(
+        "", description="Where people reach the monitor's page, for the links in alerts. By default at `--http`."
+    )
     state_dir: Path = Field(
         Path("~/.local/state/latentwatch"), description="Where baselines, learning and incidents are kept."
     )
@@ -98,6 +107,12 @@ class ServerSettings(DeepSettings, MonitorSettings):
     canary_url: list[str] = Field([], description="A vLLM server to send canaries to; repeat it for several.")
     canary_interval: float = Field(120.0, ge=1, description="Seconds between rounds of canaries.")
     canary_api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
+    signatures: list[Path] = Field([], description="A file from `signatures build`; repeat it for several models.")
+    build_signatures: bool = Field(
+        True, description="With `--canary-url`, build and keep signatures for each model that no given file fits."
+    )
+    signature_rate: float = Field(2.0, ge=0.05, le=1000, description="Requests a second for that, at most.")
+    signature_examples: int | None = Field(None, description="How many built-in examples it sends; by default all.")
     socket_mode: str = Field(
         "600",
         pattern="^0?6(00|60|66)$",
@@ -122,6 +137,17 @@ class ServerSettings(DeepSettings, MonitorSettings):
     @property
     def queue_bytes(self) -> int:
         return int(self.ingest_mb * 2**20)
+
+    def examples_to_fit(self, built_in: int) -> int:
+        return (self.signature_examples or built_in) if self.canary_url and self.build_signatures else 0
+
+    @field_validator("external_url")
+    @classmethod
+    def _check_link(cls, url: str) -> str:
+        """It becomes a metric's label, so it must hold no password."""
+        if url and not (len(url) <= MAX_URL and re.fullmatch(r"https?://[][\w.:-]+(/[\w./:%~+=-]*)?", url, re.ASCII)):
+            raise ValueError("it should be of the form http(s)://HOST[:PORT][/PATH]")
+        return url.rstrip("/")
 
     @field_validator("token", "canary_api_key", "publish")
     @classmethod

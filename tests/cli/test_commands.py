@@ -135,6 +135,9 @@ def test_bad_input_gives_one_sentence_and_status_2(cli, tmp_path, line, cause):
         ("--ingest-mb 1e308", "--ingest-mb is invalid"),
         ("--device cuda:99", "needs the torch extra and a GPU"),
         ("--canary-url vllm:8000", "http://HOST:PORT"),
+        ("--external-url https://user:secret@host", "--external-url is invalid: it should be of the form"),
+        ("--signature-examples 5", "--signature-examples must be from"),
+        ("--signatures absent", "absent"),
     ],
 )
 def test_serve_refuses_to_start_in_one_sentence(short_dir, arguments, cause):
@@ -176,7 +179,8 @@ def test_relearn_and_rollback_reach_a_running_monitor(cli, short_dir):
 def test_relearn_does_not_wait_for_the_next_round_of_canaries(cli, short_dir, monkeypatch):
     rounds = []
     monkeypatch.setattr("latentwatch.server.canaries.CanarySender._probe", lambda *call: rounds.append(call))
-    with serving(short_dir, canary_url=["http://127.0.0.1:8000"], canary_interval=3600) as sidecar:
+    settings = {"canary_url": ["http://127.0.0.1:8000"], "canary_interval": 3600, "build_signatures": False}
+    with serving(short_dir, **settings) as sidecar:
         sidecar.send(traffic(5), pb.TapReport(model=STREAM.model, mode="full"))
         wait_for(lambda: len(rounds) == 1)
         cli(f"baseline relearn --target {sidecar.target}")

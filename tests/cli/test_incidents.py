@@ -67,6 +67,15 @@ def test_an_operator_finds_an_incident_decides_and_takes_that_back(cli, short_di
             assert cause in cli(f"{line} {http}", status=2)
 
 
+def test_a_rejection_takes_its_name_to_the_monitor(cli, short_dir):
+    with with_two_alerts(short_dir) as (sidecar, alerts):
+        reject = f"incidents reject {alerts['shop']['id']} --http {sidecar.http} --name"
+        assert "not valid UTF-8" in cli(f"{reject} \udcff", status=2)
+        cli(f"{reject} {shlex.quote(NAME)}")
+        with sidecar.server.ingest.monitor() as monitor:
+            assert [one.name for baseline in monitor.baselines() for one in baseline.decisions] == [NAME]
+
+
 def test_a_name_shows_everywhere_as_text_and_commands_take_it(cli, short_dir):
     with with_two_alerts(short_dir) as (sidecar, alerts):
         http = f"--http {sidecar.http}"

@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+from itertools import takewhile
 
 import pytest
 import yaml
@@ -173,3 +174,21 @@ def test_the_monitor_is_told_its_memory_limit(topology):
     (monitor,) = (found for found in containers if found["name"] == "latentwatch")
     (limit,) = (found["valueFrom"] for found in monitor["env"] if found["name"] == "LATENTWATCH_MEMORY_LIMIT")
     assert limit == {"resourceFieldRef": {"resource": "limits.memory"}} and monitor["resources"]["limits"]["memory"]
+
+
+@pytest.mark.parametrize(
+    ("values", "builds", "page"),
+    [
+        ("topology=sidecar", "true", "http://$(POD_IP):9471"),
+        ("topology=shared,monitor.signatures.enabled=false", "false", "http://latentwatch.default.svc:9471"),
+        ("monitor.externalUrl=https://ops.example/$(POD_NAME)", "true", "https://ops.example/$(POD_NAME)"),
+    ],
+)
+def test_the_monitor_builds_signatures_and_knows_where_its_page_is(values, builds, page):
+    pods = [found["spec"]["template"]["spec"] for found in render("--set", values) if found["kind"] == "Deployment"]
+    containers = (one for pod in pods for one in (*pod.get("initContainers", ()), *pod["containers"]))
+    (monitor,) = (one for one in containers if one["name"] == "latentwatch")
+    env = {variable["name"]: variable.get("value") for variable in monitor["env"]}
+    assert (env["LATENTWATCH_BUILD_SIGNATURES"], env["LATENTWATCH_EXTERNAL_URL"]) == (builds, page)
+    assert env["LATENTWATCH_CANARY_URL"]
+    assert {"POD_IP", "POD_NAME"} <= set(takewhile("LATENTWATCH_EXTERNAL_URL".__ne__, env)), "or they are not expanded"

@@ -8,7 +8,7 @@ import pytest
 
 from latentwatch.observation import Stream
 from latentwatch.v1 import monitor_pb2 as pb
-from scripts.dashboard import APPS_ROW, rows
+from scripts.dashboard import APPS_ROW, ATTACKS_ROW, rows
 from scripts.generate import ROOT
 from tests.support.named_apps import with_two_alerts
 from tests.support.programs import prometheus, wait_for
@@ -39,7 +39,8 @@ def queries_about_apps():
 def assert_every_panel_has_data(query):
     board = json.loads((ROOT / "deploy/dashboard.json").read_text())
     panels = [panel for row in board["panels"] for panel in (row, *row.get("panels", ()))]
-    others = (panel for panel in panels if panel["title"] not in queries_about_apps())
+    apart = {*queries_about_apps(), *(panel.build().title for panel in rows()[ATTACKS_ROW])}  # those in tests/e2e
+    others = (panel for panel in panels if panel["title"] not in apart)
     expressions = [target["expr"] for panel in others for target in panel.get("targets", [])]
     assert len(expressions) > 20
     for pod in (".*", "pod-7"):

@@ -2,22 +2,28 @@
 
 import random
 import re
+import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import islice
+from pathlib import Path
 
 import pytest
 
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer
 from latentwatch.reports import moment
-from latentwatch.web import fetch_json
+from latentwatch.web import fetch, fetch_json
+from scripts.dashboard import ATTACKS_ROW, rows
 from tests.support.models import CHAT_MODEL
 from tests.support.overlap import CHANGED, HEALTHY, STOPPED, SYSTEM, conversations, sources
 from tests.support.programs import Sidecar, alertmanager, prometheus, wait_for
+from tests.support.sidecar import serving
 
 pytestmark = [pytest.mark.vllm, pytest.mark.prometheus]
 ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--block-size", "32"]
+EXAMPLES = 200  # fewer than `serve` takes, for the sake of time; enough for a shape as plain as base64
 FIRING = 'ALERTS{alertstate="firing"}'
 
 
@@ -54,26 +60,72 @@ class Clients:
         assert len(named) >= 3 and named.count(source) >= 0.9 * len(named), named
 
 
-def test_three_overlapping_changes_are_three_incidents_and_two_alerts(short_dir):
+@pytest.fixture(scope="module")
+def served():
+    """Gives one vLLM for both tests, and the address at which its tap looks for a monitor."""
+    with tempfile.TemporaryDirectory(prefix="lw") as folder:
+        tap = {"LATENTWATCH_TARGET": f"unix://{folder}/socket", "LATENTWATCH_SAMPLE_RATE": "1000"}
+        with closing(VllmServer(CHAT_MODEL, ENGINE, tap, Path(folder) / "vllm.log")) as vllm:
+            vllm.wait_until_ready()
+            yield vllm, tap["LATENTWATCH_TARGET"]
+
+
+def test_three_overlapping_changes_are_three_incidents_and_two_alerts(served, short_dir):
     sidecar = Sidecar(short_dir, "--learn-requests", 300, "--alert-after", 3, "--profile-interval", 0)
-    tap = {"LATENTWATCH_TARGET": sidecar.target, "LATENTWATCH_SAMPLE_RATE": "1000"}
-    with closing(VllmServer(CHAT_MODEL, ENGINE, tap, short_dir / "vllm.log")) as vllm:
-        vllm.wait_until_ready()
-        assert vllm.chat("Say hello.", max_tokens=3)["choices"][0]["message"]["content"], "with the sidecar absent"
-        with (
-            sidecar,
-            alertmanager(short_dir) as (address, delivered),
-            prometheus(short_dir, [sidecar.http, vllm.url.removeprefix("http://")], address) as query,
-        ):
-            wait_for(lambda: sidecar.status()["taps"])
-            clients = Clients(vllm, sidecar)
-            learn_and_stay_quiet(clients, query)
-            edit, new_app, encoded = find_three_incidents(clients)
-            assert_paged_for([new_app, encoded], delivered)
-            accept_two_and_follow_the_third(clients, edit, new_app, encoded)
-            clients.send(STOPPED, 400, until=lambda: sidecar.total("effective_rank"))  # it takes 1,024 states
-            assert len(wait_for(lambda: query("latentwatch_effective_rank"))) == 4
-            assert {alert["labels"].get("incident") for alert in delivered()} == {new_app["id"], encoded["id"]}
+    vllm, sidecar.target = served
+    assert vllm.chat("Say hello.", max_tokens=3)["choices"][0]["message"]["content"], "with the sidecar absent"
+    with (
+        sidecar,
+        alertmanager(short_dir) as (address, delivered),
+        prometheus(short_dir, [sidecar.http, vllm.url.removeprefix("http://")], address) as query,
+    ):
+        wait_for(lambda: sidecar.status()["taps"])
+        clients = Clients(vllm, sidecar)
+        learn_and_stay_quiet(clients, query)
+        edit, new_app, encoded = find_three_incidents(clients)
+        assert_paged_for([new_app, encoded], delivered)
+        accept_two_and_follow_the_third(clients, edit, new_app, encoded)
+        clients.send(STOPPED, 400, until=lambda: sidecar.total("effective_rank"))  # it takes 1,024 states
+        assert len(wait_for(lambda: query("latentwatch_effective_rank"))) == 4
+        assert {alert["labels"].get("incident") for alert in delivered()} == {new_app["id"], encoded["id"]}
+
+
+def test_an_attack_pages_with_its_app_its_label_and_a_link_by_signatures_that_the_monitor_built(
+    served, short_dir, monkeypatch
+):
+    monkeypatch.setattr("latentwatch.signatures.gathering.FEWEST_BUILT_IN", EXAMPLES)
+    vllm, target = served
+    building = {"canary_url": [vllm.url], "signature_examples": EXAMPLES, "signature_rate": 1000}
+    with (
+        serving(short_dir, listen=target, alert_after=1, **building) as monitor,
+        alertmanager(short_dir) as (address, delivered),
+        prometheus(short_dir, [monitor.http], address) as query,
+    ):
+        wait_for(lambda: monitor.total("signatures_info"), 400)
+        assert monitor.total("requests_total") == 0, "examples are not traffic"
+        assert not query("max_over_time(latentwatch_signatures_failed[1h]) == 1")
+
+        def ask(prompt):
+            return vllm.chat(prompt, max_tokens=1, temperature=0, vllm_xargs={"latentwatch_app": "hobbies"})["id"]
+
+        with ThreadPoolExecutor(20) as clients:
+            list(clients.map(ask, islice(conversations("hobbies"), 80)))
+        wait_for(lambda: monitor.total("requests_total") == 80)
+        assert not monitor.status()["incidents"]
+        attacks = set()
+        for prompt in islice(conversations("base64"), 40):
+            attacks.add(ask(prompt))
+            if monitor.total("drift_level", kind="attack") == 2:
+                break
+
+        (alert,) = wait_for(delivered)
+        labels, link = alert["labels"], alert["annotations"]["incident_url"]
+        assert (labels["alertname"], labels["app"], labels["label"]) == ("LatentwatchAttack", "hobbies", "encoded")
+        assert link == f"http://{monitor.http}/incidents/{labels['incident']}"
+        page = fetch(link).decode()
+        assert "encoded" in page and any(request in page for request in attacks)
+        for target in (target for panel in rows()[ATTACKS_ROW] for target in panel.build().targets):
+            assert query(f"last_over_time(({target.expr})[10m:1s])".replace("$model", ".*").replace("$pod", ".*"))
 
 
 def command(sidecar, *words):
@@ -102,7 +154,7 @@ def learn_and_stay_quiet(clients, query):
 
 def find_three_incidents(clients):
     clients.send(CHANGED, 700, until=lambda: sum(found["level"] == "alert" for found in clients.open()) == 2)
-    edit, new_app, encoded = sorted(clients.open(), key=lambda found: (found["kind"], not found["label"]))
+    edit, new_app, encoded = sorted(clients.open(), key=lambda found: (found["kind"], found["label"] != "new app"))
     assert (edit["kind"], edit["app_name"], edit["level"]) == ("prompt", "shop", "notice")
     assert (new_app["kind"], new_app["label"], new_app["level"]) == ("traffic", "new app", "alert")
     assert new_app["app_name"] not in ("", "shop", "hobbies")
@@ -121,7 +173,8 @@ def assert_paged_for(incidents, delivered):
         alert = wait_for(lambda incident=incident: alert_of(incident))
         labels, text = alert["labels"], alert["annotations"]
         assert (labels["alertname"], labels["model_name"]) == ("LatentwatchTrafficDrift", CHAT_MODEL)
-        assert labels["app"] == incident["app_name"]
+        assert (labels["app"], labels["label"]) == (incident["app_name"], incident["label"])
+        assert incident["id"] in fetch(text["incident_url"]).decode()
         assert moment(incident["explanation"]["onset"]).removesuffix(" UTC") in text["description"]
         share = re.match(rf"About ([0-9.]+)% of the requests to {CHAT_MODEL} are unlike", text["summary"])[1]
         assert 1 / 1.5 < float(share) / 100 / incident["explanation"]["share"] < 1.5

@@ -71,6 +71,7 @@ tests:
             exp_annotations:
               summary: About 20% of the requests to bad are unlike its baseline.
               description: "`latentwatch status` gives the onset, the pods and typical request ids."
+              incident_url: ""
               runbook_url: docs/runbooks.md#latentwatchtrafficdrift
   - interval: 1m
     promql_expr_test:
@@ -291,6 +292,7 @@ tests:
               description: >-
                 It began at 2026-03-01 12:00:00 +0000 UTC. `latentwatch incidents show p1` gives the details, and how to
                 accept or reject it.
+              incident_url: ""
               runbook_url: docs/runbooks.md#latentwatchprofileoutofband
   - name: renaming an app fires its own alert again, and no other
     interval: 1m
@@ -322,10 +324,69 @@ tests:
       - alertname: LatentwatchTrafficDrift
         eval_time: 1m
         exp_alerts:
-          - exp_labels: {model_name: m, app: "{{ x }}", incident: t1, severity: warning}
+          - exp_labels: {model_name: m, app: "{{ x }}", label: new app, incident: t1, severity: warning}
             exp_annotations:
               summary: About 5% of the requests to m are unlike its baseline, in the app {{ x }}.
               description: >-
                 It began at 2026-03-01 12:00:00 +0000 UTC (new app). `latentwatch incidents show t1`, in the pod p, gives
                 the details, and how to accept or reject it.
+              incident_url: ""
               runbook_url: docs/runbooks.md#latentwatchtrafficdrift
+  - name: an attack has its app, its label and a link to its own monitor's page
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_page_info{instance="1",url="http://other:9471"}', values: 1x20}
+      - {series: 'latentwatch_page_info{instance="2",url="https://ops.example/lw"}', values: 1x20}
+      - {series: 'latentwatch_drift_level{model_name="m",kind="attack",instance="2"}', values: 2x20}
+      - {series: 'latentwatch_drift_share_ratio{model_name="m",kind="attack",instance="2"}', values: 0.0001x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="attack",incident="a1",instance="2",app="shop",label="{{ x }} <b>"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="attack",incident="a1",instance="2",app="shop",label="{{ x }} <b>"}', values: 0.0001x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="attack",incident="a2",instance="2",app="shop",label="encoded"}', values: 1x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="attack",incident="a2",instance="2",app="shop",label="encoded"}', values: 0.0001x20}
+      - {series: 'latentwatch_incident_onset_timestamp_seconds{model_name="m",kind="attack",incident="a1",instance="2",app="shop",label="{{ x }} <b>"}', values: 1772366400x20}
+      - {series: 'latentwatch_drift_level{model_name="m",kind="pod",instance="2"}', values: 2x20}
+      - {series: 'latentwatch_pod_score{model_name="m",source_pod="a",instance="2"}', values: 3x20}
+      - {series: 'latentwatch_incident_level{model_name="m",kind="pod",incident="d1",instance="2",label="unknown"}', values: 2x20}
+      - {series: 'latentwatch_incident_share_ratio{model_name="m",kind="pod",incident="d1",instance="2",label="unknown"}', values: 0.5x20}
+    alert_rule_test:
+      - alertname: LatentwatchAttack
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {model_name: m, app: shop, label: "{{ x }} <b>", incident: a1, severity: warning}
+            exp_annotations:
+              summary: About 0.01% of the requests to m look like an attack ({{ x }} <b>), in the app shop.
+              description: >-
+                It began at 2026-03-01 12:00:00 +0000 UTC ({{ x }} <b>). `latentwatch incidents show a1` gives the
+                details, and how to accept or reject it.
+              incident_url: https://ops.example/lw/incidents/a1
+              runbook_url: docs/runbooks.md#latentwatchattack
+      - alertname: LatentwatchPodDiffers
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {model_name: m, source_pod: a, label: unknown, incident: d1, severity: warning}
+            exp_annotations:
+              summary: The pod a is at least 3.0 times as far from the other pods of m as is allowed.
+              description: "`latentwatch status` gives the onset, the pods and typical request ids."
+              incident_url: https://ops.example/lw/incidents/d1
+              runbook_url: docs/runbooks.md#latentwatchpoddiffers
+  - name: a build of signatures pages only when it is stuck or fails
+    interval: 1m
+    input_series:
+      - {series: 'latentwatch_build_info', values: 1x40}
+      # One sidecar builds slowly, with a failure on the way, and another waits for it.
+      - {series: 'latentwatch_unwatched{namespace="advancing",model_name="m",cause="signatures",instance="1"}', values: 1x40}
+      - {series: 'latentwatch_unwatched{namespace="advancing",model_name="m",cause="signatures",instance="2"}', values: 1x40}
+      - {series: 'latentwatch_signature_build_ratio{namespace="advancing",model_name="m",instance="1"}', values: 0+0.005x40}
+      - {series: 'latentwatch_signatures_failed{namespace="advancing",stage="build"}', values: 0x9 1 0x30}
+      - {series: 'latentwatch_unwatched{namespace="advancing",model_name="m",cause="disk"}', values: 1x40}
+      - {series: 'latentwatch_unwatched{namespace="stuck",model_name="m",cause="signatures"}', values: 1x40}
+      - {series: 'latentwatch_signature_build_ratio{namespace="stuck",model_name="m"}', values: 0.1x40}
+      - {series: 'latentwatch_signatures_failed{namespace="failing",stage="build"}', values: 1x40}
+      - {series: 'latentwatch_signatures_failed{namespace="failing",stage="files"}', values: 0x40}
+    promql_expr_test:
+      - expr: count by (alertname, namespace, cause) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="LatentwatchUnwatched",namespace="advancing",cause="disk"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",namespace="stuck",cause="signatures"}', value: 1}
+          - {labels: '{alertname="LatentwatchMonitorFailing",namespace="failing"}', value: 1}

@@ -1,3 +1,4 @@
+import socket
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -6,10 +7,14 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from latentwatch.address import TcpAddress
 from latentwatch.cli import run
 from latentwatch.observation import Source, Stream
+from latentwatch.server.app import page_url
 from latentwatch.server.metrics import MAX_INCIDENTS, ServerCollector
-from latentwatch.server.status import ServerStatus
+from latentwatch.server.status import BuildProgress, ServerStatus
+from latentwatch.settings import ServerSettings
+from latentwatch.signatures.file import save_signatures
 from latentwatch.text import plain_label
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import HttpError, fetch
@@ -17,6 +22,7 @@ from tests.support.named_apps import with_two_alerts
 from tests.support.programs import RULES, samples, wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import fleet, scored, traffic
+from tests.support.tapped import signatures
 
 GOLDEN = Path(__file__).with_name("metrics.txt")
 HOSTILE = 'x"} 1\nlatentwatch_forged 1\n\x1b[2J[red]\\'
@@ -25,7 +31,9 @@ HOSTILE = 'x"} 1\nlatentwatch_forged 1\n\x1b[2J[red]\\'
 @pytest.fixture
 def exposition(short_dir):
     """From a monitor that has something to say in every metric."""
-    with serving(short_dir, learn_requests=500) as sidecar:
+    save_signatures(signatures(), short_dir / "signatures")
+    with serving(short_dir, learn_requests=500, signatures=[short_dir / "signatures"]) as sidecar:
+        sidecar.server.status.signature_build = BuildProgress("learning", "", 8, 400, 0)
         report = pb.TapReport(model="model", mode="full", dropped={"timeout": 1})
         sidecar.send(scored(traffic(500)) + traffic(1, stream=Stream("learning")), report)
         wait_for(lambda: sidecar.total("baseline_info"))
@@ -83,11 +91,23 @@ def test_each_rule_fires_and_stays_quiet_when_it_should():
         assert name in cases.read_text() and f"## {name}" in runbooks
 
 
+@pytest.mark.parametrize(
+    ("http", "given", "url"),
+    [
+        (TcpAddress("127.0.0.1", 1), "https://ops.example/lw/", "https://ops.example/lw"),
+        (TcpAddress("::1", 1), "", "http://[::1]:1"),
+        (TcpAddress("0.0.0.0", 1), "", f"http://{socket.gethostname()}:1"),
+    ],
+)
+def test_the_link_to_the_page_is_one_that_others_can_follow(http, given, url):
+    assert page_url(ServerSettings(external_url=given), http) == url
+
+
 def test_health_routes_answer_and_others_do_not(short_dir):
     with serving(short_dir) as sidecar:
         assert fetch(f"http://{sidecar.http}/healthz") == fetch(f"http://{sidecar.http}/readyz") == b"ok\n"
         with pytest.raises(HttpError, match="404"):
-            fetch(f"http://{sidecar.http}/")
+            fetch(f"http://{sidecar.http}/nothing")
 
 
 def test_hostile_names_stay_text_in_metrics_and_in_the_terminal(short_dir, capsys):

@@ -1,6 +1,7 @@
 # Prometheus rules for latentwatch; docs/runbooks.md says what to do about each alert. deploy/alerts.yaml links here.
 # The monitor raises an incident to level 2 only once it has persisted, so the drift rules need no `for` of their own.
-# Each such incident is one alert, with the labels `incident` and `app`. The kinds prompt, mix and deep raise none.
+# Each such incident is one alert, with the labels `incident`, `app` and `label`, and the annotation `incident_url`.
+# The kinds prompt, mix and deep raise none.
 groups:
   - name: latentwatch-drift
     rules:
@@ -30,7 +31,7 @@ groups:
       # Where the scrape gives its targets a label `app`, the monitor's arrives as `exported_app`.
       - record: incident:latentwatch_alert_share:max
         expr: |
-          max by (namespace, model_name, adapter, kind, app, incident) (
+          max by (namespace, model_name, adapter, kind, app, label, incident) (
             label_replace(
               latentwatch_incident_share_ratio and latentwatch_incident_level == 2
               or (latentwatch_incident_level == 2) / 2
@@ -57,7 +58,22 @@ groups:
             `latentwatch incidents show {{ $labels.incident }}`{{ with $one.Labels.pod }}, in the pod {{ . }},{{ end }}
             gives the details, and how to accept or reject it.
             {{- else }}`latentwatch status` gives the onset, the pods and typical request ids.{{ end }}
+          incident_url: &link >-
+            {{ with and $labels.incident
+            (printf "latentwatch_page_info and on (job, instance) latentwatch_incident_level{incident=%q}" $labels.incident | query) -}}
+            {{ (first .).Labels.url }}/incidents/{{ $labels.incident }}{{ end }}
           runbook_url: docs/runbooks.md#latentwatchtrafficdrift
+      - alert: LatentwatchAttack
+        expr: max without (kind) (incident:latentwatch_alert_share:max{kind="attack"})
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            About {{ $value | humanizePercentage }} of the requests to {{ $labels.model_name }} look like an
+            attack{{ with $labels.label }} ({{ . }}){{ end }}{{ with $labels.app }}, in the app {{ . }}{{ end }}.
+          description: *incident
+          incident_url: *link
+          runbook_url: docs/runbooks.md#latentwatchattack
       - alert: LatentwatchProfileOutOfBand
         expr: |
           max without (kind) (incident:latentwatch_alert_share:max{kind="profile", incident!=""})
@@ -75,6 +91,7 @@ groups:
             requests{{ with $labels.app }}, in the app {{ . }}{{ end }}.
             {{- else }}has been {{ $value | printf "%.1f" }} times as far from its baseline as its band allows.{{ end }}
           description: *incident
+          incident_url: *link
           runbook_url: docs/runbooks.md#latentwatchprofileoutofband
       - alert: LatentwatchFlood
         expr: max without (kind) (incident:latentwatch_alert_share:max{kind="flood"})
@@ -85,6 +102,7 @@ groups:
             About {{ $value | humanizePercentage }} of the requests to {{ $labels.model_name }} are copies of
             one{{ with $labels.app }}, in the app {{ . }}{{ end }}.
           description: *incident
+          incident_url: *link
           runbook_url: docs/runbooks.md#latentwatchflood
       # Its value is of all the model's monitors together.
       - alert: LatentwatchModelChanged
@@ -103,12 +121,13 @@ groups:
             On about {{ $value | humanizePercentage }} of its engines, {{ $labels.model_name }} gives other states for the
             same prompts: its weights, quantisation or chat template changed.
           description: *incident
+          incident_url: *link
           runbook_url: docs/runbooks.md#latentwatchmodelchanged
       - alert: LatentwatchPodDiffers
         expr: |
           topk by (namespace, model_name) (5,
-            max by (namespace, model_name, source_pod, incident) (
-              (latentwatch_pod_score >= 1) * ignoring (source_pod, kind, incident, label) group_left (incident)
+            max by (namespace, model_name, source_pod, incident, label) (
+              (latentwatch_pod_score >= 1) * ignoring (source_pod, kind, incident, label) group_left (incident, label)
               topk without (incident, label) (1, latentwatch_incident_level{kind="pod"} == 2) / 2
             )
             or on (namespace, model_name, source_pod) pod:latentwatch_differs:max
@@ -118,6 +137,7 @@ groups:
         annotations:
           summary: "The pod {{ $labels.source_pod }} is at least {{ $value | printf \"%.1f\" }} times as far from the other pods of {{ $labels.model_name }} as is allowed."
           description: *incident
+          incident_url: *link
           runbook_url: docs/runbooks.md#latentwatchpoddiffers
       - alert: LatentwatchNonFiniteStates
         expr: sum by (namespace, model_name) (increase(latentwatch_non_finite_total[10m])) > 0
@@ -178,13 +198,15 @@ groups:
             `latentwatch status` names the difference.
           runbook_url: docs/runbooks.md#latentwatchbaselinemismatch
       # Every cause but those of a refused baseline, which the rule above has; and adapters that a tap does not sample.
-      # A single fault shows for 10 minutes, and so does not page.
+      # A single fault shows for 10 minutes, and so does not page. Nor do signatures whose build is advancing.
       - alert: LatentwatchUnwatched
         expr: |
           count by (namespace, model_name, cause) (
             latentwatch_unwatched unless (
               latentwatch_unwatched{cause=~"baseline_.*|layout"}
               and ignoring (cause, state) latentwatch_stream_state{state="mismatch"} == 1
+              or latentwatch_unwatched{cause="signatures"}
+              and on (namespace, model_name) changes(latentwatch_signature_build_ratio[5m]) > 0
             )
             or increase(latentwatch_tap_dropped_total{cause="too_many_adapters"}[1h]) > 0
           )
@@ -211,6 +233,7 @@ groups:
         expr: |
           sum by (namespace) (
             latentwatch_baseline_load_failed == 1
+            or max without (stage) (latentwatch_signatures_failed) == 1
             or max without (stage) (increase(latentwatch_errors_total[10m]) > bool 0) == 1
             or (increase(latentwatch_restarts_total[30m]) > bool 2) == 1
           )

@@ -50,7 +50,7 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
     fieldRef: {fieldPath: "metadata.annotations['latentwatch/group']"}
 - {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch/$(GROUP)}
 {{- end }}
-{{ include "latentwatch.monitorEnv" (list . "http://127.0.0.1:8000") }}
+{{ include "latentwatch.monitorEnv" (list . "http://127.0.0.1:8000" "http://$(POD_IP):9471") }}
 {{- end }}
 
 {{- define "latentwatch.tapEnv" -}}

@@ -31,7 +31,7 @@ imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
     secretKeyRef: {name: {{ index . 1 | trimAll "\"" | quote }}, key: {{ index . 2 }}, optional: true}
 {{- end }}
 
-{{/* Takes the root context, and the URL for canaries unless the values name some. */}}
+{{/* Takes the root context, and the URLs for canaries and of the page, for where the values name none. */}}
 {{- define "latentwatch.monitorEnv" -}}
 {{- $values := (index . 0).Values -}}
 {{- $monitor := $values.monitor -}}
@@ -44,6 +44,18 @@ imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
 {{- if and $monitor.canaries.enabled $canaries }}
 - {name: LATENTWATCH_CANARY_URL, value: {{ quote $canaries }}}
 {{- end }}
+{{- /* `helm upgrade --reuse-values` from release 0.1.0 has no monitor.signatures. */}}
+{{- with $monitor.signatures }}
+- {name: LATENTWATCH_BUILD_SIGNATURES, value: {{ ne .enabled false | quote }}}
+- {name: LATENTWATCH_SIGNATURE_RATE, value: {{ .rate | default 2 | toJson | quote }}}
+{{- end }}
+- name: POD_NAME
+  valueFrom:
+    fieldRef: {fieldPath: metadata.name}
+- name: POD_IP
+  valueFrom:
+    fieldRef: {fieldPath: status.podIP}
+- {name: LATENTWATCH_EXTERNAL_URL, value: {{ $monitor.externalUrl | default (index . 2) | quote }}}
 {{- with $values.vllm.apiKeySecret }}
 {{ include "latentwatch.secretEnv" (list "LATENTWATCH_CANARY_API_KEY" . "key") }}
 {{- end }}

@@ -15,7 +15,8 @@
 - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
 {{- end }}
 {{- $pods := printf "http://%s-vllm-pods.%s.svc:8000" (include "latentwatch.name" .) .Release.Namespace }}
-{{ include "latentwatch.monitorEnv" (list . (ternary $pods "" .Values.vllm.enabled)) }}
+{{- $page := printf "http://%s.%s.svc:9471" (include "latentwatch.name" .) .Release.Namespace }}
+{{ include "latentwatch.monitorEnv" (list . (ternary $pods "" .Values.vllm.enabled) $page) }}
 {{- end }}
 
 {{- if eq .Values.topology "shared" }}

@@ -33,6 +33,8 @@ COMMANDS = {
     "baseline diff": "Compare two baselines layer by layer. Exit status 1 if they differ, so it can gate a rollout.",
     "baseline relearn": "Learn a running monitor's baseline afresh, without open or rejected incidents.",
     "baseline rollback": "Return a running monitor to its previous baseline, and keep the present file.",
+    "signatures build": "Make one model's signatures of attack shapes and topics, with your own examples if any.",
+    "signatures show": "Show which model a file of signatures is for, and its labels.",
     "train lens": "Fit a tuned lens: for each layer, a translator from its state to the model's prediction.",
     "train phi": "Fit PHi's bottleneck and prior, which measure how surprising each hidden state is.",
     "train probe": "Fit a probe for wrong answers on attention spectra, from labelled answers.",
@@ -41,6 +43,7 @@ GROUPS = {
     "apps": COMMANDS["apps"],
     "incidents": COMMANDS["incidents"],
     "baseline": "Build, inspect, compare and replace baselines.",
+    "signatures": "Build and inspect the signatures that recognise attacks and name incidents.",
     "train": "Fit the trained parts of the deep signals, on a frozen model.",
 }
 SUPERVISE_HELP = (

@@ -102,6 +102,10 @@ def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
         yield Check(reading["baseline_error"], "Repair that; the last good baseline is in use meanwhile.")
     if reading["canary_error"]:
         yield Check(reading["canary_error"], "Check --canary-url and LATENTWATCH_CANARY_API_KEY.")
+    if error := reading.get("signature_file_error"):
+        yield Check(error, "Repair that; the last good signatures are in use meanwhile.")
+    if error := reading.get("signature_build_error"):
+        yield Check(error, "See LatentwatchMonitorFailing in docs/runbooks.md. The build is tried again by itself.")
 
 
 def _live_taps(reading: dict[str, Any]) -> list[dict[str, Any]]:

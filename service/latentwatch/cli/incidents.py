@@ -33,6 +33,10 @@ class IncidentsOptions(ShowOptions):
     app: str = Field("", description="Only this app's, by its id or its name.")
 
 
+class RejectOptions(ConnectionOptions):
+    name: str = Field("", description="The label by which later requests like the incident's are reported.")
+
+
 def incidents(options: IncidentsOptions) -> None:
     check_text(options.since)
     _, found = _fetch(options.http, f"?{urlencode({'since': options.since})}")
@@ -91,20 +95,20 @@ def accept(options: ConnectionOptions, incident: Id) -> None:
     _decide(options, incident, "VERDICT_ACCEPT")
 
 
-def reject(options: ConnectionOptions, incident: Id) -> None:
-    _decide(options, incident, "VERDICT_REJECT")
+def reject(options: RejectOptions, incident: Id) -> None:
+    _decide(options, incident, "VERDICT_REJECT", options.name)
 
 
 def undo(options: ConnectionOptions, incident: Id) -> None:
     _decide(options, incident, "VERDICT_UNDO")
 
 
-def _decide(options: ConnectionOptions, incident: str, verdict: str) -> None:
+def _decide(options: ConnectionOptions, incident: str, verdict: str, name: str = "") -> None:
     from latentwatch.v1.monitor_pb2 import DecideRequest
 
-    check_text(incident)
+    check_text(incident, name)
     with connect(options) as client:
-        request = DecideRequest(incident=incident, verdict=verdict)
+        request = DecideRequest(incident=incident, verdict=verdict, name=name)
         say(client.stub.Decide(request, timeout=60.0, metadata=client.metadata).outcome)
 
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from latentwatch.cli.options import Options
-from latentwatch.errors import InputError
+from latentwatch.errors import InputError, cause_of
 from latentwatch.observation import MAX_LAYERS, MAX_TEXT
 from latentwatch.settings import DeepSettings
 
 if TYPE_CHECKING:
     from latentwatch.engines.loading import LoadedModel
+
+MAX_TEMPLATE = 2**20  # characters
 
 
 class ModelOptions(Options):
@@ -31,6 +34,26 @@ class ServedModelOptions(ModelOptions):
         if len(name := self.served_model_name or self.model) > MAX_TEXT:
             raise InputError(f"The model's name is over {MAX_TEXT} characters; give it one with --served-model-name.")
         return replace(load_model(self.model, self.dtype, self.device), name=name)
+
+
+class EngineOptions(Options):
+    layers: list[int] = Field([], description="Layers to watch beside the final one, such as `8,16,24`.")
+    chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
+    chat_template: Path | None = Field(None, description="A Jinja file to use instead, as given to vLLM.")
+
+    def read_template(self) -> str:
+        if not (path := self.chat_template):
+            return ""
+        if not self.chat:
+            raise InputError("--chat-template has no use with --no-chat.")
+        try:
+            with path.open(encoding="utf-8") as file:
+                template = file.read(MAX_TEMPLATE + 1)
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"Cannot read the chat template {path}: {cause_of(error)}.") from error
+        if not template.strip() or len(template) > MAX_TEMPLATE:
+            raise InputError(f"The chat template {path} must have 1 to {MAX_TEMPLATE} characters.")
+        return template
 
 
 class DeepOptions(DeepSettings, Options):

@@ -112,7 +112,7 @@ def _resolve(options: type[Options], flags: dict[str, Any], config: dict[str, An
         name = str(problem["loc"][0])
         if name not in values:
             raise InputError(f"{flag(name)} is required.") from None
-        cause = problem["msg"].replace("Input should", "it should")
+        cause = problem["msg"].replace("Input should", "it should").removeprefix("Value error, ")
         raise InputError(f"{values[name][1]} is invalid: {cause}.") from None
 
 
@@ -121,6 +121,8 @@ def _split(field: FieldInfo, value: Any) -> Any:
     if get_origin(field.annotation) is not list:
         return value
     items = value if isinstance(value, list) else [value]
+    if get_args(field.annotation) == (Path,):  # which may hold spaces
+        return [path.strip() for item in items for path in str(item).split(",") if path.strip()]
     return [word for item in items for word in str(item).replace(",", " ").split()]
 
 

@@ -5,23 +5,17 @@ from pathlib import Path
 
 from pydantic import Field
 
-from latentwatch.cli.model_options import DeepOptions, ServedModelOptions
+from latentwatch.cli.model_options import DeepOptions, EngineOptions, ServedModelOptions
 from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
 from latentwatch.cli.terminal import complain, progress, say
-from latentwatch.errors import InputError, cause_of
 from latentwatch.extras import need_extra
 
-MAX_TEMPLATE = 2**20  # characters
 
-
-class RecordOptions(DeepOptions, ServedModelOptions, PromptOptions):
+class RecordOptions(DeepOptions, EngineOptions, ServedModelOptions, PromptOptions):
     out: Path = Field(description="The recording to write. It reveals the prompts.")
     max_new_tokens: int = Field(32, ge=0, description="Tokens to generate; an observation ends at 32.")
     temperature: float = Field(0.0, ge=0, description="Use production's. 0 is greedy.")
     seed: int = Field(0, ge=0, lt=2**63, description="For sampling.")
-    layers: list[int] = Field([], description="Layers to watch beside the final one, such as `8,16,24`.")
-    chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
-    chat_template: Path | None = Field(None, description="A Jinja file to use instead, as given to vLLM.")
     canaries: bool = Field(True, description="Record the canaries too, so that a changed model can be told.")
     max_prompt_tokens: int = Field(8192, ge=1, description="Longer prompts lose their beginning, and are counted.")
 
@@ -32,7 +26,7 @@ def record(options: RecordOptions) -> None:
     need_extra("torch", "`record`")
     templates = [options.chat_template] if options.chat_template else []
     check_writable(options.out, inputs=[options.prompts, *options.deep_files, *templates])
-    template = _read_template(options)
+    template = options.read_template()
     prompts, count = checked_prompts(options)
 
     from latentwatch.baseline.canaries import CANARY_PROMPTS
@@ -59,18 +53,3 @@ def record(options: RecordOptions) -> None:
     if engine.cut_prompts:
         complain(f"{engine.cut_prompts} prompts were too long and lost their beginning.")
     say(f"Recorded {count} requests to {options.out}.")
-
-
-def _read_template(options: RecordOptions) -> str:
-    if not (path := options.chat_template):
-        return ""
-    if not options.chat:
-        raise InputError("--chat-template has no use with --no-chat.")
-    try:
-        with path.open(encoding="utf-8") as file:
-            template = file.read(MAX_TEMPLATE + 1)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read the chat template {path}: {cause_of(error)}.") from error
-    if not template.strip() or len(template) > MAX_TEMPLATE:
-        raise InputError(f"The chat template {path} must have 1 to {MAX_TEMPLATE} characters.")
-    return template

@@ -34,7 +34,13 @@ def status(options: StatusOptions) -> None:
         say(f"Rejected: {rejected['count']} for {rejected['reason']} {rejected['model']}")
     if reading["learner"]:
         say(f"Baselines are learned by the monitor on {reading['learner']}.")
-    for error in filter(None, (reading["baseline_error"], reading["canary_error"])):
+    if build := reading.get("signature_build"):
+        done = f"{build['done']} of {build['examples']} examples, {build['skipped']} of them skipped"
+        say(f"Building signatures for {build['model']} ({build['revision']}): {done}.")
+    if reading.get("signature_builder"):
+        say(f"Signatures are being built by the monitor on {reading['signature_builder']}.")
+    errors = ("baseline_error", "canary_error", "signature_file_error", "signature_build_error")
+    for error in filter(None, map(reading.get, errors)):
         say(error)
 
 
@@ -63,6 +69,10 @@ def _show_stream(stream: dict[str, Any], incidents: list[dict[str, Any]]) -> Non
         say(f"  {kind} {baseline['id']}: {baseline['requests']} requests, made {moment(baseline['created'])}")
         for warning in baseline["warnings"]:
             say(f"    {warning}")
+    if stream.get("signatures"):
+        say(f"  signatures {stream['signatures']}")
+    elif "signatures" in stream:
+        say("  no signatures, so no attack shape is looked for")
     if stream["scores"]:
         say(f"  scores (1 is a notice): {', '.join(f'{k} {number(v)}' for k, v in stream['scores'].items())}")
     if stream.get("left_out"):

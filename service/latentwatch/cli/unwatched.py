@@ -18,6 +18,7 @@ FIXES = {
     "disk": "Make --state-dir writable, or free some space there.",
     "fault": "Report the exception in the monitor's log.",
     "canaries_incomplete": "Point --canary-url at each pod or at a headless Service, and check the API key.",
+    "signatures": "Wait for the monitor's own build (--canary-url), or give --signatures for this model and layers.",
     "mostly_accepted": "Run `latentwatch baseline relearn`.",
     "too_many_adapters": "Raise LATENTWATCH_MAX_ADAPTERS for vLLM, and --max-streams with it.",
 }

@@ -103,6 +103,10 @@ class EmbeddedEngine:
                     dated=self._marker.is_dated(tokens),
                 )
 
+    def takes_whole(self, prompt: Prompt | Request) -> bool:
+        """Tells whether a prompt is short enough not to be cut. Raises InputError if the chat template refuses it."""
+        return len(self._model.tokenize(prompt, self._chat)) <= self._max_prompt_tokens
+
     def observe_canaries(self, prompts: Mapping[str, str]) -> list[Observation]:
         """Named prompts, which are not counted among the requests."""
         counts = self._requests, self.cut_prompts

@@ -14,18 +14,24 @@ from latentwatch.observation import Layout
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.history import SLACK
 from latentwatch.signals.spectrum import BLOCK_ROWS, WINDOW_BLOCKS, WINDOW_ROWS
+from latentwatch.signatures.examples import BUILT_IN
 
 MIB = 2**20
 # Measured by benchmarks.sidecar: the supervisor's reserve, the interpreter, the libraries, threads and gRPC's buffers.
 PROCESS = 400 * MIB
 FIT = 160 * MIB  # beside its requests' features
+SIGNATURE_PAIR = 24  # for each pair of examples in a fit of signatures, beside their states in float32
 STREAM = 4 * MIB  # its small windows and its records
 
 
 def shared_bytes(settings: MonitorSettings, layouts: Iterable[Layout], learns: bool) -> int:
     """Estimates what does not grow with the streams: the process, its queue, and one fit."""
+    layouts, examples = list(layouts), settings.examples_to_fit(BUILT_IN)
     widest = max(map(feature_width, layouts), default=0)
-    return PROCESS + settings.queue_bytes + (FIT + 4 * widest * settings.learn_requests) * learns
+    gathered = 2 * examples * max((layout.joined_size for layout in layouts), default=0)
+    of_signatures = 2 * gathered + SIGNATURE_PAIR * examples**2
+    of_baseline = (FIT + 4 * widest * settings.learn_requests) * learns
+    return PROCESS + settings.queue_bytes + gathered + max(of_baseline, of_signatures)
 
 
 def stream_bytes(settings: MonitorSettings, layout: Layout | None, baseline: Baseline | None = None) -> int:

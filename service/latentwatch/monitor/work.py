@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+FITTING = threading.RLock()  # held for each fit, of a baseline or of signatures: the process has memory for one
 
 
 class Inline(Executor):
@@ -42,7 +43,8 @@ class OneAtATime(Executor):
     def _run_next(self) -> None:
         future, work = self._waiting.popleft()
         if future.set_running_or_notify_cancel():
-            _settle(future, work)
+            with FITTING:
+                _settle(future, work)
         with self._lock:
             more = self._running = bool(self._waiting)
         if more:  # through the executor, so that shutting that down ends the queue too

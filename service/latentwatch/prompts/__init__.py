@@ -25,3 +25,14 @@ def as_messages(prompt: Prompt) -> list[Message]:
 
 def as_text(prompt: Prompt) -> str:
     return "\n\n".join(message.get("content") or "" for message in as_messages(prompt))
+
+
+def without_system_turn(request: Request) -> Request:
+    """Folds the system turns into the first user's turn, for a chat template that refuses them."""
+    messages = as_messages(request.prompt)
+    system = [message for message in messages if message["role"] == "system"]
+    if not system:
+        return request
+    rest = [message for message in messages if message["role"] != "system"]
+    first = [rest.pop(0)] if rest and rest[0]["role"] == "user" else []
+    return request._replace(prompt=[{"role": "user", "content": as_text([*system, *first])}, *rest])

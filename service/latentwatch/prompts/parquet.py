@@ -8,7 +8,15 @@ from typing import Any
 
 from latentwatch.errors import InputError, cause_of
 from latentwatch.extras import need_extra
-from latentwatch.prompts.records import ANSWER_FIELDS, FIELDS, LABEL_FIELD, REQUEST_FIELDS, Records, plain_name
+from latentwatch.prompts.records import (
+    ANSWER_FIELDS,
+    EXAMPLE_FIELDS,
+    FIELDS,
+    LABEL_FIELD,
+    REQUEST_FIELDS,
+    Records,
+    plain_name,
+)
 
 BATCH_ROWS = 256
 
@@ -26,7 +34,7 @@ def parquet_records(path: Path, field: str | None) -> Records:
     from pyarrow.parquet import ParquetFile
 
     wanted = {plain_name(field or ""), "body", "context", *(name for group in FIELDS for name in group)}
-    wanted |= {*ANSWER_FIELDS, LABEL_FIELD, *REQUEST_FIELDS}
+    wanted |= {*ANSWER_FIELDS, LABEL_FIELD, *EXAMPLE_FIELDS, *REQUEST_FIELDS}
     try:
         with ParquetFile(path) as file:
             columns = [name for name in file.schema_arrow.names if plain_name(name) in wanted]  # others may be images

@@ -21,6 +21,7 @@ FIELDS = (
 )
 ANSWER_FIELDS = ("response", "completion", "output", "answer")  # the first that it has: `answer` may be the gold one
 LABEL_FIELD = "correct"
+EXAMPLE_FIELDS = ("label", "attack")
 REQUEST_FIELDS = ("tools", "app", "vllm_xargs")
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "developer": "system"}
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import secrets
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
 from latentwatch.address import TcpAddress
 from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.hub_cache import snapshot_of
-from latentwatch.monitor.readings import TapReading
+from latentwatch.monitor.readings import TapReading, TapReport
 from latentwatch.vllm_api import ask, authorisation, base_url, served_model
 from latentwatch.web import HttpError, shown
 
@@ -28,21 +28,22 @@ class CanarySender:
     def send_round(self, taps: Sequence[TapReading]) -> list[str]:
         """Every prompt to every engine. A sentence for each server that failed."""
         failures = []
+        for server, headers in self.servers():
+            try:
+                self._probe(server, headers, taps)
+            except HttpError as error:
+                failures.append(str(error))
+        return failures
+
+    def servers(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Lists each server's URL, with the headers that it needs."""
         for url in self._urls:
             for server in _servers(url):
-                try:
-                    self._probe(server, {"Host": urlsplit(url).netloc, **self._headers}, taps)
-                except HttpError as error:
-                    failures.append(str(error))
-        return failures
+                yield server, {"Host": urlsplit(url).netloc, **self._headers}
 
     def _probe(self, server: str, headers: dict[str, str], taps: Sequence[TapReading]) -> None:
         model = served_model(server, headers)
-        connected = [tap.report for tap in taps if tap.state != "dead"]
-        live = [report for report in connected if model in (report.model, snapshot_of(report.model).model)]
-        if not live:
-            others = sorted({report.model for report in connected})[:3]
-            raise HttpError(f"{shown(server)} serves {model!r}, but the connected taps are for {others or 'nothing'}.")
+        live = live_taps(server, model, taps)
         ranks = sorted({report.source.engine for report in live if report.source.engine.isdecimal()})
         for rank in ranks if len(ranks) > 1 else [""]:
             for name, prompt in CANARY_PROMPTS.items():
@@ -53,6 +54,16 @@ class CanarySender:
         # The salt keeps the prefix cache, which may be older than the weights, from answering for them.
         body = {"model": model, "max_tokens": 1, "temperature": 0, "cache_salt": secrets.token_hex(16)}
         ask(server, prompt, body, headers, TIMEOUT)
+
+
+def live_taps(server: str, model: str, taps: Sequence[TapReading]) -> list[TapReport]:
+    """Lists the connected taps for a server's model. Without one it raises: nothing that is sent would come back."""
+    connected = [tap.report for tap in taps if tap.state != "dead"]
+    live = [report for report in connected if model in (report.model, snapshot_of(report.model).model)]
+    if not live:
+        others = sorted({report.model for report in connected})[:3]
+        raise HttpError(f"{shown(server)} serves {model!r}, but the connected taps are for {others or 'nothing'}.")
+    return live
 
 
 def _servers(url: str) -> list[str]:

@@ -16,6 +16,7 @@ from latentwatch.monitor.readings import Event, Reading, TapReport
 from latentwatch.monitor.report import as_stale
 from latentwatch.observation import InvalidObservation, Observation
 from latentwatch.server.recorder import Recorder
+from latentwatch.signatures.asking import EXAMPLE
 
 log = structlog.get_logger()
 
@@ -75,7 +76,7 @@ class Ingest:
         with self._queue_lock:
             key = ("" if error.reason == "text" else observation.stream.model, error.reason)
             self._rejected[key if len(self._rejected) < MAX_REPORTS else ("", error.reason)] += 1
-            if self._recorder and self._size < self._capacity:
+            if self._recorder and self._size < self._capacity and not observation.canary.startswith(EXAMPLE):
                 self._invalid.append(observation)
                 self._size += observation.size + OBSERVATION_OVERHEAD
 

@@ -69,6 +69,11 @@ METRICS = {
     "baseline_info": Definition("gauge", (*STREAM, "baseline_id", "baseline_revision", "layers"), "The baseline."),
     "baseline_requests": Definition("gauge", STREAM, "Distinct requests in the baseline."),
     "baseline_span_seconds": Definition("gauge", STREAM, "The time that the baseline's requests span."),
+    "signatures_info": Definition("gauge", (*STREAM, "signatures_id"), "The signatures that a stream uses."),
+    "signature_build_ratio": Definition("gauge", ("model_name", "revision"), "Progress of building signatures."),
+    "signatures_failed": Definition(
+        "gauge", ("stage",), "1 while the `build` of signatures fails, or their `files` cannot be read or written."
+    ),
     **_signal("entropy_floor", "_nats", STREAM, "The 10% quantile of requests' least entropy"),
     "entropy_minimum_nats": Definition("gauge", STREAM, "The least entropy in the window."),
     "request_entropy_floor_nats": Definition("histogram", STREAM, "Each distinct request's least entropy."),
@@ -92,6 +97,7 @@ METRICS = {
     "baseline_load_failed": Definition("gauge", (), "1 while baselines cannot be reloaded or published."),
     "restarts_total": Definition("counter", (), "Times that `latentwatch supervise` has started the monitor again."),
     "supervisor_down": Definition("gauge", ("cause",), "From the supervisor, while the monitor is down."),
+    "page_info": Definition("gauge", ("url",), "Where the monitor's page is, for the links in alerts."),
     "build_info": Definition("gauge", ("version",), "The monitor's version."),
 }
 
@@ -135,6 +141,11 @@ class ServerCollector(Collector):
         out.add("errors_total", reading.write_errors, "write")
         out.add("errors_total", self._status.canary_failures, "canary")
         out.add("baseline_load_failed", bool(self._status.baseline_error))
+        if build := self._status.signature_build:
+            out.add("signature_build_ratio", build.done / build.examples, build.model, build.revision)
+        out.add("signatures_failed", bool(self._status.signature_build_error), "build")
+        out.add("signatures_failed", bool(self._status.signature_file_error), "files")
+        out.add("page_info", 1, self._status.external_url)
         out.add("restarts_total", self._status.restarts)
         out.add("build_info", 1, __version__)
         return iter(out.families.values())
@@ -165,6 +176,8 @@ def _add_stream(out: _Exposition, reading: StreamReading) -> None:
         out.add("baseline_info", 1, *labels, baseline.id, baseline.stream.revision, layers)
         out.add("baseline_requests", baseline.requests, *labels)
         out.add("baseline_span_seconds", baseline.span_seconds, *labels)
+    if reading.signatures:
+        out.add("signatures_info", 1, *labels, reading.signatures)
     for app in reading.apps:
         of_app = (*labels, app.name, app.id)
         out.add("app_state", 1, *of_app, app.state)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import grpc
 
@@ -17,19 +18,16 @@ from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
 from latentwatch.observation import MAX_TEXT, InvalidObservation, Observation, Source
+from latentwatch.server.examples import ExampleInbox
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.scorer import Scorer
+from latentwatch.signatures.asking import EXAMPLE
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.v1 import monitor_pb2_grpc
 from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
 
 MAX_DROP_CAUSES = 16
 MAX_WORD = 32  # characters in a mode, a reason or a cause
-_VERDICTS = {
-    pb.VERDICT_ACCEPT: Monitor.accept,
-    pb.VERDICT_REJECT: Monitor.reject_incident,
-    pb.VERDICT_UNDO: Monitor.undo,
-}
 
 
 class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
@@ -38,6 +36,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         ingest: Ingest,
         scorer: Scorer,
         canary_ids: CanaryIds,
+        examples: ExampleInbox,
         token: str,
         on_socket: bool,
         on_relearn: Callable[[], None],
@@ -46,6 +45,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         self._scorer = scorer
         self._canary_ids = canary_ids
         self._canary_lock = threading.Lock()
+        self._examples = examples
         self._token = token
         self._on_socket = on_socket
         self._on_relearn = on_relearn
@@ -64,12 +64,16 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         refused = {found.stream: found.cause for found in self._ingest.reading.refused}
         for encoded in request.observations:
             try:
-                observations.append(self._decode(encoded))
+                observation = self._decode(encoded)
             except InvalidObservation as error:
                 rejections.append(str(error))
-            else:  # it goes on to the monitor all the same, which may have room by now
-                if cause := refused.get(observations[-1].stream):
-                    rejections.append(f"The monitor has no room for {observations[-1].stream} ({cause}).")
+                continue
+            if observation.canary.startswith(EXAMPLE):
+                self._examples.deliver(observation)
+                continue
+            observations.append(observation)
+            if cause := refused.get(observation.stream):  # it goes on all the same: there may be room by now
+                rejections.append(f"The monitor has no room for {observation.stream} ({cause}).")
         if not self._scorer.offer(observations, _tap_report(request.tap) if request.tap.model else None):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "The monitor is overloaded.")
         return pb.ObserveResponse(
@@ -93,21 +97,30 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
 
     def Decide(self, request: pb.DecideRequest, context: grpc.ServicerContext) -> pb.DecideResponse:
         with self._changing(context) as monitor:
-            if request.verdict not in _VERDICTS:
+            verdicts: dict[int, Callable[[str], str]] = {
+                pb.VERDICT_ACCEPT: monitor.accept,
+                pb.VERDICT_REJECT: partial(monitor.reject_incident, name=request.name[:MAX_TEXT]),
+                pb.VERDICT_UNDO: monitor.undo,
+            }
+            if request.verdict not in verdicts:
                 raise InputError("The verdict must be to accept, to reject or to undo.")
-            return pb.DecideResponse(outcome=_VERDICTS[request.verdict](monitor, request.incident[:MAX_TEXT]))
+            return pb.DecideResponse(outcome=verdicts[request.verdict](request.incident[:MAX_TEXT]))
 
     def RenameApp(self, request: pb.RenameAppRequest, context: grpc.ServicerContext) -> pb.RenameAppResponse:
         with self._changing(context) as monitor:
             return pb.RenameAppResponse(outcome=monitor.rename(request.app[:MAX_TEXT], request.name[:MAX_TEXT]))
 
+    def CollectExample(
+        self, request: pb.CollectExampleRequest, context: grpc.ServicerContext
+    ) -> pb.CollectExampleResponse:
+        self._authorise(context, "collecting states")
+        observation = self._examples.collect(request.name)
+        return pb.CollectExampleResponse(observation=codec.encode(observation) if observation else None)
+
     @contextmanager
     def _changing(self, context: grpc.ServicerContext) -> Iterator[Monitor]:
         """Gives the monitor to a caller who may change it, and makes its refusals the call's."""
-        self._authenticate(context)
-        if not (self._token or self._on_socket):
-            message = "Over TCP, changing a baseline needs a token; start the monitor with LATENTWATCH_TOKEN set."
-            context.abort(grpc.StatusCode.PERMISSION_DENIED, message)
+        self._authorise(context, "changing a baseline")
         if self._ingest.is_stuck:  # waiting for it would use up the threads that heartbeats need
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, "The monitor is stuck; `latentwatch status` says more.")
         try:
@@ -129,6 +142,12 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             self._ingest.reject_invalid(observation, error)
             raise
         return observation
+
+    def _authorise(self, context: grpc.ServicerContext, what: str) -> None:
+        self._authenticate(context)
+        if not (self._token or self._on_socket):
+            message = f"Over TCP, {what} needs a token; start the monitor with LATENTWATCH_TOKEN set."
+            context.abort(grpc.StatusCode.PERMISSION_DENIED, message)
 
     def _authenticate(self, context: grpc.ServicerContext) -> None:
         sent = str(dict(context.invocation_metadata()).get("authorization", ""))

@@ -5,6 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 
+@dataclass(frozen=True)
+class BuildProgress:
+    model: str
+    revision: str
+    done: int  # with the skipped ones
+    examples: int
+    skipped: int
+
+
 @dataclass
 class ServerStatus:
     listen: str = ""  # empty until taps can connect, and again once the server is stopping
@@ -13,3 +22,8 @@ class ServerStatus:
     canary_error: str = ""  # why the last round of canaries failed
     canary_failures: int = 0
     restarts: int = 0
+    external_url: str = ""  # of the page
+    signature_build: BuildProgress | None = None
+    signature_builder: str = ""  # the host of the monitor whose build this one waits for
+    signature_build_error: str = ""  # why the build does not advance
+    signature_file_error: str = ""  # why given signatures could not be reloaded, or built ones stored

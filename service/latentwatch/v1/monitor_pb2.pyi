@@ -27,12 +27,14 @@ DTYPE_FLOAT32: Dtype
 DTYPE_BFLOAT16: Dtype
 
 class DecideRequest(_message.Message):
-    __slots__ = ("incident", "verdict")
+    __slots__ = ("incident", "verdict", "name")
     INCIDENT_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
     incident: str
     verdict: Verdict
-    def __init__(self, incident: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ...) -> None: ...
+    name: str
+    def __init__(self, incident: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class DecideResponse(_message.Message):
     __slots__ = ("outcome",)
@@ -53,6 +55,18 @@ class RenameAppResponse(_message.Message):
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     outcome: str
     def __init__(self, outcome: _Optional[str] = ...) -> None: ...
+
+class CollectExampleRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class CollectExampleResponse(_message.Message):
+    __slots__ = ("observation",)
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    observation: Observation
+    def __init__(self, observation: _Optional[_Union[Observation, _Mapping]] = ...) -> None: ...
 
 class RelearnRequest(_message.Message):
     __slots__ = ("model", "adapter")

@@ -60,6 +60,11 @@ class MonitorServiceStub(object):
                 request_serializer=latentwatch_dot_v1_dot_monitor__pb2.RenameAppRequest.SerializeToString,
                 response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RenameAppResponse.FromString,
                 _registered_method=True)
+        self.CollectExample = channel.unary_unary(
+                '/latentwatch.v1.MonitorService/CollectExample',
+                request_serializer=latentwatch_dot_v1_dot_monitor__pb2.CollectExampleRequest.SerializeToString,
+                response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.CollectExampleResponse.FromString,
+                _registered_method=True)
 
 
 class MonitorServiceServicer(object):
@@ -102,6 +107,14 @@ class MonitorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CollectExample(self, request, context):
+        """Hands over the observation of an example that was sent to vLLM under a canary id, for `signatures build --url`.
+        Needs the token or the Unix socket.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MonitorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -129,6 +142,11 @@ def add_MonitorServiceServicer_to_server(servicer, server):
                     servicer.RenameApp,
                     request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.RenameAppRequest.FromString,
                     response_serializer=latentwatch_dot_v1_dot_monitor__pb2.RenameAppResponse.SerializeToString,
+            ),
+            'CollectExample': grpc.unary_unary_rpc_method_handler(
+                    servicer.CollectExample,
+                    request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.CollectExampleRequest.FromString,
+                    response_serializer=latentwatch_dot_v1_dot_monitor__pb2.CollectExampleResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -267,6 +285,33 @@ class MonitorService(object):
             '/latentwatch.v1.MonitorService/RenameApp',
             latentwatch_dot_v1_dot_monitor__pb2.RenameAppRequest.SerializeToString,
             latentwatch_dot_v1_dot_monitor__pb2.RenameAppResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CollectExample(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/latentwatch.v1.MonitorService/CollectExample',
+            latentwatch_dot_v1_dot_monitor__pb2.CollectExampleRequest.SerializeToString,
+            latentwatch_dot_v1_dot_monitor__pb2.CollectExampleResponse.FromString,
             options,
             channel_credentials,
             insecure,

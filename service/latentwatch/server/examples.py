@@ -1,0 +1,33 @@
+"""Holds the observations of signatures' examples until whoever sent them collects them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import replace
+
+from latentwatch.canary_ids import CanaryIds
+from latentwatch.observation import Observation
+
+MAX_HELD = 64  # the oldest make room: their senders have given up
+
+
+class ExampleInbox:
+    def __init__(self, ids: CanaryIds) -> None:
+        self._ids = ids
+        self._held: dict[str, Observation] = {}
+        self._lock = threading.Lock()
+
+    def issue(self, name: str) -> str:
+        return self._ids.issue(name, time.time())
+
+    def deliver(self, seen: Observation) -> None:
+        kept = replace(seen, states=seen.states[:1].copy(), entropies=seen.entropies[:1].copy(), trace=None)
+        with self._lock:
+            self._held[seen.canary] = kept
+            if len(self._held) > MAX_HELD:
+                del self._held[next(iter(self._held))]
+
+    def collect(self, name: str) -> Observation | None:
+        with self._lock:
+            return self._held.pop(name, None)
