@@ -59,12 +59,29 @@ unpack_debian() {
     .tools/usr/bin/prometheus-alertmanager
 }
 
-install_from_conda_forge() {
-  local conda
+from_conda_forge() {
+  local conda folder=$1
+  shift
   conda=$(command -v micromamba || command -v mamba || command -v conda) || return
-  echo "Setting up: Helm and a Kubernetes API server"
-  "$conda" create --quiet --yes --prefix "$PWD/.tools/conda" --override-channels --channel conda-forge \
-    kubernetes-helm=4.2 kubernetes-server=1.34 kubernetes-client=1.34 etcd docker-compose >/dev/null
+  echo "Setting up: $*"
+  "$conda" create --quiet --yes --prefix "$PWD/.tools/$folder" --override-channels --channel conda-forge "$@" >/dev/null
+}
+
+install_kubernetes() {
+  from_conda_forge conda kubernetes-helm=4.2 kubernetes-server=1.34 kubernetes-client=1.34 etcd docker-compose
+}
+
+install_browser() {
+  from_conda_forge browser firefox geckodriver gtk3 alsa-lib dbus || return
+  # This Firefox is Mozilla's own build, which looks for GTK and the rest among the system's libraries.
+  mkdir -p .tools/usr/bin
+  ln -sf ../../browser/bin/FirefoxApp/firefox .tools/usr/bin/firefox
+  cat >.tools/usr/bin/geckodriver <<'END'
+#!/bin/sh
+browser=$(cd "$(dirname "$0")/../../browser" && pwd)
+LD_LIBRARY_PATH="$browser/lib" exec "$browser/bin/geckodriver" --binary "$browser/bin/FirefoxApp/firefox" "$@"
+END
+  chmod +x .tools/usr/bin/geckodriver
 }
 
 have() {
@@ -76,5 +93,7 @@ once demo
 once test
 have prometheus promtool amtool || { have apt-get && unpack_debian; } ||
   echo "Prometheus and Alertmanager are not on PATH and could not be unpacked: the tests that need them are left out."
-have helm kubectl kube-apiserver etcd docker-compose || install_from_conda_forge ||
+have helm kubectl kube-apiserver etcd docker-compose || install_kubernetes ||
   echo "Without micromamba or conda, Helm and kube-apiserver are not installed: the tests that need them are left out."
+have firefox geckodriver || { [ "$(uname)" = Linux ] && install_browser; } ||
+  echo "Firefox and geckodriver are not on PATH and could not be installed: the tests that need them are left out."

@@ -29,6 +29,7 @@ TOOLS = {
     "vllm_extended": find_spec("vllm"),
     "triton": find_spec("triton"),
     "prometheus": all(map(shutil.which, ("prometheus", "promtool", "amtool"))),
+    "browser": find_spec("selenium") and all(map(shutil.which, ("firefox", "geckodriver"))),
     "kubernetes": all(map(shutil.which, ("helm", "kubectl", "kube-apiserver", "etcd", "docker-compose"))),
 }
 

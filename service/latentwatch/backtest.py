@@ -15,6 +15,7 @@ from latentwatch.monitor.readings import Event, Reading, StreamReading
 from latentwatch.observation import MAX_TIME, Observation, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.repeats import CHUNK
+from latentwatch.signatures.bank import Signatures
 from latentwatch.wire.recording import read_recording
 
 SCORES_EVERY = 16  # observations; fewer draw a finer plot, and take more readings
@@ -45,6 +46,15 @@ class BacktestResult:
         """Counts of observations, by reason."""
         return {found.reason: found.count for found in self.reading.rejected}
 
+    @property
+    def losses(self) -> list[str]:
+        """Says which requests were not judged, a sentence for each cause."""
+        faults = self.reading.faults
+        return [
+            *[f"Some observations were rejected: {self.rejected}."] * bool(self.rejected),
+            *[f"The monitor had {faults} faults, so some requests were not judged."] * bool(faults),
+        ]
+
     def as_json(self) -> dict[str, Any]:
         """Gives what `replay --json` prints."""
         return {
@@ -71,6 +81,7 @@ def run_backtest(
     settings: MonitorSettings | None = None,
     *,
     rate: float | None = None,
+    signatures: Signatures | None = None,
     on_cut: Callable[[str], object] | None = None,
     on_progress: Callable[[int], object] = lambda count: None,
     on_scores: Callable[[int, dict[str, float]], object] | None = None,
@@ -79,10 +90,12 @@ def run_backtest(
 
     `on_scores` is given the requests so far, and each score's highest value among the streams.
     """
-    monitor = Monitor(settings, baselines)
+    monitor = Monitor(settings, baselines, signatures=[signatures] if signatures else [])
     events, requests, now = [], 0, 0.0
     unwatched: dict[Stream, dict[str, str]] = {}
     observations = _timed(_matched(recordings, baselines, on_cut), rate)
+    if signatures:
+        observations = _fitting(observations, signatures)
     for chunk in chunks(observations, SCORES_EVERY if on_scores else CHUNK):
         events += monitor.observe(chunk, [observation.time for observation in chunk])
         requests += sum(not observation.canary for observation in chunk)
@@ -109,6 +122,14 @@ def _matched(
             streams = [found.info.stream for found, differs in zip(baselines, differences, strict=True) if not differs]
             keep = observation.canary or observation.stream in streams  # a canary's dtype sets its tolerance
             yield observation if keep else replace(observation, stream=streams[0])
+
+
+def _fitting(observations: Iterable[Observation], signatures: Signatures) -> Iterator[Observation]:
+    """Refuses signatures that do not fit a request. Canaries may be of another revision, and are never matched."""
+    for observation in observations:
+        if not observation.canary and (difference := signatures.difference(observation.stream, observation.layout)):
+            raise InputError(f"The signatures do not fit the recordings: {difference}.")
+        yield observation
 
 
 def _timed(observations: Iterable[Observation], rate: float | None) -> Iterator[Observation]:

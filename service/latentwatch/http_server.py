@@ -38,6 +38,7 @@ class Response(NamedTuple):
     status: int
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 class GetServer:
@@ -101,15 +102,16 @@ class GetServer:
 
     def _answer(self, line: bytes) -> bytes:
         try:
-            status, body, content_type = self._respond(line.decode("latin-1").split())
+            status, body, content_type, headers = self._respond(line.decode("latin-1").split())
         except Exception as error:
             self._on_error(error)
-            status, body, content_type = Response(500, b"the monitor's log has the cause\n")
+            status, body, content_type, headers = Response(500, b"the monitor's log has the cause\n")
         head = (
             f"HTTP/1.0 {status} {HTTPStatus(status).phrase}\r\nContent-Type: {content_type}\r\n"
-            f"Content-Length: {len(body)}\r\nX-Content-Type-Options: nosniff\r\n\r\n"
+            f"Content-Length: {len(body)}\r\nX-Content-Type-Options: nosniff\r\n"
         )
-        return head.encode() + body
+        head += "".join(f"{name}: {value}\r\n" for name, value in headers)
+        return f"{head}\r\n".encode() + body
 
     def _respond(self, words: list[str]) -> Response:
         if len(words) != 3:

@@ -21,6 +21,7 @@ from latentwatch.profile.selection import select
 from latentwatch.profile.tasks import run_tasks
 from latentwatch.prompts import Prompt
 from latentwatch.prompts.reader import read_prompts
+from latentwatch.signatures.file import load_signatures
 
 Prompts = Path | Iterable[Prompt]
 
@@ -48,7 +49,10 @@ def profile_model(
 
 
 class ModelWatcher:
-    """Runs prompts through a model, and judges them as the sidecar would if `rate` of them came each second."""
+    """Runs prompts through a model, and judges them as the sidecar would if `rate` of them came each second.
+
+    `signatures` is a file from `latentwatch signatures build`. With it, attacks are found and incidents get labels.
+    """
 
     def __init__(
         self,
@@ -56,6 +60,7 @@ class ModelWatcher:
         tokenizer: Any = None,
         *,
         baseline: str | Path | None = None,
+        signatures: str | Path | None = None,
         rate: float = 1.0,
         max_new_tokens: int = 32,
     ) -> None:
@@ -66,17 +71,21 @@ class ModelWatcher:
         self._max_new_tokens = max_new_tokens
         self._clock = time.time()
         self._monitor: Monitor | None = None
+        self._signatures = [load_signatures(Path(signatures))] if signatures else []
+        for found in self._signatures:
+            if difference := found.difference(self._engine.stream, self._engine.layout):
+                raise InputError(f"{signatures} does not fit this model: {difference}.")
         if baseline:
             stored = load_baseline(Path(baseline))
             if difference := stored.difference(self._engine.stream, self._engine.layout):
                 raise InputError(f"{baseline} does not fit this model: {difference}.")
-            self._monitor = Monitor(baselines=[stored])
+            self._monitor = Monitor(baselines=[stored], signatures=self._signatures)
 
     def learn(self, prompts: Prompts) -> None:
         """From at least 200 distinct, healthy prompts. It replaces any earlier baseline."""
         seen = self._engine.observe_canaries(CANARY_PROMPTS)
         seen += self._engine.observe(_read(prompts), self._max_new_tokens)
-        self._monitor = Monitor(baselines=[build_baseline(lambda: seen)])
+        self._monitor = Monitor(baselines=[build_baseline(lambda: seen)], signatures=self._signatures)
 
     def save(self, path: str | Path) -> None:
         """The baseline, as `serve --baseline` and `replay` take it."""

@@ -9,7 +9,7 @@ import pytest
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
-from latentwatch.reports.drift import MAX_POINTS, ScoreTrail
+from latentwatch.page.trail import MAX_POINTS, ScoreTrail
 from latentwatch.wire.recording import write_recording
 from tests.support.synthetic import baseline, traffic
 
@@ -69,8 +69,9 @@ def test_replay_and_diff_write_pages_and_the_verdict_stays_the_same(capsys):
             [(event["request_index"], event["level"]) for event in json.loads(capsys.readouterr().out)["events"]]
         )
     assert outcomes[0] == outcomes[1]
-    assert all(word in plots_of("replay") for word in ("traffic", "threshold", "alert"))
-    assert "&lt;script&gt;" in Path("replay").read_text()
+    page = Path("replay").read_text()
+    assert "<title>traffic</title>" in page and "&lt;script&gt;" in page and "<script>$" not in page
+    assert all(f"at request {index}<" in page for index, _ in outcomes[0]) and len(outcomes[0]) > 1
     assert run(["baseline", "diff", "base", "base", "--html", "diff"]) == 0
     assert "mean shift" in plots_of("diff")
     assert run(["replay", "seen", "--baseline", "base", "--html", "seen"]) == 2

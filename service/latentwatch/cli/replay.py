@@ -10,6 +10,7 @@ from pydantic import Field
 from latentwatch.cli.options import ReportOptions
 from latentwatch.cli.status import show_explanation
 from latentwatch.cli.terminal import complain, print_json, progress, say
+from latentwatch.files import check_writable
 from latentwatch.reports import moment, subject
 from latentwatch.settings import DriftSettings, MonitorSettings
 
@@ -21,6 +22,9 @@ Recordings = Annotated[list[Path], typer.Argument(metavar="RECORDING...", show_d
 
 class ReplayOptions(DriftSettings, ReportOptions):
     baseline: str = Field(description="A baseline file, folder or URL.")
+    signatures: Path | None = Field(
+        None, description="A file from `signatures build`, to find attacks and give labels."
+    )
     rate: float | None = Field(None, ge=1e-4, description="Requests a second, in place of the recorded clock.")
     fail_on: Literal["never", "notice", "alert"] = Field(
         "never", description="Exit status 1 for an incident of this level or above, or if anything went unwatched."
@@ -31,33 +35,33 @@ def replay(options: ReplayOptions, recordings: Recordings) -> int:
     from latentwatch.backtest import run_backtest
     from latentwatch.baseline.source import BaselineSource
     from latentwatch.logs import configure_logging
+    from latentwatch.page.trail import ScoreTrail
+    from latentwatch.reports.replay import write_replay
+    from latentwatch.signatures.file import load_signatures
 
     configure_logging()  # a fault's traceback must not go to standard output
-    options.check_html([*recordings, Path(options.baseline)])
-    trail = None
     if options.html:
-        from latentwatch.reports.drift import ScoreTrail, write_replay
-
-        trail = ScoreTrail()
+        check_writable(options.html, filter(None, [*recordings, Path(options.baseline), options.signatures]))
+    trail = ScoreTrail()
     with progress("Replaying") as advance:
         result = run_backtest(
             recordings,
             BaselineSource(options.baseline).load() or [],
             MonitorSettings(**options.model_dump(include=set(DriftSettings.model_fields))),
             rate=options.rate,
+            signatures=load_signatures(options.signatures) if options.signatures else None,
             on_cut=complain,
             on_progress=advance,
-            on_scores=trail.add if trail else None,
+            on_scores=trail.add if options.html else None,
         )
-    gaps = _gaps(result)
-    for gap in gaps:
+    for gap in _gaps(result):
         complain(gap)
     if options.json:
         print_json(result.as_json())
     else:
         _show(result)
-    if trail and options.html:
-        write_replay(trail, result.events, [*_summary(result), *gaps], options.html, result.app_name)
+    if options.html:
+        write_replay(result, trail, _summary(result)[:1], options.html)
     failing = {"never": (), "notice": ("notice", "alert"), "alert": ("alert",)}[options.fail_on]
     is_partial = result.reading.faults or result.unwatched
     return int(bool(failing and (is_partial or any(event.level in failing for event in result.events))))
@@ -65,10 +69,8 @@ def replay(options: ReplayOptions, recordings: Recordings) -> int:
 
 def _gaps(result: BacktestResult) -> list[str]:
     """Says why a quiet replay may not mean healthy traffic."""
-    faults = result.reading.faults
     return [
-        *[f"Some observations were rejected: {result.rejected}."] * bool(result.rejected),
-        *[f"The monitor had {faults} faults, so some requests were not judged."] * bool(faults),
+        *result.losses,
         *(
             f"{stream} was not fully watched ({cause}). {detail}"
             for stream, causes in result.unwatched.items()

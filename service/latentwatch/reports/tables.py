@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from latentwatch.formats import words as words
 from latentwatch.profile.comparison import correlations, shared_tasks
 from latentwatch.profile.figures import HEADLINES, ModelProfile
 from latentwatch.reports import number
@@ -17,10 +18,6 @@ class Table(NamedTuple):
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
-
-
-def words(name: str) -> str:
-    return name.replace("_", " ")
 
 
 def profile_tables(profile: ModelProfile) -> list[Table]:

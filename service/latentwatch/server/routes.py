@@ -14,12 +14,20 @@ from latentwatch import __version__
 from latentwatch.address import TcpAddress
 from latentwatch.errors import InputError
 from latentwatch.http_server import GetServer, Request, Response
+from latentwatch.page.overview import Gap
+from latentwatch.page.render import POLICY, incident_page, missing_page, overview_page
 from latentwatch.server.incidents import incidents_since, parse_since
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.metrics import ServerCollector
 from latentwatch.server.status import ServerStatus
 
 log = structlog.get_logger()
+
+_PAGE_HEADERS = (
+    ("Content-Security-Policy", f"{POLICY}; frame-ancestors 'none'"),
+    ("Cache-Control", "no-store"),
+    ("Referrer-Policy", "no-referrer"),
+)
 
 
 class HttpServer(GetServer):
@@ -30,6 +38,8 @@ class HttpServer(GetServer):
         self.registry.register(ServerCollector(ingest, status))
         ProcessCollector(registry=self.registry)
         self.routes: dict[str, Callable[[Request], Response]] = {
+            "/": self._overview_page,
+            "/incidents/ID": self._incident_page,
             "/metrics": self._metrics,
             "/healthz": self._health,
             "/readyz": self._readiness,
@@ -42,6 +52,18 @@ class HttpServer(GetServer):
     def _dispatch(self, request: Request) -> Response:
         with_id = f"{request.path.rpartition('/')[0]}/ID"
         return (self.routes.get(request.path) or self.routes.get(with_id, self._not_found))(request)
+
+    def _overview_page(self, request: Request) -> Response:
+        reading = self.ingest.reading
+        return _html(200, overview_page(reading, incidents_since(reading), _gaps(self.status)))
+
+    def _incident_page(self, request: Request) -> Response:
+        reading, wanted = self.ingest.reading, _id_in(request)
+        incidents = incidents_since(reading)
+        for incident in incidents:
+            if incident.id == wanted:
+                return _html(200, incident_page(reading, incident, self.status.learner))
+        return _html(404, missing_page(reading, wanted, incidents))
 
     def _metrics(self, request: Request) -> Response:
         return Response(200, generate_latest(self.registry), "text/plain; version=0.0.4; charset=utf-8")
@@ -70,7 +92,7 @@ class HttpServer(GetServer):
         return _json({"time": reading.time, "incidents": incidents, "actions": actions})
 
     def _incident(self, request: Request) -> Response:
-        wanted = unquote(request.path.rpartition("/")[2])
+        wanted = _id_in(request)
         for incident in incidents_since(self.ingest.reading):
             if incident.id == wanted:
                 return _json(asdict(incident))
@@ -79,6 +101,28 @@ class HttpServer(GetServer):
 
     def _not_found(self, request: Request) -> Response:
         return Response(404, f"try {', '.join(self.routes)}\n".encode())
+
+
+def _gaps(status: ServerStatus) -> list[Gap]:
+    """Lists what goes unwatched for a reason that only the server knows."""
+    build, builder = status.signature_build, status.signature_builder
+    progress = f"Those of {build.model} are being built: {build.done} of {build.examples} examples." if build else ""
+    gaps = (
+        Gap("Baselines", status.baseline_error),
+        Gap("Canaries", status.canary_error),
+        Gap("Signatures", status.signature_file_error),
+        Gap("Signatures", status.signature_build_error or progress),
+        Gap("Signatures", builder and f"The monitor on {builder} is building them."),
+    )
+    return [gap for gap in gaps if gap.detail]
+
+
+def _id_in(request: Request) -> str:
+    return unquote(request.path.rpartition("/")[2])
+
+
+def _html(status: int, page: bytes) -> Response:
+    return Response(status, page, "text/html; charset=utf-8", _PAGE_HEADERS)
 
 
 def _json(value: object) -> Response:

@@ -1,0 +1,1 @@
+"""The page of models, apps and incidents, which the monitor serves and `replay --html` writes."""

@@ -1,0 +1,64 @@
+"""Says what an incident is in plain words, and which commands apply to it."""
+
+from __future__ import annotations
+
+import shlex
+from typing import NamedTuple
+
+from latentwatch.drift.incident import UNKNOWN, Incident, Kind
+from latentwatch.drift.ledger import MAX_ENDED
+from latentwatch.formats import words
+
+_HEADINGS = {
+    Kind.TRAFFIC: "New traffic",
+    Kind.PROFILE: "Shifted profile",
+    Kind.MIX: "Changed mix",
+    Kind.FLOOD: "Repeated requests",
+    Kind.MODEL: "Changed model",
+    Kind.POD: "A pod differs",
+    Kind.DEEP: "Shifted deep signals",
+    Kind.PROMPT: "Edited prompt",
+}
+_WHOLES = {Kind.MODEL: "engines", Kind.POD: "pods"}
+
+
+class Step(NamedTuple):
+    text: str
+    command: str = ""
+
+
+def heading(incident: Incident) -> str:
+    return _HEADINGS.get(incident.kind) or words(incident.kind).capitalize()
+
+
+def known_label(incident: Incident) -> str:
+    return "" if incident.label == UNKNOWN else incident.label
+
+
+def whole(incident: Incident) -> str:
+    """Names what its share is a share of."""
+    return f"of all {_WHOLES.get(incident.kind, 'requests')}"
+
+
+def next_steps(incident: Incident, learner: str) -> list[Step]:
+    """Lists what an operator can do. `learner` is the host that takes the decisions, if that is another."""
+
+    def command(verb: str, *more: str) -> str:
+        return shlex.join(["latentwatch", "incidents", verb, incident.id, *more])
+
+    show = Step("To read it in a terminal, with its keywords if those are turned on:", command("show"))
+    decisions = [step.what for step in incident.history if step.what in ("accepted", "rejected", "undone")]
+    if incident.kind == Kind.POD:
+        return [Step("A pod that differs from its peers cannot be accepted. Repair it or remove it."), show]
+    if learner:
+        where = f"Decide on {learner}, which learns the baseline and has its own id for this. To find that, run there:"
+        return [Step(where, "latentwatch incidents"), show]
+    if incident.rejected or decisions[-1:] == ["accepted"]:
+        return [Step(f"It was {'rejected' if incident.rejected else 'accepted'}. To undo that:", command("undo")), show]
+    late = Step(f"It has ended. Only a model's {MAX_ENDED} latest ended incidents can still be accepted or rejected.")
+    return [
+        *[late] * (incident.ended is not None),
+        Step("If it is welcome, make it a part of the normal:", command("accept")),
+        Step("If not, keep it out of learning and know it again by a NAME:", command("reject", "--name", "NAME")),
+        show,
+    ]

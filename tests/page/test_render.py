@@ -1,0 +1,122 @@
+"""What the page says, and how large it gets. tests/server/test_page.py looks at it in a browser."""
+
+import html
+import re
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from latentwatch.drift.incident import Explanation, Incident, Kind, Milestone, Movement
+from latentwatch.formats import percent
+from latentwatch.monitor import Monitor
+from latentwatch.monitor.readings import AppReading, Refused, State, TapReading
+from latentwatch.page.charts import share_chart
+from latentwatch.page.render import incident_page, overview_page, replay_page
+from latentwatch.page.trail import ScoreTrail, trail_chart
+from tests.support.monitors import heartbeat
+from tests.support.synthetic import STREAM, traffic
+
+NOW = 1000.0
+ATTACK = Incident("ab12", STREAM, Kind.ATTACK, "shop", "encoded", "alert", 10.0, Explanation("It matches.", 0.0, 1e-4))
+
+
+@pytest.fixture(scope="module")
+def reading():
+    monitor = Monitor()
+    monitor.observe(traffic(1), NOW)
+    return monitor.read(NOW)
+
+
+def within(tag, page):
+    found = re.findall(f"<{tag}>(.*?)</{tag}>", page.decode(), re.DOTALL)
+    return [html.unescape(re.sub("<.*?>", "", text)).strip() for text in found]
+
+
+def test_the_verdict_is_good_only_when_all_is_watched(reading):
+    def headline(incidents=(), state=State.WATCHING, unwatched=(), **fields):
+        streams = [replace(reading.streams[0], state=state, unwatched=dict(unwatched))]
+        return within("h1", overview_page(replace(reading, **{"streams": streams} | fields), incidents))[0]
+
+    assert headline() == headline([replace(ATTACK, ended=20.0, level="quiet")]) == "All quiet"
+    assert headline([ATTACK, ATTACK, replace(ATTACK, level="notice")]) == "2 alerts and 1 notice"
+    assert headline(state=State.LEARNING) == headline(state=State.IDLE) == "No open incidents"
+    assert headline(streams=[]) == "No samples yet"
+    assert {
+        headline(state=State.BLIND),
+        headline(unwatched={"disk": "It is full."}),
+        headline(refused=[Refused(STREAM, "memory")]),
+        headline(taps=[TapReading(heartbeat(), "dead", 0.0)]),
+        headline(taps=[TapReading(replace(heartbeat(), dropped={"too_many_adapters": 1}), "active", 0.0)]),
+    } == {"Not everything is watched"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "title"),
+    [
+        ({}, "Attack: encoded in shop"),
+        ({"kind": Kind.TRAFFIC, "label": "unknown", "app_name": "Shop"}, "New traffic in Shop"),
+        ({"kind": Kind.TRAFFIC, "label": "new app"}, "New app shop"),
+        ({"kind": Kind("long_prompts"), "label": "", "app": ""}, "Long prompts"),
+        ({"label": "<i>\u202e"}, "Attack: <i>\\u202e in shop"),
+    ],
+)
+def test_an_incident_is_named_by_its_kind_label_and_app(reading, fields, title):
+    assert within("h1", incident_page(reading, replace(ATTACK, **fields))) == [title]
+
+
+def test_only_the_commands_that_apply_are_offered(reading):
+    def commands(learner="", **fields):
+        codes = within("code", incident_page(reading, replace(ATTACK, **fields), learner))
+        return [shlex.split(code)[2:] for code in codes if code.startswith("latentwatch incidents ")]
+
+    show, odd = ["show", "ab12"], "a'; $(b)"
+    assert commands() == [["accept", "ab12"], ["reject", "ab12", "--name", "NAME"], show]
+    assert commands(rejected=True) == commands(history=(Milestone(20.0, "accepted"),)) == [["undo", "ab12"], show]
+    assert commands(kind=Kind.POD) == commands(learner="pod-0") == [show]
+    assert commands(id=odd)[0] == ["accept", odd]
+    assert b"cannot be accepted" in incident_page(reading, replace(ATTACK, kind=Kind.POD))
+
+
+def test_small_shares_keep_their_digits():
+    shares = {0: "0%", 1e-9: "<0.0001%", 1e-4: "0.01%", 1.26e-4: "0.013%", 0.0012: "0.12%", 0.00999: "1.0%", 1: "100%"}
+    assert {share: percent(share) for share in shares} == shares
+
+
+def test_a_chart_runs_from_the_onset_to_the_end_and_is_scaled_to_its_shares():
+    def points(*shares, now=NOW, **fields):
+        return [point[:2] for point in share_chart(replace(ATTACK, shares=shares, **fields), now).points]
+
+    assert share_chart(ATTACK, NOW) is None
+    assert points((250.0, 1e-4), (500.0, 2e-4)) == [(25, 50), (50, 0)]
+    assert points((250.0, 1.0), ended=500.0) == [(50, 0)]
+    assert points((0.0, 0.0), now=0.0) == [(100, 100)]
+    levels = share_chart(replace(ATTACK, shares=((1.0, 2.5e-4),)), NOW).levels
+    assert [level.text for level in levels] == ["0%", "0.015%", "0.03%"]
+
+
+def test_the_trail_draws_any_score_and_leaves_a_gap_where_there_is_none():
+    trail = ScoreTrail()
+    for request, scores in enumerate([{"a": -1.0}, {"a": 1.0}, {}, {"a": float("inf")}, {"a": float("nan")}]):
+        trail.add(request, scores)
+    chart = trail_chart(trail, [])
+    assert (chart.lines, chart.threshold) == ({"a": "M0 100L25 80M75 0L100 100"}, 80)
+
+
+def test_pages_stop_growing_and_say_what_they_leave_out(reading):
+    def pages(count):
+        text, many = "x" * count, range(1000, 1000 + count)
+        moved, pods = [Movement("novelty", "2", "up", text)] * count, {str(pod): 0.1 for pod in many}
+        one = replace(ATTACK, label=text, explanation=Explanation(text, 0.0, 0.1, moved, pods, [text] * count))
+        apps = [AppReading("id", text, "watching", 0.1, 0.1, {})] * count + [AppReading("id", "last", "new", 0, 0, {})]
+        streams = [replace(reading.streams[0], apps=apps, unwatched={"disk": text})] * count
+        large, ended = replace(reading, streams=streams), replace(one, ended=20.0, level="quiet")
+        return [
+            overview_page(large, [one] * count + [ended] * count),
+            incident_page(large, one),
+            replay_page(large, [ATTACK] * count, [], ScoreTrail(), [], []),
+        ]
+
+    fewer, more = pages(2000), pages(4000)
+    assert list(map(len, fewer)) == list(map(len, more))
+    assert b"And 3,950 more" in more[0] and b">last<" in more[0] and b"And 3,980 more" in more[1]
