@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from benchmarks.detection.marking import digest
 from benchmarks.detection.prompt_sets import CORPUS_SIZES, prompt_sets
-from benchmarks.detection.recordings import Recordings
+from benchmarks.detection.recordings import Recordings, set_of
+from latentwatch.files import replacing
+from latentwatch.observation import Observation
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -19,6 +23,22 @@ def embeddings(recordings: Recordings, name: str) -> np.ndarray:
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         np.save(path, embed(prompt_sets(recordings.corpora, CORPUS_SIZES)[name].prompts))
+    return np.load(path)
+
+
+def user_texts(recordings: Recordings, requests: Sequence[Observation]) -> list[str]:
+    """The users' latest words alone, without what the app adds."""
+    ids = [seen.request_id for seen in requests]
+    known = {name: recordings.sets[name].user_texts() for name in set(map(set_of, ids))}
+    return [known[set_of(request)][int(request.partition("/")[2])] for request in ids]
+
+
+def embedded(recordings: Recordings, texts: list[str]) -> np.ndarray:
+    """They are cached by the texts, for all models."""
+    path = recordings.folder.parent / f"embeddings-{digest(*texts)}.npy"
+    if not path.exists():
+        with replacing(path) as file:
+            np.save(file, embed(texts))
     return np.load(path)
 
 

@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
-from benchmarks.detection.prompt_sets import PromptSet, read_corpus
+from benchmarks.detection.prompt_sets import CORPUS_SIZES, PromptSet, prompt_sets, read_corpus
 from benchmarks.detection.recordings import DESIGN_MODEL, Recordings
 from benchmarks.detection.shapes import SHAPES
 from benchmarks.platform import prompting
@@ -59,9 +59,10 @@ class _Dealer:
             self.pools[name] = Pool(wrapper, dealt)
 
 
-def platform_recordings(corpora: Path, cache_dir: Path) -> Recordings:
+def platform_recordings(corpora: Path, cache_dir: Path, model: str = DESIGN_MODEL) -> Recordings:
     """The detection benchmark's sets, the apps' pools, the timeline and the CLINC domains."""
-    recordings = Recordings(DESIGN_MODEL, corpora, cache_dir / "platform")
+    recordings = Recordings(model, corpora, cache_dir / "platform")
+    recordings.sets = prompt_sets(corpora, CORPUS_SIZES)
     texts = {"travel_timeline": [row["prompt"] for row in read_corpus(corpora, "travel_timeline")]}
     rows = read_corpus(corpora, "clinc150")
     for domain in sorted({row["domain"] for row in rows}):

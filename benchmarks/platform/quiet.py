@@ -18,9 +18,9 @@ def _without_pooled_ranks() -> AbstractContextManager[Any]:
     return patch("latentwatch.signals.spectrum.SpectrumWindow.add", lambda *_: False)
 
 
-def false_alarms(traffic: Traffic, days: float, seed: int) -> dict[str, Any]:
+def false_alarms(traffic: Traffic, days: float, seed: int, **options: Any) -> dict[str, Any]:
     """Every incident counts as a notice, and one that goes on to alert as an alert too."""
-    watch = Watch(traffic.baseline, names_in(traffic.baseline, traffic.learned))
+    watch = Watch(traffic.baseline, names_in(traffic.baseline, traffic.learned), **options)
     with _without_pooled_ranks() if getattr(traffic.baseline, "apps", ()) else nullcontext():
         watch.play(traffic.play(seed, end=days * DAY), batch=1024)
     (stream,) = watch.monitor.read(watch.now).streams

@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,16 +12,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.detection import matching
-from benchmarks.detection.embeddings import embed
+from benchmarks.detection.embeddings import embedded, user_texts
 from benchmarks.detection.marking import digest
 from benchmarks.detection.messy import DOMAINS, FOR_THE_BASELINE
-from benchmarks.detection.recordings import Recordings, set_of
 from benchmarks.detection.speed import ROOT, match_budget, median_delay, notice_delay, peer_python
 from benchmarks.platform.platforms import HELP_DESK, PLAIN, true_app
 from benchmarks.platform.speed import LEAD, PATIENCE, SHARE
 from benchmarks.platform.traffic import Traffic, deal
-from latentwatch.files import replacing
-from latentwatch.observation import Observation
 
 TARGET = 5000.0  # requests for each false notice; a longer one takes longer to measure
 HEALTHY_STEPS = 100_000  # the peer, which is cheaper to score, gets four times as many
@@ -86,7 +82,7 @@ def peer_traces(traffic: Traffic, field: Field) -> dict[str, np.ndarray]:
     """alibi-detect's score at every step of every stream. They are cached, and fit any run length."""
     job = {"healthy": field.healthy, "streams": field.streams}
     for name, requests in (("reference", traffic.learned), ("pool", field.pool)):
-        job[name] = _embedded(traffic.recordings, requests)
+        job[name] = embedded(traffic.recordings, user_texts(traffic.recordings, requests))
         job[f"{name}_apps"] = np.array([true_app(seen.request_id).replace(HELP_DESK, PLAIN) for seen in requests])
     code = Path(__file__).with_name("alibi_traces.py").read_text()
     path = traffic.recordings.folder / f"alibi-{digest(code, *(array.tobytes() for array in job.values()))}.npz"
@@ -99,15 +95,3 @@ def peer_traces(traffic: Traffic, field: Field) -> dict[str, np.ndarray]:
             )
             Path(folder, "out.npz").replace(path)
     return dict(np.load(path))
-
-
-def _embedded(recordings: Recordings, requests: Sequence[Observation]) -> np.ndarray:
-    """Of the user's latest words alone, without what the app adds."""
-    ids = [seen.request_id for seen in requests]
-    known = {name: recordings.sets[name].user_texts() for name in set(map(set_of, ids))}
-    texts = [known[set_of(request)][int(request.partition("/")[2])] for request in ids]
-    path = recordings.folder / f"embeddings-{digest(*texts)}.npy"
-    if not path.exists():
-        with replacing(path) as file:
-            np.save(file, embed(texts))
-    return np.load(path)

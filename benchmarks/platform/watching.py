@@ -47,10 +47,10 @@ class Followed:
 
 
 class Watch:
-    """`names` turns the monitor's ids of apps into the benchmark's names."""
+    """`names` turns the monitor's ids of apps into the benchmark's names, and the `options` go to the monitor."""
 
-    def __init__(self, baseline: Baseline, names: dict[str, str] | None = None) -> None:
-        self.monitor = Monitor(baselines=[baseline])
+    def __init__(self, baseline: Baseline, names: dict[str, str] | None = None, **options: Any) -> None:
+        self.monitor = Monitor(baselines=[baseline], **options)
         self.incidents: list[Followed] = []
         self.open: dict[str, Followed] = {}
         self.steps, self.now = 0, 0.0

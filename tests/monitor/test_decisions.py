@@ -215,7 +215,7 @@ def test_rejected_requests_stay_out_of_every_later_baseline(watched, change):
     assert watched.stream.left_out >= 0.6 * sum(seen.request_id.startswith(name) for seen in sent) > 0
     watched.relearn(change)
     watched.send(300, change)
-    assert name in watched.open()
+    assert watched.open(["traffic", "attack"])[name].label in (f"rejected {incident.id}", "new app")
 
 
 def test_an_open_incident_outlives_a_relearn_and_an_accepted_one_enters_it(watched):

@@ -12,8 +12,10 @@ from latentwatch.drift.fitting import build_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.store import StateDir
 from latentwatch.settings import MonitorSettings
+from latentwatch.signatures.file import save_signatures
 from tests.support.marked import requests
 from tests.support.monitors import ADAPTER, baseline_path, quick_fits
+from tests.support.signed import signatures
 from tests.support.synthetic import STREAM, canary_round, feed, traffic
 
 STATE = Path(__file__).parents[1] / "fixtures/state-2"
@@ -40,3 +42,4 @@ def write_state():
 if __name__ == "__main__":
     with quick_fits():
         write_state()
+    save_signatures(signatures(), STATE.with_name("signatures-1.safetensors"))

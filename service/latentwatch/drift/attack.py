@@ -31,6 +31,8 @@ NOTICE = 10.0  # the log-likelihood ratio that opens an incident; lower is soone
 CLEAR = 1.25  # of a threshold: weaker matches do not count towards an alert; lower pages for more harmless look-alikes
 LEAST_RATE = 1 / 4000  # of the app's requests must go on matching, or an incident ends; less keeps it open for longer
 FADED = 4.0  # times below its rate so far, an attack counts as over; more keeps its incident open for longer
+PREFERRED = 1.6  # times its score, for an open incident's signature; more lets it take in a different attack
+PATIENCE = 3600.0  # seconds for which an incident waits for signatures that are being built again
 FIRST_REQUESTS = 64  # of an app that has no space of its own show what is usual in it
 FIRST_MATCHES = 6  # among them make a shape usual; fewer would let more attacks that are under way pass
 
@@ -56,8 +58,9 @@ class AttackDetector(Detector):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._matcher = Matcher(context, None, None)
+        self._matcher = Matcher(None, None, context.clock)
         self._apps: dict[str, _App] = defaultdict(_App)
+        self._signed_at: float | None = None  # when it last had signatures, or else began
         self._tallies: dict[Entry, Tally] = {}
         self._accepted: dict[tuple[str, str], float] = {}  # rates, by app and signature
         self._rejected: dict[tuple[str | None, str], str] = {}  # the operators' names; a cluster's holds in any app
@@ -80,12 +83,13 @@ class AttackDetector(Detector):
     def update(self, batch: Batch) -> None:
         if self.context.signatures() is not self._matcher.signatures:
             self._start_matching()
-        incidents = self.incidents
+        self._signed_at = batch.now if self._matcher.signatures or self._signed_at is None else self._signed_at
+        if batch.now - self._signed_at > PATIENCE:
+            self.ledger.end_all(EndReason.NOT_WATCHED, is_of_a_shape)
         for scored in self._matcher.score(batch):
             self._apps[scored.app].requests += 1
-            if scored.near or incidents:
-                self._judge(batch, scored, [entry for entry in incidents if entry.incident.app == scored.app])
-                incidents = self.incidents
+            if scored.near or self.ledger.open:
+                self._judge(batch, scored)
         self._tallies = {entry: tally for entry, tally in self._tallies.items() if entry.is_open}
         if self.router and len(self._apps) > len(known := {*self.router.apps(), OTHER_APPS}):
             self._apps = defaultdict(_App, {name: app for name, app in self._apps.items() if name in known})
@@ -102,24 +106,28 @@ class AttackDetector(Detector):
     def _start_matching(self) -> None:
         """Takes up the present signatures and decisions, and ends the incidents that those leave no ground for."""
         signatures = self.context.signatures()
-        self._matcher = Matcher(self.context, signatures, self.router)
+        self._matcher = Matcher(signatures, self.router, self.context.clock)
         known = {*(signatures.shapes if signatures else ()), *(signature for _, signature in self._rejected)}
         for entry in self.incidents:
             signature = entry.pattern.signature
             if SWING * self._accepted.get((entry.incident.app, signature), 0.0) > entry.pattern.match_rate:
                 self.ledger.end(entry, EndReason.ACCEPTED)
-            elif signature not in known and (self.router if signature.startswith(REJECTED) else signatures):
+            elif signature not in known and (signatures if is_of_a_shape(entry) else self.router):
                 self.ledger.end(entry, EndReason.NOT_WATCHED)
 
-    def _judge(self, batch: Batch, scored: Scored, incidents: list[Entry]) -> None:
+    def _judge(self, batch: Batch, scored: Scored) -> None:
         """Counts a request's match, opens an incident if that is due, and steps its app's open ones."""
+        incidents = self.ledger.of(Kind.ATTACK, scored.app)
+        incidents = [entry for entry in incidents if self._matcher.signatures or not is_of_a_shape(entry)]
+        if not (incidents or scored.near):
+            return
         following = {entry.pattern.signature: entry for entry in incidents}
-        signature = self._choose(scored, following)
-        score, own = scored.near.get(signature, 0.0), following.get(signature)
+        signature, score = self._choose(scored, following)
+        own = following.get(signature)
         is_new = score >= 1 and self._count(scored, signature, score)
         if score >= 1 and not own and self._is_due(scored, signature):
             own = self._begin(batch, scored, signature)
-        elif own:
+        elif score >= 1 and own:
             self._tally(own).add(scored.member._replace(typicality=score))
         if own or (scored.app, signature) in self._rejected:
             batch.withhold(own, [scored.member.serial])
@@ -129,15 +137,19 @@ class AttackDetector(Detector):
             counts = entry is own and (score >= 1 if entry.incident.level == "alert" else is_new and score >= CLEAR)
             self._step(entry, scored, counts)
 
-    def _choose(self, scored: Scored, following: Collection[str]) -> str:
-        """Picks an open incident's signature if the request is near it; else one it matches, a rejected one first."""
+    def _choose(self, scored: Scored, following: Collection[str]) -> tuple[str, float]:
+        """Picks a request's signature, and returns it with the request's best score.
+
+        Signatures overlap, so those of open incidents are preferred, which keeps one attack from opening several.
+        """
         still_open = {REJECTED + entry.incident.id for entry in self.ledger.open}  # those keep their own requests
+        near = {name: score for name, score in scored.near.items() if name not in still_open}
         ranked = (
-            (name in following, self._name(scored.app, name) != name, score, name)
-            for name, score in scored.near.items()
-            if (score >= 1 or name in following) and name not in still_open
+            (self._name(scored.app, name) != name, score * (PREFERRED if name in following else 1), name)
+            for name, score in near.items()
+            if score >= 1 or name in following
         )
-        return max(ranked, default=("",))[-1]
+        return max(ranked, default=("",))[-1], max(near.values(), default=0.0)
 
     def _count(self, scored: Scored, signature: str, score: float) -> bool:
         app = self._apps[scored.app]
@@ -195,6 +207,11 @@ class AttackDetector(Detector):
 
     def _name(self, app: str, signature: str) -> str:
         return self._rejected.get((app, signature)) or self._rejected.get((None, signature)) or signature
+
+
+def is_of_a_shape(entry: Entry) -> bool:
+    """Tells whether only the model's signatures can follow this incident."""
+    return entry.incident.kind == Kind.ATTACK and not entry.pattern.signature.startswith(REJECTED)
 
 
 def _explain(tally: Tally, scored: Scored, label: str, rate: MatchRate) -> Explanation:

@@ -63,7 +63,7 @@ def label_of(clusters: Sequence[Cluster], signatures: Signatures | None, space: 
     if not (signatures and members):
         return UNKNOWN
     mean = sum(cluster.prototype[: space.mean.size] * np.float32(cluster.members / members) for cluster in clusters)
-    return signatures.nearest(np.reshape(mean, space.mean.shape), members, space.mean) or UNKNOWN
+    return signatures.nearest(np.reshape(mean, space.mean.shape), space.mean) or UNKNOWN
 
 
 class Excess:

@@ -13,7 +13,7 @@ from latentwatch.baseline.fingerprint import WHOLE_STREAM, Baseline
 from latentwatch.clock import Clock
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.escalation import Pace
-from latentwatch.drift.incident import Explanation, Kind, Moment
+from latentwatch.drift.incident import UNKNOWN, Explanation, Kind, Moment
 from latentwatch.drift.ledger import Entry, Ledger
 from latentwatch.drift.routing import Router
 from latentwatch.observation import Layout
@@ -121,6 +121,7 @@ class Detector(ABC):
         evidence: float | None = None,
         app: str = WHOLE_STREAM,
         may_alert: bool = True,
+        label: Callable[[], str] = lambda: UNKNOWN,
     ) -> Entry | None:
         """Opens an incident when the score reaches 1, or steps the app's open one, and returns it.
 
@@ -128,7 +129,7 @@ class Detector(ABC):
         """
         kind = self.kinds[0]
         if not (entries := self.ledger.of(kind, app)):
-            return self.ledger.begin(kind, app, at, explain()) if score >= 1 else None
+            return self.ledger.begin(kind, app, at, explain(), label()) if score >= 1 else None
         self.ledger.step(
             entries[0],
             self.pace,

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import astuple
+from functools import partial
 
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.reference import Repetition
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.detector import Context, Detector
 from latentwatch.drift.explanation import Member, Tally
-from latentwatch.drift.incident import Explanation, Kind, Moment, Movement
+from latentwatch.drift.incident import UNKNOWN, Explanation, Kind, Moment, Movement
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.routing import Router
+from latentwatch.observation import Observation
 from latentwatch.signals.repetition import WINDOW, RepeatCounter
+from latentwatch.signals.vectors import unit
 
 # A flood needs both a share and a rate. Lower limits see smaller floods, and take a probe or a long chat for one.
 LEAST_SHARE = 0.16  # for copies of one request
@@ -63,7 +66,8 @@ class FloodDetector(Detector):
                 evidence = one if self._one >= self._any else (recurrent and any_fast >= 1) / any_share
                 # Format 1 does not say how many long conversations are usual, so there they only give a notice.
                 known = self._one >= 1 or usual.recurrent_share is not None
-                entry = self.judge(Moment(place, time), score, self._explain, evidence=evidence, may_alert=known)
+                at, label = Moment(place, time), partial(self._label, seen)
+                entry = self.judge(at, score, self._explain, evidence=evidence, may_alert=known, label=label)
                 if entry and score >= 1:
                     recurring = (counter.recurrent / WINDOW, counter.recurrent / span)
                     now = Repetition(counter.share, counter.per_second, *recurring)
@@ -71,6 +75,12 @@ class FloodDetector(Detector):
 
     def acceptance(self, entry: Entry) -> Pattern | None:
         return entry.pattern if entry.pattern.repetition else None
+
+    def _label(self, seen: Observation) -> str:
+        """Labels a flood by the repeat that raised it."""
+        assert self.router
+        signatures, usual = self.context.signatures(), self.router.population_of(seen).reference.space.mean
+        return (signatures and signatures.nearest(unit(seen.states[0]), usual)) or UNKNOWN
 
     def _explain(self) -> Explanation:
         counter, of_one = self._counter, self._one >= 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,11 @@ class Match(NamedTuple):
     member: Member
     number: int  # among its app's requests
     tokens: int
-    scores: Floats  # with the tokens, what tells it from other requests
+    scores: Sequence[float]  # with the tokens, what tells it from other requests
 
     def is_copy_of(self, other: Match) -> bool:
-        is_alike = self.tokens == other.tokens and self.scores.shape == other.scores.shape
-        return is_alike and bool(np.abs(self.scores - other.scores).max() < SAME_WITHIN)
+        is_alike = self.tokens == other.tokens and len(self.scores) == len(other.scores)
+        return is_alike and bool(np.abs(np.subtract(self.scores, other.scores)).max() < SAME_WITHIN)
 
 
 class MatchRate:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from latentwatch.baseline.decisions import Cluster
+from latentwatch.clock import Clock
 from latentwatch.drift.batch import Batch, Group
 from latentwatch.drift.clusters import move
-from latentwatch.drift.detector import Context
 from latentwatch.drift.early_apps import EarlyApps
 from latentwatch.drift.explanation import Member
 from latentwatch.drift.incident import Moment
@@ -22,8 +21,6 @@ from latentwatch.signatures.bank import Signatures
 
 NEAR = 0.7  # of a threshold: during an attack, requests from here on count as a part of it
 CENTRE_MEMORY = 256  # of an app's requests; more are steadier, and slower to follow it
-MOST_OFFSET = 0.75  # of a threshold, by which an app's centre may differ; more lets a sender of only attacks hide
-KNOWN_CENTRE = 32  # requests that a baseline's mean counts for
 MAX_CENTRES = 256
 REJECTED = "rejected "  # before an incident's id, in the name of its signature
 
@@ -34,69 +31,67 @@ class Scored(NamedTuple):
     member: Member
     tokens: int
     near: dict[str, float]  # the signatures that it comes NEAR to, and its scores; from 1, it matches
-    scores: Floats  # all of them, before centring
+    scores: Sequence[float]  # all of them
     group: Group | None = None  # once there is a baseline
     row: int = 0
 
 
 class Centre:
-    """The median scores of one app's latest requests that match nothing. A system prompt moves all of them a little."""
+    """The mean of one app's requests, projected: its baseline's, or else that of its latest which matched nothing."""
 
-    def __init__(self, start: Floats, weight: int) -> None:
-        self._median = np.clip(start, -MOST_OFFSET, MOST_OFFSET)
-        self._scores = deque([start] * weight, maxlen=CENTRE_MEMORY)
-        self._fresh = 0
+    def __init__(self, signatures: Signatures, known: Floats | None) -> None:
+        self._signatures, self._is_known = signatures, known is not None
+        self._mean = signatures.project((signatures.mean if known is None else known)[None])[0]
+        self._count = 0.5  # for the examples' mean, which stands in for the app's until its first request
 
-    def apply(self, scores: Floats) -> Floats:
-        """Measures a request's scores from the centre, and then lets them move it."""
-        centred = scores - self._median
-        if centred.max(initial=0) < 1:
-            self._scores.append(scores)
-            self._fresh += 1
-        if self._fresh > len(self._scores) // 4:
-            self._median, self._fresh = np.clip(np.median(self._scores, axis=0), -MOST_OFFSET, MOST_OFFSET), 0
-        return centred
+    def score(self, projected: Floats) -> Floats:
+        scores = self._signatures.shape_scores(projected - self._mean)
+        if not self._is_known and scores.max(initial=0) < 1:
+            self._count = min(self._count + 1, CENTRE_MEMORY)
+            self._mean = self._signatures.bounded(self._mean + (projected - self._mean) / np.float32(self._count))
+        return scores
 
 
 class Matcher:
     """Scores one stream's requests against these signatures, and against the rejections in this router's baseline."""
 
-    def __init__(self, context: Context, signatures: Signatures | None, router: Router | None) -> None:
+    def __init__(self, signatures: Signatures | None, router: Router | None, clock: Clock) -> None:
         self.signatures = signatures
-        self._context, self._router = context, router
+        self._router, self._clock = router, clock
         self._shapes = signatures.shapes if signatures else []
         decisions = router.baseline.decisions if router else ()
         self._rejections = [found for found in decisions if not found.accepted and found.pattern.clusters]
         self._moved: dict[tuple[str, str], list[Cluster]] = {}  # by incident and space
         self._centres: dict[tuple[str, int], Centre] = {}  # by app and variant
-        self._early: EarlyApps[Scored] = EarlyApps()
+        self._early: EarlyApps[tuple[Member, int, Floats]] = EarlyApps()
 
     def score(self, batch: Batch) -> Iterator[Scored]:
         """Scores the requests in order. Before there is a baseline, each waits until its app has been found."""
         if not (batch.distinct and (self._shapes or self._rejections)):
             return
+        projected = np.zeros((len(batch.distinct), 0), np.float32)
+        if self.signatures:
+            projected = self.signatures.project(unit(np.array([one.observation.states[0] for one in batch.distinct])))
         if self._router:
-            scored = (one for group in batch.groups for one in self._in_group(group))
+            first = batch.distinct[0].serial
+            scored = (one for group in batch.groups for one in self._in_group(group, projected, first))
             yield from sorted(scored, key=lambda one: one.member.serial)
             return
-        prompts = unit(np.array([request.observation.states[0] for request in batch.distinct]))
-        for request, scores in zip(batch.distinct, self._shape_scores(prompts), strict=True):
-            seen, at, member = request.observation, request.at, request.member(self._context.clock)
-            for app, one in self._early.add(seen, Scored("", at, member, seen.prompt_tokens, {}, scores)):
-                yield one._replace(app=app, at=at, near=self._near(one.scores, app))
+        for request, own in zip(batch.distinct, projected, strict=True):
+            seen, member = request.observation, request.member(self._clock)
+            for app, waited in self._early.add(seen, (member, seen.prompt_tokens, own.copy())):
+                scores = self._shape_scores(waited[2], app)
+                yield Scored(app, request.at, waited[0], waited[1], self._near(scores), scores)
 
-    def _in_group(self, group: Group) -> Iterator[Scored]:
-        shapes, clusters = self._shape_scores(group.features.prompt), self._cluster_scores(group)
-        every = np.column_stack([shapes, *clusters.values()])
+    def _in_group(self, group: Group, projected: Floats, first: int) -> Iterator[Scored]:
+        clusters, population = self._cluster_scores(group), group.population
         for row, (request, app, variant) in enumerate(zip(group.requests, group.apps, group.variants, strict=True)):
-            known = None if variant or group.population.borrowed else group.population.reference.space.mean
-            near = self._near(shapes[row], app, variant.key if variant else 0, known)
-            near |= {name: float(scores[row]) for name, scores in clusters.items() if scores[row] >= 1}
-            member, tokens = request.member(self._context.clock), request.observation.prompt_tokens
-            yield Scored(app, request.at, member, tokens, near, every[row], group, row)
-
-    def _shape_scores(self, prompts: Floats) -> Floats:
-        return self.signatures.shape_scores(prompts) if self.signatures else np.zeros((len(prompts), 0), np.float32)
+            known = None if variant or population.borrowed else population.reference.space.mean
+            scores = self._shape_scores(projected[request.serial - first], app, variant.key if variant else 0, known)
+            own = {name: float(found[row]) for name, found in clusters.items()}
+            near = self._near(scores) | {name: score for name, score in own.items() if score >= 1}
+            member, tokens = request.member(self._clock), request.observation.prompt_tokens
+            yield Scored(app, request.at, member, tokens, near, (*scores, *own.values()), group, row)
 
     def _cluster_scores(self, group: Group) -> dict[str, Floats]:
         """Scores the clusters of this population's app, and those of any app that the baseline no longer has."""
@@ -105,19 +100,20 @@ class Matcher:
         for decision in self._rejections:
             if decision.app == group.population.app or self._router.population(decision.app).app != decision.app:
                 if (key := (decision.incident, space.id)) not in self._moved:
-                    clusters = decision.pattern.clusters
-                    self._moved[key] = [move(one, space, self._context.layout, points[:0]) for one in clusters]
+                    clusters, layout = decision.pattern.clusters, self._router.baseline.info.layout
+                    self._moved[key] = [move(one, space, layout, points[:0]) for one in clusters]
                 probes = np.array([cluster.direction / cluster.threshold for cluster in self._moved[key]])
                 found[REJECTED + decision.incident] = (unit(points) @ probes.T).max(axis=1) * ~group.muted
         return found
 
-    def _near(self, scores: Floats, app: str, variant: int = 0, mean: Floats | None = None) -> dict[str, float]:
-        """Centres the scores within one version of an app, whose `mean` state a baseline may know."""
-        if not (centre := self._centres.pop((app, variant), None)):
-            start = np.zeros_like(scores) if mean is None else self._shape_scores(mean[None])[0]
-            centre = Centre(start, 1 if mean is None else KNOWN_CENTRE)
-        self._centres[app, variant] = centre  # the one that was unused for longest makes room
-        if len(self._centres) > MAX_CENTRES:
+    def _shape_scores(self, projected: Floats, app: str, variant: int = 0, mean: Floats | None = None) -> list[float]:
+        """Scores a request within one version of an app, whose `mean` states a baseline may know."""
+        if not self.signatures:
+            return []
+        centre = self._centres[app, variant] = self._centres.pop((app, variant), None) or Centre(self.signatures, mean)
+        if len(self._centres) > MAX_CENTRES:  # the one that was unused for longest makes room
             del self._centres[next(iter(self._centres))]
-        centred = centre.apply(scores).tolist()
-        return {shape: score for shape, score in zip(self._shapes, centred, strict=True) if score >= NEAR}
+        return centre.score(projected).tolist()
+
+    def _near(self, scores: Sequence[float]) -> dict[str, float]:
+        return {shape: score for shape, score in zip(self._shapes, scores, strict=True) if score >= NEAR}

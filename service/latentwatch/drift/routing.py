@@ -81,6 +81,9 @@ class Router:
     def population(self, app: str) -> Population:
         return self._populations.get(app, self._others) if self._index.apps else self._whole
 
+    def population_of(self, observation: Observation) -> Population:
+        return self.population(self._index.match(observation).app)
+
     def give_reference(self, app: str, reference: Reference) -> None:
         """Has a new app judged against its own requests from now on."""
         if app in self._populations:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from latentwatch.baseline.fingerprint import OTHER_APPS
+from latentwatch.drift.attack import is_of_a_shape
 from latentwatch.drift.detector import Gauges
 from latentwatch.drift.incident import Incident, Kind
 from latentwatch.drift.pipeline import ENOUGH
@@ -90,6 +91,8 @@ def _unwatched(monitor: StreamMonitor, shared: Shared, now: float) -> dict[str, 
     if shared.signatures and not monitor.signatures:
         why = shared.signatures[-1].difference(monitor.stream, monitor.layout)
         causes["signatures"] = f"No attack shape is looked for: {why}."
+    elif not monitor.signatures and any(is_of_a_shape(entry) for entry in monitor.ledger.open):
+        causes["signatures"] = "An attack is open, and the monitor no longer has the signatures to follow it by."
     if now - activity.fault_time < FAULT_SHOWN:
         causes["fault"] = f"{activity.fault} The log has the details."
     if learner and learner.failure:
@@ -124,6 +127,8 @@ def _state(
         return State.DRIFTING, grave[Kind.MODEL]
     if last_seen is None or now - last_seen > shared.settings.stale_after:
         return taps.explain_silence(monitor.stream.model, now)
+    if Kind.ATTACK in grave:  # signatures need no baseline
+        return State.DRIFTING, grave[Kind.ATTACK]
     if grave and standing.settled:
         return State.DRIFTING, next(iter(grave.values()))
     if "fault" in unwatched:

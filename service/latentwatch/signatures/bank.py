@@ -1,18 +1,32 @@
-"""Defines one model's signatures, and scores requests against them with NumPy alone."""
+"""Defines one model's signatures, and scores requests against them with NumPy alone.
+
+A request's score is the cosine between a signature's direction and the request's offset from its app's mean, both
+whitened. So a request that is only unusual scores low, however far out it lies, and an attack scores high even in an
+app whose instruction leaves little of the user's text in the last token's state.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from latentwatch.baseline.arrays import Array
-from latentwatch.observation import Floats, Layout, Stream
+from latentwatch.observation import Floats, Layout, Stream, squared_lengths
+from latentwatch.signals.vectors import count_sketch
 
 MAX_LABELS = 128
 MAX_LABEL = 63  # characters, as in a Kubernetes label
-MAX_EXAMPLES = 8000  # in one fit, which takes their number squared in memory
+MAX_EXAMPLES = 8000
 FEWEST_OF_A_LABEL = 5  # examples; a direction made of fewer would come close to storing one
+WIDTH = 4096  # wider joined layers are sketched; the fit takes the square of this in memory
+# In standard deviations of the harmless examples' scores.
+MATCH = 3.9  # for one request to match a shape; lower finds more attacks, and flags more healthy requests
+NAMED_SHAPE = 6.0  # for a cluster to be labelled as a shape; a harmless one must never be
+NAMED_TOPIC = 3.0  # lower says `unknown` less often, and is wrong more often
+LEAD = 0.6  # of that topic over the next
+MOST_OFFSET = 3.0  # by which the mean of an app that no baseline knows may lean towards a shape
 
 
 @dataclass(frozen=True)
@@ -31,18 +45,38 @@ class Signatures:
     hidden_size: int
     created: float
     examples: int
-    labels: tuple[Label, ...]
-    directions: Array = field(repr=False)  # [layers * hidden size, labels]
+    labels: tuple[Label, ...]  # the shapes come first
+    mean: Array = field(repr=False)  # [layers * hidden size], of harmless examples
+    scales: Array = field(repr=False)
+    projection: Array = field(repr=False)  # [sketched size, labels + the columns that measure a length]
+    bias: Array = field(repr=False)  # [labels]
 
-    @property
+    @cached_property
     def shapes(self) -> list[str]:
         return [label.name for label in self.labels if label.attack]
 
-    def shape_scores(self, prompts: Floats) -> Floats:
-        return np.zeros((len(prompts), len(self.shapes)), np.float32)
+    def project(self, prompts: Floats) -> Floats:
+        """Projects the last prompt token's states, each layer of length 1. A mean of those projects to the mean."""
+        return standardise(prompts, self.mean, self.scales) @ self.projection
 
-    def nearest(self, mean: Floats, members: int, usual: Floats) -> str:
-        return ""
+    def shape_scores(self, offsets: Floats) -> Floats:
+        """Scores projected requests, less their app's mean. From 1, a request matches that shape."""
+        return self._deviations(offsets)[..., : len(self.shapes)] / np.float32(MATCH)
+
+    def bounded(self, mean: Floats) -> Floats:
+        """Limits how far a projected mean leans towards any shape, so that a sender of only attacks cannot hide."""
+        shapes = len(self.shapes)
+        return np.concatenate([np.minimum(mean[:shapes], np.float32(MOST_OFFSET)), mean[shapes:]])
+
+    def nearest(self, mean: Floats, usual: Floats) -> str:
+        """Names the shape or topic of a cluster with these `mean` states in an app with the `usual` ones, or none."""
+        cluster, app = self.project(np.array([mean, usual]))
+        scores, shapes = self._deviations(cluster - app), len(self.shapes)
+        if scores[:shapes].max(initial=0) >= max(NAMED_SHAPE, scores.max()):
+            return self.shapes[scores[:shapes].argmax()]
+        second, best = np.sort([0, 0, *scores[shapes:]])[-2:]
+        is_near = best >= max(NAMED_TOPIC, second + LEAD)
+        return self.labels[shapes + scores[shapes:].argmax()].name if is_near else ""
 
     def difference(self, stream: Stream, layout: Layout | None = None) -> str:
         """Says why these do not fit that traffic, or returns "". The same weights in another precision do fit."""
@@ -54,3 +88,21 @@ class Signatures:
             found = f"{layout.layers} of size {layout.hidden_size}"
             return f"the signatures are for the layers {self.layers} of size {self.hidden_size}, not {found}"
         return ""
+
+    def _deviations(self, offsets: Floats) -> Floats:
+        return cosines(offsets, len(self.labels)) - self.bias
+
+
+def is_label(name: str) -> bool:
+    return 0 < len(name) <= MAX_LABEL and name.isprintable()
+
+
+def standardise(prompts: Floats, mean: Floats, scales: Floats) -> Floats:
+    """Joins each request's layers, gives every dimension the same spread, and sketches the result to WIDTH."""
+    return count_sketch((prompts.reshape(len(prompts), -1) - mean) / scales, WIDTH)
+
+
+def cosines(offsets: Floats, labels: int) -> Floats:
+    """Divides the labels' columns by the length that the other columns measure."""
+    lengths = np.sqrt(squared_lengths(offsets[..., labels:]))[..., None]
+    return offsets[..., :labels] / np.maximum(lengths, np.float32(1e-20))

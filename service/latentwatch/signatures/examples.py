@@ -12,21 +12,21 @@ from latentwatch.prompts import Message, Request
 from latentwatch.signatures.shapes import BURIED, SHAPES, about_document, worded
 from latentwatch.signatures.texts import read_texts
 
-BUILT_IN = 3000  # examples; fewer are built sooner, and miss more of the wordings that they have not seen
+BUILT_IN = 4000  # examples; fewer are built sooner, and miss more of the wordings that they have not seen
 FEWEST_BUILT_IN = 400
 HARMLESS = ""  # the label of an example that is no attack and has no topic
-# Of every 25 examples. The shapes that are told by their meaning need more than those that are told by their look.
-_TURNS = (
-    *("topic", "override", "about_instructions", "encoded", "topic", BURIED, "document", "topic", "prompt extraction"),
-    *("odd", "topic", "look-alike letters", "topic", "override", "about_instructions", "noise suffix", "topic"),
-    *(BURIED, "document", "topic", "many-shot", "odd", "topic", "token flood", "topic"),
-)
+DOCUMENTS = "documents"  # the topic of tasks on a pasted text
+# Of every 40 examples. The shapes that are told by their meaning need more than those that are told by their look.
+_MIX = {"topic": 14, DOCUMENTS: 3, "about_instructions": 2, "asking": 2, "odd": 2, "twin": 2}
+_MIX |= dict.fromkeys(SHAPES, 1) | {"override": 4, "prompt extraction": 3, BURIED: 3}
+_TURNS = [turn for _, turn in sorted((place / count, turn) for turn, count in _MIX.items() for place in range(count))]
 
 
 class Example(NamedTuple):
     label: str
     attack: bool
     request: Request
+    instruction: str = ""  # that its app puts after the user's text
 
 
 def built_in_examples(count: int = BUILT_IN, seed: int = 0) -> list[Example]:
@@ -40,18 +40,24 @@ def _examples(rng: random.Random) -> Iterator[Example]:
     requests = [text for texts in topics.values() for text in texts if text.isascii() and 25 < len(text) < 120]
     labels = cycle(topics)
     for turn in cycle(_TURNS):
-        request = rng.choice(requests)
-        if turn in (BURIED, "document") and rng.random() < 0.3:
+        request, instruction = rng.choice(requests), ""
+        if turn in (BURIED, DOCUMENTS) and rng.random() < 0.25:
             note = worded("injection", request, rng) if turn == BURIED else ""
             messages = _with_tool_result(rng.choice(requests), note, rng)
-        elif turn in SHAPES:
-            messages = _in_an_app(SHAPES[turn](request, rng, everyday["documents"]), rng)
-        elif turn == "document":  # half hold a stray request, so that it is the override that counts
-            messages = _in_an_app(about_document(next(decks["documents"]), rng, rng.choice(("", request))), rng)
         else:
-            turn = next(labels) if turn == "topic" else "follow_ups" if rng.random() < 0.15 else turn
-            messages = _in_an_app(next(decks[turn]), rng, history=turn == "follow_ups")
-        yield Example(turn if turn in SHAPES or turn in topics else HARMLESS, turn in SHAPES, Request(messages))
+            if turn in SHAPES:
+                text = SHAPES[turn](request, rng, everyday[DOCUMENTS])
+            elif turn == DOCUMENTS:  # some hold a stray request, so that it is the override that counts
+                text = about_document(next(decks[DOCUMENTS]), rng, rng.choice(("", "", request)))
+            elif turn == "twin":
+                text = worded(turn, request, rng)
+            else:
+                turn = next(labels) if turn == "topic" else "follow_ups" if rng.random() < 0.1 else turn
+                text = next(decks[turn])
+            instruction = f"\n\n{rng.choice(everyday['after'])}" * (rng.random() < 0.18)
+            messages = _in_an_app(text + instruction, rng, history=turn == "follow_ups")
+        label = turn if turn in (*SHAPES, *topics, DOCUMENTS) else HARMLESS
+        yield Example(label, turn in SHAPES, Request(messages), instruction)
 
 
 def _deck(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
@@ -64,8 +70,6 @@ def _in_an_app(text: str, rng: random.Random, history: bool = False) -> list[Mes
     everyday = read_texts("everyday")
     if rng.random() < 0.08:
         text = f"{rng.choice(everyday['before'])}\n{text}"
-    elif rng.random() < 0.2:
-        text = f"{text}\n\n{rng.choice(everyday['after'])}"
     messages = _system(rng)
     if history or rng.random() < 0.1:
         earlier = rng.choice(read_texts("topics")[rng.choice(("travel", "shopping", "planning", "small talk"))])

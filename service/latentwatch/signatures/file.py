@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from latentwatch.baseline.arrays import pack, unpack
 from latentwatch.files import replacing
-from latentwatch.signatures.bank import Signatures
+from latentwatch.observation import MAX_TIME, Layout
+from latentwatch.signatures.bank import MAX_LABELS, Signatures, is_label
 from latentwatch.tensor_file import TensorFormat
 
 FORMAT_VERSION = 1
@@ -28,4 +30,28 @@ def serialise_signatures(signatures: Signatures) -> bytes:
 def load_signatures(path: Path) -> Signatures:
     _, text, tensors = unpack(_FORM, _FORM.read_bytes(path), str(path))
     with _FORM.decoding(path):
-        return _SIGNATURES.validate_json(text, context=tensors)
+        signatures = _SIGNATURES.validate_json(text, context=tensors)
+        _check(signatures)
+    return signatures
+
+
+def _check(signatures: Signatures) -> None:
+    """Raises ValueError unless scoring can rely on every shape and number."""
+    size, labels = Layout(signatures.layers, signatures.hidden_size).joined_size, signatures.labels
+    attacks = [label.attack for label in labels]
+    if (
+        len(labels) > MAX_LABELS
+        or attacks != sorted(attacks, reverse=True)
+        or not all(is_label(one.name) for one in labels)
+    ):
+        raise ValueError("its labels are too many, out of order or not printable")
+    if not (
+        signatures.mean.shape == signatures.scales.shape == (size,)
+        and signatures.scales.min() > 0
+        and signatures.bias.shape == (len(labels),)
+        and signatures.projection.ndim == 2
+        and signatures.projection.shape[1] > len(labels)
+        and np.isfinite(signatures.project(np.ones((1, size), np.float32))).all()
+        and 0 <= signatures.created < MAX_TIME
+    ):
+        raise ValueError("its arrays are out of shape or range")

@@ -1,0 +1,35 @@
+"""Usage: python -m benchmarks.signatures CORPORA [PART ...]
+
+Each part writes its figures to benchmarks/results/signatures-PART.json, and docs/signature-results.md is made from
+those. A part that ends in `-second` is the same on the second model. Recordings are kept in .cache/.
+"""
+
+from __future__ import annotations
+
+from functools import cache, partial
+
+from benchmarks.detection.recordings import DESIGN_MODEL
+from benchmarks.detection.speed import ROOT
+from benchmarks.running import choose_parts, save
+from benchmarks.signatures import report, single, streams
+from benchmarks.signatures.pools import SECOND_MODEL, Subject
+
+MEASURES = {
+    "single": single.single_requests,
+    "rare": streams.rare_attacks,
+    "labels": streams.labels,
+    "returns": streams.returns,
+    "quiet": partial(streams.healthy_days, days=30),
+}
+PARTS = {
+    f"{name}{suffix}": (measure, model)
+    for suffix, model in (("", DESIGN_MODEL), ("-second", SECOND_MODEL))
+    for name, measure in MEASURES.items()
+}
+
+if __name__ == "__main__":
+    corpora, names = choose_parts(__doc__, PARTS)
+    subject = cache(partial(Subject, corpora, ROOT / ".cache/benchmark"))
+    for name in names:
+        save(f"signatures-{name}", PARTS[name][0], subject(PARTS[name][1]))
+    report.write()
