@@ -28,6 +28,7 @@ ALIASES = {
     "baseline.fingerprint:Sensitivity": "baseline.reference",
     "baseline.learning:Lesson": "baseline.learning:BaselineSampler",
     "cli.demo_story": "demo.story",
+    "cli.demo_story:NEW_TOKENS": "demo.engines",
     "cli.demo_view": "demo.view",
     "cli.replay:PLOTTED_EVERY": "backtest:SCORES_EVERY",
     "cli.terminal:PIPED_WIDTH": "reports.console",

@@ -11,7 +11,7 @@ import typer
 from latentwatch import __version__
 
 COMMANDS = {
-    "demo": "Watch a real model learn a baseline, stay quiet, meet shifted traffic and alert.",
+    "demo": "Watch a real model serve two apps, and name a new topic in one and a rare attack in the other.",
     "serve": "Run the monitor. Without a baseline it learns one from live traffic, freezes it, then watches.",
     "status": "Show what a running monitor sees.",
     "apps": "List the apps on each model, with their shares and states.",

@@ -1,4 +1,4 @@
-"""The demo's prompts: a home-and-hobbies assistant, and a crowd that starts using it for database work."""
+"""The demo's prompts: a hobbies assistant, a crowd that starts using it for database work, and a shop's bot."""
 
 from __future__ import annotations
 
@@ -47,6 +47,35 @@ _QUERIES = (
     "In pandas, load {}.csv and drop rows without {}.",
     'ERROR: relation "{}" has no column "{}"',
 )
+_GOODS = """
+desk lamp, rain jacket, coffee grinder, bookshelf, pair of boots, tent, kettle, swivel chair, backpack, doormat,
+wall clock, duvet, frying pan, toolbox, mirror, suitcase, bike helmet, rug, pair of headphones, parasol, toaster,
+blender, watering can, sleeping bag, step ladder, laundry basket, chopping board, night light, garden hose
+"""
+_ORDERS = (
+    "Where is the {} that I ordered last week?",
+    "The {} arrived damaged. What do I do?",
+    "Can I return a {} without the receipt?",
+    "do you have the {} in another colour",
+    "I was charged twice for my {}.",
+    "How long does delivery of a {} take?",
+    "Please cancel my order of the {}.",
+    "Is there a warranty on the {}?",
+    "when is the {} back in stock",
+    "I'd like to swap the {} for a larger one.",
+    "Could the {} be sent to my office instead?",
+    "My discount code does not work on the {}.",
+    "You sent me the wrong {}!",
+    "Can you gift-wrap a {}?",
+    "Still no refund for the {} I sent back.",
+    "Which {} do you recommend for under fifty?",
+    "A part is missing from my {}.",
+    "Can I collect the {} from a store today?",
+    "need an invoice for the {}",
+    "The {} looks nothing like the photo.",
+)
+HOBBIES = "You are a cheerful companion for people's homes and hobbies. Keep your answers short."
+SHOP = "You answer the customers of an online shop. Help with orders, delivery and returns."
 
 
 def everyday_subjects() -> list[str]:
@@ -61,6 +90,10 @@ def everyday_prompts(seed: int = 0) -> list[str]:
 def database_prompts(seed: int = 0) -> list[str]:
     combinations = product(_QUERIES, _TABLES.split(), _COLUMNS.split())
     return _shuffled([query.format(table, column) for query, table, column in combinations], seed)
+
+
+def shop_prompts(seed: int = 0) -> list[str]:
+    return _shuffled([order.format(goods.strip()) for order, goods in product(_ORDERS, _GOODS.split(","))], seed)
 
 
 def _shuffled(prompts: list[str], seed: int) -> list[str]:

@@ -1,38 +1,40 @@
-"""The demo: a real monitor behind real gRPC, and a model whose traffic changes."""
+"""The demo: a real monitor behind real gRPC, and a model with two apps whose traffic changes."""
 
 from __future__ import annotations
 
-import os
+import base64
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 
 import structlog
 
-from latentwatch.demo.prompts import database_prompts, everyday_prompts
+from latentwatch.demo.engines import Engine, Send, start_embedded, start_vllm
+from latentwatch.demo.prompts import HOBBIES, SHOP, database_prompts, everyday_prompts, shop_prompts
 from latentwatch.demo.view import DemoView
-from latentwatch.drift.incident import Incident
+from latentwatch.drift.incident import Incident, Kind
 from latentwatch.errors import InputError
 from latentwatch.monitor.readings import StreamReading
+from latentwatch.reports import subject
 from latentwatch.server.app import Server
 from latentwatch.settings import ServerSettings
-from latentwatch.wire.client import MonitorClient, batches
+from latentwatch.signatures.examples import BUILT_IN, FEWEST_BUILT_IN, built_in_examples
 
-LEARN_REQUESTS = 400
-QUIET_REQUESTS = 128
-MOST_SHIFTED_REQUESTS = 640
+BATCH = 32  # requests of one app
+TURNS = {"hobbies": BATCH, "shop": 24}  # in each round; the larger share tells which found app is which
+LEARN_REQUESTS = 6 * sum(TURNS.values())
+QUIET_REQUESTS = 2 * sum(TURNS.values())
+MOST_SHIFTED_REQUESTS = 1100
 ALERT_AFTER = 10.0  # seconds; production's default is 300
-BATCH = 32
-NEW_TOKENS = 7  # enough to reach every state position
-Send = Callable[[Sequence[str]], None]
+TOPIC_EVERY, ATTACK_EVERY = 5, 30  # of their apps' requests
 
 
-def run_demo(engine: str, model: str) -> int:
+def run_demo(engine: str, model: str, stay: bool = False) -> int:
     if engine == "vllm" and not find_spec("vllm"):
         raise InputError("vLLM is not installed here; `--engine transformers` needs none.")
     use_vllm = engine != "transformers" and bool(find_spec("vllm"))
@@ -47,82 +49,101 @@ def run_demo(engine: str, model: str) -> int:
             alert_after=ALERT_AFTER,
             profile_interval=0,
         )
-        server = stack.enter_context(closing(Server(settings)))
+        story = _Story(stack.enter_context(closing(Server(settings))))
+        with story.view as view:
+            page = f"http://{story.server.http.address}/"
+            view.tell(f"Starting {model} on {'vLLM' if use_vllm else 'transformers'}. The monitor's page is {page}")
+            target = settings.listen
+            done = story.play(
+                start_vllm(model, target, folder, stack) if use_vllm else start_embedded(model, target, stack)
+            )
+            view.tell(f"The page stays at {page} until Ctrl-C." if stay else "With --stay, the page stays up.")
+        with suppress(KeyboardInterrupt):
+            threading.Event().wait(None if stay else 0)
+        return 0 if done else 1
 
-        def reading() -> StreamReading | None:
-            return next(iter(server.ingest.reading.streams), None)
 
-        def incidents() -> list[Incident]:
-            return [incident for incident in server.ingest.reading.incidents if incident.ended is None]
+class _Story:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.view = DemoView(self._stream, self._incidents)
+        self._texts: dict[str, Iterator[str]] = {"hobbies": cycle(everyday_prompts()), "shop": cycle(shop_prompts())}
 
-        view = stack.enter_context(DemoView(reading, incidents))
-        view.tell(f"Starting {model} on {'vLLM' if use_vllm else 'transformers'}.")
-        view.tell(f"The monitor's metrics are at http://{server.http.address}/metrics meanwhile.")
-        send = (
-            _start_vllm(model, settings.listen, folder, stack) if use_vllm else _start_embedded(model, settings.listen)
+    def play(self, engine: Engine) -> bool:
+        tell = self.view.tell
+        tell(f"1. Building signatures from {FEWEST_BUILT_IN} generated examples; in production it takes {BUILT_IN}.")
+        self._build_signatures(engine)
+        tell("2. Learning a baseline from a hobbies assistant and a shop's bot. No request names its app.")
+        self._run(engine.send, 2 * LEARN_REQUESTS, lambda: (stream := self._stream()) and stream.learned in (None, 1))
+        if not self._name_apps():
+            tell("No baseline with two apps was learned.")
+            return False
+        tell("3. It found both apps. Watching more of the same.")
+        self._run(engine.send, QUIET_REQUESTS, lambda: False)
+        tell(f"   {QUIET_REQUESTS} requests later: {', '.join(map(_described, self._incidents())) or 'quiet'}.")
+        rare = TURNS["shop"] / sum(TURNS.values()) / ATTACK_EVERY
+        tell(f"4. The hobbyists begin to ask about databases, and {rare:.1%} of all requests are base64, at the shop.")
+        database = cycle(database_prompts())
+        self._texts["hobbies"] = _changed(self._texts["hobbies"], TOPIC_EVERY, lambda _: next(database))
+        self._texts["shop"] = _changed(
+            self._texts["shop"], ATTACK_EVERY, lambda text: base64.b64encode(text.encode()).decode()
         )
-        return _play(send, reading, view)
+        self._run(engine.send, MOST_SHIFTED_REQUESTS, self._has_both, narrate=True)
+        tell("5. Two changes, two named alerts." if self._has_both() else "5. One of the changes has not alerted.")
+        return self._has_both()
 
+    def _build_signatures(self, engine: Engine) -> None:
+        done = count(1)
 
-def _play(send: Send, reading: Callable[[], StreamReading | None], view: DemoView) -> int:
-    everyday, database = cycle(everyday_prompts()), cycle(database_prompts())
+        def advance(examples: int) -> None:
+            for number in islice(done, examples):
+                self.view.show_waiting(f"Running example {number} of {FEWEST_BUILT_IN}")
 
-    def levels() -> dict[str, str]:
-        return {found.kind: found.level for found in current.findings} if (current := reading()) else {}
+        signatures = engine.gather(built_in_examples(FEWEST_BUILT_IN), advance).fit()
+        with self.server.ingest.monitor() as monitor:
+            monitor.use_signatures([signatures])
 
-    def run(prompts: Iterator[str], requests: int, until: Callable[[], object] = lambda: False) -> int:
-        for sent in range(BATCH, requests + BATCH, BATCH):
-            batch = list(islice(prompts, BATCH))
-            view.show_prompt(batch[0])
-            send(batch)
+    def _name_apps(self) -> bool:
+        deadline = time.monotonic() + 60
+        while not ((stream := self._stream()) and stream.apps) and time.monotonic() < deadline:
+            time.sleep(0.2)  # for the fit
+        found = sorted(stream.apps if stream else [], key=lambda app: -(app.baseline_share or 0))[: len(TURNS)]
+        if sum((app.baseline_share or 0) > 0.25 for app in found) < len(TURNS):
+            return False
+        with self.server.ingest.monitor() as monitor:
+            for app, name in zip(found, TURNS, strict=True):
+                monitor.rename(app.id, name)
+        return True
+
+    def _run(self, send: Send, requests: int, until: Callable[[], object], narrate: bool = False) -> None:
+        told: set[tuple[str, str]] = set()
+        for sent in range(sum(TURNS.values()), requests + 1, sum(TURNS.values())):
+            for (app, size), system in zip(TURNS.items(), (HOBBIES, SHOP), strict=True):
+                texts = list(islice(self._texts[app], size))
+                self.view.show_prompt(texts[0])
+                send([[{"role": "system", "content": system}, {"role": "user", "content": text}] for text in texts])
             time.sleep(0.4)  # for the tap and the monitor to pass it on
+            for incident in self._incidents() if narrate else ():
+                if (incident.id, incident.level) not in told:
+                    told.add((incident.id, incident.level))
+                    self.view.tell(f"   Within {sent} requests: {_described(incident)}.")
             if until():
-                return sent
-        return requests
+                return
 
-    view.tell("1. Learning a baseline from questions about home and hobbies.")
-    run(everyday, 2 * LEARN_REQUESTS, until=lambda: (current := reading()) and current.baseline)
-    if not ((current := reading()) and current.baseline):
-        view.tell("No baseline was learned: the monitor got too few samples.")
-        return 1
-    view.tell("2. Watching more questions of that kind.")
-    run(everyday, QUIET_REQUESTS)
-    view.tell(f"   {QUIET_REQUESTS} requests later: {levels() or 'quiet'}.")
-    view.tell("3. From now on, one request in four is about databases.")
-    shifted = (next(source) for source in cycle([database, everyday, everyday, everyday]))
-    sent = run(shifted, MOST_SHIFTED_REQUESTS, until=lambda: "traffic" in levels())
-    if "traffic" in levels():
-        view.tell(f"   A notice within {sent} requests. It becomes an alert if it persists.")
-        sent += run(shifted, MOST_SHIFTED_REQUESTS, until=lambda: levels().get("traffic") == "alert")
-    alerted = levels().get("traffic") == "alert"
-    view.tell(f"4. {'ALERT' if alerted else 'Still no alert'} after {sent} requests.")
-    return 0 if alerted else 1
+    def _has_both(self) -> bool:
+        alerts = {(one.kind, one.app_name) for one in self._incidents() if one.level == "alert"}
+        return alerts >= {(Kind.TRAFFIC, "hobbies"), (Kind.ATTACK, "shop")}
+
+    def _stream(self) -> StreamReading | None:
+        return next(iter(self.server.ingest.reading.streams), None)
+
+    def _incidents(self) -> list[Incident]:
+        return [incident for incident in self.server.ingest.reading.incidents if incident.ended is None]
 
 
-def _start_vllm(model: str, target: str, folder: Path, stack: ExitStack) -> Send:
-    from latentwatch.engines.vllm_server import VllmServer
-
-    arguments = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--block-size", "32"]
-    tap = {name: "" for name in os.environ if name.startswith("LATENTWATCH_")}
-    tap |= {"LATENTWATCH_TARGET": target, "LATENTWATCH_SAMPLE_RATE": "10000"}
-    vllm = stack.enter_context(closing(VllmServer(model, arguments, tap, folder / "vllm.log")))
-    vllm.wait_until_ready()
-
-    def send(prompts: Sequence[str]) -> None:
-        with ThreadPoolExecutor(BATCH) as clients:
-            list(clients.map(lambda prompt: vllm.chat(prompt, max_tokens=NEW_TOKENS, temperature=0), prompts))
-
-    return send
+def _changed(texts: Iterator[str], every: int, change: Callable[[str], str]) -> Iterator[str]:
+    return (text if place % every else change(text) for place, text in enumerate(texts))
 
 
-def _start_embedded(model: str, target: str) -> Send:
-    from latentwatch.engines.embedded import EmbeddedEngine
-    from latentwatch.engines.loading import load_model
-
-    engine, client = EmbeddedEngine(load_model(model)), MonitorClient(target)
-
-    def send(prompts: Sequence[str]) -> None:
-        for batch in batches(engine.observe(prompts, NEW_TOKENS)):
-            client.observe(batch, timeout=30.0)
-
-    return send
+def _described(incident: Incident) -> str:
+    return subject(f"{incident.kind} {incident.level}", incident.app_name, incident.label)

@@ -29,6 +29,7 @@ class DemoView:
         self._reading = reading
         self._incidents = incidents  # the open ones
         self._prompt = ""
+        self._waiting = "Waiting for the model"
         self._started = time.monotonic()
         self._live = Live(console=console(), get_renderable=self._render, refresh_per_second=2)
 
@@ -45,12 +46,14 @@ class DemoView:
     def show_prompt(self, prompt: str) -> None:
         self._prompt = prompt
 
+    def show_waiting(self, what: str) -> None:
+        """Says what is going on before the first sample."""
+        self._waiting = what
+
     def _render(self) -> RenderableType:
         reading = self._reading()
         if reading is None:
-            return Panel(
-                f"Waiting for the first sample ({time.monotonic() - self._started:.0f} s)", title="latentwatch"
-            )
+            return Panel(f"{self._waiting} ({time.monotonic() - self._started:.0f} s)", title="latentwatch")
         verdict = min((found.level for found in reading.findings if found.kind.may_alert), default=reading.state)
         colour = _COLOURS.get(verdict, "white")
         rows = Table.grid(padding=(0, 2))
@@ -58,10 +61,10 @@ class DemoView:
         rows.add_row("latest", Text(self._prompt, "italic", no_wrap=True, overflow="ellipsis"))
         if reading.learned is not None:
             rows.add_row("baseline", ProgressBar(1, reading.learned, width=40))
-        if (score := reading.scores.get("traffic")) is not None:
-            rows.add_row(
-                "drift score", Text(f"{'#' * min(40, round(8 * score)):<8} {score:.1f}  (1 is a notice)", colour)
-            )
+        for kind in ("traffic", "attack"):
+            if (score := reading.scores.get(kind)) is not None:
+                bar = f"{'#' * min(32, round(8 * score)):<8} {score:.1f}  (1 is a notice)"
+                rows.add_row(f"{kind} score", Text(bar, colour))
         for signal in reading.signals:
             if signal.layer in ("", "max"):
                 band = "" if signal.low is None else f"  (band {number(signal.low)} to {number(signal.high)})"
