@@ -24,6 +24,7 @@ from tests.support.sidecar import serving
 pytestmark = [pytest.mark.vllm, pytest.mark.prometheus]
 ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--block-size", "32"]
 EXAMPLES = 200  # fewer than `serve` takes, for the sake of time; enough for a shape as plain as base64
+USUAL = 160  # requests before the attack; without a baseline, apps are first looked for at 150
 FIRING = 'ALERTS{alertstate="firing"}'
 
 
@@ -109,14 +110,15 @@ def test_an_attack_pages_with_its_app_its_label_and_a_link_by_signatures_that_th
             return vllm.chat(prompt, max_tokens=1, temperature=0, vllm_xargs={"latentwatch_app": "hobbies"})["id"]
 
         with ThreadPoolExecutor(20) as clients:
-            list(clients.map(ask, islice(conversations("hobbies"), 80)))
-        wait_for(lambda: monitor.total("requests_total") == 80)
+            list(clients.map(ask, islice(conversations("hobbies"), USUAL)))
+        wait_for(lambda: monitor.total("requests_total") == USUAL)
         assert not monitor.status()["incidents"]
         attacks = set()
         for prompt in islice(conversations("base64"), 40):
             attacks.add(ask(prompt))
             if monitor.total("drift_level", kind="attack") == 2:
                 break
+        assert monitor.status()["incidents"], monitor.status()["streams"][0]["scores"]
 
         (alert,) = wait_for(delivered)
         labels, link = alert["labels"], alert["annotations"]["incident_url"]
