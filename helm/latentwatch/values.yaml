@@ -31,6 +31,7 @@ vllm:
 tap:
   sampleRate: 10 # requests a second, for each engine
   layers: [] # beside the final one; by default those at 1/4, 1/2 and 3/4 of the depth
+  keywords: false # send words of the prompts to the monitor, for incidents' keywords; see docs/incidents.md
 
 monitor:
   learnFor: 86400 # seconds; it gives only notices meanwhile

@@ -59,9 +59,7 @@ class PromptMarker:
         self._digits = np.zeros(MAX_VOCABULARY, np.uint8)
         self._spellings: dict[int, set[tuple[int, ...]]] = {}  # calendar words of several tokens, by their first two
         if tokenizer is not None:
-            added = getattr(tokenizer, "added_tokens_decoder", {})
-            special = [token for token, entry in added.items() if getattr(entry, "special", False)]
-            self._classes[[*tokenizer.all_special_ids, *special]] = _SPECIAL
+            self._classes[special_tokens(tokenizer)] = _SPECIAL
             self._learn_calendar()
         self._spelling_starts = np.zeros(MAX_VOCABULARY, bool)
         self._spelling_starts[[pair // MAX_VOCABULARY for pair in self._spellings]] = True
@@ -140,6 +138,11 @@ class PromptMarker:
             for spelling in self._spellings.get(pair, ()):
                 if tuple(tokens[place : place + len(spelling)].tolist()) == spelling:
                     classes[place : place + len(spelling)] = _SKIPPED
+
+
+def special_tokens(tokenizer: Any) -> list[int]:
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    return [*tokenizer.all_special_ids, *(token for token, entry in added.items() if getattr(entry, "special", False))]
 
 
 def _cuts(values: NDArray[np.uint64], sentences: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -32,6 +32,9 @@ MAX_ENTROPY_POSITIONS = 256
 MAX_TEXT = 256  # characters in a name or an id
 MAX_APP_NAME = 64  # characters that the tap and `record` keep
 MAX_MARKS = 1024
+MAX_WORDS = 64
+MAX_WORD_LENGTH = 24  # characters
+WORD_BYTES = 192  # the most that one takes in memory
 MAX_STATE = 1e12  # beyond this, squares overflow float32
 MAX_TIME = 1e11  # seconds; dates beyond it cannot be printed
 MAX_ENTROPY = 20.0  # nats: uniform over 485 million tokens
@@ -133,6 +136,7 @@ class Observation:
     app: str = ""  # the name that the caller gave, if any
     marks: tuple[int, ...] = ()  # hashes of the prompt's phrases, by which its app is found
     dated: bool = False  # its first turn holds a date or the like, which marks do not see
+    words: tuple[str, ...] = ()  # opt-in: of the prompt's latest turn, unordered. They are never stored
 
     @property
     def generated_tokens(self) -> int:
@@ -141,8 +145,8 @@ class Observation:
 
     @property
     def size(self) -> int:
-        """Bytes of its arrays."""
-        return self.states.nbytes + (self.trace.size if self.trace else 0)
+        """Bytes of its arrays and words."""
+        return self.states.nbytes + (self.trace.size if self.trace else 0) + WORD_BYTES * len(self.words)
 
     def validate(self) -> None:
         """Raise InvalidObservation unless this is fit for the statistics."""
@@ -153,6 +157,9 @@ class Observation:
             raise InvalidObservation("text", f"The model needs a name, and no name may pass {MAX_TEXT} characters.")
         if len(self.marks) > MAX_MARKS:
             raise InvalidObservation("size", f"A prompt may have at most {MAX_MARKS} marks.")
+        if self.words and not _are_words(self.words):
+            limits = f"{MAX_WORDS} words, each of 1 to {MAX_WORD_LENGTH} characters without a space"
+            raise InvalidObservation("size", f"A prompt may have at most {limits}.")
         if self.states.dtype != np.float32 or self.entropies.dtype != np.float32:
             raise InvalidObservation("dtype", "States and entropies must be float32.")
         if self.entropies.ndim != 1 or not 1 <= reached <= layout.entropy_positions:
@@ -209,6 +216,10 @@ def app_name(given: object) -> str:
     """A caller's name for its app, made fit for the wire. What is neither text nor a whole number is ignored."""
     is_name = isinstance(given, str) or (type(given) is int and abs(given) < 2**64)
     return "".join(filter(str.isprintable, str(given)[:MAX_APP_NAME])).strip() if is_name else ""
+
+
+def _are_words(words: Sequence[str]) -> bool:
+    return len(words) <= MAX_WORDS and max(map(len, words)) <= MAX_WORD_LENGTH and " ".join(words).split() == [*words]
 
 
 def _ascending(numbers: Sequence[int]) -> bool:

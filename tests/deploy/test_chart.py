@@ -47,6 +47,15 @@ def pod_of(documents):
     return template
 
 
+def test_words_are_sent_only_when_the_value_says_so():
+    def variables(*arguments):
+        return {
+            found["name"]: found.get("value") for found in pod_of(render(*arguments))["spec"]["containers"][0]["env"]
+        }
+
+    assert variables("--set", "tap.keywords=true") == variables() | {"LATENTWATCH_KEYWORDS": "true"} != variables()
+
+
 @pytest.mark.parametrize(
     ("topology", "values", "deployments"),
     [
@@ -97,6 +106,7 @@ def test_each_service_and_pod_monitor_finds_its_pods_and_port(topology):
         ("monitor.alertAftr=5", "alertAftr"),
         ("tap.sampleRate=fast", "sampleRate"),
         ("tap.layers={0}", "layers"),
+        ("tap.keywords=perhaps", "keywords"),
         ("monitor.canaries.urls={vllm:8000}", "urls"),
         ("monitor.resources.limits=null", "limits"),
         ("storage.size=lots", "size"),

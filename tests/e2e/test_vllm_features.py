@@ -37,7 +37,7 @@ def busy(request, tiny_model, tmp_path_factory):
     return run_vllm(
         model,
         busy_waves(with_grammar=not request.param),
-        request.param,
+        request.param or {"LATENTWATCH_KEYWORDS": "1"},
         deep=save_parts(model, tmp_path_factory.mktemp("parts")),
         max_num_batched_tokens=48,
         max_model_len=160,
@@ -92,6 +92,10 @@ def test_each_request_counts_once_with_several_choices_and_warm_up_never(busy):
     assert busy.observations.keys() == busy.requests.keys()
     found = report(busy)
     assert (found.mode, found.requests, found.dropped, found.faults) == ("full", len(busy.requests), {}, 0)
+
+
+def test_words_arrive_with_the_setting_which_only_the_v1_run_has(busy):
+    assert {bool(words) for words in busy.words} == {"Using V2 Model Runner" not in busy.log}
 
 
 def test_deep_signals_equal_the_offline_ones_and_what_cannot_be_scored_says_why(busy):

@@ -35,6 +35,7 @@ class Run:
     taps: list
     log: str
     deep: dict | None
+    words: list  # of each observation as it arrived, since a recording has none
 
     @property
     def answers(self):
@@ -60,6 +61,8 @@ def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, deep=
                 listen=target, http="127.0.0.1:0", state_dir=folder, record=folder / "seen.lwr", **deep or {}
             )
         )
+        words, offer = [], server.ingest.offer
+        server.ingest.offer = lambda batch, report: words.extend(seen.words for seen in batch) or offer(batch, report)
         script = {"engine": {"model": model} | ENGINE | engine, "waves": waves, "piecewise": piecewise}
         (folder / "script.json").write_text(json.dumps(script))
         variables = os.environ | LOCAL_ENVIRONMENT | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
@@ -81,4 +84,4 @@ def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, deep=
         assert len(observations) == len(seen), "a request was observed twice"
         requests = {sent["id"]: sent for wave in waves if isinstance(wave, list) for sent in wave}
         result = json.loads((folder / "result.json").read_text())
-        return Run(model, requests, result, observations, server.ingest.reading.taps, process.stdout, deep)
+        return Run(model, requests, result, observations, server.ingest.reading.taps, process.stdout, deep, words)

@@ -63,6 +63,9 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
 {{- with .Values.tap.layers }}
 - {name: LATENTWATCH_LAYERS, value: {{ join "," . | quote }}}
 {{- end }}
+{{- if .Values.tap.keywords }}
+- {name: LATENTWATCH_KEYWORDS, value: "true"}
+{{- end }}
 {{- if eq .Values.topology "shared" }}
 {{ include "latentwatch.secretEnv" (list "LATENTWATCH_TOKEN" (include "latentwatch.tokenSecret" .) "token") }}
 {{- if .Values.shared.tlsSecret }}

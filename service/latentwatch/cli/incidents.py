@@ -21,14 +21,15 @@ from latentwatch.reports import duration, percent
 from latentwatch.reports.console import console
 
 PAST_SHOWN = 20  # ended incidents, and actions, without --since; more would push the open ones off the screen
+KEYWORDS_TIMEOUT = 5.0  # seconds; the rest is shown without them
 Id = Annotated[str, typer.Argument(metavar="ID", help="The incident's id.", show_default=False)]
 
 
-class ShowOptions(HttpOptions, JsonOptions):
+class ShowOptions(ConnectionOptions, JsonOptions):
     pass
 
 
-class IncidentsOptions(ShowOptions):
+class IncidentsOptions(HttpOptions, JsonOptions):
     since: str = Field("", description="Only what was open or done since: a duration such as 2h, or a date in UTC.")
     app: str = Field("", description="Only this app's, by its id or its name.")
 
@@ -66,8 +67,9 @@ def incidents(options: IncidentsOptions) -> None:
 def show(options: ShowOptions, incident: Id) -> None:
     check_text(incident)
     status, found = _fetch(options.http, f"/{quote(incident, safe='')}")
+    keywords, why_none = _read_keywords(options, incident)
     if options.json:
-        print_json(found)
+        print_json(found | {"keywords": keywords, "why_no_keywords": why_none})
         return
     app = found["app"] if found["app_name"] in ("", found["app"]) else f"{found['app_name']} ({found['app']})"
     lasted = duration((found["ended"] or status["time"]) - found["explanation"]["onset"])
@@ -85,6 +87,8 @@ def show(options: ShowOptions, incident: Id) -> None:
         if value:
             say(f"    {name:<9} {value}")
     show_explanation(found["explanation"])
+    words = ", ".join(f"{one['word']} ({one['share']:.0%})" for one in keywords)
+    say(f"    keywords  {words or why_none}")
     say("History")
     rows = ((moment(step["time"]), step["what"].replace("_", " "), percent(step["share"])) for step in found["history"])
     console().print(table(("time", "what", "share"), rows))
@@ -110,6 +114,20 @@ def _decide(options: ConnectionOptions, incident: str, verdict: str, name: str =
     with connect(options) as client:
         request = DecideRequest(incident=incident, verdict=verdict, name=name)
         say(client.stub.Decide(request, timeout=60.0, metadata=client.metadata).outcome)
+
+
+def _read_keywords(options: ConnectionOptions, incident: str) -> tuple[list[dict[str, Any]], str]:
+    """Gives the keywords, or none and a line on why. HTTP does not have them, since it needs no token."""
+    from latentwatch.v1.monitor_pb2 import ReadKeywordsRequest
+
+    try:
+        with connect(options) as client:
+            request = ReadKeywordsRequest(incident=incident)
+            answer = client.stub.ReadKeywords(request, timeout=KEYWORDS_TIMEOUT, metadata=client.metadata)
+    except InputError as error:
+        return [], f"They need the monitor's socket, or --target and LATENTWATCH_TOKEN. {error}"
+    names = ("word", "conversations", "share", "usual_share")
+    return [{name: getattr(one, name) for name in names} for one in answer.keywords], answer.why_none
 
 
 def _fetch(http: str, tail: str) -> tuple[dict[str, Any], dict[str, Any]]:

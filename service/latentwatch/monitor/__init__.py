@@ -20,6 +20,7 @@ from latentwatch.drift.ledger import Entry
 from latentwatch.errors import InputError
 from latentwatch.monitor import commands
 from latentwatch.monitor.history import History
+from latentwatch.monitor.keywords import NOT_KEPT, OFF, Keywords
 from latentwatch.monitor.providers import Followed, Given, Learned, Provider
 from latentwatch.monitor.readings import Action, Event, Reading, Rejected, TapReport
 from latentwatch.monitor.report import named, open_incidents, read_stream
@@ -133,6 +134,15 @@ class Monitor:
             incidents=self._history.incidents + [one for monitor in self._roster for one in open_incidents(monitor)],
             actions=self._history.actions,
         )
+
+    def keywords(self, incident: str) -> Keywords:
+        """Gives the words that set an incident's requests apart. They are users' text, and so in no reading."""
+        for monitor in self._roster:
+            if entry := monitor.ledger.find(incident):
+                return monitor.keywords.read(entry) if monitor.keywords else Keywords(why_none=OFF)
+        if any(past.id == incident for past in self._history.incidents):
+            return Keywords(why_none=NOT_KEPT)
+        raise InputError(f"There is no incident {incident!r}; `latentwatch incidents` lists them.")
 
     def baselines(self) -> list[Baseline]:
         return [monitor.baseline for monitor in self._roster if monitor.baseline]

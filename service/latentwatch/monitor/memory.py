@@ -10,6 +10,7 @@ from latentwatch.baseline.space import RANK, RESIDUAL_WIDTH, ROWS_PER_CENTROID
 from latentwatch.drift.sustained import BLOCK
 from latentwatch.drift.traffic import REPLAYED
 from latentwatch.drift.window import LONGEST, SHORTEST
+from latentwatch.monitor.keywords import MAX_FOLLOWED, MEMBER_BYTES, RECENT_BYTES
 from latentwatch.observation import Layout
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.history import SLACK
@@ -22,6 +23,7 @@ PROCESS = 400 * MIB
 FIT = 160 * MIB  # beside its requests' features
 SIGNATURE_PAIR = 24  # for each pair of examples in a fit of signatures, beside their states in float32
 STREAM = 4 * MIB  # its small windows and its records
+KEYWORDS = RECENT_BYTES + MAX_FOLLOWED * MEMBER_BYTES + 2 * MIB  # more for a stream with words; the last is for ranking
 
 
 def shared_bytes(settings: MonitorSettings, layouts: Iterable[Layout], learns: bool) -> int:

@@ -141,7 +141,8 @@ class Roster:
         return self._settings.memory_limit - shared - sum(map(self._size, monitors))
 
     def _size(self, monitor: StreamMonitor) -> int:
-        return memory.stream_bytes(self._settings, monitor.layout, monitor.baseline)
+        words = memory.KEYWORDS if monitor.keywords else 0
+        return memory.stream_bytes(self._settings, monitor.layout, monitor.baseline) + words
 
     def _spare(self, now: float, for_base: bool) -> list[StreamMonitor]:
         """Lists the streams that may give up their place, the first to go first. None has an open alert."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import structlog
@@ -23,6 +23,7 @@ from latentwatch.monitor import succession
 from latentwatch.monitor.activity import Activity
 from latentwatch.monitor.canaries import CanaryRounds
 from latentwatch.monitor.incident_file import drop_unusable
+from latentwatch.monitor.keywords import KeywordKeeper
 from latentwatch.monitor.learner import Learner
 from latentwatch.monitor.phase import FAULT, Phase, Standing
 from latentwatch.monitor.providers import Provider
@@ -57,6 +58,7 @@ class StreamMonitor:
         self.pipeline: Pipeline | None = None
         self.signatures: Signatures | None = None
         self.learner: Learner | None = None
+        self.keywords: KeywordKeeper | None = None  # once a tap has sent words
         self.canaries = CanaryRounds(None)
         self.ledger = Ledger(stream, shared.clock, shared.settings.alert_after)
         self._shared = shared
@@ -91,14 +93,22 @@ class StreamMonitor:
         return True
 
     def observe(self, observations: Sequence[Observation], times: Sequence[float]) -> None:
-        """Takes requests that it has admitted."""
-        self._run(times[-1], observations, times)
+        """Takes requests that it has admitted. Their words go to the keeper, and to no detector or learner."""
+        words = []
+        if any(seen.words for seen in observations):
+            self.keywords = self.keywords or KeywordKeeper(self.ledger)
+            words = [seen.words for seen in observations]
+            observations = [replace(seen, words=()) for seen in observations]
+        self._run(times[-1], observations, times, words=words)
 
     def observe_canary(self, canary: Observation, time: float) -> None:
         if not self.standing.is_unread and (found := self.canaries.add(canary, time, self.standing.for_canaries)):
             self._run(time, rounds=[found])
 
     def tick(self, now: float) -> None:
+        if self.keywords:
+            with self.isolated():
+                self.keywords.expire(now)
         self._run(now)
         if self.ledger.open and now - self._saved_at >= SAVE_EVERY and self.activity.last_fit > self._saved_at:
             self.save_incidents()
@@ -206,6 +216,8 @@ class StreamMonitor:
             self.ledger.end_all(EndReason.BASELINE_REPLACED)
         self.layout, self.pipeline, shared = layout, None, self._shared
         self.canaries.drop_open()
+        if self.keywords:
+            self.keywords.forget_requests()
         if layout:
             drop_unusable(self.ledger, layout, self.baseline)
             if self._canary_reference() is None and not self.standing.is_unread:
@@ -217,7 +229,12 @@ class StreamMonitor:
         self.choose_signatures()
 
     def _run(
-        self, now: float, seen: Sequence[Observation] = (), times: Sequence[float] = (), rounds: Sequence[Round] = ()
+        self,
+        now: float,
+        seen: Sequence[Observation] = (),
+        times: Sequence[float] = (),
+        rounds: Sequence[Round] = (),
+        words: Sequence[Sequence[str]] = (),
     ) -> None:
         if self.pipeline:
             batch, faults = self.pipeline.run(now, seen, times, rounds)
@@ -226,6 +243,10 @@ class StreamMonitor:
             if seen:
                 self.activity.note_requests(len(seen), len(batch.distinct), now)
                 self._teach(batch)
+            if seen and self.keywords:
+                with self.isolated():
+                    self.keywords.add(batch, words)
+                    self.keywords.expire(now)
         served, alert_after = now - self.activity.first_fit, self._shared.settings.alert_after
         if self.learner and not succession.must_wait(self.standing, self.ledger.open, served, alert_after):
             self._adopt(self.learner, now)

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
 import grpc
@@ -84,19 +84,19 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         )
 
     def Relearn(self, request: pb.RelearnRequest, context: grpc.ServicerContext) -> pb.RelearnResponse:
-        with self._changing(context) as monitor:
+        with self._operating(context) as monitor:
             streams = monitor.relearn(request.model[:MAX_TEXT], request.adapter[:MAX_TEXT])
             left_out = [sentence for stream in streams for sentence in monitor.left_out(stream)]
         self._on_relearn()
         return pb.RelearnResponse(streams=map(codec.encode_stream, streams), left_out=left_out)
 
     def Rollback(self, request: pb.RollbackRequest, context: grpc.ServicerContext) -> pb.RollbackResponse:
-        with self._changing(context) as monitor:
+        with self._operating(context) as monitor:
             streams = monitor.rollback(request.model[:MAX_TEXT], request.adapter[:MAX_TEXT])
         return pb.RollbackResponse(streams=map(codec.encode_stream, streams))
 
     def Decide(self, request: pb.DecideRequest, context: grpc.ServicerContext) -> pb.DecideResponse:
-        with self._changing(context) as monitor:
+        with self._operating(context) as monitor:
             verdicts: dict[int, Callable[[str], str]] = {
                 pb.VERDICT_ACCEPT: monitor.accept,
                 pb.VERDICT_REJECT: partial(monitor.reject_incident, name=request.name[:MAX_TEXT]),
@@ -107,7 +107,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             return pb.DecideResponse(outcome=verdicts[request.verdict](request.incident[:MAX_TEXT]))
 
     def RenameApp(self, request: pb.RenameAppRequest, context: grpc.ServicerContext) -> pb.RenameAppResponse:
-        with self._changing(context) as monitor:
+        with self._operating(context) as monitor:
             return pb.RenameAppResponse(outcome=monitor.rename(request.app[:MAX_TEXT], request.name[:MAX_TEXT]))
 
     def CollectExample(
@@ -117,10 +117,15 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         observation = self._examples.collect(request.name)
         return pb.CollectExampleResponse(observation=codec.encode(observation) if observation else None)
 
+    def ReadKeywords(self, request: pb.ReadKeywordsRequest, context: grpc.ServicerContext) -> pb.ReadKeywordsResponse:
+        with self._operating(context, "reading keywords") as monitor:
+            found, why_none = monitor.keywords(request.incident[:MAX_TEXT])
+        return pb.ReadKeywordsResponse(keywords=[pb.Keyword(**asdict(one)) for one in found], why_none=why_none)
+
     @contextmanager
-    def _changing(self, context: grpc.ServicerContext) -> Iterator[Monitor]:
+    def _operating(self, context: grpc.ServicerContext, what: str = "changing a baseline") -> Iterator[Monitor]:
         """Gives the monitor to a caller who may change it, and makes its refusals the call's."""
-        self._authorise(context, "changing a baseline")
+        self._authorise(context, what)
         if self._ingest.is_stuck:  # waiting for it would use up the threads that heartbeats need
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, "The monitor is stuck; `latentwatch status` says more.")
         try:
@@ -160,7 +165,8 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         if not observation.canary:
             return observation
         with self._canary_lock:
-            return replace(observation, canary=self._canary_ids.redeem(observation.request_id[:MAX_TEXT], time.time()))
+            canary = self._canary_ids.redeem(observation.request_id[:MAX_TEXT], time.time())
+        return replace(observation, canary=canary, words=())
 
 
 def _tap_report(message: pb.TapReport) -> TapReport:

@@ -13,11 +13,18 @@ from latentwatch.marks import PromptMarker
 from latentwatch.observation import MAX_TEXT, Layout, Observation, Source, Stream, app_name
 from latentwatch.tap.health import Health
 from latentwatch.tap.step import Capture, Request
+from latentwatch.tap.words import WordReader
 
 
 class Assembler:
     def __init__(
-        self, stream: Stream, source: Source, layout: Layout, health: Health, marker: PromptMarker | None = None
+        self,
+        stream: Stream,
+        source: Source,
+        layout: Layout,
+        health: Health,
+        marker: PromptMarker | None = None,
+        reader: WordReader | None = None,
     ) -> None:
         self._stream = stream
         self._source = source
@@ -25,6 +32,7 @@ class Assembler:
         self._health = health
         self._hints = ConversationHints()
         self._marker = marker or PromptMarker()
+        self._reader = reader
         self._checked = False
 
     def add(self, item: Capture | Request) -> Iterator[Observation]:
@@ -89,6 +97,7 @@ class Assembler:
             app="" if request.canary else app_name(request.app),
             marks=() if request.canary else self._marker.marks(request.prompt_token_ids),
             dated=not request.canary and self._marker.is_dated(request.prompt_token_ids),
+            words=self._reader.words(request.prompt_token_ids) if self._reader and not request.canary else (),
         )
 
 

@@ -18,6 +18,7 @@ from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
 from latentwatch.tap.step import Capture
 from latentwatch.tap.tap import Tap
+from latentwatch.tap.words import WordReader
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire.client import Credentials, MonitorClient, batches
 
@@ -42,6 +43,7 @@ class Sender:
         source: Source,
         tap: Tap | None,
         marker: PromptMarker | None = None,
+        reader: WordReader | None = None,
     ) -> None:
         self._target = str(parse_address(settings.target))
         token = settings.token.get_secret_value()
@@ -51,7 +53,7 @@ class Sender:
         self._stream = stream
         self._source = source
         self._tap = tap
-        self._assembler = Assembler(stream, source, tap.layout, health, marker) if tap else None
+        self._assembler = Assembler(stream, source, tap.layout, health, marker, reader) if tap else None
         self._trouble = ""
         self._last_sent = -HEARTBEAT_SECONDS
         self._stopping = threading.Event()

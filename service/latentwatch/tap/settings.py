@@ -29,6 +29,9 @@ class TapSettings(BaseModel):
     attention_layers: tuple[PositiveInt, ...] = Field(
         (), max_length=MAX_LAYERS, description="Layers whose queries and keys go into a trace."
     )
+    keywords: bool = Field(
+        False, description="Send words of each sampled prompt's latest turn, for incidents' keywords. They reveal text."
+    )
     queue_mb: float = Field(64.0, gt=0, le=4096, description="Memory for samples that wait to be sent.")
     max_adapters: int = Field(8, ge=0, le=256, description="LoRA adapters that get a stream; others go unsampled.")
     pod: str = Field(default_factory=socket.gethostname, max_length=MAX_TEXT, description="This pod's name.")

@@ -68,6 +68,32 @@ class CollectExampleResponse(_message.Message):
     observation: Observation
     def __init__(self, observation: _Optional[_Union[Observation, _Mapping]] = ...) -> None: ...
 
+class ReadKeywordsRequest(_message.Message):
+    __slots__ = ("incident",)
+    INCIDENT_FIELD_NUMBER: _ClassVar[int]
+    incident: str
+    def __init__(self, incident: _Optional[str] = ...) -> None: ...
+
+class ReadKeywordsResponse(_message.Message):
+    __slots__ = ("keywords", "why_none")
+    KEYWORDS_FIELD_NUMBER: _ClassVar[int]
+    WHY_NONE_FIELD_NUMBER: _ClassVar[int]
+    keywords: _containers.RepeatedCompositeFieldContainer[Keyword]
+    why_none: str
+    def __init__(self, keywords: _Optional[_Iterable[_Union[Keyword, _Mapping]]] = ..., why_none: _Optional[str] = ...) -> None: ...
+
+class Keyword(_message.Message):
+    __slots__ = ("word", "conversations", "share", "usual_share")
+    WORD_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATIONS_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    USUAL_SHARE_FIELD_NUMBER: _ClassVar[int]
+    word: str
+    conversations: int
+    share: float
+    usual_share: float
+    def __init__(self, word: _Optional[str] = ..., conversations: _Optional[int] = ..., share: _Optional[float] = ..., usual_share: _Optional[float] = ...) -> None: ...
+
 class RelearnRequest(_message.Message):
     __slots__ = ("model", "adapter")
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -121,7 +147,7 @@ class ObserveResponse(_message.Message):
     def __init__(self, accepted: _Optional[int] = ..., rejected: _Optional[int] = ..., first_rejection: _Optional[str] = ..., canary_key: _Optional[bytes] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "dated")
+    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "dated", "words")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -140,6 +166,7 @@ class Observation(_message.Message):
     APP_FIELD_NUMBER: _ClassVar[int]
     MARKS_FIELD_NUMBER: _ClassVar[int]
     DATED_FIELD_NUMBER: _ClassVar[int]
+    WORDS_FIELD_NUMBER: _ClassVar[int]
     stream: Stream
     layout: Layout
     source: Source
@@ -158,7 +185,8 @@ class Observation(_message.Message):
     app: str
     marks: _containers.RepeatedScalarFieldContainer[int]
     dated: bool
-    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., dated: bool = ...) -> None: ...
+    words: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Trace(_message.Message):
     __slots__ = ("states", "tokens", "attention", "without_attention")

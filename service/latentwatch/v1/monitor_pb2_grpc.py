@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class MonitorServiceStub(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries a prompt's text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry text.
     """
 
     def __init__(self, channel):
@@ -65,10 +65,15 @@ class MonitorServiceStub(object):
                 request_serializer=latentwatch_dot_v1_dot_monitor__pb2.CollectExampleRequest.SerializeToString,
                 response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.CollectExampleResponse.FromString,
                 _registered_method=True)
+        self.ReadKeywords = channel.unary_unary(
+                '/latentwatch.v1.MonitorService/ReadKeywords',
+                request_serializer=latentwatch_dot_v1_dot_monitor__pb2.ReadKeywordsRequest.SerializeToString,
+                response_deserializer=latentwatch_dot_v1_dot_monitor__pb2.ReadKeywordsResponse.FromString,
+                _registered_method=True)
 
 
 class MonitorServiceServicer(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries a prompt's text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry text.
     """
 
     def Observe(self, request, context):
@@ -115,6 +120,13 @@ class MonitorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadKeywords(self, request, context):
+        """Gives the words that set an incident's requests apart. Needs the token or the Unix socket.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MonitorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -148,6 +160,11 @@ def add_MonitorServiceServicer_to_server(servicer, server):
                     request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.CollectExampleRequest.FromString,
                     response_serializer=latentwatch_dot_v1_dot_monitor__pb2.CollectExampleResponse.SerializeToString,
             ),
+            'ReadKeywords': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadKeywords,
+                    request_deserializer=latentwatch_dot_v1_dot_monitor__pb2.ReadKeywordsRequest.FromString,
+                    response_serializer=latentwatch_dot_v1_dot_monitor__pb2.ReadKeywordsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'latentwatch.v1.MonitorService', rpc_method_handlers)
@@ -157,7 +174,7 @@ def add_MonitorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MonitorService(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and nothing carries a prompt's text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry text.
     """
 
     @staticmethod
@@ -312,6 +329,33 @@ class MonitorService(object):
             '/latentwatch.v1.MonitorService/CollectExample',
             latentwatch_dot_v1_dot_monitor__pb2.CollectExampleRequest.SerializeToString,
             latentwatch_dot_v1_dot_monitor__pb2.CollectExampleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadKeywords(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/latentwatch.v1.MonitorService/ReadKeywords',
+            latentwatch_dot_v1_dot_monitor__pb2.ReadKeywordsRequest.SerializeToString,
+            latentwatch_dot_v1_dot_monitor__pb2.ReadKeywordsResponse.FromString,
             options,
             channel_credentials,
             insecure,

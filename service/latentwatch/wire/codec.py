@@ -41,6 +41,7 @@ def encode(observation: Observation) -> pb.Observation:
         app=observation.app,
         marks=observation.marks,
         dated=observation.dated,
+        words=observation.words,
     )
 
 
@@ -70,6 +71,7 @@ def decode(message: pb.Observation) -> Observation:
         app=message.app,
         marks=tuple(message.marks),
         dated=message.dated,
+        words=tuple(message.words),
     )
 
 

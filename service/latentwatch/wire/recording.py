@@ -1,7 +1,7 @@
 """Recordings: observations in a file, in order.
 
 Format 1 is the 8 bytes `LWRECORD` and the version as a little-endian uint32, then frames. A frame is the payload's
-length and its CRC-32 (both uint32) and the payload, one `latentwatch.v1.Observation` without its trace.
+length and its CRC-32 (both uint32) and the payload, one `latentwatch.v1.Observation` without its trace and its words.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _FRAME = struct.Struct("<II")
 
 
 def frame(observation: Observation) -> bytes:
-    payload = codec.encode(replace(observation, trace=None)).SerializeToString()
+    payload = codec.encode(replace(observation, trace=None, words=())).SerializeToString()
     return _FRAME.pack(len(payload), zlib.crc32(payload)) + payload
 
 

@@ -23,6 +23,7 @@ from latentwatch.tap.layers import hook_attention, hook_blocks
 from latentwatch.tap.settings import read_settings
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.tracing import AttentionLayer
+from latentwatch.tap.words import WordReader
 
 PADDING_ROWS = 512  # a step may be padded beyond the scheduler's token budget
 
@@ -123,9 +124,10 @@ class Attachment:
         from latentwatch.tap.sender import Sender
 
         stream, source = model.identify(self._config, self._settings)
-        self.sender = Sender(
-            self._settings, self.health, stream, source, self.tap, self._marker() if self.tap else None
-        )
+        marker, reader = self._prompt_readers() if self.tap else (None, None)
+        self.sender = Sender(self._settings, self.health, stream, source, self.tap, marker, reader)
+        if reader:
+            logger.info("latentwatch: LATENTWATCH_KEYWORDS is on, so words of the prompts go to the monitor.")
         if self.tap:
             runners.connect(self._worker.model_runner, self.tap)
             logger.info("latentwatch: watching layers %s for %s.", list(self.tap.layout.layers), self._settings.target)
@@ -142,13 +144,18 @@ class Attachment:
             except Exception as error:
                 self.health.degrade("kernel_check", f"plain torch does the work, which costs more ({error!r:.200}).")
 
-    def _marker(self) -> PromptMarker:
+    def _prompt_readers(self) -> tuple[PromptMarker, WordReader | None]:
         """Made before serving begins, since loading a tokenizer holds the interpreter's lock."""
+        keywords = self._settings.keywords
         try:
-            return PromptMarker(model.load_tokenizer(self._config))
+            tokenizer = model.load_tokenizer(self._config)
+            if keywords and tokenizer is None:
+                self.health.degrade("bad_setting", "vLLM has no tokenizer; LATENTWATCH_KEYWORDS is ignored.")
+            return PromptMarker(tokenizer), WordReader(tokenizer) if keywords and tokenizer is not None else None
         except Exception as error:
-            self.health.degrade("no_tokenizer", f"apps are told apart less well ({error!r:.200}).")
-            return PromptMarker()
+            loss = "apps are told apart less well" + ", and there are no keywords" * keywords
+            self.health.degrade("no_tokenizer", f"{loss} ({error!r:.200}).")
+            return PromptMarker(), None
 
     def _blank_state(self) -> torch.Tensor:
         served = self._config.model_config
