@@ -121,8 +121,7 @@ def test_replay_names_incidents_apps_and_times_and_can_fail(replay, tmp_path):
     assert first["app_name"] == NAME and "new app" in [event["label"] for event in result["events"]]
     assert (first["incident"], "recovered") in [(one["incident"], one["end_reason"]) for one in result["recoveries"]]
     shown = replay("over", f"--rate 1 --alert-after 0 --html {tmp_path}/page.html")
-    subject = f"traffic notice in {NAME} ({first['label']})"
-    assert f"UTC, request {first['request_index']}: {subject}, incident {first['incident']}" in shown
+    assert f"UTC, request {first['request_index']}: traffic notice in {NAME}, incident {first['incident']}" in shown
     page = (tmp_path / "page.html").read_text()
     assert first["incident"] in page and "&lt;b&gt;" in page and "<b>" not in page
     replay("changed", "--fail-on notice", status=1)

@@ -9,7 +9,7 @@ from latentwatch.cli import run
 from latentwatch.errors import InputError
 from latentwatch.prompts import Request, without_system_turn
 from latentwatch.signatures.bank import MAX_EXAMPLES
-from latentwatch.signatures.examples import FEWEST_BUILT_IN, built_in_examples
+from latentwatch.signatures.examples import FEWEST_BUILT_IN, Example, built_in_examples
 from latentwatch.signatures.file import load_signatures
 from latentwatch.signatures.labelled import read_examples
 from latentwatch.wire.client import Credentials
@@ -44,7 +44,7 @@ def test_labels_are_read_as_people_write_them(tmp_path):
 def test_parquet_keeps_the_labels(tmp_path):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     parquet.write_table(arrow.table({"text": ["a"], "label": ["ours"], "attack": [False]}), tmp_path / "own.parquet")
-    assert read_examples(tmp_path / "own.parquet", BUILT_IN) == [("ours", False, Request("a"))]
+    assert read_examples(tmp_path / "own.parquet", BUILT_IN) == [Example("ours", False, Request("a"))]
 
 
 @pytest.mark.parametrize(
