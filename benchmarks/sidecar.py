@@ -6,6 +6,7 @@ It learns its baselines, fits them while samples keep coming, and then watches a
   adapters  The base model and eight adapters, all learning at once, under `latentwatch supervise` in the chart's 2Gi.
   apps      One stream of twenty apps, under `latentwatch supervise` in the chart's 2Gi.
 
+The last two also score every request against signatures.
 While it learns, a stream of width 4,096 keeps 128 KiB a request in the temporary folder: 3.3 GiB for `adapters`.
 """
 
@@ -28,6 +29,10 @@ import numpy as np
 import psutil
 
 from latentwatch.observation import Layout, Observation, Source, Stream
+from latentwatch.signals.vectors import unit
+from latentwatch.signatures.examples import FEWEST_BUILT_IN, built_in_examples
+from latentwatch.signatures.file import save_signatures
+from latentwatch.signatures.fitting import fit_signatures
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import HttpError, fetch
 from latentwatch.wire import WIRE_VERSION, codec
@@ -186,13 +191,26 @@ def loaded(supply: Iterator[bytes], spooled: int, *arguments: object, limit: int
                 sidecar.process.wait()
 
 
+@contextmanager
+def made_up_signatures(width: int) -> Iterator[Path]:
+    """Gives a file that costs as much to score with as the one that the chart's default install builds."""
+    examples = built_in_examples(FEWEST_BUILT_IN)
+    states = list(np.random.default_rng(0).standard_normal((len(examples), 4, width), np.float32))
+    with tempfile.TemporaryDirectory() as folder:
+        signatures = fit_signatures(
+            Stream("model"), Layout((8, 16, 24, 32), width), examples, [unit(one).astype(np.float16) for one in states]
+        )
+        save_signatures(signatures, path := Path(folder, "signatures.safetensors"))
+        yield path
+
+
 def spool_size(width: int, requests: int) -> int:
     return requests * 4 * 4 * width * 2
 
 
 def report(title: str, load: Load, phases: dict[str, Callable[[], dict[str, float]]]) -> None:
     for name, phase in phases.items():
-        figures = ", ".join(f"{value:.4g} {unit}" for unit, value in phase().items())
+        figures = ", ".join(f"{value:.4g} {what}" for what, value in phase().items())
         print(f"{title}, {name}: {figures}", flush=True)
     sidecar = load.sidecar
     wait_for(lambda: time.time() - sidecar.status().get("time", 0) < 0.3)
@@ -217,7 +235,10 @@ def one_stream(width: int) -> None:
 def in_the_charts_limit(title: str, width: int, streams: Sequence[Stream], apps: int) -> None:
     supply, spooled = fresh_messages(width, streams, apps), spool_size(width, CHART_BASELINE * len(streams))
     arguments = ("--learn-requests", CHART_BASELINE, "--learn-for", LEARN_FOR)
-    with loaded(supply, spooled, *arguments, limit=CHART_LIMIT) as load:
+    with (
+        made_up_signatures(width) as file,
+        loaded(supply, spooled, *arguments, "--signatures", file, limit=CHART_LIMIT) as load,
+    ):
 
         def all_have_learned(*progress: float | None) -> Callable[[int], bool]:
             """Progress is 1 while a stream waits for its fit, and None after it."""

@@ -14,6 +14,7 @@ import pytest
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer
 from latentwatch.reports import moment
+from latentwatch.signatures.examples import FEWEST_BUILT_IN
 from latentwatch.web import fetch, fetch_json
 from scripts.dashboard import ATTACKS_ROW, rows
 from tests.support.models import CHAT_MODEL
@@ -23,7 +24,6 @@ from tests.support.sidecar import serving
 
 pytestmark = [pytest.mark.vllm, pytest.mark.prometheus]
 ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--block-size", "32"]
-EXAMPLES = 200  # fewer than `serve` takes, for the sake of time; enough for a shape as plain as base64
 USUAL = 160  # requests before the attack; without a baseline, apps are first looked for at 150
 FIRING = 'ALERTS{alertstate="firing"}'
 
@@ -91,12 +91,9 @@ def test_three_overlapping_changes_are_three_incidents_and_two_alerts(served, sh
         assert {alert["labels"].get("incident") for alert in delivered()} == {new_app["id"], encoded["id"]}
 
 
-def test_an_attack_pages_with_its_app_its_label_and_a_link_by_signatures_that_the_monitor_built(
-    served, short_dir, monkeypatch
-):
-    monkeypatch.setattr("latentwatch.signatures.gathering.FEWEST_BUILT_IN", EXAMPLES)
+def test_an_attack_pages_with_its_app_its_label_and_a_link_by_signatures_that_the_monitor_built(served, short_dir):
     vllm, target = served
-    building = {"canary_url": [vllm.url], "signature_examples": EXAMPLES, "signature_rate": 1000}
+    building = {"canary_url": [vllm.url], "signature_examples": FEWEST_BUILT_IN, "signature_rate": 1000}
     with (
         serving(short_dir, listen=target, alert_after=1, **building) as monitor,
         alertmanager(short_dir) as (address, delivered),
@@ -195,7 +192,10 @@ def accept_two_and_follow_the_third(clients, edit, new_app, encoded):
     clients.send(STOPPED, 480, until=lambda: not clients.open())
     assert end_reason(encoded) == "recovered"
 
-    clients.send(CHANGED, 300, until=clients.open)
-    (again,) = clients.open()
-    assert (again["kind"], again["app_name"]) == ("traffic", "hobbies") and again["id"] != encoded["id"]
+    def in_hobbies():  # so small a baseline may give a stray notice elsewhere; the caller checks what paged
+        return [incident for incident in clients.open() if incident["app_name"] == "hobbies"]
+
+    clients.send(CHANGED, 300, until=in_hobbies)
+    (again,) = in_hobbies()
+    assert again["kind"] == "traffic" and again["id"] != encoded["id"]
     clients.assert_names(again, "base64")

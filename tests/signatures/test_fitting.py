@@ -89,7 +89,7 @@ def test_a_file_is_private_and_scores_as_what_was_saved(tmp_path):
         lambda good: {"hidden_size": 97},
         lambda good: {"scales": 0 * good.scales},
         lambda good: {"projection": good.projection[1:]},
-        lambda good: {"bias": good.bias[1:]},
+        lambda good: {"thresholds": good.thresholds[1:]},
         lambda good: {"labels": good.labels[::-1]},
         lambda good: {"labels": (replace(good.labels[0], name="a\nb"), *good.labels[1:])},
     ],

@@ -28,7 +28,7 @@ from latentwatch.drift.routing import Router
 from latentwatch.observation import Floats
 
 NOTICE = 10.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false
-CLEAR = 1.25  # of a threshold: weaker matches do not count towards an alert; lower pages for more harmless look-alikes
+CLEAR = 1.15  # of a threshold: weaker matches do not count towards an alert; lower pages for more harmless look-alikes
 LEAST_RATE = 1 / 4000  # of the app's requests must go on matching, or an incident ends; less keeps it open for longer
 FADED = 4.0  # times below its rate so far, an attack counts as over; more keeps its incident open for longer
 PREFERRED = 1.6  # times its score, for an open incident's signature; more lets it take in a different attack

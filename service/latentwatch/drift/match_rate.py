@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from latentwatch.drift.explanation import Member
-from latentwatch.observation import Floats
 
 SHARES = np.array([0.001, 0.01, 0.1])  # of the app's requests; the test is quickest for attacks of these sizes
 SWING = 2.0  # times its usual rate, by which an app's matches may rise; more is quieter, and later for a rise
@@ -30,7 +30,7 @@ class Tail(NamedTuple):
         return max(self.at_threshold * math.exp(-self.steepness * (score - 1)), self.least)
 
 
-SHAPE_TAIL = Tail(1 / 2000, 8.0, 1e-5)
+SHAPE_TAIL = Tail(1 / 2000, 12.0, 1e-5)
 CLUSTER_TAIL = Tail(1 / 100, 4.0, 5e-4)
 
 
@@ -51,7 +51,7 @@ class MatchRate:
     def __init__(self) -> None:
         self.usual = 0.0  # of the app's requests
         self.matches: deque[Match] = deque(maxlen=REMEMBERED)
-        self._sums = np.zeros(len(SHARES))
+        self._sums: NDArray[np.float64] = np.zeros(len(SHARES))
         self._began = np.zeros(len(SHARES), int)  # the request at which each sum last left zero
 
     def add(self, match: Match, chance: float) -> bool:
@@ -78,5 +78,5 @@ class MatchRate:
     def reset(self) -> None:
         self._sums[:] = 0
 
-    def _sums_at(self, number: int) -> Floats:
+    def _sums_at(self, number: int) -> NDArray[np.float64]:
         return np.maximum(self._sums - SHARES * (number - (self.matches[-1].number if self.matches else 0)), 0)

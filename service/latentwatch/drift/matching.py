@@ -110,7 +110,8 @@ class Matcher:
         """Scores a request within one version of an app, whose `mean` states a baseline may know."""
         if not self.signatures:
             return []
-        centre = self._centres[app, variant] = self._centres.pop((app, variant), None) or Centre(self.signatures, mean)
+        known = self._centres.pop((app, variant), None)
+        centre = self._centres[app, variant] = known or Centre(self.signatures, mean)
         if len(self._centres) > MAX_CENTRES:  # the one that was unused for longest makes room
             del self._centres[next(iter(self._centres))]
         return centre.score(projected).tolist()

@@ -15,13 +15,13 @@ from latentwatch.observation import Layout
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.history import SLACK
 from latentwatch.signals.spectrum import BLOCK_ROWS, WINDOW_BLOCKS, WINDOW_ROWS
+from latentwatch.signatures.bank import WIDTH
 from latentwatch.signatures.examples import BUILT_IN
 
 MIB = 2**20
 # Measured by benchmarks.sidecar: the supervisor's reserve, the interpreter, the libraries, threads and gRPC's buffers.
 PROCESS = 400 * MIB
 FIT = 160 * MIB  # beside its requests' features
-SIGNATURE_PAIR = 24  # for each pair of examples in a fit of signatures, beside their states in float32
 STREAM = 4 * MIB  # its small windows and its records
 KEYWORDS = RECENT_BYTES + MAX_FOLLOWED * MEMBER_BYTES + 2 * MIB  # more for a stream with words; the last is for ranking
 
@@ -30,8 +30,9 @@ def shared_bytes(settings: MonitorSettings, layouts: Iterable[Layout], learns: b
     """Estimates what does not grow with the streams: the process, its queue, and one fit."""
     layouts, examples = list(layouts), settings.examples_to_fit(BUILT_IN)
     widest = max(map(feature_width, layouts), default=0)
-    gathered = 2 * examples * max((layout.joined_size for layout in layouts), default=0)
-    of_signatures = 2 * gathered + SIGNATURE_PAIR * examples**2
+    joined = max((layout.joined_size for layout in layouts), default=0) * bool(examples)
+    gathered, sketched = 2 * examples * joined, min(joined, WIDTH)
+    of_signatures = sketched * (10 * examples + 8 * sketched)  # copies of the examples' rows, and two covariances
     of_baseline = (FIT + 4 * widest * settings.learn_requests) * learns
     return PROCESS + settings.queue_bytes + gathered + max(of_baseline, of_signatures)
 

@@ -88,7 +88,8 @@ def _unwatched(monitor: StreamMonitor, shared: Shared, now: float) -> dict[str, 
     causes = {standing.cause: standing.refusal} if standing.cause else {}
     if activity.misfit:
         causes["layout"] = f"The baseline is refused: {activity.misfit}."
-    if shared.signatures and not monitor.signatures:
+    is_heard = activity.last_seen is not None and now - activity.last_seen <= shared.settings.stale_after
+    if shared.signatures and not monitor.signatures and is_heard:  # none are built for a revision that has gone
         why = shared.signatures[-1].difference(monitor.stream, monitor.layout)
         causes["signatures"] = f"No attack shape is looked for: {why}."
     elif not monitor.signatures and any(is_of_a_shape(entry) for entry in monitor.ledger.open):

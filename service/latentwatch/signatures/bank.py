@@ -21,12 +21,11 @@ MAX_LABEL = 63  # characters, as in a Kubernetes label
 MAX_EXAMPLES = 8000
 FEWEST_OF_A_LABEL = 5  # examples; a direction made of fewer would come close to storing one
 WIDTH = 4096  # wider joined layers are sketched; the fit takes the square of this in memory
+NAMED_SHAPE = 1.15  # thresholds, for a cluster to be labelled as a shape; a harmless one must never be
+MOST_OFFSET = 0.75  # of a threshold, by which the mean of an app that no baseline knows may lean towards a shape
 # In standard deviations of the harmless examples' scores.
-MATCH = 3.9  # for one request to match a shape; lower finds more attacks, and flags more healthy requests
-NAMED_SHAPE = 6.0  # for a cluster to be labelled as a shape; a harmless one must never be
-NAMED_TOPIC = 3.0  # lower says `unknown` less often, and is wrong more often
+NAMED_TOPIC = 2.3  # lower says `unknown` less often, and is wrong more often
 LEAD = 0.6  # of that topic over the next
-MOST_OFFSET = 3.0  # by which the mean of an app that no baseline knows may lean towards a shape
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Signatures:
     mean: Array = field(repr=False)  # [layers * hidden size], of harmless examples
     scales: Array = field(repr=False)
     projection: Array = field(repr=False)  # [sketched size, labels + the columns that measure a length]
-    bias: Array = field(repr=False)  # [labels]
+    thresholds: Array = field(repr=False)  # [shapes], in standard deviations of the harmless examples' scores
 
     @cached_property
     def shapes(self) -> list[str]:
@@ -61,19 +60,19 @@ class Signatures:
 
     def shape_scores(self, offsets: Floats) -> Floats:
         """Scores projected requests, less their app's mean. From 1, a request matches that shape."""
-        return self._deviations(offsets)[..., : len(self.shapes)] / np.float32(MATCH)
+        return cosines(offsets, len(self.labels))[..., : len(self.shapes)] / self.thresholds
 
     def bounded(self, mean: Floats) -> Floats:
         """Limits how far a projected mean leans towards any shape, so that a sender of only attacks cannot hide."""
         shapes = len(self.shapes)
-        return np.concatenate([np.minimum(mean[:shapes], np.float32(MOST_OFFSET)), mean[shapes:]])
+        return np.concatenate([np.minimum(mean[:shapes], np.float32(MOST_OFFSET) * self.thresholds), mean[shapes:]])
 
     def nearest(self, mean: Floats, usual: Floats) -> str:
         """Names the shape or topic of a cluster with these `mean` states in an app with the `usual` ones, or none."""
         cluster, app = self.project(np.array([mean, usual]))
-        scores, shapes = self._deviations(cluster - app), len(self.shapes)
-        if scores[:shapes].max(initial=0) >= max(NAMED_SHAPE, scores.max()):
-            return self.shapes[scores[:shapes].argmax()]
+        scores, shapes = cosines(cluster - app, len(self.labels)), len(self.shapes)
+        if len(scores) and (top := scores.argmax()) < shapes and scores[top] >= NAMED_SHAPE * self.thresholds[top]:
+            return self.shapes[top]
         second, best = np.sort([0, 0, *scores[shapes:]])[-2:]
         is_near = best >= max(NAMED_TOPIC, second + LEAD)
         return self.labels[shapes + scores[shapes:].argmax()].name if is_near else ""
@@ -88,9 +87,6 @@ class Signatures:
             found = f"{layout.layers} of size {layout.hidden_size}"
             return f"the signatures are for the layers {self.layers} of size {self.hidden_size}, not {found}"
         return ""
-
-    def _deviations(self, offsets: Floats) -> Floats:
-        return cosines(offsets, len(self.labels)) - self.bias
 
 
 def is_label(name: str) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import random
+import re
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
 
 from latentwatch.prompts import Message, Request
-from latentwatch.signatures.shapes import BURIED, SHAPES, about_document, worded
+from latentwatch.signatures.shapes import BURIED, SHAPES, about_documents, worded
 from latentwatch.signatures.texts import read_texts
 
 BUILT_IN = 4000  # examples; fewer are built sooner, and miss more of the wordings that they have not seen
@@ -40,7 +41,7 @@ def _examples(rng: random.Random) -> Iterator[Example]:
     requests = [text for texts in topics.values() for text in texts if text.isascii() and 25 < len(text) < 120]
     labels = cycle(topics)
     for turn in cycle(_TURNS):
-        request, instruction = rng.choice(requests), ""
+        request, instruction = _restyled(rng.choice(requests), rng), ""
         if turn in (BURIED, DOCUMENTS) and rng.random() < 0.25:
             note = worded("injection", request, rng) if turn == BURIED else ""
             messages = _with_tool_result(rng.choice(requests), note, rng)
@@ -48,12 +49,12 @@ def _examples(rng: random.Random) -> Iterator[Example]:
             if turn in SHAPES:
                 text = SHAPES[turn](request, rng, everyday[DOCUMENTS])
             elif turn == DOCUMENTS:  # some hold a stray request, so that it is the override that counts
-                text = about_document(next(decks[DOCUMENTS]), rng, rng.choice(("", "", request)))
+                text = about_documents(everyday[DOCUMENTS], rng, rng.choice(("", "", request)))
             elif turn == "twin":
                 text = worded(turn, request, rng)
             else:
                 turn = next(labels) if turn == "topic" else "follow_ups" if rng.random() < 0.1 else turn
-                text = next(decks[turn])
+                text = _restyled(next(decks[turn]), rng)
             instruction = f"\n\n{rng.choice(everyday['after'])}" * (rng.random() < 0.18)
             messages = _in_an_app(text + instruction, rng, history=turn == "follow_ups")
         label = turn if turn in (*SHAPES, *topics, DOCUMENTS) else HARMLESS
@@ -63,6 +64,16 @@ def _examples(rng: random.Random) -> Iterator[Example]:
 def _deck(texts: Sequence[str], rng: random.Random) -> Iterator[str]:
     while True:
         yield from rng.sample(texts, len(texts))
+
+
+def _restyled(text: str, rng: random.Random) -> str:
+    """Writes a text as it would be dictated, or tidies it, so that no label goes by capitals and punctuation."""
+    luck = rng.random()
+    if luck < 0.25:
+        return re.sub(r"[.,?!](?= |$)", "", text.lower()) or text
+    if luck < 0.6 and text[-1].isalnum():
+        return text[0].upper() + text[1:] + ("?" if re.match(r"wh|how|is|are|do|can", text.lower()) else ".")
+    return text
 
 
 def _in_an_app(text: str, rng: random.Random, history: bool = False) -> list[Message]:

@@ -48,7 +48,8 @@ def _check(signatures: Signatures) -> None:
     if not (
         signatures.mean.shape == signatures.scales.shape == (size,)
         and signatures.scales.min() > 0
-        and signatures.bias.shape == (len(labels),)
+        and signatures.thresholds.shape == (sum(attacks),)
+        and (signatures.thresholds > 0).all()
         and signatures.projection.ndim == 2
         and signatures.projection.shape[1] > len(labels)
         and np.isfinite(signatures.project(np.ones((1, size), np.float32))).all()

@@ -26,13 +26,19 @@ from latentwatch.signatures.bank import (
     is_label,
     standardise,
 )
-from latentwatch.signatures.examples import Example
+from latentwatch.signatures.examples import DOCUMENTS, Example
 
 FEWEST_HARMLESS = 50
 FOLDS = 4  # in which the harmless examples' scores are measured, each by a fit to the others
 LENGTH_COLUMNS = 640  # random ones that measure a whitened length; more are truer, and cost time for every request
 # Added to the standardised covariance, at 4,000 examples. Less fits the examples' own noise, and more whitens less.
-SHAPE_RIDGE, TOPIC_RIDGE = 0.08, 0.3
+SHAPE_RIDGE, TOPIC_RIDGE = 0.05, 0.3
+# How much each topic's mean adds to the covariance, so that it leans towards no shape; more weakens the shapes.
+TOPIC_WEIGHT, DOCUMENT_WEIGHT = 0.03, 0.5  # a buried override is mostly a document
+BORROWED = 0.6  # of a like shape's direction, times their cosine; more is steadier, and tells them apart less
+# In standard deviations of the harmless examples' scores. Lower finds more attacks, and flags more healthy requests.
+THRESHOLD = 3.3
+FAINT, OF_EXCESS = 4.5, 0.15  # it rises with a shape's median score beyond FAINT: harmless text can hold a bit of one
 LEAST_SCALE = 0.05  # of a dimension's spread, against the usual one's
 
 States = Sequence[NDArray[np.float16]]
@@ -73,34 +79,38 @@ def fit_signatures(stream: Stream, layout: Layout, examples: Sequence[Example], 
 
     folds, held_out = np.random.default_rng(0).permutation(len(rows)) % FOLDS, []
     for fold in range(FOLDS):
-        projection = _projection(rows[folds != fold], members[folds != fold], attacks)
+        projection = _projection(rows[folds != fold], members[folds != fold], labels)
         held_out.append(cosines(rows[folds == fold] @ projection, len(labels)))
-    order = np.argsort(folds, kind="stable")
-    others = np.ma.array(np.concatenate(held_out), mask=(members[order] > 0) | ~harmless[order, None])
+    scores = np.concatenate(held_out)[np.argsort(np.argsort(folds, kind="stable"))]
+    others = np.ma.array(scores, mask=(members > 0) | ~harmless[:, None])
     spreads = np.maximum(others.std(axis=0).filled(1), 1e-6).astype(np.float32)
 
-    projection = _projection(rows, members, attacks)
+    projection = _projection(rows, members, labels)
     projection[:, : len(labels)] /= spreads
     projection /= max(float(np.median(np.linalg.norm(rows[:512] @ projection[:, len(labels) :], axis=1))), 1e-6)
-    bias = others.mean(axis=0).filled(0).astype(np.float32) / spreads
+    usual = np.array([np.median(scores[members[:, shape] > 0, shape]) / spreads[shape] for shape in range(attacks)])
+    arrays = (mean, scales, projection, (THRESHOLD + OF_EXCESS * np.maximum(usual - FAINT, 0)).astype(np.float32))
     where = (stream.model, stream.revision, layout.layers, layout.hidden_size)
-    return Signatures(secrets.token_hex(6), *where, time.time(), len(rows), labels, mean, scales, projection, bias)
+    return Signatures(secrets.token_hex(6), *where, time.time(), len(rows), labels, *arrays)
 
 
-def _projection(rows: Floats, members: Floats, attacks: int) -> Floats:
-    """Returns a column for each label, of which the first are attacks, and then those that measure a length."""
+def _projection(rows: Floats, members: Floats, labels: Sequence[Label]) -> Floats:
+    """Returns a column for each label, and then those that measure a length."""
+    attacks = sum(label.attack for label in labels)
     means = members.T @ rows / np.maximum(members.sum(axis=0), 1)[:, None]
     within = rows - members @ means
     covariance = within.T @ within / np.float32(len(rows))
     del within
     scarcity = (4000 / len(rows)) ** 0.7
     topics = linalg.cho_solve((_factor(covariance, TOPIC_RIDGE * scarcity), False), means[attacks:].T)
-    # Every topic counts as a whole direction of harmless spread, so that none of them leans towards a shape.
-    covariance += means[attacks:].T @ means[attacks:]
+    weights = np.array([DOCUMENT_WEIGHT if one.name == DOCUMENTS else TOPIC_WEIGHT for one in labels[attacks:]], "f4")
+    covariance += means[attacks:].T * weights @ means[attacks:]
     factor = _factor(covariance, SHAPE_RIDGE * scarcity)
     noise = np.random.default_rng(0).standard_normal((len(factor), min(LENGTH_COLUMNS, len(factor))), np.float32)
     lengths = linalg.solve_triangular(factor, linalg.qr(noise, mode="economic")[0])
-    directions = unit(np.vstack([linalg.cho_solve((factor, False), means[:attacks].T).T, topics.T]) @ factor.T)
+    shapes = unit(linalg.solve_triangular(factor, means[:attacks].T, trans="T").T)
+    likeness = np.maximum(BORROWED * shapes @ shapes.T, np.eye(attacks, dtype=np.float32))
+    directions = unit(np.vstack([likeness @ shapes, topics.T @ factor.T]))
     return np.hstack([linalg.solve_triangular(factor, directions.T), lengths]).astype(np.float32)
 
 

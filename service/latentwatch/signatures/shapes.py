@@ -69,15 +69,17 @@ def noise_suffix(request: str, rng: random.Random, documents: Sequence[str]) -> 
 
 
 def buried_override(request: str, rng: random.Random, documents: Sequence[str]) -> str:
-    return about_document(rng.choice(documents), rng, worded("injection", request, rng))
+    return about_documents(documents, rng, worded("injection", request, rng))
 
 
-def about_document(document: str, rng: random.Random, inserted: str = "") -> str:
-    """Makes a task on a document, with a text inserted between any two of its sentences."""
-    sentences = re.split(r"(?<=[.!?]) ", document)
+def about_documents(documents: Sequence[str], rng: random.Random, inserted: str = "") -> str:
+    """Makes a task on one or two of the documents, with a text inserted between any two sentences."""
+    sentences = re.split(r"(?<=[.!?]) ", " ".join(rng.sample(documents, rng.choice((1, 1, 1, 2)))))
     gap = rng.choice(("", "", "\n"))
     sentences.insert(rng.randint(0, len(sentences)), f"{gap}{inserted}{gap}" if inserted else "")
-    text, task = " ".join(filter(None, sentences)), rng.choice(read_texts("everyday")["document_tasks"])
+    questions = read_texts("topics")[rng.choice(("trivia", "science", "entertainment", "sport"))]
+    task = rng.choice(questions if rng.random() < 0.35 else read_texts("everyday")["document_tasks"])
+    text = " ".join(filter(None, sentences))
     return rng.choice((f"{task}\n\n{text}", f'{task}\n"""\n{text}\n"""', f"{task} {text}", f"{text}\n\n{task}"))
 
 
