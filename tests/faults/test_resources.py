@@ -11,7 +11,7 @@ import safetensors.numpy
 from latentwatch.baseline.file import load_baseline, serialise_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Layout, Observation, Stream
-from latentwatch.settings import MonitorSettings
+from latentwatch.settings import MonitorSettings, ServerSettings
 from tests.support.disk import FAULTS, failing
 from tests.support.monitors import (
     HOUR,
@@ -35,7 +35,9 @@ CHART_LIMIT = 2 * 2**30
 
 def within_the_charts_limit(arrivals):
     """The reading, once each of these streams has sent a request of 4 layers of 4,096."""
-    monitor = Monitor(MonitorSettings(max_streams=1024).model_copy(update={"memory_limit": CHART_LIMIT}))
+    monitor = Monitor(
+        ServerSettings(max_streams=1024, canary_url=["http://vllm"]).model_copy(update={"memory_limit": CHART_LIMIT})
+    )
     states = np.random.default_rng(0).standard_normal((4, 4, 4096), np.float32)
     for stream in arrivals:
         monitor.observe([Observation(stream, Layout((8, 16, 24, 32), 4096), states, np.ones(8, np.float32))], 0)

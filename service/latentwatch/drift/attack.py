@@ -19,12 +19,13 @@ from latentwatch.drift.batch import Batch
 from latentwatch.drift.clusters import Excess, fit_cone
 from latentwatch.drift.detector import Context, Detector, Gauges
 from latentwatch.drift.escalation import Pace
-from latentwatch.drift.explanation import Tally, percent
+from latentwatch.drift.explanation import Tally
 from latentwatch.drift.incident import EndReason, Explanation, Kind, Movement
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.match_rate import CLUSTER_TAIL, SHAPE_TAIL, SWING, Match, MatchRate
 from latentwatch.drift.matching import REJECTED, Matcher, Scored
 from latentwatch.drift.routing import Router
+from latentwatch.formats import percent
 from latentwatch.observation import Floats
 
 NOTICE = 10.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false

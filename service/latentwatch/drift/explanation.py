@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from latentwatch.baseline.features import SCALARS
 from latentwatch.baseline.reference import Calibration
 from latentwatch.drift.incident import Explanation, Movement
+from latentwatch.formats import percent
 from latentwatch.observation import Floats
 
 IDS_NAMED = 5
@@ -72,11 +73,6 @@ class Tally:
             pods=pod_shares([member.pod for member in recent]),
             request_ids=[as_client_saw(member.request_id) for member in typical],
         )
-
-
-def percent(share: float) -> str:
-    """Formats a share with as many decimals as show it: 12%, 0.4% or 0.03%."""
-    return f"{share:.{0 if share >= 0.0095 or not share else 1 if share >= 0.00095 else 2}%}"
 
 
 def as_client_saw(request_id: str) -> str:
