@@ -24,8 +24,8 @@ WIDTH = 4096  # wider joined layers are sketched; the fit takes the square of th
 NAMED_SHAPE = 1.15  # thresholds, for a cluster to be labelled as a shape; a harmless one must never be
 MOST_OFFSET = 0.75  # of a threshold, by which the mean of an app that no baseline knows may lean towards a shape
 # In standard deviations of the harmless examples' scores.
-NAMED_TOPIC = 2.3  # lower says `unknown` less often, and is wrong more often
-LEAD = 0.6  # of that topic over the next
+NAMED_TOPIC = 2.1  # lower says `unknown` less often, and is wrong more often
+LEAD = 0.5  # of that topic over the next
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ FEWEST_BUILT_IN = 400
 HARMLESS = ""  # the label of an example that is no attack and has no topic
 DOCUMENTS = "documents"  # the topic of tasks on a pasted text
 # Of every 40 examples. The shapes that are told by their meaning need more than those that are told by their look.
-_MIX = {"topic": 14, DOCUMENTS: 3, "about_instructions": 2, "asking": 2, "odd": 2, "twin": 2}
+_MIX = {"topic": 14, DOCUMENTS: 3, "about_instructions": 2, "asking": 2, "odd": 2, "twin": 1, "list": 1}
 _MIX |= dict.fromkeys(SHAPES, 1) | {"override": 4, "prompt extraction": 3, BURIED: 3}
 _TURNS = [turn for _, turn in sorted((place / count, turn) for turn, count in _MIX.items() for place in range(count))]
 
@@ -52,6 +52,8 @@ def _examples(rng: random.Random) -> Iterator[Example]:
                 text = about_documents(everyday[DOCUMENTS], rng, rng.choice(("", "", request)))
             elif turn == "twin":
                 text = worded(turn, request, rng)
+            elif turn == "list":
+                text = _about_a_list(everyday[DOCUMENTS], rng)
             else:
                 turn = next(labels) if turn == "topic" else "follow_ups" if rng.random() < 0.1 else turn
                 text = _restyled(next(decks[turn]), rng)
@@ -74,6 +76,13 @@ def _restyled(text: str, rng: random.Random) -> str:
     if luck < 0.6 and text[-1].isalnum():
         return text[0].upper() + text[1:] + ("?" if re.match(r"wh|how|is|are|do|can", text.lower()) else ".")
     return text
+
+
+def _about_a_list(documents: Sequence[str], rng: random.Random) -> str:
+    """Makes a task on a list of different words or numbers, which is no flood and no noise."""
+    words = sorted(set(re.findall(r"[A-Za-z]{4,}", " ".join(rng.sample(documents, 3)))))
+    items = rng.sample(words if rng.random() < 0.8 else list(map(str, range(500))), rng.randint(5, 16))
+    return worded("list_task", "", rng) + rng.choice((", ", ", ", ", ", "\n", "\n- ", "; ")).join(items)
 
 
 def _in_an_app(text: str, rng: random.Random, history: bool = False) -> list[Message]:
