@@ -51,7 +51,7 @@ def test_one_request_in_a_thousand_is_a_notice_by_the_fifth_and_then_an_alert():
     notice, alert = events_of(monitor, with_every(1000, requests(9000, 1), attacks(9)))
     assert told([notice, alert]) == [("attack", "notice", "encoded"), ("attack", "alert", "encoded")]
     assert notice.request_index < 5000 and notice.app == app_id("shop") != app_id("chat")
-    assert alert.explanation.share == pytest.approx(0.001, rel=0.3) and "0.1%" in alert.explanation.summary
+    assert alert.explanation.share == pytest.approx(0.001, rel=0.3) and "About 0.1" in alert.explanation.summary
     assert all(identity.startswith("encoded") for identity in alert.explanation.request_ids)
     assert alert.explanation.onset == 999
 
@@ -205,3 +205,123 @@ def test_a_name_that_could_not_be_a_label_is_refused(name):
     with pytest.raises(InputError, match="printable"):
         monitor.reject_incident(notice.incident, name)
     assert not monitor.baselines()[0].decisions
+
+
+def test_an_accepted_attack_leaves_no_evidence_behind():
+    monitor = watching()
+    (*_, alert) = events_of(monitor, requests(1000, 1, ENCODED))
+    monitor.accept(alert.incident)
+    assert monitor.read(1000).streams[0].scores["attack"] < 1
+    assert not events_of(monitor, with_every(4, requests(80, 2), attacks(20)) + requests(300, 3, ENCODED), 1000)
+
+
+def test_after_a_restart_an_alert_ends_when_matches_are_back_at_their_usual_rate(tmp_path):
+    coding = (0.02, "shop", "encoded")
+    healthy = requests(1500, 0, coding)
+    baseline = build_baseline(lambda: healthy)
+    with closing(StateDir(tmp_path)) as state:
+        (*_, alert) = events_of(watching(baseline, state=state), requests(900, 1, (0.08, "shop", "encoded")))
+    with closing(StateDir(tmp_path)) as state:
+        events = events_of(watching(baseline, state=state), requests(3000, 2, coding), 900)
+    assert (alert.kind, alert.level) == ("attack", "alert")
+    assert [(event.incident, event.end_reason) for event in events] == [(alert.incident, "recovered")]
+
+
+def with_small_app(*kinds):
+    healthy = requests(1200, 0, (0.04, "small", ""), *kinds)
+    return build_baseline(lambda: healthy)
+
+
+def test_an_attack_that_is_open_at_a_restart_does_not_become_a_small_apps_usual_rate(tmp_path):
+    baseline, usual, attack = with_small_app(), (0.3, "small", ""), (0.1, "small", "encoded")
+    with closing(StateDir(tmp_path)) as state:
+        events_of(watching(baseline, state=state), requests(300, 1, usual) + requests(300, 2, usual, attack))
+    with closing(StateDir(tmp_path)) as state:
+        sent = requests(300, 3, usual, attack) + requests(1200, 4, usual) + requests(300, 5, usual, attack)
+        events = events_of(watching(baseline, state=state), sent, 600)
+    assert [event.level for event in events if event.kind == "attack"] == ["quiet", "notice", "alert"]
+
+
+def test_a_small_apps_first_requests_are_counted_from_when_a_shape_is_first_looked_for():
+    monitor, coding = watching(with_small_app()), ((0.1, "small", "encoded"), (0.2, "small", ""))
+    first, *others = signatures().labels
+    monitor.use_signatures([replace(signatures(), labels=(replace(first, name="former"), *others))])
+    events = events_of(monitor, requests(400, 1, *coding))
+    monitor.use_signatures([signatures()])
+    events += events_of(monitor, requests(600, 2, *coding), 400)
+    assert "attack" not in {event.kind for event in events}
+
+
+def test_a_rejected_cluster_is_never_usual_in_a_small_app():
+    monitor, sent = watching(with_small_app()), ((0.1, "small", "opera"), (0.04, "small", ""))
+    (*_, alert) = events_of(monitor, requests(600, 2, *sent))
+    monitor.reject_incident(alert.incident, "scraper")
+    assert ("attack", "alert", "scraper") in told(events_of(watching(*monitor.baselines()), requests(600, 3, *sent)))
+
+
+def test_a_new_app_is_not_learned_with_its_attack():
+    monitor, agent, attack = watching(), (0.3, "agent", ""), (0.05, "agent", "encoded")
+    events = events_of(monitor, requests(1200, 1, agent, attack))
+    monitor.accept(next(event.incident for event in events if event.label == "new app"))
+    events = events_of(watching(*monitor.baselines()), requests(600, 2, agent, attack))
+    assert ("attack", "alert", "encoded") in told(events)
+
+
+def test_rejecting_an_attack_from_a_rare_unknown_app_does_not_end_it():
+    monitor = watching()
+    (*_, last) = events_of(monitor, with_every(100, requests(1800, 1), attacks(18, app="stranger")))
+    assert last.kind == "attack" and last.app.startswith("app-")
+    monitor.reject_incident(last.incident, "stranger")
+    assert not monitor.tick(1800)
+
+
+def test_a_shape_whose_label_begins_like_a_rejection_is_still_a_shape(tmp_path):
+    first, *others = signatures().labels
+    own = replace(signatures(), labels=(replace(first, name="rejected refunds"), *others))
+    with closing(StateDir(tmp_path)) as state:
+        monitor = Monitor(baselines=[apps_baseline()], signatures=[own], state=state)
+        assert events_of(monitor, requests(300, 1, ENCODED))
+    with closing(StateDir(tmp_path)) as state:
+        monitor = Monitor(baselines=[apps_baseline()], state=state)
+        assert not monitor.tick(300) and "signatures" in monitor.read(300).streams[0].unwatched
+
+
+def without_signatures():
+    """Gives a monitor, and the id of the cluster that is rejected in its baseline."""
+    first = watching()
+    (*_, alert) = events_of(first, requests(900, 1, (0.1, "shop", "opera")))
+    first.reject_incident(alert.incident, "scraper")
+    return Monitor(baselines=first.baselines()), alert.incident
+
+
+def test_undoing_a_rejection_ends_its_return_even_if_that_was_rejected_too():
+    monitor, original = without_signatures()
+    (*_, back) = events_of(monitor, requests(300, 2, (0.05, "shop", "opera")), 900)
+    monitor.reject_incident(back.incident)
+    monitor.undo(original)
+    assert [(event.incident, event.level) for event in monitor.tick(1200)] == [(back.incident, "quiet")]
+
+
+def test_without_signatures_a_rejected_clusters_requests_of_one_length_are_no_copies():
+    sent = [replace(seen, prompt_tokens=40) for seen in requests(1000, 2, (0.1, "shop", "opera"))]
+    events = events_of(without_signatures()[0], sent)
+    assert told(events) == [("attack", "notice", "scraper"), ("attack", "alert", "scraper")]
+
+
+def test_rejecting_a_notice_again_gives_it_the_new_name():
+    monitor = watching()
+    (notice,) = events_of(monitor, requests(200, 1, ENCODED), rate=100)
+    monitor.reject_incident(notice.incident, "scarper")
+    monitor.reject_incident(notice.incident, "scraper")
+    assert [one.label for one in monitor.read(2).incidents] == ["scraper"]
+
+
+def test_an_accepted_rate_that_a_new_baseline_is_too_small_to_show_outlives_a_relearn():
+    monitor = learning()
+    events_of(monitor, requests(700, 1))
+    rare = iter(attacks(40))
+    (*_, alert) = events_of(monitor, with_every(250, requests(2500, 2), rare), 700)
+    monitor.accept(alert.incident)
+    monitor.relearn()
+    monitor.tick(3200)
+    assert not events_of(monitor, with_every(250, requests(3000, 3), rare), 3201)

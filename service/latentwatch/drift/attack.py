@@ -10,11 +10,12 @@ from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from latentwatch.baseline.decisions import LEAST_MEMBERS, Pattern
-from latentwatch.baseline.fingerprint import OTHER_APPS
+from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.clusters import Excess, fit_cone
 from latentwatch.drift.detector import Context, Detector, Gauges
@@ -23,7 +24,7 @@ from latentwatch.drift.explanation import Tally
 from latentwatch.drift.incident import EndReason, Explanation, Kind, Movement
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.match_rate import CLUSTER_TAIL, SHAPE_TAIL, SWING, Match, MatchRate
-from latentwatch.drift.matching import REJECTED, Matcher, Scored
+from latentwatch.drift.matching import REJECTED, Matcher, Scored, is_cluster
 from latentwatch.drift.routing import Router
 from latentwatch.formats import percent
 from latentwatch.observation import Floats
@@ -44,7 +45,9 @@ class _Watch:
 
     rate: MatchRate = field(default_factory=MatchRate)
     points: deque[Floats] = field(default_factory=lambda: deque(maxlen=LEAST_MEMBERS))  # of its latest matches
-    first: int = 0  # matches among the app's first requests
+    since: int = 0  # the app's requests before this signature was looked for
+    first: int = 0  # matches among the app's first requests after those, outside any incident
+    has_usual: bool = False  # from before its incident; not so for one that a restart took over
 
 
 @dataclass(repr=False)
@@ -80,6 +83,7 @@ class AttackDetector(Detector):
         for watch in (watch for app in self._apps.values() for watch in app.watches.values()):
             watch.points.clear()
         self._start_matching()
+        self._forget_apps()
 
     def update(self, batch: Batch) -> None:
         if self.context.signatures() is not self._matcher.signatures:
@@ -91,9 +95,8 @@ class AttackDetector(Detector):
             self._apps[scored.app].requests += 1
             if scored.near or self.ledger.open:
                 self._judge(batch, scored)
-        self._tallies = {entry: tally for entry, tally in self._tallies.items() if entry.is_open}
-        if self.router and len(self._apps) > len(known := {*self.router.apps(), OTHER_APPS}):
-            self._apps = defaultdict(_App, {name: app for name, app in self._apps.items() if name in known})
+        self._forget_ended()
+        self._forget_apps()
 
     def show(self, gauges: Gauges, now: float) -> None:
         for name, app in self._apps.items():
@@ -106,15 +109,31 @@ class AttackDetector(Detector):
 
     def _start_matching(self) -> None:
         """Takes up the present signatures and decisions, and ends the incidents that those leave no ground for."""
-        signatures = self.context.signatures()
+        before, signatures = self._matcher.signatures, self.context.signatures()
         self._matcher = Matcher(signatures, self.router, self.context.clock)
-        known = {*(signatures.shapes if signatures else ()), *(signature for _, signature in self._rejected)}
+        shapes = set(signatures.shapes if signatures else ())
+        for app, shape in product(self._apps.values(), shapes.difference(before.shapes if before else ())):
+            app.watches[shape].since, app.watches[shape].first = app.requests, 0
+        known = {*shapes, *(signature for app, signature in self._rejected if app is None)}
         for entry in self.incidents:
             signature = entry.pattern.signature
             if SWING * self._accepted.get((entry.incident.app, signature), 0.0) > entry.pattern.match_rate:
                 self.ledger.end(entry, EndReason.ACCEPTED)
             elif signature not in known and (signatures if is_of_a_shape(entry) else self.router):
                 self.ledger.end(entry, EndReason.NOT_WATCHED)
+        self._forget_ended()
+
+    def _forget_ended(self) -> None:
+        """Drops the evidence of incidents that have ended, which would otherwise open them again."""
+        for entry in [entry for entry in self._tallies if not entry.is_open]:
+            del self._tallies[entry]
+            if app := self._apps.get(entry.incident.app):
+                app.watches[entry.pattern.signature].rate.reset()
+
+    def _forget_apps(self) -> None:
+        if self.router:
+            for name in self._apps.keys() - {*(self.router.apps() or [WHOLE_STREAM]), OTHER_APPS}:
+                del self._apps[name]
 
     def _judge(self, batch: Batch, scored: Scored) -> None:
         """Counts a request's match, opens an incident if that is due, and steps its app's open ones."""
@@ -155,11 +174,13 @@ class AttackDetector(Detector):
     def _count(self, scored: Scored, signature: str, score: float) -> bool:
         app = self._apps[scored.app]
         watch = app.watches[signature]
-        watch.first += app.requests <= FIRST_REQUESTS
-        if not any(entry.pattern.signature == signature for entry in self.ledger.of(Kind.ATTACK, scored.app)):
+        is_open = any(entry.pattern.signature == signature for entry in self.ledger.of(Kind.ATTACK, scored.app))
+        watch.first += not is_open and self._is_among_first(scored, signature)
+        if not (is_open and watch.has_usual):
             watch.rate.usual = max(self._usual(scored, watch), self._accepted.get((scored.app, signature), 0.0))
+            watch.has_usual = not is_open
         match = Match(scored.member._replace(typicality=score), app.requests, scored.tokens, scored.scores)
-        return watch.rate.add(match, (CLUSTER_TAIL if signature.startswith(REJECTED) else SHAPE_TAIL).chance(score))
+        return watch.rate.add(match, (CLUSTER_TAIL if is_cluster(signature) else SHAPE_TAIL).chance(score))
 
     def _usual(self, scored: Scored, watch: _Watch) -> float:
         """Estimates the share of such requests in the app: by its baseline, or else by its first requests."""
@@ -168,7 +189,12 @@ class AttackDetector(Detector):
             points = np.array(watch.points)
             return Excess([fit_cone(points, points[:0])], scored.group.population.reference).usual
         is_usual = self._goes_by_first_requests(scored) and watch.first >= FIRST_MATCHES
-        return watch.first / min(self._apps[scored.app].requests, FIRST_REQUESTS) * is_usual
+        return watch.first / min(self._apps[scored.app].requests - watch.since, FIRST_REQUESTS) * is_usual
+
+    def _is_among_first(self, scored: Scored, signature: str) -> bool:
+        """A rejected cluster is not usual, however early it comes."""
+        app = self._apps[scored.app]
+        return not is_cluster(signature) and app.requests - app.watches[signature].since <= FIRST_REQUESTS
 
     def _goes_by_first_requests(self, scored: Scored) -> bool:
         """An app that came after a settled baseline has no usual rate until it is accepted."""
@@ -179,7 +205,7 @@ class AttackDetector(Detector):
     def _is_due(self, scored: Scored, signature: str) -> bool:
         app = self._apps[scored.app]
         rate = app.watches[signature].rate
-        if self._goes_by_first_requests(scored) and app.requests <= FIRST_REQUESTS:
+        if self._goes_by_first_requests(scored) and self._is_among_first(scored, signature):
             return False
         return rate.evidence(app.requests) >= NOTICE and rate.lately() > SWING * rate.usual
 
@@ -201,7 +227,7 @@ class AttackDetector(Detector):
         explain = partial(_explain, tally, scored, entry.incident.label, rate) if tally.members else lambda: None
         self.ledger.step(entry, self.pace, scored.at, 2.0 * counts, explain, steps=due + counts)
         if not entry.is_open:
-            rate.reset()
+            self._forget_ended()
 
     def _tally(self, entry: Entry) -> Tally:
         return self._tallies.setdefault(entry, Tally(entry.incident.explanation.onset))
@@ -212,7 +238,7 @@ class AttackDetector(Detector):
 
 def is_of_a_shape(entry: Entry) -> bool:
     """Tells whether only the model's signatures can follow this incident."""
-    return entry.incident.kind == Kind.ATTACK and not entry.pattern.signature.startswith(REJECTED)
+    return entry.incident.kind == Kind.ATTACK and not is_cluster(entry.pattern.signature)
 
 
 def _explain(tally: Tally, scored: Scored, label: str, rate: MatchRate) -> Explanation:

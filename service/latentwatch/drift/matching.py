@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,12 @@ NEAR = 0.7  # of a threshold: during an attack, requests from here on count as a
 CENTRE_MEMORY = 256  # of an app's requests; more are steadier, and slower to follow it
 MAX_CENTRES = 256
 REJECTED = "rejected "  # before an incident's id, in the name of its signature
+TELLING = 16  # of a request's coordinates, which tell it from a copy where no shape's scores do
+
+
+def is_cluster(signature: str) -> bool:
+    """Tells a rejected incident's signature from a shape, whose label an operator may have chosen."""
+    return bool(re.fullmatch(REJECTED + "[0-9a-f]{8}", signature))
 
 
 class Scored(NamedTuple):
@@ -31,7 +38,7 @@ class Scored(NamedTuple):
     member: Member
     tokens: int
     near: dict[str, float]  # the signatures that it comes NEAR to, and its scores; from 1, it matches
-    scores: Sequence[float]  # all of them
+    scores: Sequence[float]  # what tells it from other requests
     group: Group | None = None  # once there is a baseline
     row: int = 0
 
@@ -91,7 +98,8 @@ class Matcher:
             own = {name: float(found[row]) for name, found in clusters.items()}
             near = self._near(scores) | {name: score for name, score in own.items() if score >= 1}
             member, tokens = request.member(self._clock), request.observation.prompt_tokens
-            yield Scored(app, request.at, member, tokens, near, (*scores, *own.values()), group, row)
+            telling = scores or unit(group.placed.points[row, :TELLING]).tolist()
+            yield Scored(app, request.at, member, tokens, near, (*telling, *own.values()), group, row)
 
     def _cluster_scores(self, group: Group) -> dict[str, Floats]:
         """Scores the clusters of this population's app, and those of any app that the baseline no longer has."""

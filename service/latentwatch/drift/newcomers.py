@@ -73,9 +73,11 @@ class NewcomerDetector(Detector):
             routed = (zip(group.requests, group.variants, group.apps, strict=True) for group in batch.groups)
             for request, variant, app in sorted(chain(*routed), key=lambda found: found[0].serial):
                 self._judge(batch, request, variant, app)
+        attacks = (serials for entry, serials in batch.withheld if entry and entry.incident.kind == Kind.ATTACK)
+        withheld = set().union(*attacks)
         for group in batch.groups:
             if group.population.recentring and self.may_alert:
-                self._collect(group)
+                self._collect(group, withheld)
 
     def acceptance(self, entry: Entry) -> Pattern | None:
         return entry.pattern if entry.pattern.app else None
@@ -117,7 +119,7 @@ class NewcomerDetector(Detector):
     def _variant(self, entry: Entry) -> Variant | None:
         return self.router.variant(entry.pattern.app) if self.router and entry.pattern.app else None
 
-    def _collect(self, group: Group) -> None:
+    def _collect(self, group: Group, attacks: set[int]) -> None:
         app, latest = group.population.app, group.requests[-1].serial
         self._samples = {key: one for key, one in self._samples.items() if latest - one.latest < ARRIVALS[-1][1] * 4}
         if app not in self._samples and len(self._samples) >= MAX_LEARNING:
@@ -128,6 +130,8 @@ class NewcomerDetector(Detector):
             return
         for row, profile in enumerate(profile_rows([request.observation for request in group.requests])):
             sample.rows[group.requests[row].serial] = (group.features[[row]], profile, group.placed.points[row].copy())
+        for serial in attacks:
+            sample.rows.pop(serial, None)
         if len(sample.rows) >= LEARNED_FROM:  # what belongs to another incident is no part of this app's normal
             space = group.population.reference.space.id
             entries = (entry for entry in (*self.ledger.open, *self.ledger.ended) if entry.incident.app == app)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ class Route(NamedTuple):
 
 
 class Router:
-    def __init__(self, baseline: Baseline, incidents: Iterable[Entry], before: Router | None = None) -> None:
+    def __init__(self, baseline: Baseline, incidents: Sequence[Entry], before: Router | None = None) -> None:
         """Takes over from the router `before` what it has learned of the variants that have incidents."""
         self.baseline = baseline
         self.evictions = 0  # of variants, whose incidents nothing follows any more
@@ -68,6 +68,10 @@ class Router:
         for entry in incidents:
             if entry.pattern.app and (entry.incident.kind == Kind.PROMPT) == self.knows(entry.pattern.app.id):
                 self._resume(entry.pattern, False, before)
+        attacked = {entry.incident.app for entry in incidents if entry.incident.kind == Kind.ATTACK} - self._known
+        for variant in before._defined if before and self._index.apps else ():
+            if variant.app and variant.app.id in attacked and variant.app.id not in self._populations:
+                self._resume(Pattern(app=variant.app), False, before)  # too rare for an incident of its own
         self._index_variants()
 
     def apps(self) -> list[str]:

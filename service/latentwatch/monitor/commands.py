@@ -40,6 +40,7 @@ def reject(monitor: StreamMonitor, entry: Entry, date: float, name: str = "") ->
     pattern = monitor.pipeline.acceptance(entry) if monitor.pipeline else None
     lasting = Pattern(pattern.clusters, app=pattern.app, signature=pattern.signature) if pattern else Pattern()
     _decide(monitor, entry, False, date, lasting, name)
+    entry.incident = replace(entry.incident, rejected=False)  # or it would keep an earlier rejection's name
     monitor.ledger.label(entry, name)
     monitor.ledger.note(entry, "rejected", rejected=True)
     if _is_remembered(lasting):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from latentwatch.apps import MAX_APPS, App
-from latentwatch.baseline.decisions import Decision
+from latentwatch.baseline.decisions import LEAST_MEMBERS, Decision
 from latentwatch.baseline.fingerprint import AppBaseline, Baseline
 from latentwatch.drift.incident import Kind
 from latentwatch.drift.ledger import Entry
@@ -61,18 +61,27 @@ def inherit(
         learned,
         apps=tuple(apps.values())[:MAX_APPS],
         repetition=old.repetition if flooded else learned.repetition,
-        decisions=tuple(carried for decision in old.decisions if (carried := _carry(decision, began))),
+        decisions=tuple(carried for decision in old.decisions if (carried := _carry(decision, learned, began))),
         names=old.names,
     )
 
 
-def _carry(decision: Decision, began: float) -> Decision | None:
-    """Keeps a rejection, and an acceptance that came after learning `began` and had left some of its requests out."""
-    if not decision.accepted:
+def _carry(decision: Decision, learned: Baseline, began: float) -> Decision | None:
+    """Keeps a rejection, and an acceptance that came after learning `began` and had left some of its requests out.
+
+    An accepted attack also stays if the new baseline cannot show its rate.
+    """
+    if not decision.accepted or (decision.pattern.signature and not _shows_rate(learned, decision)):
         return decision
     pattern = replace(decision.pattern, offset=None, canaries=None)  # those hold only beside the old baseline
     lasts = pattern.clusters or pattern.app or pattern.repetition or pattern.bands or pattern.signature
     return replace(decision, pattern=pattern) if lasts and decision.time > began else None
+
+
+def _shows_rate(learned: Baseline, decision: Decision) -> bool:
+    own = (found.requests for found in learned.apps if found.app.id == decision.app and found.reference)
+    requests = next(own, 0) if learned.apps else learned.info.requests
+    return decision.pattern.match_rate * requests >= 2 * LEAST_MEMBERS  # twice, since they come by chance
 
 
 def _is_better(old: AppBaseline, new: AppBaseline | None) -> bool:
