@@ -23,8 +23,11 @@ from latentwatch.monitor.readings import StreamReading
 from latentwatch.reports import subject
 from latentwatch.server.app import Server
 from latentwatch.settings import ServerSettings
-from latentwatch.signatures.examples import BUILT_IN, FEWEST_BUILT_IN, built_in_examples
+from latentwatch.signatures.examples import BUILT_IN, DOCUMENTS, Example, built_in_examples
+from latentwatch.signatures.shapes import BURIED
 
+EXAMPLES = 360
+LONG = (DOCUMENTS, BURIED, "many-shot")  # their examples would take as long as all the others
 BATCH = 32  # requests of one app
 TURNS = {"hobbies": BATCH, "shop": 24}  # in each round; the larger share tells which found app is which
 LEARN_REQUESTS = 6 * sum(TURNS.values())
@@ -71,8 +74,9 @@ class _Story:
 
     def play(self, engine: Engine) -> bool:
         tell = self.view.tell
-        tell(f"1. Building signatures from {FEWEST_BUILT_IN} generated examples; in production it takes {BUILT_IN}.")
-        self._build_signatures(engine)
+        short = (one for one in built_in_examples(2 * EXAMPLES) if one.label not in LONG)
+        tell(f"1. Building signatures from {EXAMPLES} short generated examples; production takes {BUILT_IN}.")
+        self._build_signatures(engine, list(islice(short, EXAMPLES)))
         tell("2. Learning a baseline from a hobbies assistant and a shop's bot. No request names its app.")
         self._run(engine.send, 2 * LEARN_REQUESTS, lambda: (stream := self._stream()) and stream.learned in (None, 1))
         if not self._name_apps():
@@ -92,14 +96,14 @@ class _Story:
         tell("5. Two changes, two named alerts." if self._has_both() else "5. One of the changes has not alerted.")
         return self._has_both()
 
-    def _build_signatures(self, engine: Engine) -> None:
+    def _build_signatures(self, engine: Engine, examples: list[Example]) -> None:
         done = count(1)
 
-        def advance(examples: int) -> None:
-            for number in islice(done, examples):
-                self.view.show_waiting(f"Running example {number} of {FEWEST_BUILT_IN}")
+        def advance(more: int) -> None:
+            for number in islice(done, more):
+                self.view.show_waiting(f"Running example {number} of {len(examples)}")
 
-        signatures = engine.gather(built_in_examples(FEWEST_BUILT_IN), advance).fit()
+        signatures = engine.gather(examples, advance).fit()
         with self.server.ingest.monitor() as monitor:
             monitor.use_signatures([signatures])
 
