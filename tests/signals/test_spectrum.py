@@ -1,8 +1,12 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
+from latentwatch.monitor.work import Inline
 from latentwatch.observation import Layout, Observation, Stream
 from latentwatch.signals.profile import rank_profile
+from latentwatch.signals.profiler import Profiler
 from latentwatch.signals.spectrum import WINDOW_ROWS, Ranks, SpectrumWindow, measure, ranks
 
 
@@ -37,3 +41,16 @@ def test_known_spectra():
 def test_the_profile_has_each_layer_and_the_maxima():
     profile = rank_profile([8, 30], [Ranks(5.0, 4.0), Ranks(9.0, 2.0)])
     assert (profile["effective_rank/8"], profile["effective_rank/max"], profile["participation_ratio/max"]) == (5, 9, 4)
+
+
+def test_a_busy_stream_keeps_states_only_before_a_measurement_and_still_measures_the_latest():
+    rng, layout, profiler, measured = np.random.default_rng(0), Layout((1,), 8), Profiler(60, "cpu", Inline()), {}
+    with patch.object(SpectrumWindow, "add", autospec=True, side_effect=SpectrumWindow.add) as stored:
+        for step in range(13_000):
+            time = step / 200
+            states = rng.normal(size=(4, 1, 8)) * (np.arange(8) < (8 if time < 55 else 2))
+            profiler.add(Observation(Stream("m"), layout, states.astype(np.float32), np.ones(8, np.float32)), time)
+            if profiler.poll(time):
+                measured[round(time)] = max(value for key, value in profiler.profile().items() if "rank" in key)
+    assert list(measured) == [1, 61] and list(measured.values()) == pytest.approx([8, 2], rel=0.05)
+    assert stored.call_count < 0.25 * 13_000

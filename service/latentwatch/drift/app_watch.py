@@ -190,7 +190,8 @@ class AppWatch:
         window = self._window
         for followed in self._followed:
             followed.sharpen(window.points)
-            self._ledger.label(followed.entry, self._label(followed.clusters))
+            if followed.entry.incident.level == "notice":
+                self._ledger.label(followed.entry, self._label(followed.clusters))
         if self.population.borrowed:
             return
         if self._date.follow(window.points):

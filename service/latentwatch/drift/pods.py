@@ -62,7 +62,7 @@ class PodDetector(Detector):
             self._fleet = fleet + (residual - fleet) / np.float32(min(self._requests, FLEET_MEMORY))
             shift = self._pod(name := request.observation.source.pod, request.at.time).shift
             # Where half the fleet is off, both halves are far from its mean; the one at fault is off the baseline too.
-            if shift.add(np.stack([residual, residual - fleet])[None]) and shift.value is not None:
+            if shift.add(np.array([[residual, residual - fleet]])) and shift.value is not None:
                 self.scores[name] = shift.value / limit
                 self._judge(name, request.at)
         for entry in self.incidents:
@@ -73,7 +73,7 @@ class PodDetector(Detector):
         gauges.pod_scores = dict(self.scores)
 
     def _pod(self, name: str, time: float) -> _Pod:
-        pod = self._pods[name] = self._pods.pop(name, _Pod(time))
+        pod = self._pods[name] = self._pods.pop(name) if name in self._pods else _Pod(time)
         pod.last_seen = time
         while len(self._pods) > MAX_PODS or time - next(iter(self._pods.values())).last_seen > GONE_AFTER:
             del self._pods[oldest := next(iter(self._pods))]

@@ -13,9 +13,10 @@ import numpy as np
 from latentwatch.observation import Floats, Observation
 from latentwatch.signals import entropy
 from latentwatch.signals.profile import ENTROPY_FLOOR, Profile, rank_profile
-from latentwatch.signals.spectrum import Ranks, SpectrumWindow, measure, ranks
+from latentwatch.signals.spectrum import BLOCK_ROWS, WINDOW_ROWS, Ranks, SpectrumWindow, measure, ranks
 from latentwatch.signals.vectors import count_sketch, unit
 
+LEAD = 8  # times the span of the entropy floor's requests, for which states are kept before a measurement
 APP_WINDOW = 128  # requests; more are steadier, and leave smaller apps without a profile
 APP_STATES = 256  # the latest of their states; ranks compare only at equal numbers
 APP_WIDTH = 96  # of a sketched state; it caps the ranks that can be told apart, and sets the time and the memory
@@ -31,6 +32,7 @@ class Profiler:
         self._executor = executor
         self._times: deque[float] = deque(maxlen=entropy.WINDOW)
         self._slid = False  # since the last measurement
+        self._missing = 0  # states, before the window again holds only the latest
         self._measured_at = -math.inf
         self._pending: Future[list[Ranks]] | None = None
 
@@ -42,7 +44,12 @@ class Profiler:
         self.entropy.add(distinct)
         self._times.append(time)
         self._layers = distinct.layout.layers
-        self._slid |= self._window.add(distinct)
+        is_far_off = self._measured_at + self._interval - time > LEAD * (time - self._times[0])
+        if is_far_off and len(self._times) == entropy.WINDOW:  # it would have slid out before the next measurement
+            self._slid, self._missing = False, WINDOW_ROWS + BLOCK_ROWS
+            return
+        self._missing -= len(distinct.states)
+        self._slid |= self._window.add(distinct) and self._missing <= 0
 
     def poll(self, time: float) -> bool:
         """Starts a measurement if one is due, and tells whether one has come in."""
