@@ -52,6 +52,7 @@ ADAPTERS = 8
 APPS = 20
 APP_TOPICS = 8
 APP_MARKS, OWN_MARKS = 40, 10  # of a prompt: its app's template, and then the user's text
+STRIDE = 104_729  # between two requests' places in the noise: a prime, so that no place comes twice
 NOISE = 2**24  # numbers; a request takes its noise from anywhere in them, which is far cheaper than drawing it
 
 
@@ -78,7 +79,7 @@ def fresh_messages(width: int, streams: Sequence[Stream], apps: int) -> Iterator
     templates, shares = rng.integers(2**32, size=(apps, APP_MARKS)).tolist(), 1 / np.arange(1, apps + 1)
 
     def observation(number: int) -> pb.Observation:
-        app, start = rng.choice(apps, p=shares / shares.sum()), rng.integers(NOISE - size)
+        app, start = rng.choice(apps, p=shares / shares.sum()), number * STRIDE % (NOISE - size)
         states = noise[start : start + size].reshape(4, 4, width) + centres[app, rng.integers(APP_TOPICS)]
         states = (states.view(np.uint32) & 0xFFFF0000).view(np.float32)
         source, entropies = Source(f"pod-{rng.integers(PODS)}"), rng.random(32, np.float32)

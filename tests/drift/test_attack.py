@@ -14,7 +14,7 @@ from latentwatch.settings import MonitorSettings
 from tests.support.marked import apps_baseline, requests
 from tests.support.monitors import quick_fits
 from tests.support.signed import signatures, with_every
-from tests.support.synthetic import STREAM, events_of
+from tests.support.synthetic import STREAM, baseline, events_of, traffic
 
 ENCODED = (0.05, "shop", "encoded")
 
@@ -25,8 +25,8 @@ def _strict():
         yield
 
 
-def watching(baseline=None, **options):
-    return Monitor(MonitorSettings(alert_after=10), [baseline or apps_baseline()], signatures=[signatures()], **options)
+def watching(given=None, **options):
+    return Monitor(MonitorSettings(alert_after=10), [given or apps_baseline()], signatures=[signatures()], **options)
 
 
 def learning(count=600):
@@ -325,3 +325,11 @@ def test_an_accepted_rate_that_a_new_baseline_is_too_small_to_show_outlives_a_re
     monitor.relearn()
     monitor.tick(3200)
     assert not events_of(monitor, with_every(250, requests(3000, 3), rare), 3201)
+
+
+def test_a_rejected_mix_notice_that_is_still_open_does_not_hide_its_requests():
+    monitor, leaning = Monitor(baselines=[baseline()]), [0] * 12 + list(range(12))
+    (notice,) = events_of(monitor, traffic(200) + traffic(300, seed=2, topics=leaning))
+    monitor.reject_incident(notice.incident, "the crawler")
+    events = events_of(monitor, traffic(300, seed=3, topics=leaning), 500)
+    assert notice.kind == "mix" and told(events)[0] == ("attack", "notice", "the crawler")

@@ -162,7 +162,8 @@ class AttackDetector(Detector):
 
         Signatures overlap, so those of open incidents are preferred, which keeps one attack from opening several.
         """
-        still_open = {REJECTED + entry.incident.id for entry in self.ledger.open}  # those keep their own requests
+        # A rejected `traffic` incident keeps its own requests until it ends.
+        still_open = {REJECTED + entry.incident.id for entry in self.ledger.of(Kind.TRAFFIC)}
         near = {name: score for name, score in scored.near.items() if name not in still_open}
         ranked = (
             (self._name(scored.app, name) != name, score * (PREFERRED if name in following else 1), name)

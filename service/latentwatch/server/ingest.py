@@ -30,6 +30,7 @@ class Ingest:
     def __init__(self, monitor: Monitor, capacity: int, recorder: Recorder | None = None) -> None:
         self._latest = monitor.read(time.time()), time.monotonic()  # replaced whole, so that a scrape never waits
         self.errors = 0
+        self.is_full = False  # it has shed since its last round, so that nothing is worth decoding
         self._monitor = monitor
         self._capacity = capacity
         self._recorder = recorder
@@ -62,6 +63,7 @@ class Ingest:
                 self._reports.append(report)
             if observations and self._size and self._in_hand + self._size + size > self._capacity:
                 self._rejected["", "overloaded"] += len(observations)
+                self.is_full = True
                 return False
             self._observations += observations
             self._size += size
@@ -99,7 +101,8 @@ class Ingest:
             except Exception:
                 self.errors += 1
                 log.exception("ingest_failed")
-            self._in_hand = 0
+            with self._queue_lock:
+                self._in_hand, self.is_full = 0, False
 
     def _round(self) -> None:
         with self._queue_lock:

@@ -26,6 +26,7 @@ from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.v1 import monitor_pb2_grpc
 from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
 
+OVERLOADED = "The monitor is overloaded."
 MAX_DROP_CAUSES = 16
 MAX_WORD = 32  # characters in a mode, a reason or a cause
 
@@ -60,6 +61,11 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         if count > MAX_BATCH:
             self._ingest.reject("size", count)
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"A batch may hold {MAX_BATCH} observations, not {count}.")
+        report = _tap_report(request.tap) if request.tap.model else None
+        if count and self._ingest.is_full:
+            self._ingest.offer([], report)
+            self._ingest.reject("overloaded", count)
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, OVERLOADED)
         observations, rejections = [], []
         refused = {found.stream: found.cause for found in self._ingest.reading.refused}
         for encoded in request.observations:
@@ -74,8 +80,8 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             observations.append(observation)
             if cause := refused.get(observation.stream):  # it goes on all the same: there may be room by now
                 rejections.append(f"The monitor has no room for {observation.stream} ({cause}).")
-        if not self._scorer.offer(observations, _tap_report(request.tap) if request.tap.model else None):
-            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "The monitor is overloaded.")
+        if not self._scorer.offer(observations, report):
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, OVERLOADED)
         return pb.ObserveResponse(
             accepted=count - len(rejections),
             rejected=len(rejections),
