@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import accumulate
 
 import structlog
 
@@ -21,6 +23,7 @@ from latentwatch.signatures.asking import EXAMPLE
 log = structlog.get_logger()
 
 ROUND_SECONDS = 0.1  # observations gather for this long, so that the linear algebra is batched
+ROUND_SHARE = 0.25  # of the capacity, in one round at most: a round that held all of it would leave the next one empty
 OBSERVATION_OVERHEAD = 4096  # bytes
 MAX_REPORTS = 16_384
 STUCK_AFTER = 60.0  # seconds without a round; fewer would fail the probes of a monitor that is only busy
@@ -57,7 +60,7 @@ class Ingest:
 
     def offer(self, observations: Sequence[Observation], report: TapReport | None) -> bool:
         """Queues valid observations, or sheds them and returns False. The heartbeat gets through regardless."""
-        size = sum(observation.size + OBSERVATION_OVERHEAD for observation in observations)
+        size = sum(map(_bytes, observations))
         with self._queue_lock:
             if report and len(self._reports) < MAX_REPORTS:
                 self._reports.append(report)
@@ -80,7 +83,7 @@ class Ingest:
             self._rejected[key if len(self._rejected) < MAX_REPORTS else ("", error.reason)] += 1
             if self._recorder and self._size < self._capacity and not observation.canary.startswith(EXAMPLE):
                 self._invalid.append(observation)
-                self._size += observation.size + OBSERVATION_OVERHEAD
+                self._size += _bytes(observation)
 
     @contextmanager
     def monitor(self) -> Iterator[Monitor]:
@@ -94,7 +97,7 @@ class Ingest:
 
     def _run(self) -> None:
         stopping = False
-        while not stopping:
+        while not stopping or self._observations:
             stopping = self._stopping.wait(0 if self._size > self._capacity / 8 else ROUND_SECONDS)
             try:
                 self._round()
@@ -106,10 +109,12 @@ class Ingest:
 
     def _round(self) -> None:
         with self._queue_lock:
-            observations, reports, rejected = self._observations, self._reports, self._rejected
-            self._in_hand = self._size
-            self._observations, self._reports, self._rejected, self._size = [], [], Counter(), 0
-            invalid, self._invalid = self._invalid, []
+            count = bisect_left(list(accumulate(map(_bytes, self._observations))), self._capacity * ROUND_SHARE) + 1
+            observations, self._observations = self._observations[:count], self._observations[count:]
+            reports, rejected, invalid = self._reports, self._rejected, self._invalid
+            self._reports, self._rejected, self._invalid = [], Counter(), []
+            self._in_hand = sum(map(_bytes, (*observations, *invalid)))
+            self._size -= self._in_hand
         with self.monitor() as monitor:
             now = time.time()  # the monitor's own clock: the pods' may disagree
             for (model, reason), count in rejected.items():
@@ -122,6 +127,10 @@ class Ingest:
             _log(event)
         if self._recorder:  # on this clock, so that a replay sees what the monitor did
             self._recorder.write(replace(seen, time=now) for seen in (*observations, *invalid))
+
+
+def _bytes(observation: Observation) -> int:
+    return observation.size + OBSERVATION_OVERHEAD
 
 
 def _log(event: Event) -> None:
