@@ -27,7 +27,7 @@ LOST = "lost"
 def signatures():
     """Gives signatures that fit the made-up stream, and that tell nothing from anything."""
     examples = built_in_examples(FEWEST_BUILT_IN)
-    return fit_signatures(STREAM, LAYOUT, examples, [example_state(seen) for seen in traffic(len(examples))])
+    return fit_signatures(STREAM, LAYOUT, examples, [example_state(seen) for seen in traffic(len(examples), seed=77)])
 
 
 class Tapped:

@@ -73,10 +73,8 @@ class SignatureBuilder:
 
     def _attempt(self) -> float:
         reading, self._status.signature_builder = self._ingest.reading, ""
-        firsts = {held.signatures.id for held in self._files.held if held.first}
         tapped = {tap.report.model for tap in reading.taps if tap.state != "dead"}
-        lacking = {one.stream.model for one in reading.streams if not one.signatures or one.signatures in firsts}
-        if not lacking:
+        if not (lacking := self._lacking()):
             self._gathering = None
         if not lacking & tapped:  # without a tap there is no key, and the stream shows as blind
             self._note(None)
@@ -89,10 +87,15 @@ class SignatureBuilder:
             return TAKEN_SECONDS
         with closing(lock):
             self._files.refresh(self._ingest)  # the last holder may just have finished
-            if found := self._find_server():
+            if found := self._find_server() if self._lacking() else None:
                 self._build(*found)
         self._note(None)
         return POLL_SECONDS if found else self._look_again
+
+    def _lacking(self) -> set[str]:
+        """Names the models of the streams that have no signatures, or only a first set."""
+        wanting = {"", *(held.signatures.id for held in self._files.held if held.first)}
+        return {one.stream.model for one in self._ingest.reading.streams if one.signatures in wanting}
 
     def _find_server(self) -> tuple[Asker, Observation] | None:
         """Finds one that runs the revision under way, or else any that lacks signatures."""
