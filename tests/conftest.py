@@ -29,8 +29,10 @@ TOOLS = {
     "vllm_extended": find_spec("vllm"),
     "triton": find_spec("triton"),
     "prometheus": all(map(shutil.which, ("prometheus", "promtool", "amtool"))),
+    "prometheus3": (ROOT / ".tools/prometheus3/bin/promtool").exists(),
+    "grafana": shutil.which("node") and (ROOT / "tests/grafana/node_modules/.installed").exists(),
     "browser": find_spec("selenium") and all(map(shutil.which, ("firefox", "geckodriver"))),
-    "kubernetes": all(map(shutil.which, ("helm", "kubectl", "kube-apiserver", "etcd", "docker-compose"))),
+    "kubernetes": all(map(shutil.which, ("helm", "kubectl", "kube-apiserver", "etcd", "docker-compose", "actionlint"))),
 }
 
 
