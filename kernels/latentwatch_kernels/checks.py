@@ -11,17 +11,23 @@ from latentwatch_kernels.attention import Rule, attention_spectra
 from latentwatch_kernels.attention import reference as attention_reference
 from latentwatch_kernels.covariance import Moments
 from latentwatch_kernels.covariance import reference as covariance_reference
-from latentwatch_kernels.entropy import entropy
 from latentwatch_kernels.entropy import reference as entropy_reference
+from latentwatch_kernels.entropy import token_statistics
+from latentwatch_kernels.entropy.plans import make_plan
 from latentwatch_kernels.gather import gather
 from latentwatch_kernels.gather import reference as gather_reference
 
 
 def check_entropy(logits: torch.Tensor) -> None:
-    """Overwrites the logits."""
+    """Overwrites the logits. It runs one plan with both kinds of token id, as an engine may."""
     _fill(logits, 8.0)
-    found = entropy(logits, torch.arange(len(logits), device=logits.device)).cpu().numpy()
-    _compare("entropy", found, entropy_reference.entropy(logits.double().cpu().numpy()), 1e-3)
+    rows = range(len(logits))
+    tokens, temperatures = [7 * row % logits.shape[1] for row in rows], [0.7 * (row % 2) for row in rows]
+    plan = make_plan(rows, rows, temperatures, logits.device)
+    expected = entropy_reference.token_statistics(logits.double().cpu().numpy(), tokens, temperatures)
+    for dtype in (torch.int32, torch.int64):
+        found = token_statistics(logits, torch.tensor(tokens, dtype=dtype, device=logits.device), plan)
+        _compare("entropy", found.cpu().numpy(), expected, 1e-3)
 
 
 def check_gather(layers: Sequence[torch.Tensor]) -> None:

@@ -15,6 +15,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from latentwatch.answer import Answer
 from latentwatch.errors import InputError
 from latentwatch.trace import DEEP_SIGNALS, TAP_CAUSES, Measurement, Trace
 
@@ -137,6 +138,9 @@ class Observation:
     marks: tuple[int, ...] = ()  # hashes of the prompt's phrases, by which its app is found
     dated: bool = False  # its first turn holds a date or the like, which marks do not see
     words: tuple[str, ...] = ()  # opt-in: of the prompt's latest turn, unordered. They are never stored
+    cached_tokens: int = 0  # of the prompt, that the prefix cache held
+    answer: Answer | None = None  # where the request was followed to its end
+    answer_follows: bool = False  # it is still being followed, and a LateAnswer will come
 
     @property
     def generated_tokens(self) -> int:
@@ -177,6 +181,8 @@ class Observation:
         known_time = 0 <= self.time < MAX_TIME
         if not (0 <= min(entropies) <= max(entropies) <= MAX_ENTROPY and known_time and 0 <= self.temperature < 1e6):
             raise InvalidObservation("range", "An entropy, the time or the temperature is out of range.")
+        if self.answer:
+            _validate_answer(self.answer)
         if self.trace or self.measurements:
             self._validate_deep_parts()
 
@@ -192,6 +198,36 @@ class Observation:
             and trace.without_attention in TAP_CAUSES
         ):
             raise InvalidObservation("trace", "The trace does not fit its observation, or passes a limit.")
+
+
+@dataclass(frozen=True, slots=True)
+class LateAnswer:
+    """The summary of an answer that went on after its observation had been sent."""
+
+    stream: Stream
+    source: Source
+    request_id: str
+    answer: Answer
+
+    @property
+    def size(self) -> int:
+        """It has no arrays."""
+        return 0
+
+    def validate(self) -> None:
+        stream, source = self.stream, self.source
+        names = (stream.model, stream.revision, stream.adapter, stream.role, source.pod, source.engine, self.request_id)
+        if max(map(len, names)) > MAX_TEXT:
+            raise InvalidObservation("text", f"No name may pass {MAX_TEXT} characters.")
+        _validate_answer(self.answer)
+
+
+Sample = Observation | LateAnswer  # what a tap sends
+
+
+def request_key(sample: Sample) -> tuple[Source, str]:
+    """Gives what an observation and its late answer have in common."""
+    return sample.source, sample.request_id
 
 
 def squared_lengths(values: Floats) -> Floats:
@@ -216,6 +252,11 @@ def app_name(given: object) -> str:
     """A caller's name for its app, made fit for the wire. What is neither text nor a whole number is ignored."""
     is_name = isinstance(given, str) or (type(given) is int and abs(given) < 2**64)
     return "".join(filter(str.isprintable, str(given)[:MAX_APP_NAME])).strip() if is_name else ""
+
+
+def _validate_answer(answer: Answer) -> None:
+    if not answer.is_sound():
+        raise InvalidObservation("range", "A figure in an answer's summary is out of range.")
 
 
 def _are_words(words: Sequence[str]) -> bool:

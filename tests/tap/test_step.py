@@ -1,11 +1,13 @@
 """The tap's own logic, for what a CPU vLLM cannot bring about: async scheduling, copies under way, silent hooks."""
 
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from latentwatch.answer import Sampling
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.observation import Layout, Source, Stream
 from latentwatch.tap.assembly import Assembler
@@ -49,8 +51,8 @@ def test_a_step_beyond_the_stop_token_is_left_out():
     assert not engine.tap.health.dropped and not engine.tap.followed
 
 
-def test_a_long_answer_does_not_delay_its_observation():
-    engine = Engine()
+def test_a_request_that_is_not_followed_to_its_end_is_let_go_with_its_observation():
+    engine = Engine(answer_rate=0)
     engine.arrive("a")
     for _ in range(33):
         engine.step("a")
@@ -59,10 +61,10 @@ def test_a_long_answer_does_not_delay_its_observation():
 
 
 def test_a_request_that_v2_resumes_after_its_observation_is_not_followed_again():
-    engine = Engine()
+    engine = Engine(answer_rate=0)
     runner = SimpleNamespace(execute_model=id, sample=id, get_model=lambda: SimpleNamespace(compute_logits=id))
     runners.connect(runner, engine.tap)
-    sampling = SimpleNamespace(max_tokens=99, eos_token_id=STOP, stop_token_ids=(), temperature=0.0)
+    sampling = SimpleNamespace(max_tokens=99, eos_token_id=STOP, stop_token_ids=(), **asdict(Sampling()))
     sampling.structured_outputs = sampling.extra_args = None
     new = SimpleNamespace(req_id="a", prompt_len=3, prompt_token_ids=[5, 6, 7], sampling_params=sampling)
     new.lora_request, new.mm_features, new.num_computed_tokens = None, None, 0
@@ -96,7 +98,7 @@ def test_a_full_queue_drops_whole_requests_and_counts_them():
 
 def test_a_row_out_of_range_is_a_counted_fault_and_never_reaches_the_device(monkeypatch):
     engine, launched = Engine(), []
-    monkeypatch.setattr("latentwatch.tap.tap.capture_rows", lambda *arguments: launched.append(arguments))
+    monkeypatch.setattr(engine.tap.kernels, "gather", lambda *arguments: launched.append(arguments))
     engine.arrive("a")
     engine.step("a", last_row=9)
     assert (engine.tap.health.faults, engine.tap.health.dropped, launched) == (1, {"fault": 1}, [])

@@ -1,7 +1,8 @@
-"""Entropy of softmax(logits), in nats, without materialising the softmax or moving logits off their device.
+"""Entropy of softmax(logits) and the chosen token's place in it, without materialising the softmax.
 
-With m the row's maximum, Z = sum(exp(x - m)) and S = sum((x - m) exp(x - m)), the entropy is ln Z - S / Z.
-A logit of -inf has probability zero. A row with NaN or +inf, or with nothing but -inf, gives NaN.
+With m the row's maximum, Z = sum(exp(x - m)) and S = sum((x - m) exp(x - m)), the entropy is ln Z - S / Z nats, and
+token c has the log-probability x[c] - m - ln Z. A logit of -inf has probability zero. A row with NaN or +inf, or with
+nothing but -inf, has the entropy NaN.
 """
 
 from __future__ import annotations
@@ -18,9 +19,22 @@ if TYPE_CHECKING:
 
 def entropy(logits: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Tensor:
     """Float32 entropies of `logits[rows]` (by default all rows), on the device of the logits."""
+    _check_shape(logits)
+    return _backend(logits.device.type).entropy(logits, rows)
+
+
+def token_statistics(logits: torch.Tensor, tokens: torch.Tensor, plan: torch.Tensor) -> torch.Tensor:
+    """Gives float32 `columns` for each row of a plan, on the device of the logits.
+
+    The plan's rows and places must exist. A token outside the vocabulary, such as a rejected draft's -1, is read as 0.
+    """
+    _check_shape(logits)
+    return _backend(logits.device.type).token_statistics(logits, tokens.contiguous(), plan)
+
+
+def _check_shape(logits: torch.Tensor) -> None:
     if logits.ndim != 2 or logits.shape[1] == 0:
         raise ValueError(f"Logits must be [rows, vocabulary], not {list(logits.shape)}.")
-    return _backend(logits.device.type).entropy(logits, rows)
 
 
 @cache

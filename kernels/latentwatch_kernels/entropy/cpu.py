@@ -1,4 +1,4 @@
-"""Entropy on a CPU, in Numba: one pass over a row for its maximum, and one for both sums.
+"""The kernel on a CPU, in Numba: one pass over a row for its maximum, and one for all sums.
 
 Numba does not vectorise `exp`, so it is spelt out: 2^y is 2^round(y), which goes straight into a float's exponent bits,
 times a polynomial in what remains.
@@ -11,6 +11,21 @@ import numpy as np
 import torch
 from numpy.polynomial import Chebyshev, Polynomial
 
+from latentwatch_kernels.entropy.columns import (
+    COLUMNS,
+    ENTROPY,
+    GAP,
+    LIKELIEST,
+    LOG_PROBABILITY,
+    PEAK,
+    PLACE,
+    ROW,
+    TAIL,
+    TEMPERATURE,
+    TOKEN,
+)
+from latentwatch_kernels.entropy.plans import entropy_by
+
 BITS = np.float32(1 / math.log(2))
 LOWEST = np.float32(-120)  # in bits from the maximum. Lower logits, and -inf, weigh as much as this: nothing
 RUN = 2048  # float32 sums of this many terms keep their precision
@@ -21,11 +36,19 @@ POWERS = tuple(Chebyshev.interpolate(np.exp2, 4, (-0.5, 0.5)).convert(kind=Polyn
 
 
 def entropy(logits: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Tensor:
+    return entropy_by(token_statistics, logits, rows)
+
+
+def token_statistics(logits: torch.Tensor, tokens: torch.Tensor, plan: torch.Tensor) -> torch.Tensor:
+    steps = plan.numpy()
     if logits.dtype not in CODES or logits.stride(1) != 1:
-        logits, rows = (logits if rows is None else logits[rows]).float().contiguous(), None
-    codes = logits.detach().view(CODES[logits.dtype]).numpy()
-    chosen = range(len(codes)) if rows is None else rows.tolist()
-    return torch.tensor([_row_entropy(codes[row]) for row in chosen], dtype=torch.float32, device="cpu")
+        logits, steps = logits[plan[:, ROW].long()].float().contiguous(), steps.copy()
+        steps[:, ROW] = range(len(steps))
+    (height, width), stride = logits.shape, logits.stride(0)
+    # As one run of memory, padding included: Numba does not vectorise the rows of a strided array.
+    codes = logits.detach().as_strided((max(height - 1, 0) * stride + width * bool(height),), (1,))
+    chosen = tokens.numpy().astype(np.int64, copy=False).ravel()
+    return torch.from_numpy(_statistics(codes.view(CODES[logits.dtype]).numpy(), stride, width, chosen, steps))
 
 
 @numba.extending.intrinsic
@@ -58,24 +81,54 @@ def _peak(codes):
     return peak if largest <= infinity and math.isfinite(peak) else np.float32(math.nan)
 
 
+@numba.njit(inline="always")
+def _weigh(gap):
+    """Gives the gap in bits, no lower than LOWEST, and 2 to its power."""
+    gap = gap if gap > LOWEST else LOWEST
+    whole = np.rint(gap)
+    power = POWERS[0]
+    for coefficient in POWERS[1:]:
+        power = power * (gap - whole) + coefficient
+    return gap, np.int32(np.float32(power).view(np.int32) + (np.int32(whole) << 23)).view(np.float32)
+
+
 @numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
-def _row_entropy(codes):
+def _sums(codes, peak, chosen, sharpness):
+    """Gives Z and S in bits, and unless `sharpness` (1 / temperature) is 0, the tempered Z and its tail."""
     _use_widest_vectors()
-    width, offset = np.iinfo(codes.dtype).bits, _peak(codes)
-    if math.isnan(offset):
-        return math.nan
-    total = moment = 0.0
+    width, zero, half = np.iinfo(codes.dtype).bits, np.float32(0), np.float32(0.5)
+    total = moment = tempered = tail = 0.0
     for start in range(0, len(codes), RUN):
-        run, run_total, run_moment = codes[start : start + RUN], np.float32(0), np.float32(0)
+        run, run_total, run_moment, run_tempered, run_tail = codes[start : start + RUN], zero, zero, zero, zero
         for index in range(len(run)):
-            gap = (_value(run[index], width) - offset) * BITS
-            gap = gap if gap > LOWEST else LOWEST
-            whole = np.rint(gap)
-            power = POWERS[0]
-            for coefficient in POWERS[1:]:
-                power = power * (gap - whole) + coefficient
-            weight = np.int32(np.float32(power).view(np.int32) + (np.int32(whole) << 23)).view(np.float32)
+            gap, weight = _weigh((_value(run[index], width) - peak) * BITS)
             run_total += weight
             run_moment += weight * gap
+        for index in range(len(run) if sharpness else 0):  # the run is still in the nearest cache
+            value = _value(run[index], width)
+            weight = _weigh((value - peak) * (BITS * sharpness))[1]
+            run_tempered += weight
+            run_tail += weight if value < chosen else weight * half if value == chosen else zero
         total, moment = total + float(run_total), moment + float(run_moment)
-    return (math.log2(total) - moment / total) / BITS
+        tempered, tail = tempered + float(run_tempered), tail + float(run_tail)
+    return total, moment, tempered, tail
+
+
+@numba.njit(nogil=True, error_model="numpy", boundscheck=True)
+def _statistics(codes, stride, width, tokens, plan):
+    found = np.empty((len(plan), COLUMNS), np.float32)
+    for slot in range(len(plan)):
+        start, token, temperature = (
+            int(plan[slot, ROW]) * stride,
+            tokens[int(plan[slot, PLACE])],
+            plan[slot, TEMPERATURE],
+        )
+        row = codes[start : start + width]
+        peak, chosen = _peak(row), _value(row[token if 0 <= token < width else 0], np.iinfo(codes.dtype).bits)
+        total, moment, tempered, tail = _sums(row, peak, chosen, np.float32(1 / temperature if temperature else 0))
+        nats = math.nan if math.isnan(peak) else (math.log2(total) - moment / total) / BITS
+        tail, likeliest = (tail / tempered, 1 / tempered) if temperature else (1.0, 1.0)
+        found[slot, ENTROPY], found[slot, LOG_PROBABILITY] = nats, chosen - peak - math.log(total)
+        found[slot, GAP], found[slot, PEAK] = peak - chosen, peak
+        found[slot, TAIL], found[slot, LIKELIEST], found[slot, TOKEN] = tail, likeliest, token
+    return found

@@ -20,6 +20,18 @@ class Prompted(Protocol):
     def conversation(self) -> int: ...
 
 
+class Prompt(NamedTuple):
+    """What is kept of a request to find its app."""
+
+    marks: tuple[int, ...]
+    app: str
+    conversation: int
+
+    @classmethod
+    def of(cls, request: Prompted) -> Prompt:
+        return cls(request.marks, request.app, request.conversation)
+
+
 @dataclass(frozen=True, slots=True)
 class App:
     """One version of an app. Several may share an id."""

@@ -8,6 +8,7 @@ from dataclasses import astuple
 
 import numpy as np
 
+from latentwatch.baseline.answers import check_counts
 from latentwatch.baseline.bands import Band
 from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.baseline.decisions import MAX_DECISIONS, Pattern
@@ -30,6 +31,7 @@ def check_baseline(baseline: Baseline) -> None:
     _check_canaries(baseline.canaries, info.layout)
     _check_bands(band for signal in baseline.deep.values() for band in signal.bands.values())
     _check_repetition(baseline.repetition)
+    check_counts(baseline.answers)
     if not (0 <= info.created < MAX_TIME and math.isfinite(info.span_seconds)):
         raise ValueError("its date is out of range")
     if len(baseline.decisions) > MAX_DECISIONS:
@@ -51,6 +53,7 @@ def check_pattern(pattern: Pattern, layout: Layout, baseline: Baseline | None = 
         raise ValueError("a rate of matches is out of range")
     _check_canaries(pattern.canaries, layout)
     _check_bands(pattern.bands.values())
+    check_counts(pattern.answers)
     _check_repetition(pattern.repetition or Repetition())
 
 

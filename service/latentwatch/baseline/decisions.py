@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from latentwatch.apps import App
+from latentwatch.baseline.answers import Counts
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.bands import Band
 from latentwatch.baseline.reference import Reference, Repetition
@@ -39,6 +40,7 @@ class Pattern:
     canaries: Array | None = None
     signature: str = ""  # that an attack's requests match
     match_rate: float = 0.0  # of the app's requests
+    answers: dict[str, Counts] = field(default_factory=dict)  # of each app, since the onset
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from latentwatch.apps import App
+from latentwatch.baseline.answers import AnswerSurvey, Counts, doubts
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.bands import Band, DeepReference
 from latentwatch.baseline.decisions import Decision, Pattern
@@ -61,6 +62,7 @@ class Baseline:
     apps: tuple[AppBaseline, ...] = field(default=(), repr=False)
     decisions: tuple[Decision, ...] = ()
     names: dict[str, str] = field(default_factory=dict)  # that operators gave to apps
+    answers: dict[str, Counts] = field(default_factory=dict, repr=False)  # what is usual in each app's answers
 
     @cached_property
     def reference(self) -> Reference:
@@ -72,6 +74,10 @@ class Baseline:
 
     def amended(self, **changes: Any) -> Baseline:
         return replace(self, info=replace(self.info, amendments=self.info.amendments + 1), **changes)
+
+    def with_answers(self, survey: AnswerSurvey) -> Baseline:
+        answers = survey.usual([found.app for found in self.apps])
+        return replace(self, answers=answers, info=replace(self.info, warnings=self.info.warnings + doubts(answers)))
 
     def deep_bands(self, signal: str, part: str) -> dict[str, Band]:
         """Returns a deep signal's bands, if they were learned with this trained file."""

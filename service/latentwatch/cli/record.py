@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from latentwatch.answer import MAX_ANSWER_TOKENS
 from latentwatch.cli.model_options import DeepOptions, EngineOptions, ServedModelOptions
 from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
 from latentwatch.cli.terminal import complain, progress, say
@@ -13,7 +14,9 @@ from latentwatch.extras import need_extra
 
 class RecordOptions(DeepOptions, EngineOptions, ServedModelOptions, PromptOptions):
     out: Path = Field(description="The recording to write. It reveals the prompts.")
-    max_new_tokens: int = Field(32, ge=0, description="Tokens to generate; an observation ends at 32.")
+    max_new_tokens: int = Field(
+        32, ge=0, description=f"Tokens to generate, up to {MAX_ANSWER_TOKENS}. Beyond 32, answers are judged as wholes."
+    )
     temperature: float = Field(0.0, ge=0, description="Use production's. 0 is greedy.")
     seed: int = Field(0, ge=0, lt=2**63, description="For sampling.")
     canaries: bool = Field(True, description="Record the canaries too, so that a changed model can be told.")

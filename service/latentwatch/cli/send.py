@@ -20,7 +20,7 @@ class SendOptions(PromptOptions):
     url: str = Field(description="vLLM's address, such as `http://127.0.0.1:8000`.")
     model: str | None = Field(None, description="The served model or adapter; by default the first that vLLM lists.")
     api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
-    max_new_tokens: int = Field(32, ge=1, description="Tokens to generate; an observation ends at 32.")
+    max_new_tokens: int = Field(32, ge=1, description="Tokens to generate. Use production's, to learn its answers.")
     temperature: float | None = Field(None, ge=0, description="Use production's; by default the server's.")
     rate: float = Field(8.0, ge=1e-4, description="Requests a second, at most. A tap samples all of up to 9.")
     concurrency: int = Field(16, ge=1, le=1024, description="Requests under way, at most.")

@@ -20,6 +20,8 @@ FIXES = {
     "canaries_incomplete": "Point --canary-url at each pod or at a headless Service, and check the API key.",
     "signatures": "Wait for the monitor's own build (--canary-url), or give --signatures for this model and layers.",
     "mostly_accepted": "Run `latentwatch baseline relearn`.",
+    "answers_unused": "If the new temperature is meant, run `latentwatch baseline relearn`.",
+    "no_answers": "Upgrade the tap, and leave LATENTWATCH_ANSWER_RATE above 0; or run `latentwatch baseline relearn`.",
     "too_many_adapters": "Raise LATENTWATCH_MAX_ADAPTERS for vLLM, and --max-streams with it.",
 }
 

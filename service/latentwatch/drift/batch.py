@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from latentwatch.baseline.answers import Answered
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.space import Placed
 from latentwatch.clock import Clock
@@ -16,7 +17,7 @@ from latentwatch.drift.explanation import Member
 from latentwatch.drift.incident import Moment
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.populations import Population, Variant
-from latentwatch.observation import Floats, Observation
+from latentwatch.observation import Floats, LateAnswer, Observation
 from latentwatch.signals.repeats import DedupResult
 
 _NONE = np.zeros(0, np.float32)
@@ -71,7 +72,9 @@ class Batch:
     distinct: Sequence[Request] = ()
     groups: Sequence[Group] = ()  # of the distinct requests, if there is a baseline
     rounds: Sequence[Round] = ()
+    late: Sequence[tuple[LateAnswer, Moment]] = ()  # of requests in this batch or in earlier ones
     withheld: list[tuple[Entry | None, list[int]]] = field(default_factory=list)
+    answered: list[Answered] = field(default_factory=list)  # the answers that have just ended, and that may be learned
 
     def withhold(self, entry: Entry | None, serials: Iterable[int]) -> None:
         """Keeps requests, of this batch or earlier ones, out of learning. No entry means a rejected incident's."""

@@ -59,6 +59,8 @@ class Gauges:
     entropy_minimum: float | None = None
     entropy_bucket_counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
     entropy_total: float = 0.0
+    answers: dict[str, int] = field(default_factory=dict)  # so far, by what was wrong with them
+    answers_unused: dict[str, float] = field(default_factory=dict)  # shares of the latest requests, by cause
     unwatched: dict[str, str] = field(default_factory=dict)  # what goes unjudged: a cause, and a sentence
 
     def add_scores(self, app: str, scores: dict[str, float]) -> None:

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
-from latentwatch.apps import AppIndex, Prompted, find_apps
+from latentwatch.apps import AppIndex, Prompt, Prompted, find_apps
 from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM
 
 SEARCHES = (150, 300, 600)  # requests at which apps are looked for; the first comes before any baseline can
 Item = TypeVar("Item")
-
-
-class Prompt(NamedTuple):
-    """What is kept of a request to find its app."""
-
-    marks: tuple[int, ...]
-    app: str
-    conversation: int
-
-    @classmethod
-    def of(cls, request: Prompted) -> Prompt:
-        return cls(request.marks, request.app, request.conversation)
 
 
 class EarlyApps(Generic[Item]):

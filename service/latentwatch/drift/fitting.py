@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.apps import App, AppIndex, find_apps
+from latentwatch.apps import App, AppIndex, Prompt, find_apps
+from latentwatch.baseline.answers import Answered, AnswerSurvey, symptoms
 from latentwatch.baseline.bands import Band, fit_band, fit_references
 from latentwatch.baseline.canaries import stack_round
 from latentwatch.baseline.features import Features
@@ -24,7 +24,7 @@ from latentwatch.baseline.space import RANK, fit_space
 from latentwatch.drift.calibration import calibrate
 from latentwatch.drift.routing import own_name
 from latentwatch.errors import InputError
-from latentwatch.observation import Floats, Layout, Observation
+from latentwatch.observation import EMBEDDED_SOURCE, Floats, Layout, Observation
 from latentwatch.settings import MAX_BASELINE_REQUESTS, MIN_BASELINE_REQUESTS
 from latentwatch.signals import deep, entropy
 from latentwatch.signals.profile import ENTROPY_FLOOR, Profile, rank_profile
@@ -39,18 +39,12 @@ APP_BANDS = 1.4  # times as wide as a stream's at the least, since their windows
 OTHER_APPS_RANK = 96  # for the stream's own space, where it is left with a few small apps to judge
 
 
-class _Prompt(NamedTuple):
-    marks: tuple[int, ...]
-    app: str
-    conversation: int
-
-
 class _Sample:
     """Reads distinct requests once, and keeps what a fit needs of them."""
 
     def __init__(self, distinct: Iterable[Observation]) -> None:
         self.times: list[float] = []
-        self.prompts: list[_Prompt] = []
+        self.prompts: list[Prompt] = []
         self.rows: list[ProfileRow] = []
         self.profiles: list[Profile] = []
         self.deep: dict[str, deep.DeepWindow] = defaultdict(lambda: deep.DeepWindow(None))
@@ -64,7 +58,7 @@ class _Sample:
             self.rows += profile_rows(chunk)
             for seen in chunk:
                 self.times.append(seen.time)
-                self.prompts.append(_Prompt(seen.marks, own_name(seen.app), seen.conversation))
+                self.prompts.append(Prompt(seen.marks, own_name(seen.app), seen.conversation))
                 floor.add(seen)
                 for measurement in seen.measurements:
                     self.deep[measurement.signal].add(measurement)
@@ -84,7 +78,7 @@ def chunks(observations: Iterable[Observation], size: int = CHUNK) -> Iterator[l
 
 def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
     """Builds a baseline from one stream's valid observations. `read` is called twice, so that memory stays flat."""
-    deduplicator, survey = Deduplicator(), RepetitionSurvey()
+    deduplicator, survey, answers = Deduplicator(), RepetitionSurvey(), AnswerSurvey()
     canaries: dict[str, Floats] = {}
     distinct = bytearray()
 
@@ -99,11 +93,14 @@ def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
         for observation, result in zip(chunk, deduplicator.add(chunk), strict=True):
             distinct.append(result.distinct)
             survey.add(observation, result, observation.time)
+            if result.distinct and observation.answer:
+                prompt = Prompt(observation.marks, own_name(observation.app), observation.conversation)
+                answers.add(Answered(prompt, symptoms(observation.answer, observation.source == EMBEDDED_SOURCE)))
     total = sum(distinct)
     sampler = BaselineSampler(MAX_BASELINE_REQUESTS, total - RUN if total > MAX_BASELINE_REQUESTS else 0)
     candidates = (observation for observation, keep in zip(traffic(), distinct, strict=False) if keep)
     kept = (observation for index, observation in enumerate(candidates) if sampler.wants(index))
-    return fit_baseline(kept, survey.usual(), stack_round(canaries))
+    return fit_baseline(kept, survey.usual(), stack_round(canaries)).with_answers(answers)
 
 
 def fit_baseline(
@@ -160,7 +157,7 @@ def app_bands(rows: Sequence[ProfileRow], layers: Sequence[int]) -> dict[str, Ba
     return _bands([profile for row in rows if (profile := profiler.add(row, 0.0))], APP_BANDS)
 
 
-def _members(prompts: Sequence[_Prompt], known: Sequence[App]) -> dict[App, NDArray[np.intp]]:
+def _members(prompts: Sequence[Prompt], known: Sequence[App]) -> dict[App, NDArray[np.intp]]:
     """Finds the apps, and the rows that a monitor would give to each."""
     index = AppIndex(find_apps(prompts, known))
     matched = np.array([match.app if not match.edited else "" for match in map(index.match, prompts)], object)

@@ -24,6 +24,7 @@ class Kind(StrEnum):
     DEEP = "deep"
     PROMPT = "prompt"
     ATTACK = "attack"
+    ANSWERS = "answers"
 
     @classmethod
     def _missing_(cls, value: object) -> Kind | None:

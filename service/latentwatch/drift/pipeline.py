@@ -17,7 +17,7 @@ from latentwatch.drift.incident import EndReason, Kind, Moment
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.registry import DETECTORS
 from latentwatch.drift.routing import Router, own_name
-from latentwatch.observation import Observation
+from latentwatch.observation import LateAnswer, Observation
 from latentwatch.signals.repeats import Deduplicator
 
 log = structlog.get_logger()
@@ -51,8 +51,9 @@ class Pipeline:
         observations: Sequence[Observation] = (),
         times: Sequence[float] = (),
         rounds: Sequence[Round] = (),
+        late: Sequence[tuple[LateAnswer, Moment]] = (),
     ) -> tuple[Batch, list[str]]:
-        """Judges any requests and rounds of canaries. Returns their batch, and a sentence for each fault."""
+        """Judges any requests, rounds of canaries and late answers. Returns their batch, and each fault in words."""
         observations = [
             seen if (name := own_name(seen.app)) == seen.app else replace(seen, app=name) for seen in observations
         ]
@@ -67,7 +68,7 @@ class Pipeline:
         if self.router and self.router.evictions:
             self.router.evictions = 0
             self._context.ledger.end_all(EndReason.APP_GONE, partial(_is_orphan, self.router))
-        batch, faults = Batch(now, observations, times, dedup, distinct, groups, rounds), []
+        batch, faults = Batch(now, observations, times, dedup, distinct, groups, rounds, late), []
         for index, detector in enumerate(self._detectors):
             try:
                 detector.update(batch)
@@ -104,7 +105,9 @@ def _is_orphan(router: Router, entry: Entry) -> bool:
     incident = entry.incident
     if entry.pattern.app:
         return not router.variant(entry.pattern.app)
-    if incident.kind == Kind.ATTACK:  # a small app has its own, though it is no population
+    if incident.kind == Kind.ANSWERS and not incident.app:
+        return False
+    if incident.kind in (Kind.ATTACK, Kind.ANSWERS):  # a small app has its own, though it is no population
         return incident.app not in ([*router.apps(), OTHER_APPS] if router.baseline.apps else [WHOLE_STREAM])
     by_app = incident.app or incident.kind in (Kind.TRAFFIC, Kind.MIX, Kind.PROFILE)
     return bool(by_app) and router.population(incident.app).app != incident.app

@@ -1,5 +1,6 @@
 """Lists the detectors. They read each batch in this order, so a later one sees what an earlier one has claimed."""
 
+from latentwatch.drift.answers import AnswersDetector
 from latentwatch.drift.attack import AttackDetector
 from latentwatch.drift.deep import DeepDetector
 from latentwatch.drift.detector import Detector
@@ -15,6 +16,7 @@ DETECTORS: list[type[Detector]] = [
     AttackDetector,
     TrafficDetector,
     NewcomerDetector,
+    AnswersDetector,
     FloodDetector,
     ProfileDetector,
     PodDetector,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentwatch.apps import App, AppIndex, Match, Newcomers
+from latentwatch.apps import App, AppIndex, Match, Newcomers, Prompted
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM, Baseline
@@ -84,6 +84,10 @@ class Router:
 
     def population(self, app: str) -> Population:
         return self._populations.get(app, self._others) if self._index.apps else self._whole
+
+    def app_of(self, request: Prompted) -> str:
+        """Looks a request up among the learned and the accepted apps, and takes no note of it."""
+        return (self._index.match(request).app or OTHER_APPS) if self._index.apps else WHOLE_STREAM
 
     def population_of(self, observation: Observation) -> Population:
         return self.population(self._index.match(observation).app)

@@ -11,6 +11,7 @@ from latentwatch.engines.prefix_cache import PrefixCache, cache_keyword
 
 BATCH_PROMPTS = 64
 BATCH_TOKENS = 4096
+BATCH_ANSWER_TOKENS = 32_768  # that a batch may come to generate
 
 
 class Decoding:
@@ -38,12 +39,18 @@ class Decoding:
     def feed(self, tokens: torch.Tensor) -> None:
         self._tokens, self._mask = tokens, torch.nn.functional.pad(self._mask, (0, 1), value=1)
 
+    def keep(self, rows: torch.Tensor) -> None:
+        """Goes on with these rows alone."""
+        self._tokens, self._mask = self._tokens[rows], self._mask[rows]
+        self._cache.reorder_cache(rows)
 
-def batches(prompts: Sequence[list[int]]) -> Iterator[list[int]]:
+
+def batches(prompts: Sequence[list[int]], answer_tokens: int = 1) -> Iterator[list[int]]:
     """Indices of prompts of like length."""
     batch: list[int] = []
+    most = min(BATCH_PROMPTS, max(BATCH_ANSWER_TOKENS // answer_tokens, 1))
     for index in sorted(range(len(prompts)), key=lambda i: len(prompts[i])):
-        if batch and (len(batch) == BATCH_PROMPTS or (len(batch) + 1) * len(prompts[index]) > BATCH_TOKENS):
+        if batch and (len(batch) == most or (len(batch) + 1) * len(prompts[index]) > BATCH_TOKENS):
             yield batch
             batch = []
         batch.append(index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from latentwatch.answer import MAX_ANSWER_TOKENS, Answer, Ending, Sampling, summarise
 from latentwatch.conversation import ConversationHints
 from latentwatch.engines.decoding import Decoding, batches
 from latentwatch.engines.loading import LoadedModel
@@ -29,15 +31,24 @@ from latentwatch.observation import (
 )
 from latentwatch.prompts import Prompt, Request, as_request
 from latentwatch.signals.deep import DeepSignal, measure
-from latentwatch_kernels.entropy import entropy
+from latentwatch_kernels.entropy import token_statistics
+from latentwatch_kernels.entropy.columns import COLUMNS, ENTROPY, TOKEN
+from latentwatch_kernels.entropy.plans import make_plan
 
 SORTED_TOGETHER = 512  # prompts are batched by length within this many, and come out in their own order
 
 
 class Generated(NamedTuple):
     states: Floats
-    entropies: Floats
-    tokens: list[int]
+    statistics: Floats  # a row of `token_statistics` for each token
+
+    @property
+    def entropies(self) -> Floats:
+        return self.statistics[:, ENTROPY].copy()
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.statistics[:, TOKEN].astype(int).tolist()
 
 
 class EmbeddedEngine:
@@ -78,8 +89,8 @@ class EmbeddedEngine:
         temperature: float = 0.0,
         on_progress: Callable[[int], None] = lambda count: None,
     ) -> Iterator[Observation]:
-        """One observation for each prompt, in order. Generation ends where the observation does."""
-        positions = min(max(max_new_tokens, 1), self.layout.entropy_positions)
+        """One observation for each prompt, in order, with the summary of its answer."""
+        positions = min(max(max_new_tokens, 1), MAX_ANSWER_TOKENS)
         remaining = iter(prompts)
         while requests := [as_request(prompt) for prompt in islice(remaining, SORTED_TOGETHER)]:
             group = [self._model.tokenize(request, self._chat) for request in requests]
@@ -88,7 +99,7 @@ class EmbeddedEngine:
             kept = [tokens[-self._max_prompt_tokens :] for tokens in group]
             self.cut_prompts += sum(len(tokens) > self._max_prompt_tokens for tokens in group)
             results: dict[int, Observation] = {}
-            for batch in batches(kept):
+            for batch in batches(kept, positions):
                 results.update(zip(batch, self._observe([kept[i] for i in batch], positions, temperature), strict=True))
                 on_progress(len(batch))
             for index, tokens in enumerate(group):
@@ -114,59 +125,64 @@ class EmbeddedEngine:
         observations = list(self.observe(prompts.values(), max_new_tokens=1))
         self._requests, self.cut_prompts = counts
         return [
-            replace(seen, canary=name, request_id=name, measurements=(), marks=(), dated=False)
+            replace(seen, canary=name, request_id=name, measurements=(), marks=(), dated=False, answer=None)
             for name, seen in zip(prompts, observations, strict=True)
         ]
 
     def _observe(self, prompts: list[list[int]], positions: int, temperature: float) -> list[Observation]:
-        runs = self.generate(prompts, positions, temperature)
+        runs, observed = self.generate(prompts, positions, temperature), self.layout.entropy_positions
         found = [
             Observation(
                 self.stream,
                 self.layout,
                 run.states,
-                run.entropies,
+                run.entropies[:observed],
                 EMBEDDED_SOURCE,
                 prompt_tokens=len(prompt),
                 temperature=temperature,
+                answer=self._summarise(run, temperature),
             )
             for prompt, run in zip(prompts, runs, strict=True)
         ]
         if self._signals:
-            exchanges = [Exchange(prompt, run.tokens) for prompt, run in zip(prompts, runs, strict=True)]
+            exchanges = [Exchange(prompt, run.tokens[:observed]) for prompt, run in zip(prompts, runs, strict=True)]
             for index, trace in traces(self._model, exchanges, self.layout.layers, self._attention):
                 found[index] = replace(found[index], measurements=measure(trace, self._signals))
         return found
 
     @torch.inference_mode()
     def generate(self, prompts: list[list[int]], positions: int, temperature: float = 0.0) -> list[Generated]:
-        """One batch of tokenised prompts."""
-        decoding = Decoding(self._model.network, self._prefixes, prompts)
-        running = torch.ones(len(prompts), dtype=torch.bool, device=self._device)
-        reached = torch.zeros_like(running, dtype=torch.long)
-        states, entropies, chosen = [], [], []
+        """Answers one batch of tokenised prompts, each up to `positions` tokens or the end of the model's context."""
+        decoding, device = Decoding(self._model.network, self._prefixes, prompts), self._device
+        room = [min(positions, max((self._model.context or math.inf) - len(prompt), 1)) for prompt in prompts]
+        limits, reached = torch.tensor(room, device=device), torch.zeros(len(prompts), dtype=torch.long, device=device)
+        rows, running = torch.arange(len(prompts), device=device), torch.ones_like(reached, dtype=torch.bool)
+        statistics, states = torch.zeros(len(prompts), positions, COLUMNS, device=device), []
         for position in range(positions):
             output = decoding.forward(hidden_states=position in self.layout.state_positions)
-            logits = output.logits[:, -1]
-            entropies.append(entropy(logits))
             if position in self.layout.state_positions:
                 states.append(torch.stack([output.hidden_states[layer][:, -1] for layer in self.layout.layers], 1))
-            reached += running
+            logits, slots = output.logits[:, -1], range(len(rows))
             tokens = self._sample(logits, temperature)
-            chosen.append(tokens)
-            running &= ~torch.isin(tokens[:, 0], self._stop_tokens)
+            plan = make_plan(slots, slots, [temperature] * len(slots), device)
+            statistics[rows, position] = token_statistics(logits, tokens, plan)
+            reached[rows] += running
+            running &= ~torch.isin(tokens[:, 0], self._stop_tokens) & (reached[rows] < limits[rows])
             if not running.any():
                 break
             decoding.feed(tokens)
-        all_states = torch.stack(states, 1).float().cpu().numpy()
-        all_entropies = torch.stack(entropies, 1).cpu().numpy()
-        answers = torch.cat(chosen, 1).tolist()
+            if position + 1 >= self.layout.entropy_positions and not running.all():
+                decoding.keep(kept := running.nonzero()[:, 0])
+                rows, running = rows[kept], running[kept]
+        all_states, all_statistics = torch.stack(states, 1).float().cpu().numpy(), statistics.cpu().numpy()
         return [
-            Generated(
-                all_states[row, : self.layout.states_within(count)], all_entropies[row, :count], answers[row][:count]
-            )
+            Generated(all_states[row, : self.layout.states_within(count)], all_statistics[row, :count])
             for row, count in enumerate(reached.tolist())
         ]
+
+    def _summarise(self, run: Generated, temperature: float) -> Answer:
+        stopped = run.tokens[-1] in self._stop_tokens.view(-1).tolist()
+        return summarise(run.statistics, Ending.STOP if stopped else Ending.LIMIT, Sampling(temperature))
 
     def _sample(self, logits: torch.Tensor, temperature: float) -> torch.Tensor:
         if temperature == 0:

@@ -29,7 +29,7 @@ from latentwatch.monitor.store import StateDir
 from latentwatch.monitor.stream import Shared, StreamMonitor
 from latentwatch.monitor.taps import Taps
 from latentwatch.monitor.work import Inline, OneAtATime
-from latentwatch.observation import InvalidObservation, Observation, Stream
+from latentwatch.observation import InvalidObservation, LateAnswer, Observation, Sample, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
 
@@ -74,14 +74,19 @@ class Monitor:
         self._collect()  # incidents that ended as their streams were opened
 
     def observe(
-        self, observations: Sequence[Observation], now: float | Sequence[float], *, validated: bool = False
+        self, observations: Sequence[Sample], now: float | Sequence[float], *, validated: bool = False
     ) -> list[Event]:
-        """Judges observations that arrived at `now`, all of them or each. What is invalid is only counted."""
+        """Judges observations and late answers that arrived at `now`, all or each. What is invalid is only counted."""
         dates = [float(now)] * len(observations) if isinstance(now, int | float) else now
         events: list[Event] = []
         queued: dict[StreamMonitor, list[tuple[int, Observation, float]]] = defaultdict(list)
+        ended: dict[Stream, list[tuple[int, LateAnswer, float]]] = defaultdict(list)
         for observation, date in zip(observations, dates, strict=True):
             time = self._clock.advance(date)
+            if isinstance(observation, LateAnswer):
+                if validated or self._validate(observation):
+                    ended[observation.stream].append((max(self._requests - 1, 0), observation, time))
+                continue
             if (validated or self._validate(observation)) and (monitor := self._admit(observation, time)):
                 if observation.canary:
                     with monitor.isolated():
@@ -93,6 +98,12 @@ class Monitor:
         for monitor, requests in queued.items():
             if self._roster.streams.get(monitor.stream) is monitor:  # unless a base model has just taken its place
                 events += self._judge(monitor, [one for one in requests if one[1].layout == monitor.layout])
+        for stream, answers in ended.items():
+            if monitor := self._roster.streams.get(stream):
+                indices, late, times = zip(*answers, strict=True)
+                with monitor.isolated():
+                    monitor.observe_answers(late, times)
+                events += self._take_events(monitor, indices)
         return sorted(events, key=lambda event: event.request_index)
 
     def tick(self, now: float) -> list[Event]:
@@ -224,7 +235,7 @@ class Monitor:
                 monitor.switch(provider)
         self._collect()
 
-    def _validate(self, observation: Observation) -> bool:
+    def _validate(self, observation: Sample) -> bool:
         try:
             observation.validate()
         except InvalidObservation as error:

@@ -12,6 +12,7 @@ import structlog
 from pydantic import TypeAdapter
 
 from latentwatch.apps import App
+from latentwatch.baseline.answers import AnswerSurvey
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.baseline.learning import BaselineSampler, RepetitionSurvey
 from latentwatch.baseline.reference import Repetition
@@ -28,6 +29,7 @@ log = structlog.get_logger()
 
 FIT_RETRY = 600.0  # seconds
 LEAST_STRETCHES = 3  # for a median of the repetition that one burst cannot decide
+SAVE_ANSWERS = 1000  # that a restart may lose
 WAITING_BYTES = 2**25  # of one stream's chosen requests, while the disk refuses them and memory is limited
 
 
@@ -37,6 +39,7 @@ class _Notes:
     survey: RepetitionSurvey = field(default_factory=RepetitionSurvey)
     withdrawn: set[int] = field(default_factory=set)  # places in the spool that an incident claimed afterwards
     left_out: int = 0
+    answers: AnswerSurvey = field(default_factory=AnswerSurvey)
 
 
 _NOTES, _REPETITION = TypeAdapter(_Notes), TypeAdapter(Repetition)
@@ -57,6 +60,7 @@ class Learner:
         self._skew: float | None = None  # the spool's times are dates, on a clock that is never set
         self._sampler = self._resume_sampler()
         self._fitting: Future[Baseline] | None = None
+        self._unsaved_answers = 0
         self._is_provisional = False  # the fit that is under way
         self._retry_at = -math.inf
         self._provisional_at = max(MIN_BASELINE_REQUESTS, self._sampler.kept) if settings.learn_for else math.inf
@@ -82,6 +86,9 @@ class Learner:
         if not flooded:
             for observation, result, time in zip(batch.observations, batch.dedup, batch.times, strict=True):
                 notes.survey.add(observation, result, time)
+            for answered in batch.answered:
+                notes.answers.add(answered)
+            self._unsaved_answers += len(batch.answered)
         notes.withdrawn |= {self._places.pop(serial) for serial in withheld if serial in self._places}
         notes.left_out += len(notes.withdrawn) - before[1] + sum(one.serial in withheld for one in batch.distinct)
         sampler.requests = self._settings.learn_requests + len(notes.withdrawn)
@@ -92,10 +99,11 @@ class Learner:
         for observation, at, serial in () if self.spool.is_full else batch.distinct:
             if serial not in withheld and sampler.wants(at.time + self._skew):
                 self._places[serial] = sampler.kept - 1
-                kept.append(replace(observation, time=at.time + self._skew, request_id="", trace=None))
+                kept.append(replace(observation, time=at.time + self._skew, request_id="", trace=None, answer=None))
         if kept:
             self.spool.add(kept)
-        if len(notes.withdrawn) > before[1] or (kept and len(notes.survey.stretches) != before[0]):
+        has_changed = len(notes.withdrawn) > before[1] or (kept and len(notes.survey.stretches) != before[0])
+        if has_changed or self._unsaved_answers >= SAVE_ANSWERS:
             self._save_notes()
 
     def fit(self, now: float, provisionally: bool, known: Sequence[App]) -> Baseline | None:
@@ -124,7 +132,7 @@ class Learner:
                 self._retry_at = now + FIT_RETRY
             return None
         self.failure = ""
-        return done.result()
+        return done.result().with_answers(self._notes.answers)
 
     def close(self) -> None:
         self._drop_fit()
@@ -137,6 +145,7 @@ class Learner:
         return (self._store and read_json(self._store.format_1_repetition, _REPETITION)) or Repetition()
 
     def _save_notes(self) -> None:
+        self._unsaved_answers = 0
         if self._store:
             self._store.disk.keep_bytes(self._store.learning_notes, lambda: _NOTES.dump_json(self._notes))
 

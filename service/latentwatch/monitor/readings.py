@@ -84,6 +84,8 @@ class StreamReading:
     apps: list[AppReading] = field(default_factory=list)
     left_out: int = 0  # requests that learning has left out, as belonging to incidents
     signatures: str = ""  # the id of those in use
+    answers: dict[str, int] = field(default_factory=dict)  # whole ones so far: `sound`, or by what was wrong
+    answers_unused: dict[str, float] = field(default_factory=dict)  # shares of the latest requests, by cause
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,8 @@ def read_stream(monitor: StreamMonitor, taps: Taps, shared: Shared, now: float) 
         apps=apps,
         left_out=learner.left_out if learner else 0,
         signatures=monitor.signatures.id if monitor.signatures else "",
+        answers=gauges.answers,
+        answers_unused=gauges.answers_unused,
     )
 
 
@@ -130,6 +132,8 @@ def _state(
         return taps.explain_silence(monitor.stream.model, now)
     if Kind.ATTACK in grave:  # signatures need no baseline
         return State.DRIFTING, grave[Kind.ATTACK]
+    if any(finding.kind == Kind.ANSWERS and finding.level == "alert" for finding in findings):  # nor does NaN
+        return State.DRIFTING, grave[Kind.ANSWERS]
     if grave and standing.settled:
         return State.DRIFTING, next(iter(grave.values()))
     if "fault" in unwatched:

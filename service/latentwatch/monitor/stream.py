@@ -15,7 +15,7 @@ from latentwatch.baseline.fingerprint import Baseline, layout_difference
 from latentwatch.clock import Clock
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.detector import Context
-from latentwatch.drift.incident import Change, EndReason, Kind
+from latentwatch.drift.incident import Change, EndReason, Kind, Moment
 from latentwatch.drift.ledger import Entry, Ledger
 from latentwatch.drift.pipeline import Pipeline
 from latentwatch.errors import InputError
@@ -27,7 +27,7 @@ from latentwatch.monitor.keywords import KeywordKeeper
 from latentwatch.monitor.learner import Learner
 from latentwatch.monitor.phase import FAULT, Phase, Standing
 from latentwatch.monitor.providers import Provider
-from latentwatch.observation import Floats, Layout, Observation, Stream
+from latentwatch.observation import Floats, LateAnswer, Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
 
@@ -100,6 +100,9 @@ class StreamMonitor:
             words = [seen.words for seen in observations]
             observations = [replace(seen, words=()) for seen in observations]
         self._run(times[-1], observations, times, words=words)
+
+    def observe_answers(self, answers: Sequence[LateAnswer], times: Sequence[float]) -> None:
+        self._run(times[-1], late=[(late, Moment(place, times[place])) for place, late in enumerate(answers)])
 
     def observe_canary(self, canary: Observation, time: float) -> None:
         if not self.standing.is_unread and (found := self.canaries.add(canary, time, self.standing.for_canaries)):
@@ -235,13 +238,15 @@ class StreamMonitor:
         times: Sequence[float] = (),
         rounds: Sequence[Round] = (),
         words: Sequence[Sequence[str]] = (),
+        late: Sequence[tuple[LateAnswer, Moment]] = (),
     ) -> None:
         if self.pipeline:
-            batch, faults = self.pipeline.run(now, seen, times, rounds)
+            batch, faults = self.pipeline.run(now, seen, times, rounds, late)
             for fault in faults:
                 self.activity.note_fault(fault, now)
             if seen:
                 self.activity.note_requests(len(seen), len(batch.distinct), now)
+            if seen or late:
                 self._teach(batch)
             if seen and self.keywords:
                 with self.isolated():

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import accumulate
 
 import structlog
@@ -16,7 +16,7 @@ import structlog
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import Event, Reading, TapReport
 from latentwatch.monitor.report import as_stale
-from latentwatch.observation import InvalidObservation, Observation
+from latentwatch.observation import InvalidObservation, Observation, Sample
 from latentwatch.server.recorder import Recorder
 from latentwatch.signatures.asking import EXAMPLE
 
@@ -37,7 +37,7 @@ class Ingest:
         self._monitor = monitor
         self._capacity = capacity
         self._recorder = recorder
-        self._observations: list[Observation] = []
+        self._observations: list[Sample] = []
         self._reports: list[TapReport] = []
         self._rejected: Counter[tuple[str, str]] = Counter()
         self._invalid: list[Observation] = []  # only for the recorder
@@ -58,8 +58,8 @@ class Ingest:
         reading, taken = self._latest
         return as_stale(reading, time.monotonic() - taken) if self.is_stuck else reading
 
-    def offer(self, observations: Sequence[Observation], report: TapReport | None) -> bool:
-        """Queues valid observations, or sheds them and returns False. The heartbeat gets through regardless."""
+    def offer(self, observations: Sequence[Sample], report: TapReport | None) -> bool:
+        """Queues valid samples, or sheds them and returns False. The heartbeat gets through regardless."""
         size = sum(map(_bytes, observations))
         with self._queue_lock:
             if report and len(self._reports) < MAX_REPORTS:
@@ -126,10 +126,10 @@ class Ingest:
         for event in events:
             _log(event)
         if self._recorder:  # on this clock, so that a replay sees what the monitor did
-            self._recorder.write(replace(seen, time=now) for seen in (*observations, *invalid))
+            self._recorder.write((*observations, *invalid), now)
 
 
-def _bytes(observation: Observation) -> int:
+def _bytes(observation: Sample) -> int:
     return observation.size + OBSERVATION_OVERHEAD
 
 

@@ -64,6 +64,12 @@ METRICS = {
     "unwatched": Definition("gauge", (*STREAM, "cause"), "1 for each cause of something in a stream going unjudged."),
     "requests_total": Definition("counter", STREAM, "Sampled requests received, without canaries."),
     "repeats_total": Definition("counter", STREAM, "Of those, duplicates and later turns of a conversation."),
+    "answers_total": Definition(
+        "counter", (*STREAM, "outcome"), "Whole answers of distinct requests: `sound`, or the label of what was wrong."
+    ),
+    "answers_unused_ratio": Definition(
+        "gauge", (*STREAM, "cause"), "The share of the latest requests whose answers go unused, for each cause."
+    ),
     "last_sample_timestamp_seconds": Definition("gauge", STREAM, "When the last usable sample arrived."),
     "learning_ratio": Definition("gauge", STREAM, "Progress of learning a baseline."),
     "baseline_info": Definition("gauge", (*STREAM, "baseline_id", "baseline_revision", "layers"), "The baseline."),
@@ -169,6 +175,10 @@ def _add_stream(out: _Exposition, reading: StreamReading) -> None:
         out.add("unwatched", 1, *labels, cause)
     out.add("requests_total", reading.requests, *labels)
     out.add("repeats_total", reading.repeats, *labels)
+    for outcome, count in reading.answers.items():
+        out.add("answers_total", count, *labels, outcome)
+    for cause, share in reading.answers_unused.items():
+        out.add("answers_unused_ratio", share, *labels, cause)
     out.add("last_sample_timestamp_seconds", reading.last_seen, *labels)
     out.add("learning_ratio", reading.learned, *labels)
     if (baseline := reading.baseline) and not baseline.provisional:

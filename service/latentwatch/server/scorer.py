@@ -10,7 +10,7 @@ import structlog
 
 from latentwatch.extras import need_extra
 from latentwatch.monitor.readings import TapReport
-from latentwatch.observation import Observation
+from latentwatch.observation import Observation, Sample
 from latentwatch.server.ingest import Ingest
 from latentwatch.settings import ServerSettings
 from latentwatch.signals.deep import DeepSignal, leave_unscored, score
@@ -44,11 +44,11 @@ class Scorer:
         self._worker = ThreadPoolExecutor(1, "scorer")
         self._closing = False
 
-    def offer(self, observations: Sequence[Observation], report: TapReport | None) -> bool:
+    def offer(self, observations: Sequence[Sample], report: TapReport | None) -> bool:
         """Takes valid observations, as `Ingest.offer` does."""
-        passed = []
+        passed: list[Sample] = []
         for observation in observations:
-            if not observation.trace:
+            if not (isinstance(observation, Observation) and observation.trace):
                 passed.append(observation)
             elif self._signals and self._room.acquire(blocking=False):
                 self._worker.submit(self._score, observation)

@@ -17,7 +17,7 @@ from latentwatch.canary_ids import CanaryIds
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
-from latentwatch.observation import MAX_TEXT, InvalidObservation, Observation, Source
+from latentwatch.observation import MAX_TEXT, InvalidObservation, LateAnswer, Observation, Sample, Source
 from latentwatch.server.examples import ExampleInbox
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.scorer import Scorer
@@ -58,15 +58,16 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             self._ingest.reject("wire_version", max(count, 1))
             message = f"Wire version {request.wire_version} is unknown; this monitor speaks {WIRE_VERSION}."
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
-        if count > MAX_BATCH:
-            self._ingest.reject("size", count)
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"A batch may hold {MAX_BATCH} observations, not {count}.")
+        if (size := max(count, len(request.answers))) > MAX_BATCH:
+            self._ingest.reject("size", size)
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"A batch may hold {MAX_BATCH} observations, not {size}.")
         report = _tap_report(request.tap) if request.tap.model else None
         if count and self._ingest.is_full:
             self._ingest.offer([], report)
             self._ingest.reject("overloaded", count)
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, OVERLOADED)
-        observations, rejections = [], []
+        observations: list[Sample] = []
+        rejections = []
         refused = {found.stream: found.cause for found in self._ingest.reading.refused}
         for encoded in request.observations:
             try:
@@ -80,7 +81,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             observations.append(observation)
             if cause := refused.get(observation.stream):  # it goes on all the same: there may be room by now
                 rejections.append(f"The monitor has no room for {observation.stream} ({cause}).")
-        if not self._scorer.offer(observations, report):
+        if not self._scorer.offer([*observations, *self._late_answers(request)], report):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, OVERLOADED)
         return pb.ObserveResponse(
             accepted=count - len(rejections),
@@ -153,6 +154,15 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             self._ingest.reject_invalid(observation, error)
             raise
         return observation
+
+    def _late_answers(self, request: pb.ObserveRequest) -> Iterator[LateAnswer]:
+        for late in map(codec.decode_late, request.answers):
+            try:
+                late.validate()
+            except InvalidObservation as error:
+                self._ingest.reject(error.reason)
+            else:
+                yield late
 
     def _authorise(self, context: grpc.ServicerContext, what: str) -> None:
         self._authenticate(context)

@@ -1,4 +1,4 @@
-"""On the background thread: from the rows of many steps to one observation for each request."""
+"""On the background thread: from the rows of many steps to each request's observation, and its answer's summary."""
 
 from __future__ import annotations
 
@@ -8,12 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentwatch.answer import Answer, Ending, summarise
 from latentwatch.conversation import ConversationHints
 from latentwatch.marks import PromptMarker
-from latentwatch.observation import MAX_TEXT, Layout, Observation, Source, Stream, app_name
+from latentwatch.observation import MAX_TEXT, Floats, LateAnswer, Layout, Observation, Sample, Source, Stream, app_name
 from latentwatch.tap.health import Health
-from latentwatch.tap.step import Capture, Request
+from latentwatch.tap.step import Capture, Request, Rows
 from latentwatch.tap.words import WordReader
+from latentwatch_kernels.entropy.columns import COLUMNS, ENTROPY, TOKEN
+
+ROW_BYTES = 4 * COLUMNS
+STALE_REQUESTS = 3.0  # that show the hooks to be silent; each sound request takes a tenth of one off the count
 
 
 class Assembler:
@@ -33,74 +38,130 @@ class Assembler:
         self._hints = ConversationHints()
         self._marker = marker or PromptMarker()
         self._reader = reader
-        self._checked = False
+        self._stale = 0.0
 
-    def add(self, item: Capture | Request) -> Iterator[Observation]:
-        """The observations that a step's capture, or a request's end, completes."""
-        for request in self._extend(item) if isinstance(item, Capture) else [item]:
+    def add(self, item: Capture | Request) -> Iterator[Sample]:
+        """Gives the observations and the late answers that a step's capture, or a request's end, completes."""
+        if isinstance(item, Capture):
+            yield from self._extend(item)
+        elif item.reached and not item.closed:
+            yield from self._complete(item, Ending.ABORT)
+        else:
+            self._health.lose([item], "aborted")
+
+    def _extend(self, capture: Capture) -> Iterator[Sample]:
+        """Each sampled token is one more position. The rows of rejected drafts have no token, and are passed over."""
+        statistics = np.zeros((0, COLUMNS), np.float32) if capture.statistics is None else capture.statistics.numpy()
+        data, tokens = statistics.tobytes(), statistics[:, TOKEN].tolist()
+        states = None if capture.states is None else capture.states.float().numpy()
+        counts = None if capture.token_counts is None else capture.token_counts.tolist()
+        observed_at, first_states, has_attention = (
+            self._layout.entropy_positions,
+            capture.first_states,
+            capture.attention_rows,
+        )
+        for rows in capture.rows:
+            request, index, first, accepted = rows
             if request.closed:
                 continue
-            if request.entropies:
-                yield self._observation(request)
-            else:
-                self._health.drop("aborted")
-            request.closed, request.states, request.prompt_token_ids, request.tracing = True, [], (), None
-
-    def _extend(self, capture: Capture) -> Iterator[Request]:
-        """Each sampled token is one more position. The rows of rejected drafts have no token, and are passed over."""
-        assert capture.tokens is not None
-        entropies, tokens = capture.entropies.tolist(), capture.tokens.numpy()
-        states = None if capture.states is None else capture.states.float().numpy()
-        counts = (tokens >= 0).sum(axis=1) if capture.token_counts is None else capture.token_counts.numpy()
-        for request, index, count, first_entropy, first_state, attention in capture.rows:
-            accepted, tracing = 0 if request.closed else min(count, counts[index]), request.tracing
-            if tracing and attention and not tracing.without_attention and capture.attention is not None:
-                rows = capture.attention[attention].float().numpy()
-                tracing.add_attention(rows[: len(rows) - count + accepted], request.prompt_tokens, accepted)
-            for offset in range(accepted):
-                if (kept := len(request.entropies) in self._layout.state_positions) or tracing:
-                    assert states is not None
-                    assert first_state is not None
-                    state = states[first_state + offset].copy()
-                    request.states += [state] * kept
-                    if tracing:
-                        tracing.states.append(state)
-                        tracing.tokens.append(int(tokens[index, offset]))
-                request.entropies.append(max(entropies[first_entropy + offset], 0.0))
+            if counts is not None:
+                accepted = min(accepted, counts[index])
+            elif accepted > 1 or (accepted and tokens[first] < 0):
+                accepted = sum(token >= 0 for token in tokens[first : first + accepted])
+            if has_attention:
+                _add_attention(capture, rows, accepted)
+            for slot in range(first, first + accepted):
+                if states is not None and request in first_states:
+                    self._add_state(request, states[first_states[request] + slot - first], int(tokens[slot]))
+                request.statistics += data[slot * ROW_BYTES : (slot + 1) * ROW_BYTES]
+                request.reached = reached = request.reached + 1
                 # With async scheduling or drafts, the engine may run on past the stop token.
-                if len(request.entropies) == request.max_tokens or tokens[index, offset] in request.stop_tokens:
-                    yield request
+                if (stopped := tokens[slot] in request.stop_tokens) or reached == request.reach:
+                    cut = Ending.LIMIT if reached == request.max_tokens else Ending.UNFINISHED
+                    yield from self._complete(request, Ending.STOP if stopped else cut)
                     break
+                if reached == observed_at:
+                    yield from self._observe(request, None)
 
-    def _observation(self, request: Request) -> Observation:
-        states = np.stack(request.states)
-        if not self._checked:
-            self._checked = True
-            if not states[0, :-1].any(axis=1).all():
-                self._layout = replace(self._layout, layers=self._layout.layers[-1:])
-                self._health.degrade("silent_hooks", "the layer hooks copy nothing; only the final layer is watched.")
-        return Observation(
-            replace(self._stream, adapter=clip(request.adapter)),
+    def _add_state(self, request: Request, state: Floats, token: int) -> None:
+        if request.reached in self._layout.state_positions:
+            request.states.append(state.copy())
+        if request.tracing:
+            request.tracing.states.append(state.copy())
+            request.tracing.tokens.append(token)
+
+    def _complete(self, request: Request, ending: Ending) -> Iterator[Sample]:
+        answer = summarise(_statistics(request), ending, request.sampling) if request.whole else None
+        if not request.observed:
+            yield from self._observe(request, answer)
+        elif answer:
+            yield LateAnswer(self._stream_of(request), self._source, clip(request.id), answer)
+        request.closed, request.statistics = True, bytearray()
+
+    def _observe(self, request: Request, answer: Answer | None) -> Iterator[Observation]:
+        states, prompt, canary = np.stack(request.states), request.prompt_token_ids, request.canary
+        if self._is_stale(states):
+            self._health.lose([request], "silent_hooks")
+            return
+        observation = Observation(
+            self._stream_of(request),
             self._layout,
             states[:, -len(self._layout.layers) :],
-            np.array(request.entropies, np.float32),
+            np.maximum(_statistics(request)[:, ENTROPY], 0),
             source=self._source,
             request_id=clip(request.id),
             time=time.time(),
             prompt_tokens=request.prompt_tokens,
             modality=request.modality,
-            temperature=request.temperature,
+            temperature=request.sampling.temperature,
             grammar=request.grammar,
-            conversation=0 if request.canary else self._hints.hint(request.prompt_token_ids),
-            canary=request.canary,
+            conversation=0 if canary else self._hints.hint(prompt),
+            canary=canary,
             trace=request.tracing.finish(self._layout.layers, request.prompt_tokens) if request.tracing else None,
-            app="" if request.canary else app_name(request.app),
-            marks=() if request.canary else self._marker.marks(request.prompt_token_ids),
-            dated=not request.canary and self._marker.is_dated(request.prompt_token_ids),
-            words=self._reader.words(request.prompt_token_ids) if self._reader and not request.canary else (),
+            app="" if canary else app_name(request.app),
+            marks=() if canary else self._marker.marks(prompt),
+            dated=not canary and self._marker.is_dated(prompt),
+            words=self._reader.words(prompt) if self._reader and not canary else (),
+            cached_tokens=request.cached_tokens,
+            answer=answer,
+            answer_follows=request.whole and not answer,
         )
+        request.observed, request.states, request.prompt_token_ids, request.tracing = True, [], (), None
+        yield observation
+
+    def _is_stale(self, states: Floats) -> bool:
+        """Tells whether hooks missed a step, and gives up on their layers if that goes on.
+
+        A hook that never runs leaves zeros. One that runs for prompts, but is not in the graph that decodes, leaves a
+        row as it was while the final layer moves on.
+        """
+        if len(self._layout.layers) == 1:
+            return False
+        is_blank = not states[:, :-1].any(axis=2).all()
+        same = (states[1:] == states[:-1]).all(axis=2)
+        is_stale = bool((same[:, :-1].all(axis=1) & ~same[:, -1]).any())
+        self._stale = self._stale + 1 if is_stale else max(self._stale - 0.1, 0.0)
+        if is_blank or self._stale >= STALE_REQUESTS:
+            self._layout = replace(self._layout, layers=self._layout.layers[-1:])
+            self._health.degrade("silent_hooks", "the layer hooks miss steps; only the final layer is watched.")
+            return False
+        return is_stale
+
+    def _stream_of(self, request: Request) -> Stream:
+        return replace(self._stream, adapter=clip(request.adapter)) if request.adapter else self._stream
 
 
 def clip(text: str) -> str:
     """Clients and operators choose these names, and the wire takes only valid UTF-8 of a limited length."""
     return text[:MAX_TEXT].encode(errors="replace").decode()
+
+
+def _statistics(request: Request) -> Floats:
+    return np.frombuffer(bytes(request.statistics), np.float32).reshape(-1, COLUMNS)
+
+
+def _add_attention(capture: Capture, rows: Rows, accepted: int) -> None:
+    tracing, span = rows.request.tracing, capture.attention_rows.get(rows.request)
+    if tracing and span and not tracing.without_attention and capture.attention is not None:
+        found = capture.attention[span].float().numpy()
+        tracing.add_attention(found[: len(found) - rows.logit_rows + accepted], rows.request.prompt_tokens, accepted)

@@ -1,43 +1,46 @@
-"""The tap's device work: gather the sampled rows and start their copy to the host. Nothing here waits."""
+"""The tap's device work: read the chosen rows and start their copy to the host. Nothing here waits."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 
 from latentwatch.tap.kernels import Kernels
-from latentwatch.tap.step import Capture, Rows
+from latentwatch.tap.step import Capture, Request
+from latentwatch_kernels.entropy.plans import to_device
 
 
-def capture_rows(
-    kernels: Kernels,
-    rows: list[Rows],
-    logits: torch.Tensor,
-    logit_rows: list[int],
-    layers: Sequence[torch.Tensor],
-    token_rows: list[int],
-) -> Capture:
-    """Runs on the main stream, before the logits are masked in place and the next step overwrites the layers."""
-    pinned = logits.device.type != "cpu"
-    indices = torch.tensor(logit_rows + token_rows, dtype=torch.long, device="cpu", pin_memory=pinned)
-    indices = indices.to(logits.device, non_blocking=True)
-    states = _to_host(kernels.gather(layers, indices[len(logit_rows) :])) if token_rows else None
-    return Capture(rows, _to_host(kernels.entropy(logits, indices[: len(logit_rows)])), states)
+def capture_states(
+    capture: Capture, kernels: Kernels, layers: Sequence[torch.Tensor], token_rows: list[int], tokens: int
+) -> None:
+    """Runs on the main stream, before a drafter or the next step overwrites the layers.
+
+    Only the step's first `tokens` rows are real. The rest pad a CUDA graph, or are left from earlier steps.
+    """
+    if token_rows[0] < 0 or token_rows[-1] >= min(tokens, *(layer.shape[0] for layer in layers)):
+        raise IndexError("The batch names rows that the step does not have.")
+    rows = to_device(torch.from_numpy(np.array(token_rows)), layers[-1].device)
+    capture.states = _to_host(kernels.gather(layers, rows))
 
 
-def capture_attention(capture: Capture, buffers: Sequence[torch.Tensor], spans: Sequence[slice]) -> None:
+def capture_attention(capture: Capture, buffers: Sequence[torch.Tensor], spans: Mapping[Request, slice]) -> None:
     """A traced request's rows of a step are consecutive."""
-    rows = torch.cat([torch.stack([buffer[span] for buffer in buffers], dim=1) for span in spans])
-    capture.attention = _to_host(rows)
+    rows = torch.cat([torch.stack([buffer[span] for buffer in buffers], dim=1) for span in spans.values()])
+    capture.attention, start = _to_host(rows), 0
+    for request, span in spans.items():
+        capture.attention_rows[request] = slice(start, start := start + span.stop - span.start)
 
 
-def capture_tokens(capture: Capture, tokens: torch.Tensor, counts: torch.Tensor | None) -> None:
-    """The sampled tokens tell the background thread which drafts were accepted and where the answer stopped."""
-    capture.tokens = tokens.to("cpu", non_blocking=True, copy=True)
+def finish_capture(
+    capture: Capture, statistics: torch.Tensor | None, counts: torch.Tensor | None, device: torch.device
+) -> None:
+    """The tokens in the statistics, and their counts, tell which drafts were accepted and where an answer stopped."""
+    capture.statistics = None if statistics is None else _to_host(statistics)
     capture.token_counts = None if counts is None else counts.to("cpu", non_blocking=True, copy=True)
-    if tokens.device.type != "cpu":
-        capture.copied = torch.Event(tokens.device)
+    if device.type != "cpu":
+        capture.device, capture.copied = device, torch.Event(device)
         capture.copied.record()
 
 

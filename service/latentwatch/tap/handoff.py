@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 
+import torch
+
 from latentwatch.tap.step import Capture, Request
 
 END_SIZE = 1024
@@ -18,6 +20,7 @@ class Handoff:
         self._items: deque[tuple[Capture | Request, int]] = deque()
         self._bytes_in = 0
         self._bytes_out = 0
+        self._device: torch.device | None = None  # the background thread's
 
     def offer(self, item: Capture | Request) -> bool:
         """False if the queue is full."""
@@ -32,8 +35,15 @@ class Handoff:
         """What is queued now, in order, up to the first capture whose copy is still under way."""
         for _ in range(len(self._items)):
             item, size = self._items[0]
-            if isinstance(item, Capture) and item.copied is not None and not item.copied.query():
+            if isinstance(item, Capture) and item.copied is not None and not self._is_copied(item):
                 return
             self._items.popleft()
             self._bytes_out += size
             yield item
+
+    def _is_copied(self, capture: Capture) -> bool:
+        """A new thread is on device 0, where its first use of an event would make a context of half a gigabyte."""
+        if capture.device and capture.device != self._device:
+            torch.accelerator.set_device_index(capture.device.index)
+            self._device = capture.device
+        return capture.copied.query()

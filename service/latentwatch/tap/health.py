@@ -50,14 +50,15 @@ class Health:
         self._mode = ("off", reason)
 
     def drop(self, cause: str, count: int = 1) -> None:
-        with self._lock:
-            self._dropped[cause] += count
+        if count:
+            with self._lock:
+                self._dropped[cause] += count
 
     def lose(self, requests: Iterable[Request], cause: str) -> None:
         for request in requests:
             if not request.closed:
                 request.closed = True
-                self.drop(cause)
+                self.drop("answer_lost" if request.observed else cause)
 
     def fault(self, stage: str, error: Exception) -> None:
         now = time.monotonic()

@@ -7,10 +7,11 @@ from collections.abc import Hashable, Sequence
 import torch
 
 from latentwatch_kernels import checks
-from latentwatch_kernels.entropy import entropy, unfused
+from latentwatch_kernels.entropy import token_statistics, unfused
 from latentwatch_kernels.gather import gather, reference
 
 VOCABULARY_PADDING = 64  # vLLM's logits are a slice of rows that may be padded to a multiple of this
+TOKEN_TYPES = (torch.int32, torch.int64)
 
 
 class Kernels:
@@ -31,8 +32,9 @@ class Kernels:
         checks.check_gather(states)
         self._checked = checked | {tuple(map(_variant, states))}
 
-    def entropy(self, logits: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        return (entropy if _variant(logits) in self._checked else unfused.entropy)(logits, rows)
+    def token_statistics(self, logits: torch.Tensor, tokens: torch.Tensor, plan: torch.Tensor) -> torch.Tensor:
+        is_checked = _variant(logits) in self._checked and tokens.dtype in TOKEN_TYPES
+        return (token_statistics if is_checked else unfused.token_statistics)(logits, tokens, plan)
 
     def gather(self, layers: Sequence[torch.Tensor], rows: torch.Tensor) -> torch.Tensor:
         return (gather if tuple(map(_variant, layers)) in self._checked else reference.gather)(layers, rows)

@@ -11,7 +11,7 @@ import grpc
 from latentwatch.address import parse_address
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.marks import PromptMarker
-from latentwatch.observation import Observation, Source, Stream
+from latentwatch.observation import Observation, Sample, Source, Stream
 from latentwatch.tap import logger
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.health import Health
@@ -81,11 +81,16 @@ class Sender:
             # After one failure the backlog is dropped, rather than each batch waiting out its own deadline.
             cause = cause or self._send(batch)
             if cause:
-                self._health.drop(cause, len(batch))
+                self._lose(batch, cause)
         if time.monotonic() - self._last_sent >= HEARTBEAT_SECONDS:
             self._send([])
 
-    def _completed(self) -> Iterator[Observation]:
+    def _lose(self, batch: list[Sample], cause: str) -> None:
+        observations = sum(isinstance(sample, Observation) for sample in batch)
+        self._health.drop(cause, observations)
+        self._health.drop("answer_lost", len(batch) - observations)
+
+    def _completed(self) -> Iterator[Sample]:
         if not (self._tap and self._assembler):
             return
         for item in self._tap.handoff.take_ready():
@@ -93,11 +98,9 @@ class Sender:
                 yield from self._assembler.add(item)
             except Exception as error:
                 self._health.fault("assembly", error)
-                self._health.lose(
-                    [rows.request for rows in item.rows] if isinstance(item, Capture) else [item], "fault"
-                )
+                self._health.lose(item.requests if isinstance(item, Capture) else [item], "fault")
 
-    def _send(self, batch: list[Observation]) -> str:
+    def _send(self, batch: list[Sample]) -> str:
         """The cause, if the batch was lost."""
         self._last_sent = time.monotonic()
         try:

@@ -23,6 +23,9 @@ class TapSettings(BaseModel):
         (), max_length=MAX_LAYERS - 1, description="Layers to watch beside the final one, such as `8,16,24`."
     )
     sample_rate: float = Field(10.0, gt=0, le=10_000, description="The most requests a second that an engine samples.")
+    answer_rate: float = Field(
+        1000.0, ge=0, le=1e7, description="Tokens a second for following sampled requests to their ends; 0 is none."
+    )
     trace_rate: float = Field(
         0.0, ge=0, le=100, description="Of those, the most a second to trace for the deep signals. Traces reveal text."
     )
@@ -37,6 +40,9 @@ class TapSettings(BaseModel):
     pod: str = Field(default_factory=socket.gethostname, max_length=MAX_TEXT, description="This pod's name.")
     role: str = Field("", max_length=MAX_TEXT, description="`prefill` or `decode`, where they are split.")
     token: SecretStr = Field(SecretStr(""), description="The monitor's bearer token.")
+    token_file: Path | None = Field(
+        None, description="A file with the token, read again when it changes. It wins over `LATENTWATCH_TOKEN`."
+    )
     target_ca: Path | None = Field(None, description="The CA certificate that signed the monitor's. Turns TLS on.")
     target_cert: Path | None = Field(None, description="The tap's certificate, for mutual TLS.")
     target_key: Path | None = Field(None, description="Its private key.")

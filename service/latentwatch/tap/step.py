@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from latentwatch.answer import Sampling
 from latentwatch.observation import Floats
 from latentwatch.tap.tracing import Tracing
 
@@ -19,7 +20,7 @@ class Request:
     prompt_token_ids: Sequence[int]  # for the conversation hint and the marks; they never leave the process
     max_tokens: int
     stop_tokens: frozenset[int] = frozenset()
-    temperature: float = 0.0
+    sampling: Sampling = field(default_factory=Sampling)
     grammar: bool = False
     adapter: str = ""
     modality: str = "text"
@@ -28,13 +29,19 @@ class Request:
     tracing: Tracing | None = None
     app: object = None  # whatever the caller gave as its name
 
+    # Set as it arrives.
+    whole: bool = False  # its answer is summed up
+    reach: int = 0  # the positions for which it is followed
+    reserved: float = 0.0  # of the budget of tokens
     # The engine's thread: bounds on the positions reached, which differ once drafts may have been rejected.
     fewest: int = 0
     most: int = 0
     # The background thread: what has arrived.
-    entropies: list[float] = field(default_factory=list)
+    reached: int = 0
+    statistics: bytearray = field(default_factory=bytearray)  # a row of `token_statistics` for each position
     states: list[Floats] = field(default_factory=list)
-    # Either thread: made into an observation, or lost.
+    observed: bool = False
+    # Either thread: all of it has been sent on, or it is lost.
     closed: bool = False
 
 
@@ -51,31 +58,35 @@ class Batch(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Where one request's rows are in a step's capture."""
+    """Where one request's rows are in a step's statistics."""
 
     request: Request
     batch_index: int
-    logit_rows: int
-    first_entropy: int
-    first_state: int | None
-    attention: slice | None
+    first: int
+    logit_rows: int  # 0 while its prompt is unfinished
 
 
 @dataclass(slots=True, repr=False)
 class Capture:
     """One step's rows, on their way to the host."""
 
-    rows: list[Rows]
-    entropies: torch.Tensor
-    states: torch.Tensor | None  # [rows, layers, hidden size]
+    rows: Sequence[Rows]
+    first_states: dict[Request, int]  # in `states`, for those that have any
+    attention_rows: dict[Request, slice]  # likewise
+    states: torch.Tensor | None = None  # [rows, layers, hidden size]
     attention: torch.Tensor | None = None  # [rows, layers, queries and keys]
-    tokens: torch.Tensor | None = None  # [batch, drafts + 1]: the sampled tokens, then -1
-    token_counts: torch.Tensor | None = None  # [batch], where the tokens are not padded with -1
-    copied: Any = None  # a device event; None when the copies are already done
+    statistics: torch.Tensor | None = None  # [rows, columns]; a rejected draft's token is -1, unless there are counts
+    token_counts: torch.Tensor | None = None  # [batch]
+    device: torch.device | None = None  # None when the copies are already done
+    copied: Any = None  # an event of that device
+
+    @property
+    def requests(self) -> list[Request]:
+        return [rows.request for rows in self.rows]
 
     @property
     def size(self) -> int:
         """Bytes, with an allowance for the Python objects and the small tensors."""
-        return (
-            4096 + 256 * len(self.rows) + sum(part.nbytes for part in (self.states, self.attention) if part is not None)
-        )
+        size = 2048 + 128 * len(self.rows)
+        size += 0 if self.states is None else self.states.nbytes
+        return size + (0 if self.attention is None else self.attention.nbytes)

@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 
 import torch
 
+from latentwatch.answer import MAX_ANSWER_TOKENS
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.observation import Layout
-from latentwatch.tap.capture import capture_attention, capture_rows, capture_tokens
+from latentwatch.tap.capture import capture_attention, capture_states, finish_capture
 from latentwatch.tap.handoff import Handoff
 from latentwatch.tap.health import Health
 from latentwatch.tap.kernels import Kernels
-from latentwatch.tap.sampling import RateBudget
+from latentwatch.tap.plan import Plan
+from latentwatch.tap.sampling import RateBudget, TokenBudget
 from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import Batch, Capture, Request, Rows
+from latentwatch.tap.step import Batch, Capture, Request
 from latentwatch.tap.tracing import AttentionLayer, Tracer
 
 MAX_FOLLOWED = 1024  # sampled requests under way
@@ -41,10 +43,12 @@ class Tap:
         self.followed: dict[str, Request] = {}
         self._buffers = buffers
         self._budget = RateBudget(settings.sample_rate)
+        self._tokens = TokenBudget(settings.answer_rate)
         self._tracer = Tracer(settings.trace_rate, layout, attention) if settings.trace_rate else None
         self._max_adapters = settings.max_adapters
         self._adapters: dict[str, float] = {}  # when each was last sampled, the longest ago first
-        self._capture: Capture | None = None
+        self._plan: Plan | None = None
+        self._step: tuple[Plan, Capture, torch.Tensor | None] | None = None  # with its logits, until it is sampled
 
     def guarded(self, stage: Callable[..., None], *arguments: Any) -> None:
         """Every call from the engine comes through here: timed, and never raising."""
@@ -61,85 +65,84 @@ class Tap:
 
     def arrive(self, arrivals: dict[str, Arrival], describe: Callable[[Arrival], Request]) -> None:
         """New requests by id. Only the sampled ones are described."""
-        traffic = []
+        traffic, now = [], time.monotonic()
         for request_id, arrival in arrivals.items():
             if request_id in self.followed:  # preempted before its first token, and announced again
                 continue
             if self.canary_ids and (name := self.canary_ids.redeem(request_id, time.time())):
-                self._follow(describe(arrival), name)
+                self._follow(describe(arrival), now, name)
             else:
                 traffic.append(arrival)
         self.health.requests += len(traffic)
-        now = time.monotonic()
         sampled = [describe(traffic[index]) for index in self._budget.choose(len(traffic), now)]
         self.health.sampled += len(sampled)
         for request in sampled:
-            self._follow(request)
+            self._follow(request, now)
         if self._tracer:
             for request in (sampled[index] for index in self._tracer.budget.choose(len(sampled), now)):
-                request.tracing = self._tracer.begin(request.prompt_tokens + request.max_tokens, request.cached_tokens)
+                tokens = request.prompt_tokens + min(request.max_tokens, self.layout.entropy_positions)
+                request.tracing = self._tracer.begin(tokens, request.cached_tokens)
 
     def end(self, request_ids: Iterable[str]) -> None:
         """Finished or aborted."""
         for request_id in request_ids:
-            request = self.followed.pop(request_id, None)
-            if request and not request.closed and not self.handoff.offer(request):
-                self.health.lose([request], "queue_full")
+            if request := self.followed.get(request_id):
+                self._drop_plan()
+                self._release(request)
+                if not request.closed and not self.handoff.offer(request):
+                    self.health.lose([request], "queue_full")
 
     def see_logits(self, batch: Batch, logits: torch.Tensor, final_states: torch.Tensor) -> None:
-        rows: list[Rows] = []
-        logit_rows: list[int] = []
-        token_rows: list[int] = []
-        spans: list[slice] = []
-        for index, request_id in enumerate(batch.request_ids):
-            request = self.followed.get(request_id)
-            if request is None:
-                continue
-            if request.closed or request.fewest >= request.max_tokens:
-                del self.followed[request_id]
-                continue
-            end, tracing, attention = int(batch.token_starts[index + 1]), request.tracing, None
-            if tracing and not tracing.without_attention:
-                before = sum(span.stop - span.start for span in spans)
-                spans.append(slice(int(batch.token_starts[index]), end))
-                attention = slice(before, before + end - spans[-1].start)
-            if batch.prefilling[index]:
-                rows += [Rows(request, index, 0, 0, None, attention)] if attention else []
-                continue
-            first, last = int(batch.logit_starts[index]), int(batch.logit_starts[index + 1])
-            count = last - first
-            request.most += count
-            has_state = tracing or self.layout.states_within(request.most) > self.layout.states_within(request.fewest)
-            request.fewest += 1
-            rows.append(Rows(request, index, count, len(logit_rows), len(token_rows) if has_state else None, attention))
-            logit_rows += range(first, last)
-            token_rows += range(end - count, end) if has_state else ()
-        if rows:
-            # An index out of range is an exception on a CPU, but on a GPU it takes the whole engine down.
-            layers = [*self._buffers, final_states]
-            height = min(map(len, layers))
-            if max(logit_rows, default=-1) >= len(logits) or not all(0 <= row < height for row in token_rows):
-                raise IndexError("The batch names rows that the step does not have.")
-            self._capture = capture_rows(self.kernels, rows, logits, logit_rows, layers, token_rows)
-            if self._tracer and spans:
-                capture_attention(self._capture, self._tracer.buffers, spans)
+        """Takes a step before it is sampled."""
+        if not (self._plan and self._plan.serves(batch)):
+            self._drop_plan()
+            self._plan = Plan(batch, self.followed, self.layout)
+            for request in self._plan.spent:
+                self._release(request)
+        plan = self._plan
+        if plan.rows:
+            first_states, token_rows = plan.states(batch)
+            capture = Capture(plan.rows, first_states, {})
+            if token_rows:
+                tokens = int(batch.token_starts[len(batch.request_ids)])
+                capture_states(capture, self.kernels, [*self._buffers, final_states], token_rows, tokens)
+            if self._tracer and (spans := plan.attention(batch)):
+                capture_attention(capture, self._tracer.buffers, spans)
+            self._step = plan, capture, plan.keep(logits) if plan.logit_rows else None
+        plan.steps += 1
 
     def see_tokens(self, tokens: torch.Tensor, counts: torch.Tensor | None) -> None:
-        capture, self._capture = self._capture, None
-        if capture:
-            capture_tokens(capture, tokens, counts)
+        """Takes the sampled tokens, [batch, drafts + 1]. Without `counts`, those of rejected drafts are -1."""
+        if self._step:
+            (plan, capture, logits), self._step = self._step, None
+            found = None if logits is None else self.kernels.token_statistics(logits, tokens, plan.for_kernel(tokens))
+            finish_capture(capture, found, counts if plan.has_drafts else None, tokens.device)
             if not self.handoff.offer(capture):
-                self.health.lose((rows.request for rows in capture.rows), "queue_full")
+                self.health.lose(capture.requests, "queue_full")
 
-    def _follow(self, request: Request, canary: str = "") -> None:
+    def _follow(self, request: Request, now: float, canary: str = "") -> None:
         if request.adapter and not self._take_slot(request.adapter):
             self.health.drop("too_many_adapters")
         elif len(self.followed) >= MAX_FOLLOWED:
             self.health.drop("queue_full")
         else:
-            request.canary = canary
-            request.max_tokens = min(request.max_tokens, self.layout.entropy_positions)
+            observed, most = self.layout.entropy_positions, min(request.max_tokens, MAX_ANSWER_TOKENS)
+            has_room = not canary and len(self.followed) < MAX_FOLLOWED // 2  # long answers must leave room for others
+            reserved = self._tokens.reserve(max(most - observed, 0), now) if has_room else None
+            request.canary, request.whole, request.reserved = canary, reserved is not None, reserved or 0.0
+            request.reach = most if request.whole else min(most, observed)
             self.followed[request.id] = request
+            self._drop_plan()
+
+    def _release(self, request: Request) -> None:
+        del self.followed[request.id]
+        if request.whole:
+            self._tokens.settle(request.reserved, max(request.most - self.layout.entropy_positions, 0))
+
+    def _drop_plan(self) -> None:
+        plan, self._plan = self._plan, None
+        if plan:
+            plan.retire()
 
     def _take_slot(self, adapter: str) -> bool:
         """Whether this adapter has a slot or can get one. A worker is not told when an adapter is unloaded."""
@@ -155,4 +158,7 @@ class Tap:
     def _abandon(self) -> None:
         """After a missed step, the positions of every request under way would be wrong."""
         self.health.lose(self.followed.values(), "fault")
-        self.followed, self._capture = {}, None
+        self._drop_plan()
+        for request in list(self.followed.values()):
+            self._release(request)
+        self._step = None

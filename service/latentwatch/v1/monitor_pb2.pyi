@@ -125,14 +125,16 @@ class RollbackResponse(_message.Message):
     def __init__(self, streams: _Optional[_Iterable[_Union[Stream, _Mapping]]] = ...) -> None: ...
 
 class ObserveRequest(_message.Message):
-    __slots__ = ("wire_version", "observations", "tap")
+    __slots__ = ("wire_version", "observations", "tap", "answers")
     WIRE_VERSION_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     TAP_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
     wire_version: int
     observations: _containers.RepeatedCompositeFieldContainer[Observation]
     tap: TapReport
-    def __init__(self, wire_version: _Optional[int] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., tap: _Optional[_Union[TapReport, _Mapping]] = ...) -> None: ...
+    answers: _containers.RepeatedCompositeFieldContainer[LateAnswer]
+    def __init__(self, wire_version: _Optional[int] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., tap: _Optional[_Union[TapReport, _Mapping]] = ..., answers: _Optional[_Iterable[_Union[LateAnswer, _Mapping]]] = ...) -> None: ...
 
 class ObserveResponse(_message.Message):
     __slots__ = ("accepted", "rejected", "first_rejection", "canary_key")
@@ -147,7 +149,7 @@ class ObserveResponse(_message.Message):
     def __init__(self, accepted: _Optional[int] = ..., rejected: _Optional[int] = ..., first_rejection: _Optional[str] = ..., canary_key: _Optional[bytes] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "dated", "words")
+    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "dated", "words", "cached_tokens", "answer", "answer_follows")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -167,6 +169,9 @@ class Observation(_message.Message):
     MARKS_FIELD_NUMBER: _ClassVar[int]
     DATED_FIELD_NUMBER: _ClassVar[int]
     WORDS_FIELD_NUMBER: _ClassVar[int]
+    CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FOLLOWS_FIELD_NUMBER: _ClassVar[int]
     stream: Stream
     layout: Layout
     source: Source
@@ -186,7 +191,70 @@ class Observation(_message.Message):
     marks: _containers.RepeatedScalarFieldContainer[int]
     dated: bool
     words: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ...) -> None: ...
+    cached_tokens: int
+    answer: Answer
+    answer_follows: bool
+    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ..., cached_tokens: _Optional[int] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., answer_follows: bool = ...) -> None: ...
+
+class LateAnswer(_message.Message):
+    __slots__ = ("stream", "source", "request_id", "answer")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    stream: Stream
+    source: Source
+    request_id: str
+    answer: Answer
+    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("tokens", "ending", "sampling", "early_entropy", "late_entropy", "surprisal", "rarity", "stop_is_rarest", "greediness", "repetition", "loop_tokens", "non_finite")
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    EARLY_ENTROPY_FIELD_NUMBER: _ClassVar[int]
+    LATE_ENTROPY_FIELD_NUMBER: _ClassVar[int]
+    SURPRISAL_FIELD_NUMBER: _ClassVar[int]
+    RARITY_FIELD_NUMBER: _ClassVar[int]
+    STOP_IS_RAREST_FIELD_NUMBER: _ClassVar[int]
+    GREEDINESS_FIELD_NUMBER: _ClassVar[int]
+    REPETITION_FIELD_NUMBER: _ClassVar[int]
+    LOOP_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    NON_FINITE_FIELD_NUMBER: _ClassVar[int]
+    tokens: int
+    ending: str
+    sampling: Sampling
+    early_entropy: float
+    late_entropy: float
+    surprisal: float
+    rarity: float
+    stop_is_rarest: bool
+    greediness: float
+    repetition: float
+    loop_tokens: int
+    non_finite: int
+    def __init__(self, tokens: _Optional[int] = ..., ending: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., early_entropy: _Optional[float] = ..., late_entropy: _Optional[float] = ..., surprisal: _Optional[float] = ..., rarity: _Optional[float] = ..., stop_is_rarest: bool = ..., greediness: _Optional[float] = ..., repetition: _Optional[float] = ..., loop_tokens: _Optional[int] = ..., non_finite: _Optional[int] = ...) -> None: ...
+
+class Sampling(_message.Message):
+    __slots__ = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "steered")
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOP_P_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
+    MIN_P_FIELD_NUMBER: _ClassVar[int]
+    REPETITION_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    PRESENCE_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    FREQUENCY_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    STEERED_FIELD_NUMBER: _ClassVar[int]
+    temperature: float
+    top_p: float
+    top_k: int
+    min_p: float
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    steered: bool
+    def __init__(self, temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., steered: bool = ...) -> None: ...
 
 class Trace(_message.Message):
     __slots__ = ("states", "tokens", "attention", "without_attention")

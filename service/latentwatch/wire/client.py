@@ -8,7 +8,7 @@ from pathlib import Path
 
 import grpc
 
-from latentwatch.observation import Observation
+from latentwatch.observation import LateAnswer, Sample
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.v1 import monitor_pb2_grpc
 from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
@@ -44,19 +44,24 @@ class MonitorClient:
         self.metadata = (("authorization", f"Bearer {credentials.token}"),) if credentials.token else ()
 
     def observe(
-        self, batch: Iterable[Observation], report: pb.TapReport | None = None, timeout: float = 2.0
+        self, batch: Iterable[Sample], report: pb.TapReport | None = None, timeout: float = 2.0
     ) -> pb.ObserveResponse:
         """Send one batch, or raise grpc.RpcError within `timeout` seconds."""
-        request = pb.ObserveRequest(wire_version=WIRE_VERSION, observations=map(codec.encode, batch), tap=report)
+        request = pb.ObserveRequest(wire_version=WIRE_VERSION, tap=report)
+        for sample in batch:
+            if isinstance(sample, LateAnswer):
+                request.answers.append(codec.encode_late(sample))
+            else:
+                request.observations.append(codec.encode(sample))
         return self.stub.Observe(request, timeout=timeout, metadata=self.metadata)
 
     def close(self) -> None:
         self.channel.close()
 
 
-def batches(observations: Iterable[Observation]) -> Iterator[list[Observation]]:
-    """Runs of observations that each fit one message."""
-    batch: list[Observation] = []
+def batches(observations: Iterable[Sample]) -> Iterator[list[Sample]]:
+    """Runs of observations and late answers that each fit one message."""
+    batch: list[Sample] = []
     size = 0
     for observation in observations:
         batch.append(observation)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 import numpy as np
 
-from latentwatch.observation import Floats, InvalidObservation, Layout, Observation, Source, Stream
+from latentwatch.answer import Answer, Ending, Sampling
+from latentwatch.observation import Floats, InvalidObservation, LateAnswer, Layout, Observation, Source, Stream
 from latentwatch.trace import Attention, Measurement, Trace
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch_kernels.attention import Rule
 
 _ITEM_BYTES = {pb.DTYPE_FLOAT32: 4, pb.DTYPE_BFLOAT16: 2}
+_FIGURES = [field.name for field in fields(Answer) if field.name not in ("ending", "sampling")]
+_SETTINGS = [field.name for field in fields(Sampling)]
+_ENDINGS = {str(ending): ending for ending in Ending}
 
 
 def encode(observation: Observation) -> pb.Observation:
@@ -42,6 +46,9 @@ def encode(observation: Observation) -> pb.Observation:
         marks=observation.marks,
         dated=observation.dated,
         words=observation.words,
+        cached_tokens=observation.cached_tokens,
+        answer=_encode_answer(observation.answer) if observation.answer else None,
+        answer_follows=observation.answer_follows,
     )
 
 
@@ -72,7 +79,24 @@ def decode(message: pb.Observation) -> Observation:
         marks=tuple(message.marks),
         dated=message.dated,
         words=tuple(message.words),
+        cached_tokens=message.cached_tokens,
+        answer=_decode_answer(message.answer) if message.HasField("answer") else None,
+        answer_follows=message.answer_follows,
     )
+
+
+def encode_late(late: LateAnswer) -> pb.LateAnswer:
+    return pb.LateAnswer(
+        stream=encode_stream(late.stream),
+        source=pb.Source(pod=late.source.pod, engine=late.source.engine),
+        request_id=late.request_id,
+        answer=_encode_answer(late.answer),
+    )
+
+
+def decode_late(message: pb.LateAnswer) -> LateAnswer:
+    source = Source(message.source.pod, message.source.engine)
+    return LateAnswer(decode_stream(message.stream), source, message.request_id, _decode_answer(message.answer))
 
 
 def encode_stream(stream: Stream) -> pb.Stream:
@@ -81,6 +105,19 @@ def encode_stream(stream: Stream) -> pb.Stream:
 
 def decode_stream(message: pb.Stream) -> Stream:
     return Stream(message.model, message.revision, message.adapter, message.role)
+
+
+def _encode_answer(answer: Answer) -> pb.Answer:
+    sampling = pb.Sampling(**{name: getattr(answer.sampling, name) for name in _SETTINGS})
+    return pb.Answer(ending=answer.ending, sampling=sampling, **{name: getattr(answer, name) for name in _FIGURES})
+
+
+def _decode_answer(message: pb.Answer) -> Answer:
+    return Answer(
+        ending=_ENDINGS.get(message.ending, Ending.UNFINISHED),
+        sampling=Sampling(*(getattr(message.sampling, name) for name in _SETTINGS)),
+        **{name: getattr(message, name) for name in _FIGURES},
+    )
 
 
 def _encode_trace(trace: Trace) -> pb.Trace:

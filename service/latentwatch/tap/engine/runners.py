@@ -7,12 +7,27 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from latentwatch.answer import Sampling
 from latentwatch.observation import APP_ARGUMENT
 from latentwatch.tap.engine.wrapping import wrap
 from latentwatch.tap.step import Batch, Request
 from latentwatch.tap.tap import Tap
 
 _LATER_CHOICE = re.compile(r"[1-9][0-9]*_")  # with n > 1 the children are `0_ID`, `1_ID`...; the first stands for all
+# Any of these may make the sampler choose a token that the logits do not favour.
+_STEERING = (
+    "structured_outputs",
+    "logit_bias",
+    "allowed_token_ids",
+    "bad_words",
+    "min_tokens",
+    "trace_decode_token_ids",
+)
+_NOT_STEERING = {
+    APP_ARGUMENT,
+    "kv_transfer_params",
+    "ec_transfer_params",
+}  # other `vllm_xargs` are a logits processor's
 
 
 def runner_version(runner: Any) -> int:
@@ -97,10 +112,26 @@ def _describe(new: Any) -> Request:
         prompt_token_ids=new.prompt_token_ids or (),
         max_tokens=sampling.max_tokens,
         stop_tokens=frozenset([sampling.eos_token_id, *(sampling.stop_token_ids or ())]),
-        temperature=sampling.temperature,
+        sampling=_sampling(sampling),
         grammar=sampling.structured_outputs is not None,
         adapter=new.lora_request.lora_name if new.lora_request else "",
         modality=new.mm_features[0].modality if new.mm_features else "text",
         cached_tokens=new.num_computed_tokens,
         app=sampling.extra_args.get(APP_ARGUMENT) if isinstance(sampling.extra_args, dict) else None,
+    )
+
+
+def _sampling(given: Any) -> Sampling:
+    """Reads the settings. Older releases lack some of the ways to steer."""
+    extra = given.extra_args.keys() - _NOT_STEERING if isinstance(given.extra_args, dict) else ()
+    has_budget = getattr(given, "thinking_token_budget", None) is not None
+    return Sampling(
+        given.temperature,
+        given.top_p,
+        min(max(given.top_k, 0), 2**31),
+        given.min_p,
+        min(given.repetition_penalty, 1e6),
+        given.presence_penalty,
+        given.frequency_penalty,
+        steered=bool(extra) or has_budget or any(getattr(given, name, None) for name in _STEERING),
     )

@@ -25,7 +25,9 @@ COMMON: Surface = {
         "mm_features num_computed_tokens",
     },
     "sampling_params.py": {
-        "SamplingParams": "max_tokens eos_token_id stop_token_ids temperature structured_outputs extra_args"
+        "SamplingParams": "max_tokens eos_token_id stop_token_ids temperature structured_outputs extra_args top_p "
+        "top_k min_p repetition_penalty presence_penalty frequency_penalty logit_bias allowed_token_ids bad_words "
+        "min_tokens"
     },
     "lora/request.py": {"LoRARequest": "lora_name"},
     "distributed/parallel_state.py": {

@@ -1,0 +1,57 @@
+"""Explains an incident of the kind `answers`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from latentwatch.answer import Answer
+from latentwatch.baseline.answers import Counts, symptom
+from latentwatch.drift.answer_findings import rates_in
+from latentwatch.drift.answer_usual import UsualAnswers
+from latentwatch.drift.explanation import Member, Tally
+from latentwatch.drift.incident import Explanation, Movement
+from latentwatch.formats import percent
+
+
+class Hit(NamedTuple):
+    """An answer that has a symptom."""
+
+    serial: int  # among the stream's whole answers
+    date: float
+    app: str
+    pod: str
+    request_id: str
+    answer: Answer
+
+
+def explain(
+    hits: Iterable[Hit], serial: int, name: str, counts: Mapping[str, Counts], usual: UsualAnswers, onset: float | None
+) -> Explanation | None:
+    """Explains a symptom in the apps of `counts`. The ids come from those in which it is usually rarest."""
+    found, known = rates_in(counts, name), usual.rates(name, list(counts))
+    healthy = known.hits / np.maximum(known.answers, 1)
+    rates = {app: rate for app, rate, answers in zip(counts, healthy.tolist(), known.answers, strict=True) if answers}
+    if not (own := [hit for hit in hits if hit.app in rates and hit.date >= (onset or 0.0)]):
+        return None
+    tally = Tally(onset)
+    for hit in own:
+        tally.add(Member(hit.serial, hit.date, hit.pod, hit.request_id, -rates[hit.app]))
+    weights = (known.answers > 0) / found.answers[known.answers > 0].sum()
+    now, before = float(found.hits @ weights), float(healthy * found.answers @ weights)
+    whose = "the app's answers" if len(counts) == 1 else "the answers"
+    usually = percent(before) if before > (symptom(name).bound or 0.0) * 1.001 else "next to none"
+    moved = [Movement("answers", "", "up", f"{percent(now)} of {whose}, where {usually} is usual"), _typical(own)]
+    return tally.explain(serial, f"have answers that {symptom(name).what}", moved)
+
+
+def _typical(hits: list[Hit]) -> Movement:
+    tokens, early, late, surprisal = (
+        median(getattr(hit.answer, figure) for hit in hits)
+        for figure in ("tokens", "early_entropy", "late_entropy", "surprisal")
+    )
+    entropies = f"entropy {early:.2f} nats early and {late:.2f} late"
+    return Movement("typical_answer", "", "changed", f"{tokens:.0f} tokens, {entropies}, surprisal {surprisal:.2f}")

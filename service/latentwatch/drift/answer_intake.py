@@ -1,0 +1,88 @@
+"""Gives each whole answer its request and its app, and keeps account of the answers that go unused."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from latentwatch.answer import Answer
+from latentwatch.apps import Prompt
+from latentwatch.drift.batch import Batch, Group, Request
+from latentwatch.drift.incident import Moment
+from latentwatch.observation import Source, request_key
+
+MAX_WAITING = 16_384  # requests whose answers are under way; beyond that the oldest is taken for lost
+MEMORY = 512  # an app's requests over which the shares of unused answers are averaged
+LEAST = 100  # requests behind such a share
+NO_SUMMARY, TEMPERATURE = "no_summary", "temperature"
+CAUSES = (NO_SUMMARY, TEMPERATURE, "grammar", "short")
+
+
+class Asked(NamedTuple):
+    app: str | Prompt  # its prompt, while there is no baseline
+    source: Source
+    request_id: str
+    time: float
+    is_claimed: bool  # by an incident of the traffic
+
+
+class AnswerIntake:
+    def __init__(self) -> None:
+        self.unanswered = 0  # distinct requests since the last that had a summary
+        self._waiting: OrderedDict[tuple[Source, str], Asked] = OrderedDict()
+        self._unused: dict[str, Counter[str]] = defaultdict(Counter)  # by population; "" counts all requests
+
+    def ended(self, batch: Batch) -> Iterator[tuple[Asked, Answer, Moment]]:
+        """Lists the answers of distinct requests that end in this batch."""
+        placed = {}
+        for group in batch.groups:
+            self._count_unused(group)
+            claimed = (group.claimed | group.muted).tolist()
+            placed |= {one.serial: pair for one, *pair in zip(group.requests, group.apps, claimed, strict=True)}
+        for request in batch.distinct:
+            seen, self.unanswered = request.observation, 0 if _is_followed(request) else self.unanswered + 1
+            if not self.unanswered:
+                app, is_claimed = placed.get(request.serial) or (Prompt.of(seen), False)
+                asked = Asked(app, seen.source, seen.request_id, request.at.time, is_claimed)
+                if seen.answer:
+                    yield asked, seen.answer, request.at
+                else:
+                    self._waiting[request_key(seen)] = asked
+        while len(self._waiting) > MAX_WAITING:
+            self._waiting.popitem(last=False)
+        for late, at in batch.late:
+            if waited := self._waiting.pop(request_key(late), None):
+                yield waited, late.answer, at
+
+    def unused(self) -> dict[str, float]:
+        """Gives, for each cause, the share of the latest requests whose answers go unused."""
+        total = sum(self._unused.values(), Counter[str]())
+        return {cause: total[cause] / total[""] for cause in CAUSES} if total[""] else {}
+
+    def at_other_temperatures(self) -> list[str]:
+        """Lists the populations in which most requests are at temperatures that their space has not seen."""
+        return [app for app, counts in self._unused.items() if 2 * counts[TEMPERATURE] > max(counts[""], LEAST)]
+
+    def forget_unused(self) -> None:
+        self._unused.clear()
+
+    def _count_unused(self, group: Group) -> None:
+        counts, features = self._unused[group.population.app], group.features
+        grammar = sum(request.observation.grammar for request in group.requests)
+        counts[""] += len(features)
+        counts[NO_SUMMARY] += len(features) - sum(map(_is_followed, group.requests))
+        counts["grammar"] += grammar
+        counts["short"] += len(features) - grammar - np.count_nonzero(features.answered)
+        if not group.population.borrowed:  # a new app's own temperature is no news
+            low, high = group.population.reference.space.temperature_range
+            is_other = (features.temperatures < low) | (features.temperatures > high)
+            counts[TEMPERATURE] += np.count_nonzero(features.answered & is_other)
+        if counts[""] > MEMORY:
+            self._unused[group.population.app] = Counter({cause: count // 2 for cause, count in counts.items()})
+
+
+def _is_followed(request: Request) -> bool:
+    return bool(request.observation.answer or request.observation.answer_follows)

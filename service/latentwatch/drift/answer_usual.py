@@ -1,0 +1,95 @@
+"""Says what is usual in each app's answers: by the baseline, by what was accepted, or by a sound server's bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, breaks_bound, symptom, tally
+from latentwatch.baseline.fingerprint import OTHER_APPS, Baseline
+from latentwatch.drift.answer_rates import Rates
+
+CERTAIN = 1e7  # answers that a known bound counts for
+FIRST_ANSWERS, LEAST_FIRST_ANSWERS = 3000, 300  # of the stream and of an app, where the baseline has no counts
+
+
+class UsualAnswers:
+    """An app that the baseline has no counts for gets them from its first answers, once."""
+
+    def __init__(self) -> None:
+        self._baseline: Baseline | None = None
+        self._own: dict[str, Counts] = {}  # what the baseline lacks
+        self._first: dict[str, Counts] = {}
+        self._accepted: list[dict[str, Counts]] = []
+        self._embedded = False  # the present traffic is
+        self._rates: dict[tuple[str, str], tuple[float, float]] = {}
+
+    @property
+    def is_known(self) -> bool:
+        return any(map(self._counts, {*self._own, *self._stored}))
+
+    def use(self, baseline: Baseline | None, apps: Sequence[str]) -> None:
+        """An app keeps its counts if the new baseline has none, as when an incident kept its answers out."""
+        before, stored = self._stored, baseline.answers if baseline else {}
+        own = {app: counts for app, counts in self._own.items() if stored.get(app) == before.get(app)}
+        own |= {app: counts for app, counts in (before | self._own).items() if app not in stored}
+        self._own = {app: counts for app, counts in own.items() if app in apps}
+        self._first = {app: counts for app, counts in self._first.items() if app in apps}
+        self._accepted = [pattern.answers for pattern in baseline.patterns(accepted=True)] if baseline else []
+        self._baseline, self._rates = baseline, {}
+
+    def expect(self, embedded: bool) -> None:
+        """Says where the traffic comes from. Counts from the embedded engine are not those of a server."""
+        if embedded != self._embedded:
+            self._embedded, self._first, self._rates = embedded, {}, {}
+
+    def learn(self, app: str, names: list[str], is_straggler: bool) -> bool:
+        """Takes an answer if it still needs it, and tells whether it did.
+
+        A straggler began before the baseline did. Those are the long answers, which the baseline is short of.
+        """
+        if not self._baseline or self._baseline.info.provisional or app == OTHER_APPS:
+            return False
+        if not (counts := self._counts(app)):
+            tally(first := self._first.setdefault(app, {}), names)
+            if first[ALL] >= self._first_needed(app):
+                self._own[app], self._rates = self._first.pop(app), {}
+        elif is_straggler:
+            self._own[app], self._rates = dict(counts), {}
+            tally(self._own[app], names)
+        return not counts or is_straggler
+
+    def completed(self) -> Baseline | None:
+        """Gives the baseline with what it lacks, if anything."""
+        if self._baseline and self._own and not self._baseline.info.provisional:
+            return self._baseline.amended(answers=self._stored | self._own)
+        return None
+
+    def rates(self, name: str, apps: Sequence[str]) -> Rates:
+        for app in apps:
+            if (app, name) not in self._rates:
+                self._rates[app, name] = self._rate(app, name)
+        return Rates(*np.array([self._rates[app, name] for app in apps]).T)
+
+    @property
+    def _stored(self) -> dict[str, Counts]:
+        return self._baseline.answers if self._baseline else {}
+
+    def _counts(self, app: str) -> Counts:
+        counts = self._own.get(app) or self._stored.get(app, {})
+        return counts if (EMBEDDED in counts) == self._embedded else {}
+
+    def _rate(self, app: str, name: str) -> tuple[float, float]:
+        counts, bound = self._counts(app), symptom(name).bound
+        is_bound = bound is not None and not breaks_bound(name, counts)
+        known = [((bound or 0.0) * CERTAIN, CERTAIN) if is_bound else (counts.get(name, 0), counts.get(ALL, 0))]
+        for apps in self._accepted:
+            if name in (accepted := apps.get(app, {})):
+                known.append((accepted[name], accepted[ALL]))
+        return max(known, key=lambda pair: pair[0] / max(pair[1], 1))
+
+    def _first_needed(self, app: str) -> float:
+        assert self._baseline
+        learned = {found.app.id: found.requests / self._baseline.info.requests for found in self._baseline.apps}
+        return max(FIRST_ANSWERS * learned.get(app, not learned), LEAST_FIRST_ANSWERS)
