@@ -11,6 +11,7 @@ Baselines store marks, so a change to how they are made turns every stored app i
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,6 +46,9 @@ lundi mardi mercredi jeudi vendredi samedi dimanche
 enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre
 lunes martes miércoles jueves viernes sábado domingo 星期一 星期二 星期三 星期四 星期五 星期六 星期日
 """
+_DATE_PART = re.compile(
+    rf" *(?:\d+|(?<![A-Za-z])(?:{'|'.join(_CALENDAR.split())}|[ap]\.m\.|GMT|BST|CES?T|[ECMP][SD]T)(?![A-Za-z]))"
+)
 
 
 class PromptMarker:
@@ -81,6 +85,18 @@ class PromptMarker:
         in_turn = np.cumsum((classes == _SPECIAL) & (np.cumsum(classes == _WORD) >= SHORTEST_PHRASE)) == 0
         digits = np.bincount(np.cumsum(classes >= _STOP)[in_turn], self._digits[tokens[in_turn]])
         return bool(digits.max(initial=0) >= DATE_DIGITS)
+
+    def wording(self, token_ids: Sequence[int]) -> tuple[int, ...]:
+        """Hashes a canary's prompt three ways: its tokens, its text, and its text without numbers and calendar words.
+
+        They stand in place of its marks, and tell an edited chat template from a new date in it.
+        """
+        try:
+            text = self._tokenizer.decode(list(token_ids))
+        except Exception:  # there is no tokenizer, or the model has more ids than it
+            return ()
+        texts = (str(list(token_ids)), text, _DATE_PART.sub("", text))
+        return tuple(zlib.crc32(one.encode(errors="replace")) for one in texts)
 
     def _mark(self, token_ids: Sequence[int]) -> list[int]:
         tokens = np.fromiter(token_ids, np.int64, len(token_ids)) & (MAX_VOCABULARY - 1)

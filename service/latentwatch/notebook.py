@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.drift.fitting import build_baseline, chunks
+from latentwatch.engines.canaries import CanaryRunner
 from latentwatch.engines.embedded import EmbeddedEngine
 from latentwatch.engines.loading import as_loaded
 from latentwatch.errors import InputError
@@ -66,7 +66,8 @@ class ModelWatcher:
     ) -> None:
         if not rate > 0:
             raise InputError("The rate must be above 0.")
-        self._engine = EmbeddedEngine(as_loaded(model, tokenizer))
+        self._engine = EmbeddedEngine(loaded := as_loaded(model, tokenizer))
+        self._canaries = CanaryRunner(loaded, self._engine.layout)
         self._rate = rate
         self._max_new_tokens = max_new_tokens
         self._clock = time.time()
@@ -83,7 +84,7 @@ class ModelWatcher:
 
     def learn(self, prompts: Prompts) -> None:
         """From at least 200 distinct, healthy prompts. It replaces any earlier baseline."""
-        seen = self._engine.observe_canaries(CANARY_PROMPTS)
+        seen = self._canaries.round()
         seen += self._engine.observe(_read(prompts), self._max_new_tokens)
         self._monitor = Monitor(baselines=[build_baseline(lambda: seen)], signatures=self._signatures)
 
@@ -101,8 +102,8 @@ class ModelWatcher:
         return events
 
     def check_model(self) -> list[Event]:
-        """One round of canaries: a `model` event if the weights or the chat template have changed."""
-        return self._watching().observe(self._engine.observe_canaries(CANARY_PROMPTS), self._clock)
+        """One round of canaries: a `model` event, whose label says what, if the model or its template has changed."""
+        return self._watching().observe(self._canaries.round(), self._clock)
 
     def status(self) -> StreamReading:
         return self._watching().read(self._clock).streams[-1]

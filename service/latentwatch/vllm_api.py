@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from latentwatch.errors import InputError
@@ -26,11 +26,33 @@ def authorisation(api_key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
 
-def served_model(server: str, headers: Mapping[str, str]) -> str:
+class ModelCard(NamedTuple):
+    name: str
+    context: int | None  # the most tokens in a request, if the server says
+
+
+def model_card(server: str, headers: Mapping[str, str]) -> ModelCard:
     try:
-        return str(fetch_json(f"{server}/v1/models", headers=headers)["data"][0]["id"])
+        card = fetch_json(f"{server}/v1/models", headers=headers)["data"][0]
+        name, context = str(card["id"]), card.get("max_model_len")
     except (LookupError, TypeError):
         raise HttpError(f"{shown(server)}/v1/models lists no model.") from None
+    return ModelCard(name, context if isinstance(context, int) and context > 0 else None)
+
+
+def served_model(server: str, headers: Mapping[str, str]) -> str:
+    return model_card(server, headers).name
+
+
+def complete(
+    server: str, prompt: str | list[int], body: dict[str, Any], headers: Mapping[str, str], timeout: float
+) -> list[int]:
+    """Sends plain text or token ids. Returns the ids of the prompt and of the answer, if the body asks for them."""
+    answer = fetch_json(f"{server}/v1/completions", body | {"prompt": prompt}, headers, timeout)
+    try:
+        return [*map(int, answer["choices"][0]["prompt_token_ids"]), *map(int, answer["choices"][0]["token_ids"])]
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return []
 
 
 def ask(
@@ -45,7 +67,7 @@ def ask(
     except HttpError as error:
         if error.status != 400 or "chat template" not in error.detail.lower():
             raise
-        fetch_json(f"{server}/v1/completions", body | {"prompt": as_text(prompt)}, headers, timeout)
+        complete(server, as_text(prompt), body, headers, timeout)
 
 
 def _chat(server: str, body: dict[str, Any], headers: Mapping[str, str], timeout: float) -> None:

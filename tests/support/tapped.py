@@ -51,7 +51,7 @@ class Tapped:
             self.times.append(time.monotonic())
         fault = is_example and self.fault(body)
         if not fault:
-            rng = np.random.default_rng(zlib.crc32(json.dumps(body["messages"]).encode()))
+            rng = np.random.default_rng(zlib.crc32(json.dumps(body.get("messages") or body["prompt"]).encode()))
             states = (MEAN[:1] + rng.normal(size=MEAN[:1].shape)).astype("f4")
             seen = Observation(self.stream, self.layout, states, np.ones(1, "f4"), Source("pod-a"), time=time.time())
             name = self.ids.redeem(request_id, time.time()) if self.ids else ""

@@ -10,7 +10,7 @@ import numpy as np
 
 from latentwatch.baseline.answers import check_counts
 from latentwatch.baseline.bands import Band
-from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.baseline.canaries import CANARY_PROMPTS, Canaries
 from latentwatch.baseline.decisions import MAX_DECISIONS, Pattern
 from latentwatch.baseline.features import SCALARS, answer_width, feature_width
 from latentwatch.baseline.fingerprint import Baseline
@@ -28,7 +28,7 @@ def check_baseline(baseline: Baseline) -> None:
         _check_reference(reference, info.layout)
     for decision in baseline.decisions:
         check_pattern(decision.pattern, info.layout, baseline)
-    _check_canaries(baseline.canaries, info.layout)
+    _check_canaries(baseline.canaries, baseline.canary_states, info.layout)
     _check_bands(band for signal in baseline.deep.values() for band in signal.bands.values())
     _check_repetition(baseline.repetition)
     check_counts(baseline.answers)
@@ -51,7 +51,7 @@ def check_pattern(pattern: Pattern, layout: Layout, baseline: Baseline | None = 
             raise ValueError("a cluster is out of shape or range")
     if not 0 <= pattern.match_rate <= 1:
         raise ValueError("a rate of matches is out of range")
-    _check_canaries(pattern.canaries, layout)
+    _check_canaries(pattern.canaries, pattern.canary_states, layout)
     _check_bands(pattern.bands.values())
     check_counts(pattern.answers)
     _check_repetition(pattern.repetition or Repetition())
@@ -102,9 +102,9 @@ def _check_space(space: TrafficSpace, layout: Layout) -> None:
             raise ValueError(f"{name} is not float32 of shape {shape} within range")
 
 
-def _check_canaries(canaries: Floats | None, layout: Layout) -> None:
+def _check_canaries(twelve: Floats | None, named: Canaries, layout: Layout) -> None:
     shape = (len(CANARY_PROMPTS), len(layout.layers), layout.hidden_size)
-    if canaries is not None and canaries.shape != shape:
+    if (twelve is not None and twelve.shape != shape) or any(one.states.shape != shape[1:] for one in named.values()):
         raise ValueError(f"canaries is not float32 of shape {shape} within range")
 
 

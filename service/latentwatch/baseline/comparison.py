@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentwatch.baseline.canaries import canary_scores
+from latentwatch.baseline.canaries import score_paths
+from latentwatch.baseline.canaries.states import as_reference
 from latentwatch.baseline.fingerprint import Baseline, layout_difference
 from latentwatch.errors import InputError
 from latentwatch.signals.profile import ENTROPY_FLOOR
@@ -41,9 +42,8 @@ def compare(old: Baseline, new: Baseline) -> Comparison:
     layers = old.info.layout.layers
     canaries: list[float | None] = [None] * len(layers)
     if old.canaries is not None and new.canaries is not None:
-        canaries = canary_scores(
-            old.canaries, new.canaries, (old.info.stream.revision, new.info.stream.revision)
-        ).tolist()
+        paths = score_paths(old.canary_reference({}), as_reference(new.canary_reference({})))
+        canaries = np.max([found.layers for found in paths.values()], axis=0).tolist()
     squared = (((new.space.mean - old.space.mean) / old.space.layer_scales[:, None]) ** 2).mean(axis=1)
     by_chance = 1 / max(old.info.requests, 1) + 1 / max(new.info.requests, 1)
     shifts = np.sqrt(squared / (MEAN_SHIFT_LIMIT**2 + 4 * by_chance)).tolist()

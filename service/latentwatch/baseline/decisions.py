@@ -8,6 +8,7 @@ from latentwatch.apps import App
 from latentwatch.baseline.answers import Counts
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.bands import Band
+from latentwatch.baseline.canaries.states import Canaries, accepted_gaps, with_twelve
 from latentwatch.baseline.reference import Reference, Repetition
 
 MAX_DECISIONS = 64  # for one baseline; a relearn takes in the accepted ones, and so makes room
@@ -41,6 +42,12 @@ class Pattern:
     signature: str = ""  # that an attack's requests match
     match_rate: float = 0.0  # of the app's requests
     answers: dict[str, Counts] = field(default_factory=dict)  # of each app, since the onset
+    canary_states: Canaries = field(default_factory=dict)  # those of one path; with `canaries`, those of a new model
+
+    def onto_canaries(self, reference: Canaries) -> Canaries:
+        """Lays its canaries over a reference. Under a new model none of the old states hold."""
+        kept = reference if self.canaries is None else accepted_gaps(reference)
+        return kept | with_twelve(self.canaries, "", self.canary_states)
 
 
 @dataclass(frozen=True)

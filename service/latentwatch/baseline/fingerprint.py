@@ -11,6 +11,7 @@ from latentwatch.apps import App
 from latentwatch.baseline.answers import AnswerSurvey, Counts, doubts
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.bands import Band, DeepReference
+from latentwatch.baseline.canaries.states import Canaries, twelve_of, with_twelve
 from latentwatch.baseline.decisions import Decision, Pattern
 from latentwatch.baseline.reference import Calibration, Reference, Repetition
 from latentwatch.baseline.space import TrafficSpace
@@ -57,12 +58,13 @@ class Baseline:
     calibration: Calibration
     repetition: Repetition
     space: TrafficSpace = field(repr=False)
-    canaries: Array | None = field(default=None, repr=False)  # [prompts, layers, hidden size]
+    canaries: Array | None = field(default=None, repr=False)  # the twelve: [prompts, layers, hidden size]
     deep: dict[str, DeepReference] = field(default_factory=dict)
     apps: tuple[AppBaseline, ...] = field(default=(), repr=False)
     decisions: tuple[Decision, ...] = ()
     names: dict[str, str] = field(default_factory=dict)  # that operators gave to apps
     answers: dict[str, Counts] = field(default_factory=dict, repr=False)  # what is usual in each app's answers
+    canary_states: Canaries = field(default_factory=dict, repr=False)  # all of them; format 1 has the twelve alone
 
     @cached_property
     def reference(self) -> Reference:
@@ -78,6 +80,18 @@ class Baseline:
     def with_answers(self, survey: AnswerSurvey) -> Baseline:
         answers = survey.usual([found.app for found in self.apps])
         return replace(self, answers=answers, info=replace(self.info, warnings=self.info.warnings + doubts(answers)))
+
+    def with_canaries(self, canaries: Canaries) -> Baseline:
+        return replace(self, canaries=(twelve := twelve_of(canaries)), canary_states={} if twelve is None else canaries)
+
+    def canary_reference(self, otherwise: Canaries) -> Canaries:
+        """Returns its canaries, or the given ones if it has none, with the changes that were accepted since."""
+        reference = otherwise
+        if self.canaries is not None:
+            reference = with_twelve(self.canaries, self.info.stream.revision, self.canary_states)
+        for pattern in self.patterns(accepted=True):
+            reference = pattern.onto_canaries(reference)
+        return reference
 
     def deep_bands(self, signal: str, part: str) -> dict[str, Band]:
         """Returns a deep signal's bands, if they were learned with this trained file."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from latentwatch.baseline.fingerprint import Baseline
     from latentwatch.observation import Observation
 
+NO_CANARIES = "none, so it cannot tell a changed model from changed traffic"
 Location = Annotated[str, typer.Argument(help="A baseline file, a state folder or a URL.", show_default=False)]
 
 
@@ -63,7 +64,7 @@ def show(options: JsonOptions, location: Location) -> None:
 
     baseline = load_one_baseline(location)
     info, calibration, has_canaries = baseline.info, baseline.calibration, baseline.canaries is not None
-    apps, decisions = _apps(baseline), _decisions(baseline)
+    apps, decisions, paths = _apps(baseline), _decisions(baseline), _canary_paths(baseline)
     if options.json:
         bands = {key: asdict(band) for key, band in baseline.bands.items()}
         extra = {"format": FORMAT_VERSION, "canaries": has_canaries, "bands": bands, "calibration": asdict(calibration)}
@@ -72,12 +73,12 @@ def show(options: JsonOptions, location: Location) -> None:
             | {"bands": {key: asdict(one) | {"reach": one.reach} for key, one in found.bands.items()}}
             for name, found in baseline.deep.items()
         }
-        print_json(asdict(info) | extra | {"deep": deep, "apps": apps, "decisions": decisions})
+        print_json(asdict(info) | extra | {"deep": deep, "apps": apps, "decisions": decisions, "canary_paths": paths})
         return
     say(f"Baseline {info.id} of {info.stream}, made {moment(info.created)}")
     say(f"  {info.requests} distinct requests over {timedelta(seconds=round(info.span_seconds))}")
     say(f"  layers {list(info.layout.layers)} of size {info.layout.hidden_size}")
-    say(f"  canaries: {'yes' if has_canaries else 'none, so it cannot tell a changed model from changed traffic'}")
+    say(f"  canaries: {_describe_canaries(paths) if has_canaries else NO_CANARIES}")
     if (burstiness := calibration.burstiness["traffic_short"]) > 1:
         say(f"  bursts raised its thresholds {number(burstiness)} times")
     for warning in info.warnings:
@@ -159,6 +160,22 @@ def _change(method: str, options: ChangeOptions, outcome: str) -> None:
         say(f"{decode_stream(stream)} {outcome}.")
     for sentence in getattr(response, "left_out", ()):
         say(f"  {sentence}")
+
+
+def _canary_paths(baseline: Baseline) -> dict[str, bool]:
+    """Tells, for each path that needs a reference, whether the baseline has its canaries beyond the twelve."""
+    from latentwatch.baseline.canaries import CANARY_PROMPTS, ServingPath
+    from latentwatch.baseline.canaries.states import NAMES_OF
+
+    held = baseline.canary_reference({}).keys() - CANARY_PROMPTS.keys()
+    paths = (ServingPath.WEIGHTS, ServingPath.TEMPLATE, ServingPath.LONG_CONTEXT)
+    return {path.value: not held.isdisjoint(NAMES_OF[path]) for path in paths}
+
+
+def _describe_canaries(paths: dict[str, bool]) -> str:
+    if lacking := ", ".join(path for path, held in paths.items() if not held):
+        return f"yes; for the further ones ({lacking}), a monitor keeps its first round that agrees with these"
+    return "yes"
 
 
 def _apps(baseline: Baseline) -> list[dict[str, Any]]:

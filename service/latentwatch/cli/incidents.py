@@ -77,6 +77,7 @@ def show(options: ShowOptions, incident: Id) -> None:
         "kind": found["kind"],
         "app": app or "the whole stream",
         "label": found["label"],
+        "cause": found.get("caused_by") and f"the model incident {found['caused_by']}",
         "level": (found["level"] if found["ended"] is None else "ended") + ", rejected" * found["rejected"],
         "peak": found["peak_level"] + (f", {percent(found['peak_share'])}" if found["peak_share"] else ""),
         "duration": f"{lasted} from its onset" + ", so far" * (found["ended"] is None),
@@ -177,11 +178,13 @@ def _show_next_steps(found: dict[str, Any], learner: str, http: str) -> None:
     steps = {"accept": "If it is welcome", "reject": "If it is not"}
     if found["rejected"] or decisions[-1:] == ["accepted"]:
         steps = {"undo": "To take the decision back"}
-    if found["kind"] == "pod":
+    where = ["--http", http] * (http != DEFAULT_HTTP)
+    if cause := found.get("caused_by"):
+        say(f"Deal with its cause first: {shlex.join(['latentwatch', 'incidents', 'show', cause, *where])}")
+    elif found["kind"] == "pod":
         say("A pod that differs cannot be accepted; repair it or remove it.")
     elif learner:
         say(f"Decide on {learner}, which learns the baseline. It has its own id for this: see `incidents` there.")
     else:
-        where = ["--http", http] * (http != DEFAULT_HTTP)
         for command, when in steps.items():
             say(f"{when + ':':<18} {shlex.join(['latentwatch', 'incidents', command, found['id'], *where])}")

@@ -32,7 +32,7 @@ def record(options: RecordOptions) -> None:
     template = options.read_template()
     prompts, count = checked_prompts(options)
 
-    from latentwatch.baseline.canaries import CANARY_PROMPTS
+    from latentwatch.engines.canaries import CanaryRunner
     from latentwatch.engines.embedded import EmbeddedEngine
     from latentwatch.engines.tracing import signals_for
     from latentwatch.wire.recording import write_recording
@@ -49,7 +49,8 @@ def record(options: RecordOptions) -> None:
         signals=signals_for(model, options),
         attention=options.attention_layers,
     )
-    canaries = engine.observe_canaries(CANARY_PROMPTS) if options.canaries else []
+    runner = CanaryRunner(model, engine.layout, options.chat)
+    canaries = runner.round(context=options.max_prompt_tokens) if options.canaries else []
     with progress("Recording", count) as advance:
         observations = engine.observe(prompts, options.max_new_tokens, options.temperature, advance)
         write_recording(options.out, chain(canaries, observations))

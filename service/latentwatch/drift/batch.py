@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentwatch.baseline.answers import Answered
+from latentwatch.baseline.canaries import Canaries
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.space import Placed
 from latentwatch.clock import Clock
@@ -17,7 +18,7 @@ from latentwatch.drift.explanation import Member
 from latentwatch.drift.incident import Moment
 from latentwatch.drift.ledger import Entry
 from latentwatch.drift.populations import Population, Variant
-from latentwatch.observation import Floats, LateAnswer, Observation
+from latentwatch.observation import LateAnswer, Observation
 from latentwatch.signals.repeats import DedupResult
 
 _NONE = np.zeros(0, np.float32)
@@ -58,9 +59,9 @@ class Round(NamedTuple):
 
     last: Observation
     at: Moment
-    states: Floats  # [prompts, layers, hidden size]
-    reference: Floats
-    reference_revision: str
+    states: Canaries
+    reference: Canaries
+    from_first: frozenset[str]  # the names in the reference that no baseline has, and that a first round gave
 
 
 @dataclass(eq=False, repr=False)

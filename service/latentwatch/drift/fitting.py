@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from latentwatch.apps import App, AppIndex, Prompt, find_apps
 from latentwatch.baseline.answers import Answered, AnswerSurvey, symptoms
 from latentwatch.baseline.bands import Band, fit_band, fit_references
-from latentwatch.baseline.canaries import stack_round
+from latentwatch.baseline.canaries.states import Canaries, as_reference, collect
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.fingerprint import DAY, AppBaseline, Baseline, BaselineInfo
 from latentwatch.baseline.learning import RUN, BaselineSampler, RepetitionSurvey
@@ -79,13 +79,13 @@ def chunks(observations: Iterable[Observation], size: int = CHUNK) -> Iterator[l
 def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
     """Builds a baseline from one stream's valid observations. `read` is called twice, so that memory stays flat."""
     deduplicator, survey, answers = Deduplicator(), RepetitionSurvey(), AnswerSurvey()
-    canaries: dict[str, Floats] = {}
+    canaries: Canaries = {}
     distinct = bytearray()
 
     def traffic() -> Iterator[Observation]:
         for observation in read():
             if observation.canary:
-                canaries[observation.canary] = observation.states[0]
+                canaries.update(collect([observation]))
             else:
                 yield observation
 
@@ -100,7 +100,7 @@ def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
     sampler = BaselineSampler(MAX_BASELINE_REQUESTS, total - RUN if total > MAX_BASELINE_REQUESTS else 0)
     candidates = (observation for observation, keep in zip(traffic(), distinct, strict=False) if keep)
     kept = (observation for index, observation in enumerate(candidates) if sampler.wants(index))
-    return fit_baseline(kept, survey.usual(), stack_round(canaries)).with_answers(answers)
+    return fit_baseline(kept, survey.usual()).with_canaries(as_reference(canaries)).with_answers(answers)
 
 
 def fit_baseline(

@@ -10,6 +10,7 @@ from latentwatch.observation import Stream
 
 LevelName = Literal["quiet", "notice", "alert"]
 UNKNOWN = "unknown"  # the label of an incident that is near no signature
+BROKEN_SERVING = "broken serving"  # that of one which a `model` incident explains
 
 
 class Kind(StrEnum):
@@ -102,6 +103,7 @@ class Incident:
     end_reason: str = ""
     app_name: str = ""  # what an operator calls the app, or else its id
     shares: tuple[tuple[float, float], ...] = ()  # dates and shares, spread over its whole life
+    caused_by: str = ""  # the id of the `model` incident that explains it
 
 
 class Moment(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,18 @@ from typing import Any
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.clock import Clock
 from latentwatch.drift.escalation import Escalation, Pace
-from latentwatch.drift.incident import UNKNOWN, Change, EndReason, Explanation, Incident, Kind, Level, Milestone, Moment
+from latentwatch.drift.incident import (
+    BROKEN_SERVING,
+    UNKNOWN,
+    Change,
+    EndReason,
+    Explanation,
+    Incident,
+    Kind,
+    Level,
+    Milestone,
+    Moment,
+)
 from latentwatch.observation import Stream
 
 MAX_ENDED = 8  # incidents whose patterns are kept after their end, so that they can still be accepted or rejected
@@ -25,6 +37,9 @@ class Entry:
 
     incident: Incident
     pattern: Pattern
+    subject: str = ""  # what its detector knows it by, since an operator may change its label
+    own_label: str = ""  # while its label points to a cause
+    outlasted_cause: bool = False  # it went on after serving was mended, and so has one of its own
 
     def __post_init__(self) -> None:
         self.escalation: Escalation | None = None  # after a restart, until its first step
@@ -79,17 +94,23 @@ class Ledger:
         if entry.escalation is None:
             opened = at.time - max(self._clock.date(at.time) - incident.since, 0.0)
             entry.escalation = Escalation(Level[incident.level.upper()], opened, self._alert_after, restored=True)
-        if not entry.escalation.step(pace, at.time, evidence, steps, holding, may_alert and incident.kind.may_alert):
+        may_alert = may_alert and incident.kind.may_alert and not self._awaits_cause(entry, at)
+        if not entry.escalation.step(pace, at.time, evidence, steps, holding, may_alert):
             return
         if entry.escalation.level == Level.QUIET:
             self.end(entry, EndReason.RECOVERED, at)
             return
+        rises = entry.escalation.level == Level.ALERT and incident.level != "alert"
+        if rises and incident.caused_by:
+            self._release(entry)
         self.explain(entry, explain())
-        if entry.escalation.level == Level.ALERT and incident.level != "alert":
+        if rises:
             self._announce(entry, at, "alert", level="alert", peak_level="alert")
 
     def explain(self, entry: Entry, explanation: Explanation | None) -> None:
         if explanation:
+            if cause := entry.incident.caused_by:
+                explanation = replace(explanation, summary=_pointer(cause, self.find(cause)))
             peak = _peak_share(entry.incident, explanation)
             date = self._clock.date(self._clock.now if entry.stepped is None else entry.stepped)
             shares = _with_share(entry.incident.shares, date, explanation.share)
@@ -98,7 +119,21 @@ class Ledger:
     def label(self, entry: Entry, label: str) -> None:
         """Labels an incident afresh. An alert keeps its label, since Alertmanager would take another for a new one."""
         if entry.incident.level != "alert" and not entry.incident.rejected:
-            entry.incident = replace(entry.incident, label=label)
+            entry.own_label = label
+            entry.incident = replace(entry.incident, label=BROKEN_SERVING if entry.incident.caused_by else label)
+
+    def attribute(self, entry: Entry, cause: Entry) -> None:
+        """Points an incident to the `model` incident that explains it. That one pages, and this one does not."""
+        entry.incident = replace(entry.incident, caused_by=cause.incident.id)
+        self.label(entry, entry.incident.label)
+        self.explain(entry, entry.incident.explanation)
+        self.note(entry, BROKEN_SERVING)
+        self._changes = [  # a notice that is yet to be told
+            change._replace(incident=entry.incident)
+            if (change.incident.id, change.incident.level) == (entry.incident.id, entry.incident.level)
+            else change
+            for change in self._changes
+        ]
 
     def end(self, entry: Entry, reason: EndReason, at: Moment | None = None) -> None:
         at = at or Moment(0, self._clock.now)
@@ -119,6 +154,19 @@ class Ledger:
         changes, self._changes = self._changes, []
         return changes
 
+    def _awaits_cause(self, entry: Entry, at: Moment) -> bool:
+        """Tells whether its cause is open, or ended so lately that its evidence may still be of that time."""
+        cause = self.find(entry.incident.caused_by) if entry.incident.caused_by else None
+        ended = cause.incident.ended if cause else -math.inf
+        return ended is None or self._clock.date(at.time) - ended < self._alert_after
+
+    def _release(self, entry: Entry) -> None:
+        """Gives an incident back its own label if serving was mended. A change that was accepted stays its cause."""
+        cause = self.find(entry.incident.caused_by)
+        if not cause or cause.incident.end_reason == EndReason.RECOVERED:
+            entry.incident, entry.outlasted_cause = replace(entry.incident, caused_by=""), True
+            self.label(entry, entry.own_label)
+
     def _announce(self, entry: Entry, at: Moment, what: str, **changes: Any) -> None:
         date = self._clock.date(at.time)
         self._record(entry, date, what, changes)
@@ -127,6 +175,11 @@ class Ledger:
     def _record(self, entry: Entry, date: float, what: str, changes: dict[str, Any]) -> None:
         history = (*entry.incident.history, Milestone(date, str(what), entry.incident.explanation.share))
         entry.incident = replace(entry.incident, history=history[-MAX_MILESTONES:], **changes)
+
+
+def _pointer(identity: str, cause: Entry | None) -> str:
+    label = f" ({cause.incident.label})" if cause and cause.incident.label != UNKNOWN else ""
+    return f"It began when serving changed, so the requests may be as usual. See the model incident {identity}{label}."
 
 
 def _with_share(

@@ -1,23 +1,58 @@
-"""Detects the kind `model`: the same prompts now give other states."""
+"""Detects the kind `model`: the canaries show that a path through the server has changed. Each has its incident."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from latentwatch.baseline.canaries import canary_scores
+from latentwatch.baseline.canaries import PathScore, ServingPath, causes, score_paths
+from latentwatch.baseline.canaries.prompts import TURN_PROMPTS
+from latentwatch.baseline.canaries.script import LONG_INTERVAL, LONG_NAMES, PAIRS
+from latentwatch.baseline.canaries.states import NAMES_OF, as_reference, gaps_of, only, twelve_of
 from latentwatch.baseline.decisions import Pattern
+from latentwatch.baseline.fingerprint import WHOLE_STREAM
+from latentwatch.drift.attribution import attribute
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.detector import Context, Detector, Gauges
 from latentwatch.drift.escalation import Pace
 from latentwatch.drift.explanation import pod_shares
-from latentwatch.drift.incident import Explanation, Kind, Movement
+from latentwatch.drift.incident import EndReason, Explanation, Kind, Movement
 from latentwatch.drift.ledger import Entry
 from latentwatch.observation import Floats, Source
 
 MAX_ENGINES = 4096
 FORGOTTEN_AFTER = 900.0  # seconds without a round, and at least three rounds, after which an engine is taken for gone
+
+SYMPTOMS = {
+    ServingPath.WEIGHTS: "the same tokens give other states than before: the weights or their arithmetic changed",
+    ServingPath.TEMPLATE: "the same prompts reach the model in other words: the chat template or the tokenizer changed",
+    ServingPath.LONG_CONTEXT: "a long prompt gives other states than before, far more so than short ones",
+    ServingPath.DECODE: "decoding gives other states than a prefill of the same tokens",
+    ServingPath.CACHE: "a prompt from the prefix cache gives other states than when it is computed afresh",
+    ServingPath.EITHER: "the canaries give other states than before: the weights or the chat template changed",
+}
+_REFUSED = "The server refuses or loses {}; the monitor's log has any refusal."
+UNJUDGED = {
+    ServingPath.WEIGHTS: _REFUSED.format("the canaries sent to /v1/completions"),
+    ServingPath.TEMPLATE: _REFUSED.format("a chat of several turns") + " Or the tap is of release 0.1.0.",
+    ServingPath.LONG_CONTEXT: _REFUSED.format("the long canary") + " After a relearn it comes with the second round.",
+    ServingPath.DECODE: _REFUSED.format("the canaries that decode") + " They need `return_token_ids`.",
+    ServingPath.CACHE: "No canary comes from the prefix cache: that is off, or the tap is of release 0.1.0.",
+}
+
+
+@dataclass
+class _Engine:
+    """What an engine's latest rounds showed. Not every round takes every path."""
+
+    time: float = 0.0
+    scores: dict[ServingPath, PathScore] = field(default_factory=dict)
+    scored: dict[ServingPath, float] = field(default_factory=dict)  # when each path last was
+    broken: dict[ServingPath, list[ServingPath]] = field(default_factory=dict)  # and the paths that each moved
+    lost_turns: bool = False  # a chat that the reference has did not come
 
 
 class ModelDetector(Detector):
@@ -26,62 +61,158 @@ class ModelDetector(Detector):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._engines: dict[Source, tuple[float, Floats]] = {}  # each one's last round: when, and its layers' scores
+        self._engines: dict[Source, _Engine] = {}
         self._interval: float | None = None  # between an engine's rounds; once it is known, all have had their turn
-        self._reference: Floats | None = None
-
-    @property
-    def may_alert(self) -> bool:
-        """Canaries need no baseline, and so not a final one."""
-        return True
+        self._twelve: Floats | None = None  # of the reference
+        self._began = 0.0  # when the first round came that was compared with those
 
     def update(self, batch: Batch) -> None:
         for found in batch.rounds:
-            self._score(found)
-            changed = {source: scores for source, (_, scores) in self._engines.items() if scores.max() >= 1}
-            if found.last.source in changed:
-                if entry := self.judge(found.at, 1.0, partial(self._explain, found, changed)):
-                    entry.pattern = Pattern(canaries=found.states)
-            elif changed:  # this round says nothing of the engines that changed, but for their share
-                for entry in self.incidents:
-                    self.ledger.explain(entry, self._explain(found, changed))
-            elif self._interval is not None:  # after a restart, the engine that changed may be yet to report
-                self.judge(found.at, 0.0, partial(self._explain, found, changed))
+            engine = self._score(found)
+            for path in ServingPath:
+                self._judge(path, found, engine)
+        for entry in self.incidents:
+            path = path_of(entry)
+            if pods := {source.pod for source in self._broken(path)}:
+                unseen_for = max(LONG_INTERVAL * (path == ServingPath.LONG_CONTEXT), self._interval or 0.0)
+                may_alert = any(engine.scores[path].may_alert for engine in self._broken(path).values())
+                attribute(self.ledger, entry, pods if may_alert else set(), unseen_for)
 
     def show(self, gauges: Gauges, now: float) -> None:
         """Shows no score once the rounds have stopped: an old one would read as health."""
-        if recent := self._recent(now):
-            gauges.scores["model"] = max(float(scores.max()) for _, (_, scores) in recent)
+        engines = [engine for _, engine in self._recent(now)]
+        for path in ServingPath:
+            scores = [engine.scores[path].score for engine in engines if path in engine.scores]
+            if scores:
+                gauges.scores["model"] = max(*scores, gauges.scores.get("model", 0.0))
+            if scores and path != ServingPath.EITHER:
+                gauges.scores[f"model_{path.key}"] = max(scores)
+            if path.key in self.context.settings.canary_paths and (lacking := _lacking(path, engines)):
+                where = f"The {path} path is not fully judged on {lacking} of {len(engines)} engines."
+                gauges.unwatched[f"canaries_{path.key}"] = f"{where} {UNJUDGED[path]}"
 
     def acceptance(self, entry: Entry) -> Pattern | None:
-        return None if entry.pattern.canaries is None else entry.pattern
+        return entry.pattern if entry.pattern.canaries is not None or entry.pattern.canary_states else None
 
-    def _score(self, found: Round) -> None:
-        source, time = found.last.source, found.at.time
-        if self._reference is not found.reference and not np.array_equal(self._reference, found.reference):  # type: ignore[arg-type]
-            self._engines, self._interval = {}, None
-        self._reference = found.reference
+    def _score(self, found: Round) -> _Engine:
+        source, time, twelve = found.last.source, found.at.time, twelve_of(found.reference)
+        if not np.array_equal(self._twelve, twelve):  # type: ignore[arg-type]
+            self._engines, self._interval, self._twelve, self._began = {}, None, twelve, time
         if earlier := self._engines.pop(source, None):
-            self._interval = time - earlier[0]
-        revisions = (found.reference_revision, found.last.stream.revision)
-        self._engines[source] = (time, canary_scores(found.reference, found.states, revisions))
+            self._interval = time - earlier.time
+        scores = score_paths(found.reference, found.states)
+        engine = self._engines[source] = _Engine(time, scores, dict.fromkeys(scores, time))
+        if earlier:
+            for path in list(self._still_valid(earlier, engine, found)):
+                engine.scores[path], engine.scored[path] = earlier.scores[path], earlier.scored[path]
+        engine.lost_turns = not only(found.reference, TURN_PROMPTS).keys() <= found.states.keys()
+        engine.broken = causes(engine.scores)
         if self._interval is not None or len(self._engines) > MAX_ENGINES:
             self._engines = dict(self._recent(time)[-MAX_ENGINES:])
+        return engine
 
-    def _recent(self, now: float) -> list[tuple[Source, tuple[float, Floats]]]:
-        patience = max(FORGOTTEN_AFTER, 3 * (self._interval or 0.0))
-        return [item for item in self._engines.items() if now - item[1][0] <= patience]
+    def _still_valid(self, earlier: _Engine, engine: _Engine, found: Round) -> Iterator[ServingPath]:
+        """Yields the paths that this round did not take, and whose last scores still stand.
 
-    def _explain(self, found: Round, changed: dict[Source, Floats]) -> Explanation:
-        worst = np.max(list(changed.values()), axis=0)
-        return Explanation(
-            summary=f"On {len(changed)} of {len(self._engines)} engines, the canaries give other states than before.",
-            onset=self.onset(self.context.clock.date(found.at.time)),
-            share=len(changed) / len(self._engines),
-            moved=[
-                Movement("canary_states", str(layer), "changed", f"{score:.2g} times what rounding could explain")
+        While an incident is open every round takes every path, so a bad score is soon renewed or out of date.
+        """
+        weights = {score.changed for one in (earlier, engine) if (score := one.scores.get(ServingPath.WEIGHTS))}
+        comparable = len(weights) < 2 and bool(only(found.reference, LONG_NAMES))
+        for path in (*PAIRS, *[ServingPath.LONG_CONTEXT] * comparable):
+            if path in earlier.scores and path not in engine.scores:
+                lasts = self._patience + LONG_INTERVAL * (not earlier.scores[path].changed)
+                if engine.time - earlier.scored[path] <= lasts:
+                    yield path
+
+    def _judge(self, path: ServingPath, found: Round, engine: _Engine) -> None:
+        at, broken = found.at, self._broken(path)
+        entry = next((entry for entry in self.incidents if path_of(entry) == path), None)
+        is_fresh = engine.scored.get(path) == at.time
+        explain = partial(self._explain, path, found, broken, entry)
+        if is_fresh and path in engine.broken:
+            if entry:
+                may_alert = engine.scores[path].may_alert
+                self.ledger.step(entry, self.pace, at, 1.0, explain, holding=True, may_alert=may_alert)
+            entry = entry or self.ledger.begin(Kind.MODEL, WHOLE_STREAM, at, explain(), path.value)
+            entry.pattern, entry.subject = _pattern(path, found), path.value
+        elif entry and broken:  # this round says nothing new of the engines that changed, but for their share
+            self.ledger.explain(entry, explain())
+        elif entry and self._interval is not None:  # after a restart, the engine that changed may be yet to report
+            self._settle(path, entry, found)
+
+    def _settle(self, path: ServingPath, entry: Entry, found: Round) -> None:
+        """Ends an incident whose path is the cause on no engine. An alert stands for as long as its path has moved."""
+        engines = self._engines.values()
+        scores = [engine.scores[path] for engine in engines if path in engine.scores]
+        if path == ServingPath.EITHER:
+            named = (ServingPath.WEIGHTS, ServingPath.TEMPLATE)
+            scores += [score for engine in engines for score in map(engine.scores.get, named) if score]
+        if any(score.changed for score in scores):
+            if entry.incident.level != "alert":
+                self.ledger.end(entry, EndReason.SUPERSEDED, found.at)
+        elif scores:
+            self.ledger.step(entry, self.pace, found.at, 0.0, lambda: None)
+        elif found.at.time - max(self._began, entry.stepped or 0.0) > self._patience:
+            self.ledger.end(entry, EndReason.NOT_WATCHED, found.at)
+
+    def _broken(self, path: ServingPath) -> dict[Source, _Engine]:
+        return {source: engine for source, engine in self._engines.items() if path in engine.broken}
+
+    @property
+    def _patience(self) -> float:
+        return max(FORGOTTEN_AFTER, 3 * (self._interval or 0.0))
+
+    def _recent(self, now: float) -> list[tuple[Source, _Engine]]:
+        patience = self._patience
+        return [item for item in self._engines.items() if now - item[1].time <= patience]
+
+    def _explain(
+        self, path: ServingPath, found: Round, broken: dict[Source, _Engine], entry: Entry | None
+    ) -> Explanation:
+        moved = []
+        for each in dict.fromkeys(each for engine in broken.values() for each in engine.broken[path]):
+            worst = np.max([one.scores[each].layers for one in broken.values() if each in one.broken[path]], axis=0)
+            signal = "canary_states" if each == ServingPath.EITHER else f"canary_{each.key}"
+            limit = f"what rounding could explain{_against(each, found)}"
+            moved += [
+                Movement(signal, str(layer), "changed", f"{score:.3g} times {limit}")
                 for layer, score in zip(self.context.layout.layers, worst.tolist(), strict=True)
                 if score >= 1
-            ],
-            pods=pod_shares([source.pod for source in changed]),
+            ]
+        return Explanation(
+            summary=f"On {len(broken)} of {len(self._engines)} engines, {SYMPTOMS[path]}.",
+            onset=entry.incident.explanation.onset if entry else self.context.clock.date(found.at.time),
+            share=len(broken) / len(self._engines),
+            moved=moved,
+            pods=pod_shares([source.pod for source in broken]),
         )
+
+
+def path_of(entry: Entry) -> ServingPath:
+    """Reads a `model` incident's path. One from release 0.1.0 has none."""
+    return next((path for path in ServingPath if path == entry.subject), ServingPath.EITHER)
+
+
+def _lacking(path: ServingPath, engines: list[_Engine]) -> int:
+    """Counts the engines on which a path is not judged. One whose model has changed has an incident to say so."""
+    excuses = set() if path in PAIRS else {ServingPath.EITHER, ServingPath.WEIGHTS, ServingPath.TEMPLATE}
+    lacking = (one for one in engines if path not in one.scores or (path == ServingPath.TEMPLATE and one.lost_turns))
+    return sum(not excuses & engine.broken.keys() for engine in lacking)
+
+
+def _against(path: ServingPath, found: Round) -> str:
+    if path in PAIRS:
+        return ""
+    held = only(found.reference, NAMES_OF[path]).keys() - found.from_first
+    return ", against the baseline" if held else ", against this monitor's first round"
+
+
+def _pattern(path: ServingPath, found: Round) -> Pattern:
+    """Picks what a baseline must take in for this path's change to be normal, and for no other path's."""
+    if path in PAIRS:
+        return Pattern(canary_states=gaps_of(found.states, path))
+    if path in (ServingPath.WEIGHTS, ServingPath.EITHER):
+        return Pattern(canaries=twelve_of(found.states), canary_states=as_reference(found.states))
+    states = as_reference(found.states)
+    edited = (name for name, one in only(found.reference, states).items() if one.wording != states[name].wording)
+    return Pattern(canary_states=only(states, [*NAMES_OF[path], *(edited if path == ServingPath.TEMPLATE else ())]))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from latentwatch.baseline.checks import check_pattern
 from latentwatch.baseline.decisions import LEAST_MEMBERS, MAX_DECISIONS, Decision, Pattern
 from latentwatch.baseline.fingerprint import Baseline
-from latentwatch.drift.incident import UNKNOWN, EndReason, Kind
+from latentwatch.drift.incident import BROKEN_SERVING, UNKNOWN, EndReason, Kind
 from latentwatch.drift.ledger import Entry
 from latentwatch.errors import InputError
 from latentwatch.monitor.phase import Phase
@@ -21,7 +21,7 @@ MAX_NAMES = 256
 def accept(monitor: StreamMonitor, entry: Entry, date: float) -> str:
     incident = entry.incident
     if incident.kind == Kind.MODEL and monitor.learner and monitor.standing.phase == Phase.LEARNING:
-        monitor.canaries.forget()  # no baseline holds the reference yet
+        _accept_into_first_round(monitor, entry)
     else:
         _decide(monitor, entry, True, date, _pattern(monitor, entry))
     entry.incident = replace(entry.incident, rejected=False)
@@ -36,11 +36,13 @@ def reject(monitor: StreamMonitor, entry: Entry, date: float, name: str = "") ->
     """Without a name, it keeps its label if that says anything."""
     incident = entry.incident
     _check_name(name)
-    name = name or (incident.label if incident.label not in ("", UNKNOWN) else f"rejected {incident.id}")
+    name = name or (
+        incident.label if incident.label not in ("", UNKNOWN, BROKEN_SERVING) else f"rejected {incident.id}"
+    )
     pattern = monitor.pipeline.acceptance(entry) if monitor.pipeline else None
     lasting = Pattern(pattern.clusters, app=pattern.app, signature=pattern.signature) if pattern else Pattern()
     _decide(monitor, entry, False, date, lasting, name)
-    entry.incident = replace(entry.incident, rejected=False)  # or it would keep an earlier rejection's name
+    entry.incident = replace(entry.incident, rejected=False, caused_by="")  # or it would keep its label
     monitor.ledger.label(entry, name)
     monitor.ledger.note(entry, "rejected", rejected=True)
     if _is_remembered(lasting):
@@ -87,6 +89,14 @@ def left_out(monitor: StreamMonitor) -> list[str]:
             if not one.accepted and one.incident not in open_ids and _is_remembered(one.pattern)
         ),
     ]
+
+
+def _accept_into_first_round(monitor: StreamMonitor, entry: Entry) -> None:
+    """Changes the canaries' reference while no baseline holds it. An incident of release 0.1.0 has no states."""
+    if monitor.layout and monitor.pipeline and (pattern := monitor.pipeline.acceptance(entry)):
+        monitor.canaries.accept(pattern, monitor.layout)
+    else:
+        monitor.canaries.forget(None, monitor.layout)
 
 
 def _check_name(name: str) -> None:

@@ -8,15 +8,16 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
 import structlog
 
+from latentwatch.baseline.canaries.states import Canaries, differ, has_twelve
 from latentwatch.baseline.fingerprint import Baseline, layout_difference
 from latentwatch.clock import Clock
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.detector import Context
 from latentwatch.drift.incident import Change, EndReason, Kind, Moment
 from latentwatch.drift.ledger import Entry, Ledger
+from latentwatch.drift.model import path_of
 from latentwatch.drift.pipeline import Pipeline
 from latentwatch.errors import InputError
 from latentwatch.monitor import succession
@@ -27,7 +28,7 @@ from latentwatch.monitor.keywords import KeywordKeeper
 from latentwatch.monitor.learner import Learner
 from latentwatch.monitor.phase import FAULT, Phase, Standing
 from latentwatch.monitor.providers import Provider
-from latentwatch.observation import Floats, LateAnswer, Layout, Observation, Stream
+from latentwatch.observation import LateAnswer, Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
 
@@ -59,7 +60,7 @@ class StreamMonitor:
         self.signatures: Signatures | None = None
         self.learner: Learner | None = None
         self.keywords: KeywordKeeper | None = None  # once a tap has sent words
-        self.canaries = CanaryRounds(None)
+        self.canaries = CanaryRounds(stream, None)
         self.ledger = Ledger(stream, shared.clock, shared.settings.alert_after)
         self._shared = shared
         self._provider = provider
@@ -143,7 +144,7 @@ class StreamMonitor:
         """Goes over to a provider with another state folder, and takes its incidents along."""
         self.release()
         self._provider, self._store = provider, provider.store(self.stream)
-        self.canaries = CanaryRounds(self._store)
+        self.canaries = CanaryRounds(self.stream, self._store)
         standing, followed = provider.open(self.stream, self._store), self.standing.settled
         if not standing.settled and followed and followed.info.stream == self.stream:  # its file is gone or damaged
             standing = provider.adopt(self.stream, self._store, followed)
@@ -155,7 +156,7 @@ class StreamMonitor:
         outdated = self.activity.misfit or self.ledger.of(Kind.MODEL) or self.standing.phase == Phase.PROBATION
         standing = self._provider.relearn(self.stream, self._store, self.standing, watch=not outdated)
         self._stop_learning()
-        self.canaries.forget()
+        self.canaries.forget(self.standing.for_canaries, self.layout)
         self.activity.misfit = ""
         if not standing.baseline:
             self.ledger.end_all(EndReason.RELEARNED)
@@ -187,7 +188,7 @@ class StreamMonitor:
             self._store.keep_entries(saved, written=True)
         if not settings.expects_canaries:  # nothing could ever end it
             self.ledger.end_all(EndReason.NOT_WATCHED, _is_model)
-        self.canaries = CanaryRounds(self._store)
+        self.canaries = CanaryRounds(self.stream, self._store)
         self._enter(self._provider.open(self.stream, self._store))
 
     def _enter(self, standing: Standing, reason: EndReason = EndReason.BASELINE_REPLACED) -> None:
@@ -208,8 +209,7 @@ class StreamMonitor:
             self.pipeline.use(standing.baseline)
         # A `model` incident stands as long as its reference does, so that learning cannot absolve a changed model.
         after = self._canary_reference()
-        if reference is not None and (after is None or not np.array_equal(reference, after)):
-            self.ledger.end_all(reason, _is_model)
+        self.ledger.end_all(reason, lambda entry: _is_model(entry) and differ(path_of(entry), reference, after))
 
     def _set_layout(self, layout: Layout | None) -> None:
         """Starts the detectors afresh if the layout is another."""
@@ -223,7 +223,7 @@ class StreamMonitor:
             self.keywords.forget_requests()
         if layout:
             drop_unusable(self.ledger, layout, self.baseline)
-            if self._canary_reference() is None and not self.standing.is_unread:
+            if not has_twelve(self._canary_reference()) and not self.standing.is_unread:
                 self.ledger.end_all(EndReason.BASELINE_REPLACED, _is_model)
             workers, signatures = (shared.executor, shared.fits), lambda: self.signatures
             self.pipeline = Pipeline(
@@ -287,7 +287,7 @@ class StreamMonitor:
         with suppress(InputError):  # a follower gets it from its learner
             self.amend(baseline)
 
-    def _canary_reference(self) -> Floats | None:
+    def _canary_reference(self) -> Canaries:
         return self.canaries.reference(self.standing.for_canaries, self.layout)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from latentwatch.apps import MAX_APPS, App
+from latentwatch.baseline.canaries import Canaries
 from latentwatch.baseline.decisions import LEAST_MEMBERS, Decision
 from latentwatch.baseline.fingerprint import AppBaseline, Baseline
 from latentwatch.drift.incident import Kind
 from latentwatch.drift.ledger import Entry
 from latentwatch.monitor.phase import Phase, Standing
-from latentwatch.observation import Floats
 
 PROBATION = 12  # times `alert_after`: a new revision's incidents against the old baseline stand at least this long
 
@@ -27,10 +27,12 @@ def must_wait(standing: Standing, incidents: list[Entry], served: float, alert_a
 def is_kept_out(entry: Entry | None, standing: Standing) -> bool:
     """Tells whether an incident's requests stay out of learning. No entry stands for a rejected, ended one.
 
-    A provisional baseline has not seen the whole day, so its notices keep nothing out; an attack rests on no
-    baseline. On probation, what has changed most of an app's requests is the new revision itself.
+    A provisional baseline has not seen the whole day, so its notices keep nothing out; an attack and NaN rest
+    on no baseline. On probation, what has changed most of an app's requests is the new revision itself.
     """
     if not entry or entry.incident.rejected or entry.incident.kind == Kind.ATTACK:
+        return True
+    if entry.incident.kind == Kind.ANSWERS and entry.incident.label == "non-finite":
         return True
     harmless = entry.incident.kind in (Kind.MIX, Kind.DEEP, Kind.MODEL)
     return bool(standing.settled) and not harmless and not (standing.phase == Phase.PROBATION and entry.whole)
@@ -44,10 +46,10 @@ def known_apps(baseline: Baseline | None) -> list[App]:
 
 
 def inherit(
-    learned: Baseline, old: Baseline | None, kept_out: list[Entry], canaries: Floats | None, began: float
+    learned: Baseline, old: Baseline | None, kept_out: list[Entry], canaries: Canaries, began: float
 ) -> Baseline:
     """Adds the canaries, the names, the decisions that still matter, and the apps that an open incident kept out."""
-    learned = replace(learned, canaries=canaries)
+    learned = learned.with_canaries(canaries)
     if not old or old.info.layout != learned.info.layout:
         return learned
     apps = {found.app.id: found for found in learned.apps}
@@ -73,8 +75,8 @@ def _carry(decision: Decision, learned: Baseline, began: float) -> Decision | No
     """
     if not decision.accepted or (decision.pattern.signature and not _shows_rate(learned, decision)):
         return decision
-    pattern = replace(decision.pattern, offset=None, canaries=None)  # those hold only beside the old baseline
-    lasts = pattern.clusters or pattern.app or pattern.repetition or pattern.bands or pattern.signature
+    pattern = replace(decision.pattern, offset=None, canaries=None, canary_states={})  # they suit the old baseline
+    lasts = any((pattern.clusters, pattern.app, pattern.repetition, pattern.bands, pattern.signature, pattern.answers))
     return replace(decision, pattern=pattern) if lasts and decision.time > began else None
 
 

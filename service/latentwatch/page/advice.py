@@ -5,7 +5,8 @@ from __future__ import annotations
 import shlex
 from typing import NamedTuple
 
-from latentwatch.drift.incident import UNKNOWN, Incident, Kind
+from latentwatch.baseline.canaries import ServingPath
+from latentwatch.drift.incident import BROKEN_SERVING, UNKNOWN, Incident, Kind
 from latentwatch.drift.ledger import MAX_ENDED
 from latentwatch.formats import words
 
@@ -18,7 +19,9 @@ _HEADINGS = {
     Kind.POD: "A pod differs",
     Kind.DEEP: "Shifted deep signals",
     Kind.PROMPT: "Edited prompt",
+    Kind.ANSWERS: "Changed answers",
 }
+_SERVING_FAULTS = (ServingPath.LONG_CONTEXT, ServingPath.DECODE, ServingPath.CACHE)
 _WHOLES = {Kind.MODEL: "engines", Kind.POD: "pods"}
 
 
@@ -28,11 +31,15 @@ class Step(NamedTuple):
 
 
 def heading(incident: Incident) -> str:
+    if incident.caused_by:
+        return "Moved by broken serving"
+    if incident.kind == Kind.MODEL and incident.label in _SERVING_FAULTS:
+        return "Broken serving"
     return _HEADINGS.get(incident.kind) or words(incident.kind).capitalize()
 
 
 def known_label(incident: Incident) -> str:
-    return "" if incident.label == UNKNOWN else incident.label
+    return "" if incident.label in (UNKNOWN, BROKEN_SERVING) else incident.label
 
 
 def whole(incident: Incident) -> str:
@@ -48,6 +55,9 @@ def next_steps(incident: Incident, learner: str) -> list[Step]:
 
     show = Step("To read it in a terminal, with its keywords if those are turned on:", command("show"))
     decisions = [step.what for step in incident.history if step.what in ("accepted", "rejected", "undone")]
+    if incident.caused_by:
+        cause = shlex.join(["latentwatch", "incidents", "show", incident.caused_by])
+        return [Step("Do not look for the cause in the requests. Deal with the model incident first:", cause), show]
     if incident.kind == Kind.POD:
         return [Step("A pod that differs from its peers cannot be accepted. Repair it or remove it."), show]
     if learner:

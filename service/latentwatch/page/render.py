@@ -63,6 +63,11 @@ def missing_page(reading: Reading, wanted: str, incidents: Sequence[Incident]) -
     return _render("missing.html", reading, wanted=wanted, present=present)
 
 
+def text_page(title: str, body: Markup) -> bytes:
+    """Shows a manual."""
+    return _TEMPLATES.get_template("text.html").render(title=title, body=body).encode()
+
+
 def replay_page(
     reading: Reading,
     incidents: Sequence[Incident],

@@ -1,0 +1,94 @@
+"""Compares two models, folders or baselines by their canaries alone."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from latentwatch.cli.model_options import EngineOptions, ModelOptions
+from latentwatch.cli.options import JsonOptions
+from latentwatch.cli.terminal import print_json, say, table
+from latentwatch.errors import InputError, cause_of
+from latentwatch.extras import need_extra
+from latentwatch.reports.console import console
+
+if TYPE_CHECKING:
+    from latentwatch.baseline.gating import Side, Verdict
+
+Location = Annotated[
+    str,
+    typer.Argument(help="A model's name or folder; or a baseline's file, state folder or URL.", show_default=False),
+]
+
+
+class GateOptions(EngineOptions, ModelOptions, JsonOptions):
+    pass
+
+
+def gate(options: GateOptions, old: Location, new: Location) -> int:
+    try:
+        verdict = _compare(options, old, new)
+    except (InputError, OSError):
+        raise
+    except Exception as error:  # Python would exit with 1, which here says that they differ
+        raise InputError(f"They could not be compared: {type(error).__name__}: {cause_of(error)}.") from error
+    if options.json:
+        print_json(verdict.as_json())
+    else:
+        rows = ((found.path, found.score, found.outcome) for found in verdict.paths)
+        console().print(table(("path", "score", "outcome"), rows))
+        say(verdict.summary)
+    return int(verdict.differ)
+
+
+def _compare(options: GateOptions, old: str, new: str) -> Verdict:
+    """Reads any baseline first, since a model is then run at its layers. One model is in memory at a time."""
+    from latentwatch.baseline.gating import compare_sides
+
+    template = options.read_template()
+    stored = {place: _read(place) for place in (old, new) if _is_baseline(place)}
+    layers = next((side.layout.layers for side in stored.values()), tuple(options.layers))
+    before = stored.get(old) or _run(options, old, layers, template, strict=not stored)
+    return compare_sides(before, stored.get(new) or _run(options, new, layers, template, strict=False))
+
+
+def _is_baseline(place: str) -> bool:
+    from latentwatch.web import is_url
+
+    path = Path(place)
+    if path.is_dir():
+        return not (path / "config.json").exists()
+    return is_url(place) or path.exists() or path.suffix == ".safetensors"
+
+
+def _read(place: str) -> Side:
+    from latentwatch.baseline.canaries.states import has_twelve
+    from latentwatch.baseline.gating import Side
+    from latentwatch.baseline.source import load_one_baseline
+    from latentwatch.web import is_url, shown
+
+    baseline = load_one_baseline(place)
+    if not has_twelve(canaries := baseline.canary_reference({})):
+        name = shown(place) if is_url(place) else place
+        raise InputError(f"{name} has no canaries: learn it with `serve --canary-url`, or make it with `record`.")
+    return Side(baseline.info.layout, canaries)
+
+
+def _run(options: GateOptions, name: str, layers: tuple[int, ...], template: str, strict: bool) -> Side:
+    """A layer that the model lacks is an error if `strict`; otherwise the two sides differ in depth."""
+    need_extra("torch", "`gate` on a model")
+
+    from latentwatch.baseline.canaries import collect
+    from latentwatch.baseline.gating import Side
+    from latentwatch.engines.canaries import CanaryRunner
+    from latentwatch.engines.loading import load_model
+    from latentwatch.observation import Layout, choose_layers
+
+    model = load_model(name, options.dtype, options.device)
+    model.tokenizer.chat_template = template or model.tokenizer.chat_template
+    depth = model.config.num_hidden_layers
+    wanted = [layer for layer in layers if strict or layer <= depth]
+    layout = Layout(choose_layers(depth, wanted), model.config.hidden_size)
+    return Side(layout, collect(CanaryRunner(model, layout, options.chat).round()), was_run=True)
