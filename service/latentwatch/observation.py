@@ -140,7 +140,7 @@ class Observation:
     words: tuple[str, ...] = ()  # opt-in: of the prompt's latest turn, unordered. They are never stored
     cached_tokens: int = 0  # of the prompt, that the prefix cache held
     answer: Answer | None = None  # where the request was followed to its end
-    answer_follows: bool = False  # it is still being followed, and a LateAnswer will come
+    answer_key: int = 0  # while it is still being followed, that of the LateAnswer to come
 
     @property
     def generated_tokens(self) -> int:
@@ -205,8 +205,7 @@ class LateAnswer:
     """The summary of an answer that went on after its observation had been sent."""
 
     stream: Stream
-    source: Source
-    request_id: str
+    key: int  # random, since clients choose their requests' ids and may repeat them
     answer: Answer
 
     @property
@@ -215,19 +214,13 @@ class LateAnswer:
         return 0
 
     def validate(self) -> None:
-        stream, source = self.stream, self.source
-        names = (stream.model, stream.revision, stream.adapter, stream.role, source.pod, source.engine, self.request_id)
-        if max(map(len, names)) > MAX_TEXT:
+        stream = self.stream
+        if max(map(len, (stream.model, stream.revision, stream.adapter, stream.role))) > MAX_TEXT:
             raise InvalidObservation("text", f"No name may pass {MAX_TEXT} characters.")
         _validate_answer(self.answer)
 
 
 Sample = Observation | LateAnswer  # what a tap sends
-
-
-def request_key(sample: Sample) -> tuple[Source, str]:
-    """Gives what an observation and its late answer have in common."""
-    return sample.source, sample.request_id
 
 
 def squared_lengths(values: Floats) -> Floats:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from latentwatch_kernels.entropy import entropy, reference, unfused
+from latentwatch_kernels.entropy import columns, entropy, reference, token_statistics, unfused
+from latentwatch_kernels.entropy.plans import make_plan
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
@@ -65,3 +66,38 @@ def test_the_fallback_agrees_with_the_kernel():
     logits, rows = random_logits(4, 1000, torch.bfloat16), torch.tensor([2, 0, 1])
     logits[0, :500], logits[1, 3] = -math.inf, math.nan
     np.testing.assert_allclose(unfused.entropy(logits, rows), entropy(logits, rows), atol=1e-4)
+
+
+def assert_statistics(kernel, logits, token_type=torch.int64):
+    """Each row is read thrice, out of order: its likeliest token, its least likely one, and one in between."""
+    order = logits.float().argsort(dim=1)
+    tokens = order[:, [-1, 0, -min(3, order.shape[1])]].to(token_type).contiguous()
+    places = list(range(tokens.numel()))[::-1]
+    rows, temperatures = [place // 3 for place in places], [(0.0, 0.7, 1.0, 1.6)[place % 4] for place in places]
+    plan = make_plan(rows, places, temperatures, logits.device)
+    expected = reference.token_statistics(logits[rows].double().cpu(), tokens.view(-1)[places].tolist(), temperatures)
+    for _ in range(2):  # a plan serves for many steps
+        found = kernel(logits, tokens, plan).cpu().numpy()
+        np.testing.assert_allclose(found, expected, atol=2e-4, rtol=1e-5)
+        np.testing.assert_allclose(found[:, columns.TAIL], expected[:, columns.TAIL], atol=1e-28, rtol=1e-3)
+
+
+def test_the_reference_gives_known_statistics():
+    (found,) = reference.token_statistics([np.log([1, 2, 2, 4])], [1], [0.5])
+    spread = np.array([1, 2, 2, 4]) / 9
+    expected = (-(spread * np.log(spread)).sum(), math.log(2 / 9), math.log(2), math.log(4), 5 / 25, 16 / 25, 1)
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("kernel", [token_statistics, unfused.token_statistics])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("vocabulary", [1, 7, 1023, 65_537])
+def test_the_chosen_tokens_statistics_match_the_reference(vocabulary, dtype, kernel):
+    assert_statistics(kernel, random_logits(4, vocabulary + 5, dtype)[:, :vocabulary], torch.int32)
+
+
+@pytest.mark.parametrize("kernel", [token_statistics, unfused.token_statistics])
+def test_a_token_outside_the_vocabulary_is_handed_back_and_reads_nothing_outside(kernel):
+    logits, tokens = random_logits(1, 100), torch.tensor([-1, 2**40, 0])
+    found = kernel(logits, tokens, make_plan([0] * 3, range(3), [1.0] * 3, logits.device))
+    assert found[:, columns.TOKEN].tolist() == [-1, 2**40, 0] and (found[:, : columns.TOKEN] == found[2, :-1]).all()

@@ -45,9 +45,8 @@ def test_they_compile_for_real_cards_without_spills_and_use_wide_loads_and_tenso
     from latentwatch_kernels.entropy import gpu as entropy
     from latentwatch_kernels.gather import gpu as gather
 
-    types = {"logits_ptr": dtype, "rows_ptr": "*i64", "partial_ptr": "*fp32", "entropy_ptr": "*fp32"}
-    assert "ld.global.v4" in compile_for(architecture, entropy, entropy._partial_sums, types)
-    compile_for(architecture, entropy, entropy._combine, types)
+    types = {"logits_ptr": dtype, "rows_ptr": "*i64", "tokens_ptr": "*i64", "plan_ptr": "*fp32", "out_ptr": "*fp32"}
+    assert "ld.global.v4" in compile_for(architecture, entropy, entropy._statistics, types)
     types |= {"layer_ptrs": (dtype,) * 4, "row_strides": ("i32",) * 4, "column_strides": ("i32",) * 4, "out_ptr": dtype}
     compile_for(architecture, gather, gather._gather, types)
     types = {"scatter_ptr": "*fp32", "rows_ptr": dtype, "mean_ptr": "*fp64", "between_ptr": "*fp64"}

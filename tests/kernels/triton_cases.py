@@ -16,6 +16,7 @@ from latentwatch_kernels.entropy import gpu, reference
 from latentwatch_kernels.gather import gpu as gather_gpu
 from latentwatch_kernels.gather import reference as gather_reference
 from tests.kernels.test_attention import RULES, assert_spectra
+from tests.kernels.test_entropy import assert_statistics
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # any name but "cpu" takes the Triton path
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -34,6 +35,13 @@ def assert_entropies(logits, rows=None):
 @pytest.mark.parametrize(("rows", "vocabulary"), [(1, 1), (3, 1023), (2, 2049), (1, 151_937)])
 def test_entropy(rows, vocabulary, dtype):
     assert_entropies((random(rows, vocabulary) * 6).to(dtype))
+
+
+@pytest.mark.parametrize(("programs", "token_type"), [(1, torch.int32), (512, torch.int64)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_token_statistics_in_one_split_and_in_many(monkeypatch, dtype, programs, token_type):
+    monkeypatch.setattr(gpu, "PROGRAMS", programs)
+    assert_statistics(gpu.token_statistics, (random(2, 5003) * 4).to(dtype)[:, :5000], token_type)
 
 
 def test_entropy_of_chosen_rows_with_strides():

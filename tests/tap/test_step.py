@@ -9,36 +9,11 @@ import torch
 
 from latentwatch.answer import Sampling
 from latentwatch.canary_ids import CanaryIds
-from latentwatch.observation import Layout, Source, Stream
-from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.engine import runners
-from latentwatch.tap.health import Health
-from latentwatch.tap.layers import hook_blocks
 from latentwatch.tap.sampling import MEMORY, RateBudget
-from latentwatch.tap.settings import TapSettings, read_settings
-from latentwatch.tap.step import Batch, Request
-from latentwatch.tap.tap import Tap
-
-STOP = 2
-
-
-class Engine:
-    def __init__(self, **settings):
-        self.buffer, layout = torch.ones(8, 4), Layout((1, 2), 4)
-        self.tap = Tap(TapSettings(**settings), Health(), layout, [self.buffer])
-        self.assembler = Assembler(Stream("m"), Source(), layout, self.tap.health)
-
-    def arrive(self, *names, **fields):
-        describe = lambda name: Request(name, 3, [5, 6, 7], 100, frozenset([STOP]), **fields)  # noqa: E731
-        self.tap.guarded(self.tap.arrive, {name: name for name in names}, describe)
-
-    def step(self, name, token=9, last_row=1):
-        batch = Batch([name], [0, last_row], [0, 1], [False])
-        self.tap.guarded(self.tap.see_logits, batch, torch.zeros(1, 16), torch.ones(8, 4))
-        self.tap.guarded(self.tap.see_tokens, torch.tensor([[token]]), None)
-
-    def observations(self):
-        return [seen for item in self.tap.handoff.take_ready() for seen in self.assembler.add(item)]
+from latentwatch.tap.settings import read_settings
+from latentwatch.tap.step import Batch
+from tests.support.tap_engine import STOP, Engine
 
 
 def test_a_step_beyond_the_stop_token_is_left_out():
@@ -114,13 +89,32 @@ def test_hooks_that_copy_nothing_leave_the_final_layer_and_say_so():
     assert seen.layout.layers == (2,) and engine.tap.health.mode == ("degraded", "silent_hooks")
 
 
-@pytest.mark.parametrize(
-    "output", [torch.ones(4, 3, 4), torch.ones(3, 16), (torch.ones(3, 4),) * 3, (torch.ones(3, 4), None), {}]
-)
-def test_a_hook_copies_nothing_from_several_streams_or_anything_else_unknown(output):
-    block = torch.nn.Identity()
-    (buffer,) = hook_blocks([block], 8, torch.ones(4))
-    assert block(output) is output and not buffer.any() and not block.state_dict()
+def test_hooks_that_are_missing_from_the_graph_that_decodes_are_found_out():
+    engine = Engine()
+    engine.hooks_decode = False
+    for name in "abcd":
+        engine.arrive(name)
+        for token in (*[9] * 6, STOP):
+            engine.step(name, token)
+    assert [seen.layout.layers for seen in engine.observations()] == [(2,), (2,)]
+    assert engine.tap.health.mode == ("degraded", "silent_hooks") and engine.tap.health.dropped == {"silent_hooks": 2}
+
+
+def test_rows_that_only_pad_a_graph_never_enter_a_state():
+    """As in vLLM, the arrays of a batch go on beyond its requests too."""
+    engine = Engine()
+    engine.arrive("a", "b")
+    for step, token in enumerate((*[9] * 7, STOP), 1):
+        engine.buffer[:2], engine.buffer[2:] = step, torch.nan
+        batch = Batch(["a", "b"], np.arange(9), np.arange(9), np.zeros(8, bool))
+        engine.tap.see_logits(batch, torch.cat([torch.zeros(2, 16), torch.full((6, 16), torch.nan)]), engine.buffer)
+        engine.tap.see_tokens(torch.full((8, 1), token), None)
+    for seen in engine.observations():
+        seen.validate()
+        assert seen.states[:, 0, 0].tolist() == [1, 3, 5, 7]
+    engine.arrive("c", "d")
+    with pytest.raises(IndexError):  # a request whose rows would end among the padding
+        engine.tap.see_logits(Batch(["c", "d"], [0, 3, 2], [0, 1, 2], [False, True]), torch.zeros(2, 16), engine.buffer)
 
 
 def test_canaries_are_sampled_beyond_the_budget_and_forgeries_are_not():
@@ -153,12 +147,12 @@ def test_no_name_for_an_app_loses_the_sample(given, name):
     assert seen.app == name and seen.marks
 
 
-def test_a_canary_has_neither_marks_nor_an_app():
+def test_a_canary_has_no_app():
     engine, ids = Engine(), CanaryIds()
     engine.tap.canary_ids = ids
     engine.arrive(signed := ids.issue("fact", 9e10), app="bank")
     engine.step(signed, STOP)
-    assert [(seen.canary, seen.app, seen.marks) for seen in engine.observations()] == [("fact", "", ())]
+    assert [(seen.canary, seen.app) for seen in engine.observations()] == [("fact", "")]
 
 
 @pytest.mark.parametrize("load", [2, 100, 5000])

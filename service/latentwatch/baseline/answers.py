@@ -121,12 +121,13 @@ class AnswerSurvey:
 
     def usual(self, apps: Sequence[App]) -> dict[str, Counts]:
         """Gives the counts of these apps, or without any, those of the whole stream under ""."""
-        index, counts = AppIndex(apps), {app: dict(found) for app, found in self.counts.items()}
-        for prompt, names in self._unplaced:
+        index, counts = AppIndex(apps), self.counts
+        while self._unplaced:
+            prompt, names = self._unplaced.popleft()
             tally(counts.setdefault(index.match(prompt).app, {}), names)
         if not apps:
             return {"": dict(sum(map(Counter, counts.values()), Counter()))} if counts else {}
-        return {app.id: counts[app.id] for app in apps if app.id in counts}
+        return {app.id: dict(counts[app.id]) for app in apps if app.id in counts}
 
 
 def tally(counts: Counts, names: Iterable[str]) -> None:

@@ -29,13 +29,13 @@ class Hit(NamedTuple):
 
 
 def explain(
-    hits: Iterable[Hit], serial: int, name: str, counts: Mapping[str, Counts], usual: UsualAnswers, onset: float | None
+    hits: Iterable[Hit], serial: int, name: str, counts: Mapping[str, Counts], usual: UsualAnswers, onset: float
 ) -> Explanation | None:
     """Explains a symptom in the apps of `counts`. The ids come from those in which it is usually rarest."""
     found, known = rates_in(counts, name), usual.rates(name, list(counts))
     healthy = known.hits / np.maximum(known.answers, 1)
     rates = {app: rate for app, rate, answers in zip(counts, healthy.tolist(), known.answers, strict=True) if answers}
-    if not (own := [hit for hit in hits if hit.app in rates and hit.date >= (onset or 0.0)]):
+    if not (own := [hit for hit in hits if hit.app in rates and hit.date >= onset]):
         return None
     tally = Tally(onset)
     for hit in own:

@@ -12,7 +12,7 @@ from latentwatch.answer import Answer
 from latentwatch.apps import Prompt
 from latentwatch.drift.batch import Batch, Group, Request
 from latentwatch.drift.incident import Moment
-from latentwatch.observation import Source, request_key
+from latentwatch.observation import Source
 
 MAX_WAITING = 16_384  # requests whose answers are under way; beyond that the oldest is taken for lost
 MEMORY = 512  # an app's requests over which the shares of unused answers are averaged
@@ -25,14 +25,14 @@ class Asked(NamedTuple):
     app: str | Prompt  # its prompt, while there is no baseline
     source: Source
     request_id: str
-    time: float
     is_claimed: bool  # by an incident of the traffic
+    is_straggler: bool = False  # it came before the present baseline did
 
 
 class AnswerIntake:
     def __init__(self) -> None:
         self.unanswered = 0  # distinct requests since the last that had a summary
-        self._waiting: OrderedDict[tuple[Source, str], Asked] = OrderedDict()
+        self._waiting: OrderedDict[int, Asked] = OrderedDict()
         self._unused: dict[str, Counter[str]] = defaultdict(Counter)  # by population; "" counts all requests
 
     def ended(self, batch: Batch) -> Iterator[tuple[Asked, Answer, Moment]]:
@@ -46,15 +46,15 @@ class AnswerIntake:
             seen, self.unanswered = request.observation, 0 if _is_followed(request) else self.unanswered + 1
             if not self.unanswered:
                 app, is_claimed = placed.get(request.serial) or (Prompt.of(seen), False)
-                asked = Asked(app, seen.source, seen.request_id, request.at.time, is_claimed)
+                asked = Asked(app, seen.source, seen.request_id, is_claimed)
                 if seen.answer:
                     yield asked, seen.answer, request.at
                 else:
-                    self._waiting[request_key(seen)] = asked
+                    self._waiting[seen.answer_key] = asked
         while len(self._waiting) > MAX_WAITING:
             self._waiting.popitem(last=False)
         for late, at in batch.late:
-            if waited := self._waiting.pop(request_key(late), None):
+            if waited := self._waiting.pop(late.key, None):
                 yield waited, late.answer, at
 
     def unused(self) -> dict[str, float]:
@@ -66,8 +66,10 @@ class AnswerIntake:
         """Lists the populations in which most requests are at temperatures that their space has not seen."""
         return [app for app, counts in self._unused.items() if 2 * counts[TEMPERATURE] > max(counts[""], LEAST)]
 
-    def forget_unused(self) -> None:
+    def note_new_baseline(self) -> None:
         self._unused.clear()
+        for key, asked in self._waiting.items():
+            self._waiting[key] = asked._replace(is_straggler=True)
 
     def _count_unused(self, group: Group) -> None:
         counts, features = self._unused[group.population.app], group.features
@@ -85,4 +87,4 @@ class AnswerIntake:
 
 
 def _is_followed(request: Request) -> bool:
-    return bool(request.observation.answer or request.observation.answer_follows)
+    return bool(request.observation.answer or request.observation.answer_key)

@@ -49,9 +49,10 @@ class UsualAnswers:
 
         A straggler began before the baseline did. Those are the long answers, which the baseline is short of.
         """
-        if not self._baseline or self._baseline.info.provisional or app == OTHER_APPS:
+        counts = self._counts(app)
+        if not self._baseline or app == OTHER_APPS or (self._baseline.info.provisional and not counts):
             return False
-        if not (counts := self._counts(app)):
+        if not counts:
             tally(first := self._first.setdefault(app, {}), names)
             if first[ALL] >= self._first_needed(app):
                 self._own[app], self._rates = self._first.pop(app), {}

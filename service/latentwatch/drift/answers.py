@@ -50,7 +50,6 @@ class AnswersDetector(Detector):
         self._block: dict[str, Counts] = defaultdict(dict)
         self._count = self._tested = 0  # answers
         self._block_began = self._completed_at = -math.inf
-        self._baseline_began = -math.inf
         self._hits: dict[str, deque[Hit]] = defaultdict(partial(deque, maxlen=SHARE_REQUESTS + 1))
         self._since: Counter[str] = Counter()  # for each label, the answer at which its last incident ended
         self._quiet: dict[Entry, dict[str, Counter[str]]] = {}  # each open incident's answers since its last hit
@@ -61,8 +60,7 @@ class AnswersDetector(Detector):
         super().use(router)
         if not (before and router and before.info.id == router.baseline.info.id):
             self._windows, self._block, self._tested = Windows(), defaultdict(dict), self._count
-            self._baseline_began = self.context.clock.now
-            self._intake.forget_unused()
+            self._intake.note_new_baseline()
         self._usual.use(self.baseline, (router.apps() or [WHOLE_STREAM]) if router else [])
 
     def update(self, batch: Batch) -> None:
@@ -99,7 +97,7 @@ class AnswersDetector(Detector):
         is_troubled = self.ledger.open and any(entry.incident.app in (app, WHOLE_STREAM) for entry in self.incidents)
         if not (is_troubled and self.baseline and self.may_alert):
             batch.answered.append(Answered(app if self.router else asked.app, names))
-        if not is_troubled and self._usual.learn(app, names, asked.time <= self._baseline_began):
+        if not is_troubled and self._usual.learn(app, names, asked.is_straggler):
             names = [name for name in names if name == ALL or symptom(name).bound is not None]
         elif asked.is_claimed:
             names = [name for name in names if not symptom(name).is_provoked]
@@ -149,17 +147,18 @@ class AnswersDetector(Detector):
 
     def _begin(self, finding: Finding, at: Moment) -> None:
         label, windows = symptom(finding.name).label, self._windows
-        if not finding.app:
-            for entry in self._labelled(label):
-                if entry.incident.level == "notice" and not entry.incident.rejected:
-                    self.ledger.end(entry, EndReason.SUPERSEDED, at)
-                    self._quiet.pop(entry, None)
+        onsets = []
+        for entry in [] if finding.app else self._labelled(label):
+            if entry.incident.level == "notice" and not entry.incident.rejected:
+                self.ledger.end(entry, EndReason.SUPERSEDED, at)
+                self._quiet.pop(entry, None)
+                onsets.append(entry.incident.explanation.onset)
         counts = self._concerning(
             finding.app, label, {app: windows.counts(finding.window, app) for app in windows.apps}
         )
-        hits = [hit for hit in self._hits[finding.name] if hit.serial >= windows.starts[finding.window]]
-        explanation = explain(hits, self._count - 1, finding.name, counts, self._usual, None)
-        if explanation:
+        hits, start = self._hits[finding.name], windows.starts[finding.window]
+        onsets += [hit.date for hit in hits if hit.serial >= start and hit.app in counts][:1]
+        if onsets and (explanation := explain(hits, self._count - 1, finding.name, counts, self._usual, min(onsets))):
             entry = self.ledger.begin(Kind.ANSWERS, finding.app, at, explanation, label)
             entry.pattern, self._quiet[entry] = Pattern(answers=counts), defaultdict(Counter)
 

@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 FIT_RETRY = 600.0  # seconds
 LEAST_STRETCHES = 3  # for a median of the repetition that one burst cannot decide
-SAVE_ANSWERS = 1000  # that a restart may lose
+SAVE_ANSWERS = 250  # that a restart may lose
 WAITING_BYTES = 2**25  # of one stream's chosen requests, while the disk refuses them and memory is limited
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import structlog
 
 from latentwatch.errors import InputError
-from latentwatch.observation import LateAnswer, Observation, Sample, Source, request_key
+from latentwatch.observation import LateAnswer, Observation, Sample
 from latentwatch.wire.recording import HEADER, frame
 
 log = structlog.get_logger()
@@ -34,7 +34,7 @@ class Recorder:
             self.path = path.with_stem(f"{path.stem}.{number}")
         self._room = limit - earlier - len(HEADER)
         self._file = None
-        self._waiting: dict[tuple[Source, str], Observation] = {}
+        self._waiting: dict[int, Observation] = {}
         self._waiting_bytes = 0
         self._now: float | None = None
         if self._room <= 0:
@@ -59,17 +59,17 @@ class Recorder:
 
     def _joined(self, samples: Iterable[Sample]) -> Iterator[Observation]:
         for sample in samples:
-            key = request_key(sample)
+            key = sample.key if isinstance(sample, LateAnswer) else sample.answer_key
             if isinstance(sample, LateAnswer):
                 yield from [replace(self._take(key), answer=sample.answer)] if key in self._waiting else ()
-            elif sample.answer_follows and key not in self._waiting:
+            elif key and key not in self._waiting:
                 self._waiting[key], self._waiting_bytes = sample, self._waiting_bytes + sample.size
             else:
                 yield sample
             while self._waiting_bytes > WAITING_BYTES:
                 yield self._take(next(iter(self._waiting)))
 
-    def _take(self, key: tuple[Source, str]) -> Observation:
+    def _take(self, key: int) -> Observation:
         self._waiting_bytes -= self._waiting[key].size
         return self._waiting.pop(key)
 
@@ -77,7 +77,7 @@ class Recorder:
         if not self._file:
             return
         try:
-            for data in (frame(replace(one, time=self._now or one.time, answer_follows=False)) for one in observations):
+            for data in (frame(replace(one, time=self._now or one.time, answer_key=0)) for one in observations):
                 self._room -= len(data)
                 if self._room < 0:
                     raise OSError(0, "it has reached its size limit")

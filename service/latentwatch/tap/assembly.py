@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +14,7 @@ from latentwatch.conversation import ConversationHints
 from latentwatch.marks import PromptMarker
 from latentwatch.observation import MAX_TEXT, Floats, LateAnswer, Layout, Observation, Sample, Source, Stream, app_name
 from latentwatch.tap.health import Health
-from latentwatch.tap.step import Capture, Request, Rows
+from latentwatch.tap.step import Capture, Item, Request, Resumed, Rows
 from latentwatch.tap.words import WordReader
 from latentwatch_kernels.entropy.columns import COLUMNS, ENTROPY, TOKEN
 
@@ -40,10 +41,12 @@ class Assembler:
         self._reader = reader
         self._stale = 0.0
 
-    def add(self, item: Capture | Request) -> Iterator[Sample]:
+    def add(self, item: Item) -> Iterator[Sample]:
         """Gives the observations and the late answers that a step's capture, or a request's end, completes."""
         if isinstance(item, Capture):
             yield from self._extend(item)
+        elif isinstance(item, Resumed):
+            self._rewind(*item)
         elif item.reached and not item.closed:
             yield from self._complete(item, Ending.ABORT)
         else:
@@ -80,7 +83,7 @@ class Assembler:
                     cut = Ending.LIMIT if reached == request.max_tokens else Ending.UNFINISHED
                     yield from self._complete(request, Ending.STOP if stopped else cut)
                     break
-                if reached == observed_at:
+                if reached == observed_at and not request.observed:
                     yield from self._observe(request, None)
 
     def _add_state(self, request: Request, state: Floats, token: int) -> None:
@@ -90,12 +93,19 @@ class Assembler:
             request.tracing.states.append(state.copy())
             request.tracing.tokens.append(token)
 
+    def _rewind(self, request: Request, generated: int) -> None:
+        if generated < request.reached:
+            request.reached = generated
+            del request.statistics[generated * ROW_BYTES :], request.states[self._layout.states_within(generated) :]
+            if request.tracing:
+                del request.tracing.states[generated:], request.tracing.tokens[generated:]
+
     def _complete(self, request: Request, ending: Ending) -> Iterator[Sample]:
         answer = summarise(_statistics(request), ending, request.sampling) if request.whole else None
         if not request.observed:
             yield from self._observe(request, answer)
         elif answer:
-            yield LateAnswer(self._stream_of(request), self._source, clip(request.id), answer)
+            yield LateAnswer(self._stream_of(request), request.answer_key, answer)
         request.closed, request.statistics = True, bytearray()
 
     def _observe(self, request: Request, answer: Answer | None) -> Iterator[Observation]:
@@ -103,13 +113,14 @@ class Assembler:
         if self._is_stale(states):
             self._health.lose([request], "silent_hooks")
             return
+        request.answer_key = secrets.randbits(64) | 1 if request.whole and not answer else 0
         observation = Observation(
             self._stream_of(request),
             self._layout,
             states[:, -len(self._layout.layers) :],
             np.maximum(_statistics(request)[:, ENTROPY], 0),
             source=self._source,
-            request_id=clip(request.id),
+            request_id=clip(request.public_id or request.id),
             time=time.time(),
             prompt_tokens=request.prompt_tokens,
             modality=request.modality,
@@ -119,12 +130,12 @@ class Assembler:
             canary=canary,
             trace=request.tracing.finish(self._layout.layers, request.prompt_tokens) if request.tracing else None,
             app="" if canary else app_name(request.app),
-            marks=() if canary else self._marker.marks(prompt),
-            dated=not canary and self._marker.is_dated(prompt),
+            marks=(self._marker.wording if canary else self._marker.marks)(prompt),
+            dated=self._marker.is_dated(prompt),
             words=self._reader.words(prompt) if self._reader and not canary else (),
             cached_tokens=request.cached_tokens,
             answer=answer,
-            answer_follows=request.whole and not answer,
+            answer_key=request.answer_key,
         )
         request.observed, request.states, request.prompt_token_ids, request.tracing = True, [], (), None
         yield observation

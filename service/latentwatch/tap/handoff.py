@@ -7,22 +7,22 @@ from collections.abc import Iterator
 
 import torch
 
-from latentwatch.tap.step import Capture, Request
+from latentwatch.tap.step import Capture, Item
 
 END_SIZE = 1024
 
 
 class Handoff:
-    """Carries captures, and requests that have ended. Each counter has one writer."""
+    """Carries the items of the steps. Each counter has one writer."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._items: deque[tuple[Capture | Request, int]] = deque()
+        self._items: deque[tuple[Item, int]] = deque()
         self._bytes_in = 0
         self._bytes_out = 0
         self._device: torch.device | None = None  # the background thread's
 
-    def offer(self, item: Capture | Request) -> bool:
+    def offer(self, item: Item) -> bool:
         """False if the queue is full."""
         size = item.size if isinstance(item, Capture) else END_SIZE
         if self._bytes_in - self._bytes_out + size > self._capacity:
@@ -31,7 +31,7 @@ class Handoff:
         self._items.append((item, size))
         return True
 
-    def take_ready(self) -> Iterator[Capture | Request]:
+    def take_ready(self) -> Iterator[Item]:
         """What is queued now, in order, up to the first capture whose copy is still under way."""
         for _ in range(len(self._items)):
             item, size = self._items[0]

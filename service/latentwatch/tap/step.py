@@ -28,6 +28,7 @@ class Request:
     cached_tokens: int = 0
     tracing: Tracing | None = None
     app: object = None  # whatever the caller gave as its name
+    public_id: str = ""  # as its client saw it, which need not be unique
 
     # Set as it arrives.
     whole: bool = False  # its answer is summed up
@@ -41,8 +42,16 @@ class Request:
     statistics: bytearray = field(default_factory=bytearray)  # a row of `token_statistics` for each position
     states: list[Floats] = field(default_factory=list)
     observed: bool = False
+    answer_key: int = 0
     # Either thread: all of it has been sent on, or it is lost.
     closed: bool = False
+
+
+class Resumed(NamedTuple):
+    """A preempted request has come back with so many tokens. Any that were sampled beyond those are sampled again."""
+
+    request: Request
+    generated: int
 
 
 class Batch(NamedTuple):
@@ -90,3 +99,12 @@ class Capture:
         size = 2048 + 128 * len(self.rows)
         size += 0 if self.states is None else self.states.nbytes
         return size + (0 if self.attention is None else self.attention.nbytes)
+
+
+def requests_in(item: Item) -> list[Request]:
+    if isinstance(item, Capture):
+        return item.requests
+    return [item.request if isinstance(item, Resumed) else item]
+
+
+Item = Capture | Resumed | Request  # what the background thread is handed; a request stands for its end

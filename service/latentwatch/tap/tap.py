@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
@@ -17,9 +17,11 @@ from latentwatch.tap.health import Health
 from latentwatch.tap.kernels import Kernels
 from latentwatch.tap.plan import Plan
 from latentwatch.tap.sampling import RateBudget, TokenBudget
-from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import Batch, Capture, Request
+from latentwatch.tap.step import Batch, Capture, Request, Resumed
 from latentwatch.tap.tracing import AttentionLayer, Tracer
+
+if TYPE_CHECKING:  # the check on a GPU runs without pydantic
+    from latentwatch.tap.settings import TapSettings
 
 MAX_FOLLOWED = 1024  # sampled requests under way
 ADAPTER_IDLE = 600.0  # seconds after which an adapter gives up its slot; sooner, and quiet ones would take turns
@@ -91,6 +93,14 @@ class Tap:
                 self._release(request)
                 if not request.closed and not self.handoff.offer(request):
                     self.health.lose([request], "queue_full")
+
+    def resume(self, request_id: str, generated: int) -> None:
+        """Takes note of a preempted request that comes back with so many tokens, which may be fewer than it had."""
+        if request := self.followed.get(request_id):
+            self._drop_plan()
+            request.fewest = request.most = generated
+            if not self.handoff.offer(Resumed(request, generated)):
+                self.health.lose([request], "queue_full")
 
     def see_logits(self, batch: Batch, logits: torch.Tensor, final_states: torch.Tensor) -> None:
         """Takes a step before it is sampled."""

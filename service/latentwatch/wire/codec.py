@@ -48,7 +48,7 @@ def encode(observation: Observation) -> pb.Observation:
         words=observation.words,
         cached_tokens=observation.cached_tokens,
         answer=_encode_answer(observation.answer) if observation.answer else None,
-        answer_follows=observation.answer_follows,
+        answer_key=observation.answer_key,
     )
 
 
@@ -81,22 +81,16 @@ def decode(message: pb.Observation) -> Observation:
         words=tuple(message.words),
         cached_tokens=message.cached_tokens,
         answer=_decode_answer(message.answer) if message.HasField("answer") else None,
-        answer_follows=message.answer_follows,
+        answer_key=message.answer_key,
     )
 
 
 def encode_late(late: LateAnswer) -> pb.LateAnswer:
-    return pb.LateAnswer(
-        stream=encode_stream(late.stream),
-        source=pb.Source(pod=late.source.pod, engine=late.source.engine),
-        request_id=late.request_id,
-        answer=_encode_answer(late.answer),
-    )
+    return pb.LateAnswer(stream=encode_stream(late.stream), key=late.key, answer=_encode_answer(late.answer))
 
 
 def decode_late(message: pb.LateAnswer) -> LateAnswer:
-    source = Source(message.source.pod, message.source.engine)
-    return LateAnswer(decode_stream(message.stream), source, message.request_id, _decode_answer(message.answer))
+    return LateAnswer(decode_stream(message.stream), message.key, _decode_answer(message.answer))
 
 
 def encode_stream(stream: Stream) -> pb.Stream:

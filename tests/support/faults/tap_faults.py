@@ -5,14 +5,14 @@ from pathlib import Path
 
 
 def stages():
-    from latentwatch.tap import assembly, tap
+    from latentwatch.tap import assembly, plan, tap
     from latentwatch.wire import client
 
     return {
         "arrive": (tap.Tap, "arrive"),
         "end": (tap.Tap, "end"),
-        "logits": (tap, "capture_rows"),
-        "tokens": (tap, "capture_tokens"),
+        "logits": (plan.Plan, "states"),
+        "tokens": (tap, "finish_capture"),
         "assembly": (assembly.Assembler, "add"),
         "encoding": (client.codec, "encode"),
     }
