@@ -7,6 +7,7 @@ from pathlib import Path
 
 from latentwatch.cli.app import COMMANDS, SUPERVISE_HELP, load
 from latentwatch.cli.options import flag, options_of, shown_default
+from latentwatch.server import availability_metrics
 from latentwatch.server.metrics import METRICS, PREFIX, STREAM, TAP
 from latentwatch.tap.settings import TapSettings
 
@@ -50,7 +51,8 @@ def metrics_page() -> str:
     def labels(names: Sequence[str]) -> str:
         return ", ".join(names).replace(", ".join(STREAM), "*stream*").replace(", ".join(TAP), "*tap*")
 
-    rows = ((f"`{PREFIX}{name}`", found.type, labels(found.labels), found.help) for name, found in METRICS.items())
+    metrics = METRICS | availability_metrics.METRICS
+    rows = ((f"`{PREFIX}{name}`", found.type, labels(found.labels), found.help) for name, found in metrics.items())
     return (
         f"{NOTE}\n# Metrics\n\n"
         f"*stream* stands for the labels `{'`, `'.join(STREAM)}`, and *tap* for `{'`, `'.join(TAP)}`.\n"

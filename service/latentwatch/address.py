@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from latentwatch.errors import InputError
 
 DEFAULT_LISTEN = "127.0.0.1:9470"
 DEFAULT_HTTP = "127.0.0.1:9471"
+EVERYWHERE = "::"  # every address of both families, or of the one that the host has
+BACKLOG = 1024
 MAX_SOCKET_PATH = 103  # bytes; sun_path is 108 on Linux and 104 on macOS
 
 
@@ -25,7 +28,7 @@ class TcpAddress:
         match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):([0-9]{1,5})", text.strip())
         if not match or int(match[3]) > 65535:
             raise InputError(f"{text!r} is not an address of the form HOST:PORT.")
-        return cls(match[1] or match[2] or "0.0.0.0", int(match[3]))
+        return cls(match[1] or match[2] or EVERYWHERE, int(match[3]))
 
     @property
     def is_loopback(self) -> bool:
@@ -33,6 +36,29 @@ class TcpAddress:
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host == "localhost"
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in ("0.0.0.0", EVERYWHERE)
+
+    @property
+    def dialled(self) -> TcpAddress:
+        """Where a caller on the same host finds a server that listens here."""
+        return TcpAddress("localhost", self.port) if self.host == EVERYWHERE else self
+
+    def listen(self, purpose: str) -> socket.socket:
+        """Opens a listening socket. `purpose` completes the sentence "Cannot ... on ADDRESS"."""
+        try:
+            if self.host == EVERYWHERE and socket.has_dualstack_ipv6():
+                return socket.create_server(
+                    ("", self.port), family=socket.AF_INET6, backlog=BACKLOG, dualstack_ipv6=True
+                )
+            host = "0.0.0.0" if self.host == EVERYWHERE else self.host
+            family, *_, address = min(socket.getaddrinfo(host, self.port, type=socket.SOCK_STREAM))  # IPv4 first
+            return socket.create_server(address, family=family, backlog=BACKLOG)
+        except (OSError, UnicodeError) as error:
+            cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+            raise InputError(f"Cannot {purpose} on {self}: {cause}.") from error
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

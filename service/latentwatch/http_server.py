@@ -12,13 +12,12 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-from latentwatch.address import TcpAddress
-from latentwatch.errors import InputError
+from latentwatch.address import BACKLOG, TcpAddress
 
 MAX_WAITING = 256  # connections without a whole request; more give a distant client longer, and take more descriptors
 MAX_CONNECTIONS = 64  # that are being answered; each may hold a page in memory
@@ -26,7 +25,6 @@ MAX_REQUEST_BYTES = 2**16
 CLIENT_SECONDS = 10.0  # to send a request, and again to read the answer; Prometheus gives up after as long
 ROUTE_THREADS = 4  # so that a large page does not hold up a probe
 ACCEPTED_AT_ONCE = 16  # far below MAX_WAITING, so that a request is read before a crowd behind it pushes it out
-BACKLOG = 1024
 
 
 class Request(NamedTuple):
@@ -47,16 +45,7 @@ class GetServer:
     def __init__(
         self, address: TcpAddress, route: Callable[[Request], Response], on_error: Callable[[Exception], object]
     ) -> None:
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        try:
-            with ExitStack() as stack:
-                listener = stack.enter_context(socket.socket(family))
-                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                listener.bind((address.host, address.port))
-                listener.listen(BACKLOG)
-                stack.pop_all()
-        except OSError as error:
-            raise InputError(f"Cannot serve HTTP on {address}: {error.strerror}.") from error
+        listener = address.listen("serve HTTP")
         self.address = TcpAddress(address.host, listener.getsockname()[1])
         self._route = route
         self._on_error = on_error

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+from contextlib import suppress
+from ipaddress import IPv6Address
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
@@ -51,6 +54,11 @@ class MonitorSettings(DriftSettings):
         return True
 
     @property
+    def canary_paths(self) -> tuple[str, ...]:
+        """Names the paths that this monitor sends canaries down."""
+        return ()
+
+    @property
     def canary_patience(self) -> float:
         """Seconds without a round of canaries, while traffic comes, after which that is reported."""
         return math.inf
@@ -82,13 +90,24 @@ class DeepSettings(BaseModel):
 
 
 class ServerSettings(DeepSettings, MonitorSettings):
-    listen: str = Field(DEFAULT_LISTEN, description="Where taps connect: `unix:///PATH` or `HOST:PORT`.")
+    listen: str = Field(
+        DEFAULT_LISTEN,
+        description="Where taps connect: `unix:///PATH`, `HOST:PORT`, or `:PORT` for all of IPv4 and IPv6.",
+    )
     http: str = Field(DEFAULT_HTTP, description="`HOST:PORT` for metrics, health and status.")
     external_url: str = Field(
         "", description="Where people reach the monitor's page, for the links in alerts. By default at `--http`."
     )
     state_dir: Path = Field(
         Path("~/.local/state/latentwatch"), description="Where baselines, learning and incidents are kept."
+    )
+    standby: bool = Field(
+        False, description="Share `--state-dir` with other such monitors: one leads, and another takes over from it."
+    )
+    advertise: str = Field(
+        "",
+        pattern=r"^[A-Za-z0-9_.:-]{0,100}$",
+        description="The name or IP address at which they reach this one. By default `--listen`'s, or the host's name.",
     )
     baseline: str | None = Field(None, description="A baseline file, folder or URL to use instead of learning one.")
     wait_for_baseline: bool = Field(False, description="Start before a learner has put anything at `--baseline`.")
@@ -106,7 +125,11 @@ class ServerSettings(DeepSettings, MonitorSettings):
     )
     canary_url: list[str] = Field([], description="A vLLM server to send canaries to; repeat it for several.")
     canary_interval: float = Field(120.0, ge=1, description="Seconds between rounds of canaries.")
+    canary_skip: list[Literal["long_context", "decode", "cache"]] = Field(
+        [], description="Paths to send no canaries down, such as `cache` where prefix caching is off."
+    )
     canary_api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
+    canary_api_key_file: Path | None = Field(None, description="A file with that key, read again when it changes.")
     signatures: list[Path] = Field([], description="A file from `signatures build`; repeat it for several models.")
     build_signatures: bool = Field(
         True, description="With `--canary-url`, build and keep signatures for each model that no given file fits."
@@ -119,6 +142,9 @@ class ServerSettings(DeepSettings, MonitorSettings):
         description="The socket's permissions: 600; 660; or 666 in a pod's own volume.",
     )
     token: SecretStr = Field(SecretStr(""), description="The bearer token that every caller must send.")
+    token_file: Path | None = Field(
+        None, description="A file with that token, which wins over `--token`. It and the TLS files reload."
+    )
     tls_cert: Path | None = Field(None, description="The monitor's certificate. Turns TLS on.")
     tls_key: Path | None = Field(None, description="Its private key.")
     tls_client_ca: Path | None = Field(None, description="Accept only callers with a certificate from this CA.")
@@ -129,6 +155,11 @@ class ServerSettings(DeepSettings, MonitorSettings):
     @property
     def expects_canaries(self) -> bool:
         return bool(self.canary_url)
+
+    @property
+    def canary_paths(self) -> tuple[str, ...]:
+        paths = ("weights", "template", "long_context", "decode", "cache")
+        return tuple(path for path in paths if self.canary_url and path not in self.canary_skip)
 
     @property
     def canary_patience(self) -> float:
@@ -144,7 +175,10 @@ class ServerSettings(DeepSettings, MonitorSettings):
     @field_validator("external_url")
     @classmethod
     def _check_link(cls, url: str) -> str:
-        """It becomes a metric's label, so it must hold no password."""
+        """It becomes a metric's label, so it must hold no password. A pod's IPv6 address arrives without brackets."""
+        if parts := re.fullmatch(r"(https?://)([0-9a-fA-F:]+)(:[0-9]+(?:/.*)?)", url):
+            with suppress(ValueError):
+                url = f"{parts[1]}[{IPv6Address(parts[2])}]{parts[3]}"
         if url and not (len(url) <= MAX_URL and re.fullmatch(r"https?://[][\w.:-]+(/[\w./:%~+=-]*)?", url, re.ASCII)):
             raise ValueError("it should be of the form http(s)://HOST[:PORT][/PATH]")
         return url.rstrip("/")

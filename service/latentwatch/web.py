@@ -57,6 +57,11 @@ def fetch_if_changed(url: str, tag: str, limit: int) -> tuple[bytes, str] | None
         return None
 
 
+def fetch_answer(url: str, timeout: float, limit: int = 2**25) -> Answer:
+    """GET, and the whole answer whatever its status."""
+    return _exchange("GET", url, None, {}, timeout, limit, limit)
+
+
 def upload(url: str, data: bytes) -> None:
     _call("PUT", url, data, {"Content-Type": "application/octet-stream"}, TRANSFER_SECONDS, limit=2**20)
 
@@ -71,10 +76,20 @@ def fetch_json(url: str, body: Any = None, headers: Mapping[str, str] | None = N
 def _call(
     method: str, url: str, data: bytes | None, headers: dict[str, str], timeout: float, limit: int
 ) -> tuple[bytes, str]:
+    answer = _exchange(method, url, data, headers, timeout, limit, MAX_DETAIL_BYTES)
+    if answer.status // 100 != 2:
+        detail = answer.content.decode(errors="replace")
+        raise HttpError(f"{shown(url)} answered {answer.status} {answer.reason}.", answer.status, detail)
+    return answer.content, answer.tag
+
+
+def _exchange(
+    method: str, url: str, data: bytes | None, headers: dict[str, str], timeout: float, limit: int, detail: int
+) -> Answer:
     if not is_url(url):
         raise HttpError(f"{url!r} is not a URL that starts with http:// or https://.")
     try:
-        answer = _Exchange(url, timeout).run(method, data, headers, limit)
+        answer = _Exchange(url, timeout, detail).run(method, data, headers, limit)
     except TimeoutError as error:
         raise HttpError(f"Cannot reach {shown(url)}: timed out after {timeout:g} s.") from error
     except (OSError, ValueError, http.client.HTTPException) as error:
@@ -82,18 +97,16 @@ def _call(
             raise HttpError(f"Cannot reach {shown(url)}: {error}.") from error
         # These errors quote the URL or the header, and so the key.
         raise HttpError("A URL or an API key has characters that HTTP does not allow.") from None
-    if answer.status // 100 != 2:
-        detail = answer.content.decode(errors="replace")
-        raise HttpError(f"{shown(url)} answered {answer.status} {answer.reason}.", answer.status, detail)
-    if len(answer.content) > limit:
+    if answer.status // 100 == 2 and len(answer.content) > limit:
         raise HttpError(f"{shown(url)} sent more than the limit of {limit} bytes.")
-    return answer.content, answer.tag
+    return answer
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
     status: int
     reason: str
     tag: str
+    content_type: str
     content: bytes
 
 
@@ -103,7 +116,8 @@ class _Exchange:
     A socket's own time-out starts again with every byte, and the look-up of a name has none.
     """
 
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, url: str, timeout: float, detail: int) -> None:
+        self._detail = detail  # bytes to read of a refusal
         parts = urlsplit(url.strip())
         kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
         self._connection = kind(parts.netloc, timeout=timeout)
@@ -111,9 +125,9 @@ class _Exchange:
         self._timeout = timeout
         self._socket: socket.socket | None = None
         self._given_up = False
-        self._answer: Future[_Answer] = Future()
+        self._answer: Future[Answer] = Future()
 
-    def run(self, method: str, data: bytes | None, headers: dict[str, str], limit: int) -> _Answer:
+    def run(self, method: str, data: bytes | None, headers: dict[str, str], limit: int) -> Answer:
         threading.Thread(target=self._talk, args=(method, data, headers, limit), name="web", daemon=True).start()
         try:
             return self._answer.result(self._timeout)
@@ -132,14 +146,17 @@ class _Exchange:
                     return
                 connection.request(method, self._target, data, {"User-Agent": "latentwatch", **headers})
                 with connection.getresponse() as response:
-                    content = response.read(limit + 1) if response.status // 100 == 2 else _detail(response)
-            self._answer.set_result(_Answer(response.status, response.reason, response.getheader("ETag", ""), content))
+                    content = (
+                        response.read(limit + 1) if response.status // 100 == 2 else _detail(response, self._detail)
+                    )
+            tag, kind = response.getheader("ETag", ""), response.getheader("Content-Type", "")
+            self._answer.set_result(Answer(response.status, response.reason, tag, kind, content))
         except Exception as error:
             self._answer.set_exception(error)
 
 
-def _detail(response: http.client.HTTPResponse) -> bytes:
+def _detail(response: http.client.HTTPResponse, limit: int) -> bytes:
     try:
-        return response.read(MAX_DETAIL_BYTES)
+        return response.read(limit)
     except (OSError, http.client.HTTPException):
         return b""

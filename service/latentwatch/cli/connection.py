@@ -26,6 +26,7 @@ class ConnectionOptions(HttpOptions):
     target: str | None = Field(None, description="The monitor's gRPC address; by default `--listen`.")
     listen: str | None = Field(None, description="As given to `serve`. By default, the monitor at `--http` is asked.")
     token: SecretStr = Field(SecretStr(""), description="The monitor's bearer token.")
+    token_file: Path | None = Field(None, description="A file with that token, which wins over `--token`.")
     target_ca: Path | None = Field(None, description="The CA certificate that signed the monitor's. Turns TLS on.")
     target_cert: Path | None = Field(None, description="A client certificate, for mutual TLS.")
     target_key: Path | None = Field(None, description="Its private key.")
@@ -34,7 +35,7 @@ class ConnectionOptions(HttpOptions):
 def base_url(address: str) -> str:
     from latentwatch.web import is_url
 
-    return address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address)}"
+    return address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address).dialled}"
 
 
 def fetch_status(address: str) -> dict[str, Any]:
@@ -67,9 +68,10 @@ def connect(options: ConnectionOptions) -> Iterator[MonitorClient]:
     from latentwatch.wire.client import Credentials, MonitorClient
 
     address = parse_address(find_target(options))
+    address = address.dialled if isinstance(address, TcpAddress) else address
     token = options.token.get_secret_value().strip()
     try:
-        credentials = Credentials(token, options.target_ca, options.target_cert, options.target_key)
+        credentials = Credentials(token, options.target_ca, options.target_cert, options.target_key, options.token_file)
         with closing(MonitorClient(str(address), credentials)) as client:
             yield client
     except OSError as error:

@@ -13,12 +13,14 @@ from functools import partial
 
 import structlog
 
+from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.baseline.source import Listing
 from latentwatch.clock import Clock
+from latentwatch.drift.incident import EndReason
 from latentwatch.drift.ledger import Entry
 from latentwatch.errors import InputError
-from latentwatch.monitor import commands
+from latentwatch.monitor import commands, inheritance
 from latentwatch.monitor.history import History
 from latentwatch.monitor.keywords import NOT_KEPT, OFF, Keywords
 from latentwatch.monitor.providers import Followed, Given, Learned, Provider
@@ -185,13 +187,40 @@ class Monitor:
 
     def lead(self, state: StateDir) -> None:
         """Turns a follower into the learner, with the state that the last one left and its own open incidents."""
-        for stream in state.unfinished():  # the last learner's incidents were about its own pod
+        for stream in state.unfinished():  # the last learner's incidents are for the pod that replaces it
             state.stream(stream).keep_entries([])
         self._switch(Learned(state), state)
 
     def follow(self, state: StateDir) -> None:
         """Turns the learner into a follower, once another monitor has its folder."""
         self._switch(Followed(state, []), state)
+
+    def bequeath(self, with_past: bool) -> list[Entry]:
+        """Lists the incidents that must outlive this monitor."""
+        past = [Entry(incident, Pattern()) for incident in self._history.incidents if with_past]
+        return past + [entry for monitor in self._roster for entry in monitor.ledger.open]
+
+    def inherit(self, entries: list[Entry]) -> list[Entry]:
+        """Goes on with a departed sidecar's open incidents, if this one is new. Returns the entries that it leaves."""
+        over = {past.id for past in self._history.incidents}
+        wanted = [entry for entry in entries if entry.is_open and entry.incident.id not in over]
+        left, duplicates = inheritance.inherit(wanted, self._roster, self._shared)
+        if duplicates:
+            self._history.add_incident(*duplicates)
+        self._collect()
+        return [entry for entry in entries if entry in left or not entry.is_open]
+
+    def file_away(self, entries: list[Entry], with_open: bool) -> list[Entry]:
+        """Puts a departed sidecar's past incidents in the history, and `with_open` the others. Returns the rest."""
+        left = [entry for entry in entries if entry.is_open and not with_open]
+        filed = [
+            inheritance.ended(entry.incident, EndReason.NOT_WATCHED, self._clock) if entry.is_open else entry.incident
+            for entry in entries
+            if entry not in left
+        ]
+        if filed:
+            self._history.add_incident(*filed)
+        return left
 
     def relearn(self, model: str = "", adapter: str = "") -> list[Stream]:
         """Learns a new baseline. `left_out` says whose requests do not enter it."""

@@ -36,12 +36,15 @@ class Taken(Unusable):
 
 
 class Disk:
-    def __init__(self, path: Path) -> None:
+    """With `leased`, that says when it may write, in the lock's place."""
+
+    def __init__(self, path: Path, leased: Callable[[], bool] | None = None) -> None:
         self.path = path
         self.write_errors = 0
         self.trouble = ""  # the latest failure
         self.taken = False  # the folder vanished, and another monitor has made it its own
         self._lock: int | None = None
+        self._leased = leased
         self._closed = False
         self._kept: dict[Path, Callable[[], object]] = {}
         self._unwritten: set[Path] = set()
@@ -54,6 +57,8 @@ class Disk:
     @property
     def locked(self) -> bool:
         """Whether this monitor holds the lock that is in the folder now."""
+        if self._leased:
+            return not self._closed and self._leased() and self.path.is_symlink()
         with suppress(OSError):
             return self._lock is not None and os.path.samestat(os.fstat(self._lock), (self.path / "lock").stat())
         return False
@@ -125,6 +130,11 @@ class Disk:
         self._unlock()
         if self._closed:
             raise Unusable(f"The state folder {self.path} has been closed.")
+        if self._leased:
+            if not self.locked:  # as an OSError, since it may pass
+                raise OSError(f"The lease on the state folder {self.path} has run out.")
+            self._remove_leftovers()
+            return
         if self.path.exists() and not self.path.is_dir():
             raise Unusable(f"The state folder {self.path} is a file.")
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -138,6 +148,10 @@ class Disk:
         with suppress(OSError):  # on a full disk the lock holds all the same
             os.ftruncate(self._lock, 0)
             os.write(self._lock, socket.gethostname().encode())
+        self._remove_leftovers()
+
+    def _remove_leftovers(self) -> None:
+        with suppress(OSError):
             for leftover in (*self.path.glob(".*.partial"), *self.path.glob("*/.*.partial")):  # from a kill
                 leftover.unlink()
 

@@ -49,10 +49,11 @@ class History:
         if saved or changed:
             self._save(written=not changed)
 
-    def add_incident(self, incident: Incident) -> None:
-        """Adds an ended incident, or replaces its earlier record."""
-        incidents = [*(past for past in self.incidents if past.id != incident.id), incident]
-        if len(incidents) > MAX_PAST:
+    def add_incident(self, *ended: Incident) -> None:
+        """Adds ended incidents, or replaces their earlier records."""
+        added = {incident.id: incident for incident in ended}
+        incidents = [*(past for past in self.incidents if past.id not in added), *added.values()]
+        while len(incidents) > MAX_PAST:
             older = incidents[: MAX_PAST // 2]
             incidents.remove(min(older, key=lambda past: (past.peak_level == "alert", past.kind != Kind.MIX)))
         self.incidents = incidents

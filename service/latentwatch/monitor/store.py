@@ -34,9 +34,9 @@ class Stored(NamedTuple):
 
 
 class StateDir:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, leased: Callable[[], bool] | None = None) -> None:
         self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (leaves `~` as it is where there is no home)
-        self.disk = Disk(self.path)
+        self.disk = Disk(self.path, leased)
         if self.locked:
             self.expire_learning()
 

@@ -1,10 +1,9 @@
-"""The gRPC server: where it listens, and whom it lets in."""
+"""The gRPC server: where it listens, and how it keeps its connections."""
 
 from __future__ import annotations
 
 import os
 import socket
-import ssl
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from latentwatch.server.service import MonitorService
 from latentwatch.settings import ServerSettings
 from latentwatch.v1 import monitor_pb2, monitor_pb2_grpc
 from latentwatch.wire import MAX_MESSAGE_BYTES
+from latentwatch.wire.client import KEEPALIVE
 
 SERVICE = monitor_pb2.DESCRIPTOR.services_by_name["MonitorService"].full_name
 WORKERS = 8
@@ -25,20 +25,18 @@ MAX_CALLS = 512  # in progress or waiting; further ones are refused
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # or a second monitor would silently share the port
+    *KEEPALIVE,  # so that the connections of a dead node's taps do not pile up
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),  # by default it hangs up on taps that ping
 )
 
 
 class Listener:
     """Binds when made, so that a taken address is an error before anything else has started."""
 
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(self, settings: ServerSettings, credentials: grpc.ServerCredentials | None = None) -> None:
         self.address = parse_address(settings.listen)
         self._health = health.HealthServicer()
         self._server = grpc.server(ThreadPoolExecutor(WORKERS), options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
-        credentials = _tls(settings)
-        token = settings.token.get_secret_value()
-        if not (token.isascii() and token.isprintable()):
-            raise InputError("The token must be printable ASCII.")
         if isinstance(self.address, UnixAddress):
             _clear_socket(self.address.path)
             umask = os.umask(0o777 ^ int(settings.socket_mode, 8))  # a chmod afterwards would leave a gap
@@ -47,12 +45,7 @@ class Listener:
             finally:
                 os.umask(umask)
             return
-        if not (self.address.is_loopback or token or settings.tls_client_ca or settings.allow_unauthenticated):
-            raise InputError(
-                f"Anyone who reaches {self.address} could feed the monitor: "
-                "set LATENTWATCH_TOKEN or --tls-client-ca, or pass --allow-unauthenticated."
-            )
-        _probe_port(self.address)
+        self.address.listen("listen").close()  # gRPC's own error does not name the cause
         self.address = TcpAddress(self.address.host, self._bind(credentials))
 
     def start(self, service: MonitorService) -> None:
@@ -75,24 +68,6 @@ class Listener:
             raise InputError(f"Cannot listen on {self.address}.") from error
 
 
-def _tls(settings: ServerSettings) -> grpc.ServerCredentials | None:
-    cert, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
-    if not (cert or key or client_ca):
-        return None
-    if not (cert and key):
-        raise InputError("TLS needs both --tls-cert and --tls-key.")
-    try:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)  # gRPC would only say that it cannot bind
-        context.load_cert_chain(cert, key, password="")
-        if client_ca:
-            context.load_verify_locations(client_ca)
-        roots = client_ca.read_bytes() if client_ca else None
-        return grpc.ssl_server_credentials([(key.read_bytes(), cert.read_bytes())], roots, bool(client_ca))
-    except OSError as error:
-        files = ", ".join(str(path) for path in (cert, key, client_ca) if path)
-        raise InputError(f"Cannot use the TLS files {files}: {error.strerror}.") from error
-
-
 def _clear_socket(path: Path) -> None:
     """gRPC would unlink a socket even while another monitor listens on it."""
     try:
@@ -109,12 +84,3 @@ def _clear_socket(path: Path) -> None:
     except OSError as error:
         raise InputError(f"Cannot listen on {path}: {error.strerror}.") from error
     raise InputError(f"Cannot listen on {path}: another process already does.")
-
-
-def _probe_port(address: TcpAddress) -> None:
-    """gRPC's own error does not name the cause."""
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        socket.create_server((address.host, address.port), family=family).close()
-    except OSError as error:
-        raise InputError(f"Cannot listen on {address}: {str(error.strerror).partition(' (')[0]}.") from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, urlencode
 
 import structlog
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -16,10 +16,13 @@ from latentwatch.errors import InputError
 from latentwatch.http_server import GetServer, Request, Response
 from latentwatch.page.overview import Gap
 from latentwatch.page.render import POLICY, incident_page, missing_page, overview_page
+from latentwatch.page.runbooks import runbooks_page
+from latentwatch.server.availability_metrics import AvailabilityCollector
 from latentwatch.server.incidents import incidents_since, parse_since
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.metrics import ServerCollector
 from latentwatch.server.status import ServerStatus
+from latentwatch.web import HttpError, fetch_answer
 
 log = structlog.get_logger()
 
@@ -28,18 +31,22 @@ _PAGE_HEADERS = (
     ("Cache-Control", "no-store"),
     ("Referrer-Policy", "no-referrer"),
 )
+OWN_ROUTES = ("/metrics", "/healthz", "/readyz", "/runbooks")  # a standby relays the others to the leader
+RELAY_SECONDS = 3.0
 
 
 class HttpServer(GetServer):
-    def __init__(self, address: TcpAddress, ingest: Ingest, status: ServerStatus) -> None:
-        self.ingest = ingest
+    """Without an ingest it is a standby's, and `leader` says where the page is."""
+
+    def __init__(self, address: TcpAddress, ingest: Ingest | None, status: ServerStatus) -> None:
         self.status = status
-        self.registry = CollectorRegistry()
-        self.registry.register(ServerCollector(ingest, status))
-        ProcessCollector(registry=self.registry)
+        self.leader: TcpAddress | None = None
+        self.leading = bool(ingest)
+        self._ingest = ingest  # it stays while a leader steps down, so that one which is stuck fails its probe
         self.routes: dict[str, Callable[[Request], Response]] = {
             "/": self._overview_page,
             "/incidents/ID": self._incident_page,
+            "/runbooks": self._runbooks,
             "/metrics": self._metrics,
             "/healthz": self._health,
             "/readyz": self._readiness,
@@ -49,9 +56,35 @@ class HttpServer(GetServer):
         }
         super().__init__(address, self._dispatch, lambda error: log.error("route_failed", exc_info=error))
 
+    @property
+    def ingest(self) -> Ingest:
+        if not (ingest := self._ingest):
+            raise InputError("This monitor is not leading.")
+        return ingest
+
+    def show(self, ingest: Ingest | None) -> None:
+        self._ingest, self.leading = ingest, bool(ingest)
+
     def _dispatch(self, request: Request) -> Response:
+        if not (self.leading or request.path in OWN_ROUTES):
+            return self._relay(request)
         with_id = f"{request.path.rpartition('/')[0]}/ID"
         return (self.routes.get(request.path) or self.routes.get(with_id, self._not_found))(request)
+
+    def _relay(self, request: Request) -> Response:
+        trouble = self.status.lease_error or "No monitor leads at the moment."
+        if (leader := self.leader) and "relayed" not in request.query:  # or two standbys could pass it to and fro
+            query = urlencode(request.query | {"relayed": "1"})
+            try:
+                answer = fetch_answer(f"http://{leader}{quote(request.path, safe='/%')}?{query}", RELAY_SECONDS)
+            except HttpError as error:
+                trouble = str(error)
+            else:
+                return Response(answer.status, answer.content, answer.content_type, _PAGE_HEADERS)
+        return Response(503, f"This monitor is a standby. {trouble}\n".encode())
+
+    def _runbooks(self, request: Request) -> Response:
+        return _html(200, runbooks_page())
 
     def _overview_page(self, request: Request) -> Response:
         reading = self.ingest.reading
@@ -66,12 +99,20 @@ class HttpServer(GetServer):
         return _html(404, missing_page(reading, wanted, incidents))
 
     def _metrics(self, request: Request) -> Response:
-        return Response(200, generate_latest(self.registry), "text/plain; version=0.0.4; charset=utf-8")
+        registry, ingest = CollectorRegistry(auto_describe=False), self._ingest if self.leading else None
+        if ingest:
+            registry.register(ServerCollector(ingest, self.status))
+        registry.register(AvailabilityCollector(self.status, leading=bool(ingest)))
+        ProcessCollector(registry=registry)
+        return Response(200, generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
 
     def _health(self, request: Request) -> Response:
-        return Response(503, b"ingest is stuck\n") if self.ingest.is_stuck else Response(200, b"ok\n")
+        ingest = self._ingest
+        return Response(503, b"ingest is stuck\n") if ingest and ingest.is_stuck else Response(200, b"ok\n")
 
     def _readiness(self, request: Request) -> Response:
+        if not self.leading and (error := self.status.lease_error):
+            return Response(503, f"{error}\n".encode())
         return self._health(request) if self.status.listen else Response(503, b"not listening for taps\n")
 
     def _status(self, request: Request) -> Response:
@@ -108,6 +149,8 @@ def _gaps(status: ServerStatus) -> list[Gap]:
     build, builder = status.signature_build, status.signature_builder
     progress = f"Those of {build.model} are being built: {build.done} of {build.examples} examples." if build else ""
     gaps = (
+        Gap("Lease", status.lease_error),
+        *(Gap("Credentials", error) for error in status.credential_errors.values()),
         Gap("Baselines", status.baseline_error),
         Gap("Canaries", status.canary_error),
         Gap("Signatures", status.signature_file_error),

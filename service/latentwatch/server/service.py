@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import math
 import threading
 import time
@@ -18,6 +17,7 @@ from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
 from latentwatch.observation import MAX_TEXT, InvalidObservation, LateAnswer, Observation, Sample, Source
+from latentwatch.server.access import Access
 from latentwatch.server.examples import ExampleInbox
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.scorer import Scorer
@@ -38,7 +38,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         scorer: Scorer,
         canary_ids: CanaryIds,
         examples: ExampleInbox,
-        token: str,
+        access: Access,
         on_socket: bool,
         on_relearn: Callable[[], None],
     ) -> None:
@@ -47,7 +47,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         self._canary_ids = canary_ids
         self._canary_lock = threading.Lock()
         self._examples = examples
-        self._token = token
+        self._access = access
         self._on_socket = on_socket
         self._on_relearn = on_relearn
 
@@ -166,13 +166,13 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
 
     def _authorise(self, context: grpc.ServicerContext, what: str) -> None:
         self._authenticate(context)
-        if not (self._token or self._on_socket):
+        if not (self._access.has_token or self._on_socket):
             message = f"Over TCP, {what} needs a token; start the monitor with LATENTWATCH_TOKEN set."
             context.abort(grpc.StatusCode.PERMISSION_DENIED, message)
 
     def _authenticate(self, context: grpc.ServicerContext) -> None:
         sent = str(dict(context.invocation_metadata()).get("authorization", ""))
-        if self._token and not hmac.compare_digest(sent.encode(), f"Bearer {self._token}".encode()):
+        if not self._access.admits(sent):
             self._ingest.reject("unauthenticated")
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "The token is missing or wrong.")
 

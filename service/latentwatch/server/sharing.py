@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 import structlog
 
+from latentwatch.address import UnixAddress, parse_address
 from latentwatch.baseline.file import serialise_baseline
 from latentwatch.baseline.fingerprint import Baseline, BaselineInfo
 from latentwatch.baseline.source import BaselineSource, Listing
@@ -18,13 +19,12 @@ from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.disk import Taken
 from latentwatch.monitor.store import StateDir
+from latentwatch.server.bequests import Access, Bequests
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
 from latentwatch.web import is_url, upload
 
 log = structlog.get_logger()
-
-Access = Callable[[], AbstractContextManager[Monitor]]
 
 
 class _Unlockable(InputError):
@@ -34,7 +34,11 @@ class _Unlockable(InputError):
 class Sharing:
     """With `--shared-dir`, whoever holds that folder's lock is the learner, and the next takes over when it goes."""
 
-    def __init__(self, settings: ServerSettings, status: ServerStatus) -> None:
+    def __init__(
+        self, settings: ServerSettings, status: ServerStatus, leased: Callable[[], bool] | None = None
+    ) -> None:
+        self._leased = leased
+        self._bequests = Bequests(settings.shared_dir) if settings.shared_dir else None
         self._settings = settings
         self._status = status
         self._publish_to = settings.publish.get_secret_value()
@@ -45,12 +49,48 @@ class Sharing:
         self._source: BaselineSource | None = None
         if settings.baseline and (settings.shared_dir or self._publish_to):
             raise InputError("With --baseline a monitor learns nothing, so --shared-dir and --publish cannot apply.")
+        if settings.standby and isinstance(parse_address(settings.listen), UnixAddress):
+            raise InputError("--standby needs a --listen of the form HOST:PORT.")
+        if settings.standby and settings.shared_dir:
+            raise InputError("--standby is for a shared monitor, and --shared-dir for sidecars; choose one.")
         if settings.wait_for_baseline and not (settings.baseline or settings.shared_dir):
             raise InputError("--wait-for-baseline needs --baseline; is the Secret that holds its URL missing?")
         if self._publish_to and not is_url(self._publish_to):
             raise InputError("--publish takes an http:// or https:// URL; for a volume, use --shared-dir.")
 
+    def check(self) -> None:
+        """Refuses given baselines that cannot be listed, for a standby that would otherwise find out too late."""
+        if self._settings.baseline and not self._settings.wait_for_baseline:
+            BaselineSource(self._settings.baseline).listings()
+
     def open_monitor(self, executor: Executor) -> Monitor:
+        monitor = self._open(executor)
+        with suppress(InputError):  # the next refresh shows it
+            self._hand_on(partial(nullcontext, monitor))
+        return monitor
+
+    def leave(self, access: Access) -> None:
+        """Copies the incidents a last time, for the sidecar that comes next."""
+        with suppress(InputError):
+            if self._bequests:
+                self._bequests.copy(access, learner=bool(self._shared), last=True)
+
+    def refresh(self, access: Access) -> None:
+        """Takes over, steps down, reloads or publishes, as is due. A failure shows, and is tried again."""
+        errors = []
+        for step in (self._elect, self._reload, self._hand_on, self._publish):
+            try:
+                step(access)
+            except InputError as error:
+                errors.append(str(error))
+        self._note(next(iter([*errors, *(self._source.unreadable if self._source else [])]), ""))
+
+    def close(self) -> None:
+        for state in (self._bequests, self._own, self._shared):
+            if state:
+                state.close()
+
+    def _open(self, executor: Executor) -> Monitor:
         settings = self._settings
         start = partial(Monitor, settings, executor=executor, clock=SystemClock())
         follower = bool(settings.shared_dir or settings.wait_for_baseline)
@@ -72,23 +112,8 @@ class Sharing:
             self._note(str(error))
         return start(offered, state=self._own_state(), follower=follower)
 
-    def refresh(self, access: Access) -> None:
-        """Takes over, steps down, reloads or publishes, as is due. A failure shows, and is tried again."""
-        errors = []
-        for step in (self._elect, self._reload, self._publish):
-            try:
-                step(access)
-            except InputError as error:
-                errors.append(str(error))
-        self._note(next(iter([*errors, *(self._source.unreadable if self._source else [])]), ""))
-
-    def close(self) -> None:
-        for state in (self._own, self._shared):
-            if state:
-                state.close()
-
     def _own_state(self) -> StateDir:
-        self._own = self._own or StateDir(self._settings.state_dir)
+        self._own = self._own or StateDir(self._settings.state_dir, self._leased)
         return self._own
 
     def _elect(self, access: Access) -> None:
@@ -109,6 +134,11 @@ class Sharing:
             with access() as monitor:
                 monitor.use_baselines(self._offered)
             self._offered = None
+
+    def _hand_on(self, access: Access) -> None:
+        if self._bequests:
+            self._bequests.settle(access, learner=bool(self._shared))
+            self._bequests.copy(access, learner=bool(self._shared))
 
     def _claim(self) -> StateDir | None:
         if not self._settings.shared_dir:

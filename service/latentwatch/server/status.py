@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class BuildProgress:
 class ServerStatus:
     listen: str = ""  # empty until taps can connect, and again once the server is stopping
     learner: str = ""  # the host of the monitor that this one follows in `--shared-dir`
+    lease_error: str = ""  # why a monitor with `--standby` cannot use the lease, or lead
+    credential_errors: dict[str, str] = field(default_factory=dict)  # by file: why the old content is still in use
     baseline_error: str = ""  # why baselines could not be reloaded or published
     canary_error: str = ""  # why the last round of canaries failed
     canary_failures: int = 0

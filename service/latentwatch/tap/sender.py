@@ -10,13 +10,14 @@ import grpc
 
 from latentwatch.address import parse_address
 from latentwatch.canary_ids import CanaryIds
+from latentwatch.errors import InputError
 from latentwatch.marks import PromptMarker
 from latentwatch.observation import Observation, Sample, Source, Stream
 from latentwatch.tap import logger
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import Capture
+from latentwatch.tap.step import requests_in
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.words import WordReader
 from latentwatch.v1 import monitor_pb2 as pb
@@ -47,8 +48,9 @@ class Sender:
     ) -> None:
         self._target = str(parse_address(settings.target))
         token = settings.token.get_secret_value()
-        credentials = Credentials(token, settings.target_ca, settings.target_cert, settings.target_key)
-        self._client = MonitorClient(self._target, credentials)
+        files = (settings.target_ca, settings.target_cert, settings.target_key, settings.token_file)
+        self._credentials = Credentials(token, *files)
+        self._client: MonitorClient | None = None  # until its files are there
         self._health = health
         self._stream = stream
         self._source = source
@@ -73,7 +75,8 @@ class Sender:
                 self._flush()
             except Exception as error:
                 self._health.fault("the sender", error)
-        self._client.close()
+        if self._client:
+            self._client.close()
 
     def _flush(self) -> None:
         cause = ""
@@ -98,13 +101,17 @@ class Sender:
                 yield from self._assembler.add(item)
             except Exception as error:
                 self._health.fault("assembly", error)
-                self._health.lose(item.requests if isinstance(item, Capture) else [item], "fault")
+                self._health.lose(requests_in(item), "fault")
 
     def _send(self, batch: list[Sample]) -> str:
         """The cause, if the batch was lost."""
         self._last_sent = time.monotonic()
         try:
-            response = self._client.observe(batch, self._report())
+            client = self._client = self._client or MonitorClient(self._target, self._credentials)
+            response = client.observe(batch, self._report(client.file_error))
+        except InputError as error:
+            self._note(f"{error} Samples are dropped until that is mended.")
+            return "credentials"
         except grpc.RpcError as error:
             cause = _CAUSES.get(error.code(), "refused")
             self._note(f"cannot deliver to {self._target} ({cause}); samples are dropped until it answers.")
@@ -112,7 +119,7 @@ class Sender:
         except Exception as error:
             self._health.fault("the sender", error)
             return "fault"
-        self._note("")
+        self._note(client.file_error and f"{client.file_error} Its earlier content stays in use.")
         if response.rejected:
             self._health.drop("rejected", response.rejected)
         tap = self._tap
@@ -120,9 +127,11 @@ class Sender:
             tap.canary_ids = CanaryIds(response.canary_key)
         return ""
 
-    def _report(self) -> pb.TapReport:
+    def _report(self, file_error: str) -> pb.TapReport:
         health = self._health
         mode, reason = health.mode
+        if file_error and mode == "full":
+            mode, reason = "degraded", "credentials"
         return pb.TapReport(
             source=pb.Source(pod=self._source.pod, engine=self._source.engine),
             model=self._stream.model,
