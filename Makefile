@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/usr/bin:$(CURDIR)/.tools/conda/bin:$(PATH)
 
-.PHONY: demo test test-vllm lint proto generated setup
+.PHONY: demo test test-vllm test-cluster lint proto generated setup
 
 demo:
 	@scripts/setup.sh demo
@@ -10,7 +10,12 @@ test: setup
 	.venv/bin/pytest -m "not vllm_extended" --numprocesses 2 --dist loadgroup --durations 15
 
 test-vllm: setup
+	@scripts/setup.sh vllm
 	.venv/bin/pytest -m "vllm or vllm_extended"
+
+# CLUSTER_IMAGES=DIR keeps the images that it builds, for the next run.
+test-cluster: setup
+	.venv/bin/pytest tests/cluster --exitfirst --verbose --capture=no --timeout 3600
 
 lint: setup
 	.venv/bin/ruff check .

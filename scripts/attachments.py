@@ -11,19 +11,27 @@ import yaml
 
 CHART = Path(__file__).parents[1] / "helm/latentwatch"
 NOTE = "# Made from the chart by `make generated`."
+# An engine's GPUs are seldom spare, so an old pod goes before a new one comes.
+ONE_BY_ONE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+VLLM_IMAGE = yaml.safe_load((CHART / "values.yaml").read_text())["vllm"]["image"]
 
 
-def render(*arguments: str) -> list[dict[str, Any]]:
-    command = ["helm", "template", "latentwatch", CHART, "--kube-version", "1.34", *arguments]
+def render(*arguments: str, chart: Path = CHART) -> list[dict[str, Any]]:
+    command = ["helm", "template", "latentwatch", chart, "--kube-version", "1.34", *arguments]
     return list(filter(None, yaml.safe_load_all(subprocess.run(command, capture_output=True, check=True).stdout)))
 
 
 @cache
 def parts(topology: str) -> dict[str, Any]:
-    documents = render("--set", f"topology={topology}", "--show-only", "templates/vllm.yaml")
+    """Takes the tap's parts from the chart's pod. The installer names no user id, so that OpenShift admits it too.
+
+    A sidecar does name one: it must stay the owner of the files that it has stored.
+    """
+    values = f"topology={topology},openshift={str(topology == 'shared').lower()}"
+    documents = render("--set", values, "--show-only", "templates/vllm.yaml")
     (pod,) = (found["spec"]["template"] for found in documents if found["kind"] == "Deployment")
     spec, vllm = pod["spec"], pod["spec"]["containers"][0]
-    env = [variable for variable in vllm["env"] if variable["name"] not in ("HOME", "USER")]
+    env = [variable for variable in vllm["env"] if variable["name"].startswith(("LATENTWATCH", "PYTHONPATH"))]
     for variable in env:  # the Service's short name works in whichever namespace the release is
         if variable["name"] == "LATENTWATCH_TARGET" and topology == "shared":
             variable["value"] = "latentwatch:9470"
@@ -66,13 +74,25 @@ def kustomize() -> str:
     return document(patch, "kustomization.yaml applies it.")
 
 
+def deployment() -> str:
+    pod = {"metadata": {"labels": parts("shared")["labels"]}, "spec": pod_spec(container("vllm", "shared"))}
+    comment = "For `kubectl patch deployment NAME --patch-file`. Change `name: vllm` to your container's name."
+    return document({"spec": {"template": pod}}, comment)
+
+
+def monitor(selector: dict[str, str], stack: str) -> str:
+    values = {"topology": "shared", "vllm": {"enabled": False}, "attached": {"selector": selector, "port": 8000}}
+    return document(values, f"Values for latentwatch's chart, as the release `latentwatch`, beside {stack}.")
+
+
 def production_stack() -> str:
     found = parts("shared")
     (installer,) = found["initContainers"]
+    repository, tag = VLLM_IMAGE.split(":")
     model = {
         "name": "model",
-        "repository": "vllm/vllm-openai",
-        "tag": "v0.32.0",
+        "repository": repository,
+        "tag": tag,
         "modelURL": "HuggingFaceTB/SmolLM2-135M-Instruct",
         "replicaCount": 2,
         "requestCPU": 4,
@@ -85,32 +105,56 @@ def production_stack() -> str:
         "extraVolumeMounts": found["volumeMounts"],
         "extraVolumes": found["volumes"],
     }
-    comment = "Values for vllm-stack. Add the keys from podLabels on to your own modelSpec."
-    return document({"servingEngineSpec": {"modelSpec": [model]}}, comment)
+    comment = "Values for vllm-stack. Take the strategy, and add the keys from podLabels on to your own modelSpec."
+    return document({"servingEngineSpec": {"strategy": ONE_BY_ONE, "modelSpec": [model]}}, comment)
+
+
+def kserve_pod(role: str = "") -> dict[str, Any]:
+    """Names vLLM's own image in place of the preset's. It runs as root unless told otherwise, which KServe forbids."""
+    server = container("main", "shared", role) | {"image": VLLM_IMAGE, "securityContext": {"runAsUser": 65532}}
+    return pod_spec(server | {"env": [*server["env"], {"name": "USER", "value": "vllm"}]})
+
+
+def kserve_service(spec: dict[str, Any], comment: str) -> str:
+    head = {"apiVersion": "serving.kserve.io/v1alpha2", "kind": "LLMInferenceService", "metadata": {"name": "model"}}
+    model = {"model": {"uri": "hf://HuggingFaceTB/SmolLM2-135M-Instruct", "name": "model"}}
+    return document(head | {"spec": model | spec}, f"{comment}\n# On OpenShift, leave out runAsUser.")
 
 
 def kserve() -> str:
-    spec = {
-        "model": {"uri": "hf://HuggingFaceTB/SmolLM2-135M-Instruct", "name": "model"},
-        "labels": parts("shared")["labels"],
-        "template": pod_spec(container("main", "shared")),
-    }
-    head = {"apiVersion": "serving.kserve.io/v1alpha2", "kind": "LLMInferenceService", "metadata": {"name": "model"}}
-    return document(head | {"spec": spec}, "For KServe. Add labels and template to your own LLMInferenceService.")
+    spec = {"labels": parts("shared")["labels"], "template": kserve_pod()}
+    return kserve_service(spec, "For KServe. Add labels and template to your own LLMInferenceService.")
+
+
+def kserve_distributed() -> str:
+    def workload(role: str) -> dict[str, Any]:
+        pods = {"labels": parts("shared")["labels"], "template": kserve_pod(role), "worker": kserve_pod(role)}
+        return pods | {"parallelism": {"data": 2, "dataLocal": 1}}
+
+    comment = "For KServe with prefill pods or workers. Add to each of those that you have; every worker needs the tap."
+    return kserve_service(workload("decode") | {"prefill": workload("prefill")}, comment)
 
 
 def llm_d() -> str:
-    server = {"image": "vllm/vllm-openai:v0.32.0", "modelCommand": "vllmServe", "mountModelVolume": True}
+    """Adds no label: that chart puts its labels in the Deployments' selectors, which cannot be changed."""
+    server = {"image": VLLM_IMAGE, "modelCommand": "vllmServe", "mountModelVolume": True}
     values = {
-        "modelArtifacts": {"labels": parts("shared")["labels"]},
-        **{role: pod_spec(container("vllm", "shared", role) | server) for role in ("decode", "prefill")},
+        role: {"strategy": ONE_BY_ONE} | pod_spec(container("vllm", "shared", role) | server)
+        for role in ("decode", "prefill")
     }
     return document(values, "Values for llm-d-modelservice. Helm replaces a list whole, so add your own entries here.")
 
 
+TAPPED = {"latentwatch/tap": "latentwatch"}
 FILES = {
     "deploy/kustomize/sidecar.yaml": kustomize,
+    "deploy/stacks/monitor.yaml": lambda: monitor(TAPPED, "deployment.yaml or production-stack.yaml"),
+    "deploy/stacks/deployment.yaml": deployment,
     "deploy/stacks/production-stack.yaml": production_stack,
+    # Workers have the tap too, but take no requests.
+    "deploy/stacks/kserve-monitor.yaml": lambda: monitor(TAPPED | {"kserve.io/component": "workload"}, "KServe"),
     "deploy/stacks/kserve.yaml": kserve,
+    "deploy/stacks/kserve-distributed.yaml": kserve_distributed,
+    "deploy/stacks/llm-d-monitor.yaml": lambda: monitor({"llm-d.ai/inference-serving": "true"}, "llm-d"),
     "deploy/stacks/llm-d.yaml": llm_d,
 }

@@ -6,12 +6,12 @@ metadata: {name: any}
 spec:
   template:
     metadata:
-      labels: {latentwatch/tap: latentwatch, latentwatch/monitor: latentwatch}
+      labels: {latentwatch/monitor: latentwatch, latentwatch/tap: latentwatch}
       annotations: {latentwatch/group: its name}
     spec:
       initContainers:
       - name: latentwatch-install-tap
-        image: latentwatch:0.1.0
+        image: latentwatch:0.2.0
         imagePullPolicy: IfNotPresent
         securityContext:
           runAsNonRoot: true
@@ -29,7 +29,7 @@ spec:
         volumeMounts:
         - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap}
       - name: latentwatch
-        image: latentwatch:0.1.0
+        image: latentwatch:0.2.0
         imagePullPolicy: IfNotPresent
         securityContext:
           runAsNonRoot: true
@@ -45,17 +45,17 @@ spec:
         ports:
         - {name: latentwatch, containerPort: 9471}
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        - name: POD_IP
+          valueFrom:
+            fieldRef: {fieldPath: status.podIP}
         - name: LATENTWATCH_MEMORY_LIMIT
           valueFrom:
             resourceFieldRef: {resource: limits.memory}
-        - {name: LATENTWATCH_LISTEN, value: 'unix:///run/latentwatch/socket'}
-        - {name: LATENTWATCH_SOCKET_MODE, value: '666'}
-        - {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
-        - name: GROUP
-          valueFrom:
-            fieldRef: {fieldPath: 'metadata.annotations[''latentwatch/group'']'}
-        - {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch/$(GROUP)}
-        - {name: LATENTWATCH_HTTP, value: '0.0.0.0:9471'}
+        - {name: LATENTWATCH_HTTP, value: ':9471'}
+        - {name: LATENTWATCH_EXTERNAL_URL, value: 'http://$(POD_IP):9471'}
         - {name: LATENTWATCH_LEARN_FOR, value: '86400'}
         - {name: LATENTWATCH_LEARN_REQUESTS, value: '3000'}
         - {name: LATENTWATCH_ALERT_AFTER, value: '300'}
@@ -63,18 +63,19 @@ spec:
         - {name: LATENTWATCH_CANARY_URL, value: 'http://127.0.0.1:8000'}
         - {name: LATENTWATCH_BUILD_SIGNATURES, value: 'true'}
         - {name: LATENTWATCH_SIGNATURE_RATE, value: '2'}
-        - name: POD_NAME
+        - {name: LATENTWATCH_LISTEN, value: 'unix:///run/latentwatch/socket'}
+        - {name: LATENTWATCH_SOCKET_MODE, value: '666'}
+        - {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
+        - name: GROUP
           valueFrom:
-            fieldRef: {fieldPath: metadata.name}
-        - name: POD_IP
-          valueFrom:
-            fieldRef: {fieldPath: status.podIP}
-        - {name: LATENTWATCH_EXTERNAL_URL, value: 'http://$(POD_IP):9471'}
+            fieldRef: {fieldPath: 'metadata.annotations[''latentwatch/group'']'}
+        - {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch/$(GROUP)}
         resources:
           limits: {memory: 2Gi}
           requests: {cpu: 200m, memory: 2Gi}
         volumeMounts:
         - {name: latentwatch-run, mountPath: /run/latentwatch}
+        - {name: latentwatch-tmp, mountPath: /tmp}
         - {name: latentwatch-state, mountPath: /var/lib/latentwatch}
       containers:
       - name: vllm
@@ -82,6 +83,7 @@ spec:
         - {name: PYTHONPATH, value: /opt/latentwatch-tap}
         - {name: LATENTWATCH_TARGET, value: 'unix:///run/latentwatch/socket'}
         - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+        - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
         - name: LATENTWATCH_POD
           valueFrom:
             fieldRef: {fieldPath: metadata.name}
@@ -92,6 +94,8 @@ spec:
       - name: latentwatch-tap
         emptyDir: {}
       - name: latentwatch-run
+        emptyDir: {}
+      - name: latentwatch-tmp
         emptyDir: {}
       - name: latentwatch-state
         persistentVolumeClaim: {claimName: latentwatch}

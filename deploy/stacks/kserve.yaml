@@ -1,5 +1,6 @@
 # Made from the chart by `make generated`.
 # For KServe. Add labels and template to your own LLMInferenceService.
+# On OpenShift, leave out runAsUser.
 apiVersion: serving.kserve.io/v1alpha2
 kind: LLMInferenceService
 metadata: {name: model}
@@ -9,12 +10,10 @@ spec:
   template:
     initContainers:
     - name: latentwatch-install-tap
-      image: latentwatch:0.1.0
+      image: latentwatch:0.2.0
       imagePullPolicy: IfNotPresent
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         allowPrivilegeEscalation: false
         capabilities:
           drop: [ALL]
@@ -32,14 +31,26 @@ spec:
       - {name: PYTHONPATH, value: /opt/latentwatch-tap}
       - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
       - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+      - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
       - name: LATENTWATCH_POD
         valueFrom:
           fieldRef: {fieldPath: metadata.name}
+      - {name: LATENTWATCH_TOKEN_FILE, value: /etc/latentwatch-token/token}
       - name: LATENTWATCH_TOKEN
         valueFrom:
           secretKeyRef: {key: token, name: latentwatch, optional: true}
+      - {name: USER, value: vllm}
       volumeMounts:
       - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
+      - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+      image: vllm/vllm-openai:v0.36.0
+      securityContext: {runAsUser: 65532}
     volumes:
     - name: latentwatch-tap
       emptyDir: {}
+    - name: latentwatch-token
+      secret:
+        secretName: latentwatch
+        items:
+        - {key: token, path: token}
+        optional: true

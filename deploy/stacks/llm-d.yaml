@@ -1,16 +1,15 @@
 # Made from the chart by `make generated`.
 # Values for llm-d-modelservice. Helm replaces a list whole, so add your own entries here.
-modelArtifacts:
-  labels: {latentwatch/tap: latentwatch}
 decode:
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   initContainers:
   - name: latentwatch-install-tap
-    image: latentwatch:0.1.0
+    image: latentwatch:0.2.0
     imagePullPolicy: IfNotPresent
     securityContext:
       runAsNonRoot: true
-      runAsUser: 65532
-      runAsGroup: 65532
       allowPrivilegeEscalation: false
       capabilities:
         drop: [ALL]
@@ -28,30 +27,40 @@ decode:
     - {name: PYTHONPATH, value: /opt/latentwatch-tap}
     - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
     - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+    - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
     - name: LATENTWATCH_POD
       valueFrom:
         fieldRef: {fieldPath: metadata.name}
+    - {name: LATENTWATCH_TOKEN_FILE, value: /etc/latentwatch-token/token}
     - name: LATENTWATCH_TOKEN
       valueFrom:
         secretKeyRef: {key: token, name: latentwatch, optional: true}
     - {name: LATENTWATCH_ROLE, value: decode}
     volumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
-    image: vllm/vllm-openai:v0.32.0
+    - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+    image: vllm/vllm-openai:v0.36.0
     modelCommand: vllmServe
     mountModelVolume: true
   volumes:
   - name: latentwatch-tap
     emptyDir: {}
+  - name: latentwatch-token
+    secret:
+      secretName: latentwatch
+      items:
+      - {key: token, path: token}
+      optional: true
 prefill:
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   initContainers:
   - name: latentwatch-install-tap
-    image: latentwatch:0.1.0
+    image: latentwatch:0.2.0
     imagePullPolicy: IfNotPresent
     securityContext:
       runAsNonRoot: true
-      runAsUser: 65532
-      runAsGroup: 65532
       allowPrivilegeEscalation: false
       capabilities:
         drop: [ALL]
@@ -69,18 +78,27 @@ prefill:
     - {name: PYTHONPATH, value: /opt/latentwatch-tap}
     - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
     - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+    - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
     - name: LATENTWATCH_POD
       valueFrom:
         fieldRef: {fieldPath: metadata.name}
+    - {name: LATENTWATCH_TOKEN_FILE, value: /etc/latentwatch-token/token}
     - name: LATENTWATCH_TOKEN
       valueFrom:
         secretKeyRef: {key: token, name: latentwatch, optional: true}
     - {name: LATENTWATCH_ROLE, value: prefill}
     volumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
-    image: vllm/vllm-openai:v0.32.0
+    - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+    image: vllm/vllm-openai:v0.36.0
     modelCommand: vllmServe
     mountModelVolume: true
   volumes:
   - name: latentwatch-tap
     emptyDir: {}
+  - name: latentwatch-token
+    secret:
+      secretName: latentwatch
+      items:
+      - {key: token, path: token}
+      optional: true

@@ -1,10 +1,13 @@
 # Made from the chart by `make generated`.
-# Values for vllm-stack. Add the keys from podLabels on to your own modelSpec.
+# Values for vllm-stack. Take the strategy, and add the keys from podLabels on to your own modelSpec.
 servingEngineSpec:
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   modelSpec:
   - name: model
     repository: vllm/vllm-openai
-    tag: v0.32.0
+    tag: v0.36.0
     modelURL: HuggingFaceTB/SmolLM2-135M-Instruct
     replicaCount: 2
     requestCPU: 4
@@ -13,7 +16,7 @@ servingEngineSpec:
     podLabels: {latentwatch/tap: latentwatch}
     initContainer:
       name: latentwatch-install-tap
-      image: latentwatch:0.1.0
+      image: latentwatch:0.2.0
       command: [sh, -c, timeout 60 latentwatch install-tap /opt/latentwatch-tap || true]
       resources:
         requests: {cpu: 100m, memory: 256Mi}
@@ -24,14 +27,23 @@ servingEngineSpec:
     - {name: PYTHONPATH, value: /opt/latentwatch-tap}
     - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
     - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
+    - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
     - name: LATENTWATCH_POD
       valueFrom:
         fieldRef: {fieldPath: metadata.name}
+    - {name: LATENTWATCH_TOKEN_FILE, value: /etc/latentwatch-token/token}
     - name: LATENTWATCH_TOKEN
       valueFrom:
         secretKeyRef: {key: token, name: latentwatch, optional: true}
     extraVolumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
+    - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
     extraVolumes:
     - name: latentwatch-tap
       emptyDir: {}
+    - name: latentwatch-token
+      secret:
+        secretName: latentwatch
+        items:
+        - {key: token, path: token}
+        optional: true

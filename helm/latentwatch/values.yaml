@@ -3,23 +3,38 @@
 # sidecar: a monitor in each vLLM pod, over a Unix socket. shared: one monitor for all pods, over authenticated TCP.
 topology: sidecar
 
-# Built from the project's Dockerfile.
+# For the monitor and the tap alike; monitor.image and tap.image change one of them alone.
 image:
-  repository: latentwatch
+  repository: latentwatch # a published chart names the published image; from a checkout, name your own build
   tag: "" # the chart's appVersion
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# A stock vLLM with the tap. Turn it off to attach to a Deployment of your own.
+# Before an upgrade replaces anything, a Job pulls the images and validates the settings.
+check:
+  enabled: true
+  timeout: 180 # seconds, pulls included; keep it below Helm's --timeout
+
+# On OpenShift the pods get no user or group id, since it assigns its own. auto looks for OpenShift's API.
+openshift: auto
+
+# A stock vLLM with the tap. Turn it off to attach to pods of your own.
 vllm:
   enabled: true
-  image: vllm/vllm-openai:v0.32.0
+  image: vllm/vllm-openai:v0.36.0
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   args: []
-  replicas: 1
+  replicas: 1 # null under an autoscaler
+  # This needs no spare GPU. With one, maxSurge: 1 and maxUnavailable: 0 keep even a single replica serving.
+  rollingUpdate:
+    maxSurge: 0
+    maxUnavailable: 1
+  progressDeadlineSeconds: 3900 # a pod may take an hour to start
+  drainSeconds: 60 # for the requests under way when a pod is stopped
   env: [] # these replace the chart's own of the same name
   apiKeySecret: "" # a Secret with the key `key`; the canaries use it too
   cacheClaim: "" # a claim for downloaded models and compiled graphs; ReadWriteMany for several replicas
+  # Without a request or limit of yours for them, it requests one core and 4Gi of memory.
   resources:
     limits:
       nvidia.com/gpu: 1
@@ -27,20 +42,34 @@ vllm:
   nodeSelector: {}
   tolerations: []
   affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  serviceAccountName: ""
+  podAnnotations: {}
+  podLabels: {}
+
+# With vllm.enabled=false: your own vLLM pods in this namespace. A shared monitor admits them and sends them canaries.
+attached:
+  selector: {} # their labels
+  port: 8000
 
 tap:
+  image: {} # repository and tag. With both fixed here, a change of `image` restarts no vLLM beside a shared monitor
   sampleRate: 10 # requests a second, for each engine
+  answerRate: 1000 # tokens a second for following those to their ends; 0 is none
   layers: [] # beside the final one; by default those at 1/4, 1/2 and 3/4 of the depth
   keywords: false # send words of the prompts to the monitor, for incidents' keywords; see docs/incidents.md
 
+# In the shared topology, no change here or to its pod under `shared` restarts vLLM.
 monitor:
+  image: {} # repository and tag; the tag VERSION-torch has what the deep signals need
   learnFor: 86400 # seconds; it gives only notices meanwhile
   learnRequests: 3000
   alertAfter: 300
   falseNoticesPerDay: 1
   canaries:
     enabled: true
-    urls: [] # by default the pod's own vLLM, or in the shared topology every pod of this chart's
+    urls: [] # by default the pod's own vLLM; in the shared topology, every pod of this chart's or of attached.selector
   # Built through the canaries' URLs, once for each revision; docs/signature-files.md says what that costs vLLM.
   signatures:
     enabled: true
@@ -57,10 +86,10 @@ monitor:
     limits:
       memory: 2Gi
 
-# Baselines, and learning under way. It is kept when the release is removed.
+# Baselines, incidents, and learning under way. It is kept when the release is removed.
 storage:
   existingClaim: ""
-  accessMode: ReadWriteOnce # several sidecars need ReadWriteMany
+  accessMode: ReadWriteOnce # several sidecars need ReadWriteMany, and so does a standby on another node
   size: 5Gi
   storageClassName: ""
 
@@ -70,25 +99,39 @@ baseline:
   publishSecret: "" # PUT each learned baseline there
 
 shared:
-  tokenSecret: "" # a Secret with the key `token`; by default one is made
+  standby: false # a second monitor that takes over; see docs/availability.md
+  tokenSecret: "" # a Secret with the key `token`; by default one is made, and kept when the release is removed
   tlsSecret: "" # a Secret with tls.crt, tls.key and ca.crt, for the Service's name
   networkPolicy:
     enabled: true
-    taps: [] # peers beside the pods that have this release's `latentwatch/tap` label
+    taps: [] # peers beside the pods that have this release's `latentwatch/tap` label or match attached.selector
     scrapers:
       - namespaceSelector: {}
         podSelector:
           matchLabels:
             app.kubernetes.io/name: prometheus
+  # The monitor's pod.
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  serviceAccountName: ""
+  podAnnotations: {}
+  podLabels: {}
 
 podMonitor:
   enabled: false
   labels: {} # kube-prometheus-stack selects by `release: ITS-NAME`
   interval: 30s
 prometheusRule:
-  enabled: false # for one release in a cluster: the rules cover every model
+  enabled: false # for one release in a cluster, since the rules cover every model
+  namespaced: false # true limits them to this namespace, for one release in each
   labels: {}
-  runbookUrl: docs/runbooks.md
+  runbookUrl: "" # your copy of docs/runbooks.md; by default the one on the monitor's page
+alertmanagerConfig:
+  enabled: false # the rules by which a changed model silences the drift that it causes
+  labels: {}
 dashboard:
   enabled: false
   labels:

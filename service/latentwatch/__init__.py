@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 aliases.install()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Event", "InputError", "ModelProfile", "ModelWatcher", "__version__", "profile_model"]
 
 # Imported on first use: the tap imports this package inside vLLM, and the monitor runs without torch.

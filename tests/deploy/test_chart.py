@@ -10,6 +10,7 @@ from scripts.attachments import CHART, render
 from scripts.generate import ROOT
 from tests.support.cluster import api_server
 from tests.support.programs import RULES, wait_for
+from tests.support.rendered import pod_of, values_at
 
 pytestmark = pytest.mark.kubernetes
 OPERATOR_SCHEMAS = sorted(ROOT.glob("../shared/crds/*.yaml"))
@@ -42,11 +43,6 @@ def cluster(tmp_path_factory):
         yield found
 
 
-def pod_of(documents):
-    (template,) = (found["spec"]["template"] for found in documents if found["kind"] == "Deployment")
-    return template
-
-
 def test_words_are_sent_only_when_the_value_says_so():
     def variables(*arguments):
         return {
@@ -60,7 +56,7 @@ def test_words_are_sent_only_when_the_value_says_so():
     ("topology", "values", "deployments"),
     [
         ("sidecar", "vllm.replicas=3,storage.accessMode=ReadWriteMany,baseline.publishSecret=to", 1),
-        ("shared", "vllm.replicas=3,shared.tlsSecret=tls,vllm.apiKeySecret=key,vllm.cacheClaim=cache", 2),
+        ("shared", "vllm.replicas=3,shared.tlsSecret=tls,shared.standby=true", 2),
     ],
 )
 def test_it_installs_and_its_pods_pass_the_restricted_level(cluster, topology, values, deployments):
@@ -71,15 +67,19 @@ def test_it_installs_and_its_pods_pass_the_restricted_level(cluster, topology, v
     assert len(installed) == deployments and f"deploy/{installed[0]['metadata']['name']} -c latentwatch" in notes
     for deployment in installed:
         cluster.create_pod(namespace, deployment["metadata"]["name"], deployment["spec"]["template"])
+    (check,) = (found for found in render("--set", values) if found["kind"] == "Job")
+    cluster.create_pod(namespace, "check", check["spec"]["template"])
     refused = cluster.create_pod(namespace, "root", OWN_DEPLOYMENT["spec"]["template"], check=False)
     assert "violates PodSecurity" in refused.stderr
 
     tokens = [found["data"] for found in cluster.get(namespace, "secrets") if "token" in found["data"]]
-    cluster.run("helm", "upgrade", "drift", CHART, "-n", namespace, "--set", values)
+    cluster.run("helm", "upgrade", "drift", CHART, "-n", namespace, "--set", values, "--no-hooks")
     assert [found["data"] for found in cluster.get(namespace, "secrets") if "token" in found["data"]] == tokens
     assert len(tokens) == (topology == "shared")
     cluster.run("helm", "uninstall", "drift", "-n", namespace)
     assert cluster.get(namespace, "persistentvolumeclaims"), "the baselines outlive the release"
+    cluster.run("helm", "install", "drift", CHART, "-n", namespace, "--set", values)
+    assert [found["data"] for found in cluster.get(namespace, "secrets") if "token" in found["data"]] == tokens
 
 
 @pytest.mark.parametrize("topology", ["sidecar", "shared"])
@@ -95,7 +95,8 @@ def test_each_service_and_pod_monitor_finds_its_pods_and_port(topology):
     for labels, port in wanted:
         (pod,) = (pod["spec"] for pod in pods if labels.items() <= pod["metadata"]["labels"].items())
         containers = pod.get("initContainers", []) + pod["containers"]
-        assert port in [found["name"] for container in containers for found in container.get("ports", [])]
+        ports = [found for container in containers for found in container.get("ports", [])]
+        assert any(port in (found["name"], found["containerPort"]) for found in ports)
 
 
 @pytest.mark.parametrize(
@@ -111,6 +112,10 @@ def test_each_service_and_pod_monitor_finds_its_pods_and_port(topology):
         ("monitor.resources.limits=null", "limits"),
         ("storage.size=lots", "size"),
         ("vllm.replicas=2", "storage.accessMode"),
+        ("vllm.replicas=null", "storage.accessMode"),
+        ("vllm.rollingUpdate.maxSurge=some", "maxSurge"),
+        ("tap.image.tga=1", "tga"),
+        ("openshift=maybe", "openshift"),
         ("baseline.urlSecret=a,baseline.publishSecret=b", "baseline.publishSecret"),
     ],
 )
@@ -152,6 +157,11 @@ def test_the_kustomize_component_adds_the_same_to_a_deployment_of_ones_own(clust
     assert engine["name"] == "engine" and {"OWN", "PYTHONPATH"} <= {found["name"] for found in engine["env"]}
     assert proxy == {"name": "proxy", "image": "proxy"}
     cluster.run("kubectl", "apply", "--kustomize", tmp_path)
+
+    (tmp_path / "kustomization.yaml").write_text("resources: [mine.yaml]\ncomponents: [component, component/openshift]")
+    on_openshift = pod_of(yaml.safe_load_all(cluster.run("kubectl", "kustomize", tmp_path).stdout))
+    assert values_at(template, "runAsUser") and not values_at(on_openshift, "runAsUser")
+    assert on_openshift["spec"]["initContainers"] == pod_of(render("--set", "openshift=true"))["spec"]["initContainers"]
 
 
 def test_the_named_templates_add_the_same_to_a_chart_of_ones_own(cluster, tmp_path):

@@ -1,41 +1,69 @@
-{{/* What the containers of both topologies have in common. */}}
+{{/* The monitor's variables and mounts. The check before an upgrade gets the same. */}}
 
-{{- define "latentwatch.restricted" -}}
-runAsNonRoot: true
-runAsUser: 65532
-runAsGroup: 65532
-allowPrivilegeEscalation: false
-capabilities: {drop: [ALL]}
-seccompProfile: {type: RuntimeDefault}
+{{- define "latentwatch.monitorEnv" -}}
+{{- $own := include (printf "latentwatch.%sEnv" .Values.topology) . -}}
+{{- include "latentwatch.env" (list $own .Values.monitor.env) -}}
 {{- end }}
 
-{{- define "latentwatch.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
-securityContext:
-  {{- include "latentwatch.restricted" . | nindent 2 }}
-  readOnlyRootFilesystem: true
-{{- end }}
-
-{{- define "latentwatch.pod" -}}
-automountServiceAccountToken: false
-enableServiceLinks: false # a Service named vllm would set VLLM_PORT
-securityContext: {fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch}
-imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-{{- end }}
-
-{{/* Takes the variable, the Secret and its key. Optional, since a missing Secret must not keep vLLM from starting. */}}
-{{- define "latentwatch.secretEnv" -}}
-- name: {{ index . 0 }}
+{{- define "latentwatch.sidecarEnv" -}}
+{{ include "latentwatch.commonEnv" (list . "http://127.0.0.1:8000" "http://$(POD_IP):9471") }}
+- {name: LATENTWATCH_LISTEN, value: {{ include "latentwatch.target" . | quote }}}
+- {name: LATENTWATCH_SOCKET_MODE, value: "666"} # vLLM may run as any user, and only this pod has the volume
+- {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
+{{- if include "latentwatch.sidecarsLearn" . }}
+# A learner learns only its own pod's model, so Deployments that share the volume need a folder each.
+- name: GROUP
   valueFrom:
-    secretKeyRef: {name: {{ index . 1 | trimAll "\"" | quote }}, key: {{ index . 2 }}, optional: true}
+    fieldRef: {fieldPath: "metadata.annotations['latentwatch/group']"}
+- {name: LATENTWATCH_SHARED_DIR, value: /var/lib/latentwatch/$(GROUP)}
+{{- end }}
+{{- with .Values.vllm.apiKeySecret }}
+# Not a file that is read again: this pod's vLLM keeps the key that it started with.
+{{ include "latentwatch.secretEnv" (list "LATENTWATCH_CANARY_API_KEY" . "key") }}
+{{- end }}
+{{- end }}
+
+{{- define "latentwatch.sharedEnv" -}}
+{{- $name := include "latentwatch.name" . }}
+{{- $pods := "" }}
+{{- with include "latentwatch.engines" . | fromYaml }}
+{{- $pods = printf "http://%s-vllm-pods.%s.svc:%d" $name $.Release.Namespace (int .port) }}
+{{- end }}
+{{ include "latentwatch.commonEnv" (list . $pods (printf "http://%s.%s.svc:9471" $name .Release.Namespace)) }}
+- {name: LATENTWATCH_LISTEN, value: ":9470"}
+- {name: LATENTWATCH_STATE_DIR, value: /var/lib/latentwatch}
+- {name: LATENTWATCH_TOKEN_FILE, value: /etc/latentwatch-token/token}
+{{- if .Values.shared.standby }}
+- {name: LATENTWATCH_STANDBY, value: "true"}
+- {name: LATENTWATCH_ADVERTISE, value: $(POD_IP)}
+{{- end }}
+{{- if .Values.vllm.apiKeySecret }}
+- {name: LATENTWATCH_CANARY_API_KEY_FILE, value: /etc/latentwatch-api/key}
+{{- end }}
+{{- if .Values.shared.tlsSecret }}
+- {name: LATENTWATCH_TLS_CERT, value: /etc/latentwatch/tls.crt}
+- {name: LATENTWATCH_TLS_KEY, value: /etc/latentwatch/tls.key}
+# For commands run in this container.
+- {name: LATENTWATCH_TARGET, value: {{ include "latentwatch.target" . | quote }}}
+- {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
+{{- end }}
 {{- end }}
 
 {{/* Takes the root context, and the URLs for canaries and of the page, for where the values name none. */}}
-{{- define "latentwatch.monitorEnv" -}}
+{{- define "latentwatch.commonEnv" -}}
 {{- $values := (index . 0).Values -}}
 {{- $monitor := $values.monitor -}}
-- {name: LATENTWATCH_HTTP, value: "0.0.0.0:9471"}
+- name: POD_NAME
+  valueFrom:
+    fieldRef: {fieldPath: metadata.name}
+- name: POD_IP
+  valueFrom:
+    fieldRef: {fieldPath: status.podIP}
+- name: LATENTWATCH_MEMORY_LIMIT
+  valueFrom:
+    resourceFieldRef: {resource: limits.memory}
+- {name: LATENTWATCH_HTTP, value: ":9471"} # IPv4 and IPv6
+- {name: LATENTWATCH_EXTERNAL_URL, value: {{ $monitor.externalUrl | default (index . 2) | quote }}}
 - {name: LATENTWATCH_LEARN_FOR, value: {{ toJson $monitor.learnFor | quote }}}
 - {name: LATENTWATCH_LEARN_REQUESTS, value: {{ toJson $monitor.learnRequests | quote }}}
 - {name: LATENTWATCH_ALERT_AFTER, value: {{ toJson $monitor.alertAfter | quote }}}
@@ -44,21 +72,8 @@ imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
 {{- if and $monitor.canaries.enabled $canaries }}
 - {name: LATENTWATCH_CANARY_URL, value: {{ quote $canaries }}}
 {{- end }}
-{{- /* `helm upgrade --reuse-values` from release 0.1.0 has no monitor.signatures. */}}
-{{- with $monitor.signatures }}
-- {name: LATENTWATCH_BUILD_SIGNATURES, value: {{ ne .enabled false | quote }}}
-- {name: LATENTWATCH_SIGNATURE_RATE, value: {{ .rate | default 2 | toJson | quote }}}
-{{- end }}
-- name: POD_NAME
-  valueFrom:
-    fieldRef: {fieldPath: metadata.name}
-- name: POD_IP
-  valueFrom:
-    fieldRef: {fieldPath: status.podIP}
-- {name: LATENTWATCH_EXTERNAL_URL, value: {{ $monitor.externalUrl | default (index . 2) | quote }}}
-{{- with $values.vllm.apiKeySecret }}
-{{ include "latentwatch.secretEnv" (list "LATENTWATCH_CANARY_API_KEY" . "key") }}
-{{- end }}
+- {name: LATENTWATCH_BUILD_SIGNATURES, value: {{ dig "signatures" "enabled" true $monitor | quote }}}
+- {name: LATENTWATCH_SIGNATURE_RATE, value: {{ dig "signatures" "rate" 2 $monitor | toJson | quote }}}
 {{- with $values.baseline.urlSecret }}
 - {name: LATENTWATCH_WAIT_FOR_BASELINE, value: "true"}
 {{ include "latentwatch.secretEnv" (list "LATENTWATCH_BASELINE" . "url") }}
@@ -71,11 +86,15 @@ imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
 {{- end }}
 {{- end }}
 
-{{/* Takes variables as YAML, and a list of others that replace those of the same name. */}}
-{{- define "latentwatch.env" -}}
-{{- $replaced := dict -}}
-{{- range index . 1 }}{{ $_ := set $replaced .name true }}{{ end -}}
-{{- $kept := list -}}
-{{- range index . 0 | fromYamlArray }}{{ if not (hasKey $replaced .name) }}{{ $kept = append $kept . }}{{ end }}{{ end -}}
-{{ concat $kept (index . 1) | toYaml }}
+{{/* A shared monitor's Secrets, by the folder of each. As whole volumes, they follow a change while the pod runs. */}}
+{{- define "latentwatch.monitorSecrets" -}}
+{{- if eq .Values.topology "shared" -}}
+latentwatch-token: {secretName: {{ include "latentwatch.tokenSecret" . }}}
+{{- with .Values.shared.tlsSecret }}
+latentwatch: {secretName: {{ quote . }}}
+{{- end }}
+{{- with .Values.vllm.apiKeySecret }}
+latentwatch-api: {secretName: {{ quote . }}, optional: true}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -1,85 +1,104 @@
-{{- define "latentwatch.sharedEnv" -}}
-- name: LATENTWATCH_MEMORY_LIMIT
-  valueFrom:
-    resourceFieldRef: {resource: limits.memory}
-- {name: LATENTWATCH_LISTEN, value: "0.0.0.0:9470"}
-- {name: LATENTWATCH_STATE_DIR, value: /var/lib/latentwatch}
-- name: LATENTWATCH_TOKEN
-  valueFrom:
-    secretKeyRef: {name: {{ include "latentwatch.tokenSecret" . }}, key: token}
-{{- if .Values.shared.tlsSecret }}
-- {name: LATENTWATCH_TLS_CERT, value: /etc/latentwatch/tls.crt}
-- {name: LATENTWATCH_TLS_KEY, value: /etc/latentwatch/tls.key}
-# For commands run in this container.
-- {name: LATENTWATCH_TARGET, value: {{ include "latentwatch.target" . | quote }}}
-- {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
+{{/* A standby runs on another node if the claim allows it, and must run beside the leader if not. */}}
+{{- define "latentwatch.standbyAffinity" -}}
+{{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "latentwatch.monitorSelector" . | fromYaml)) -}}
+{{- if eq .Values.storage.accessMode "ReadWriteMany" -}}
+podAntiAffinity:
+  preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, podAffinityTerm: {{ toJson $term }}}]
+{{- else -}}
+podAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution: [{{ toJson $term }}]
 {{- end }}
-{{- $pods := printf "http://%s-vllm-pods.%s.svc:8000" (include "latentwatch.name" .) .Release.Namespace }}
-{{- $page := printf "http://%s.%s.svc:9471" (include "latentwatch.name" .) .Release.Namespace }}
-{{ include "latentwatch.monitorEnv" (list . (ternary $pods "" .Values.vllm.enabled) $page) }}
 {{- end }}
 
 {{- if eq .Values.topology "shared" }}
-{{- $name := include "latentwatch.name" . }}
-{{- $tls := .Values.shared.tlsSecret }}
+{{- $shared := deepCopy .Values.shared }}
+{{- if $shared.standby }}
+{{- $shared = merge $shared (dict "affinity" (include "latentwatch.standbyAffinity" . | fromYaml)) }}
+{{- end }}
+{{- $selector := include "latentwatch.monitorSelector" . }}
+{{- $secrets := include "latentwatch.monitorSecrets" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ $name }}
-  labels: {{- include "latentwatch.labels" . | nindent 4 }}
+  {{- include "latentwatch.metadata" (list . "") | nindent 2 }}
 spec:
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ if $shared.standby }}2{{ else }}1{{ end }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1} # one more pod could wait for ever for the volume
   selector:
-    matchLabels:
-      latentwatch/monitor: {{ $name }}
-      app.kubernetes.io/component: monitor
+    matchLabels: {{- $selector | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "latentwatch.selector" . | nindent 8 }}
-        latentwatch/monitor: {{ $name }}
-        app.kubernetes.io/component: monitor
+      {{- include "latentwatch.podMetadata" (list $shared (printf "%s\n%s" (include "latentwatch.selector" .) $selector)) | nindent 6 }}
     spec:
       {{- include "latentwatch.pod" . | nindent 6 }}
+      {{- include "latentwatch.placement" $shared | indent 6 }}
       containers:
         - name: latentwatch
-          {{- include "latentwatch.image" . | nindent 10 }}
+          {{- include "latentwatch.image" (list . .Values.monitor) | nindent 10 }}
           command: [latentwatch, serve]
           ports:
             - {name: grpc, containerPort: 9470}
             - {name: latentwatch, containerPort: 9471}
-          env: {{- include "latentwatch.env" (list (include "latentwatch.sharedEnv" .) .Values.monitor.env) | nindent 12 }}
+          env: {{- include "latentwatch.monitorEnv" . | nindent 12 }}
           resources: {{ toJson .Values.monitor.resources }}
           readinessProbe:
             httpGet: {path: /readyz, port: latentwatch}
+            periodSeconds: 5
             timeoutSeconds: 5
+            failureThreshold: 2
           livenessProbe:
             httpGet: {path: /healthz, port: latentwatch}
             timeoutSeconds: 5
             failureThreshold: 12
           volumeMounts:
             - {name: state, mountPath: /var/lib/latentwatch}
-            {{- if $tls }}
-            - {name: tls, mountPath: /etc/latentwatch, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- range $folder, $_ := $secrets }}
+            - {name: {{ $folder }}, mountPath: /etc/{{ $folder }}, readOnly: true}
             {{- end }}
       volumes:
         - name: state
           persistentVolumeClaim: {claimName: {{ include "latentwatch.claim" . }}}
-        {{- if $tls }}
-        - {name: tls, secret: {secretName: {{ quote $tls }}}}
+        - {name: tmp, emptyDir: {}}
+        {{- range $folder, $secret := $secrets }}
+        - {name: {{ $folder }}, secret: {{ toJson $secret }}}
         {{- end }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ $name }}
-  labels: {{- include "latentwatch.labels" . | nindent 4 }}
+  {{- include "latentwatch.metadata" (list . "") | nindent 2 }}
 spec:
-  selector:
-    latentwatch/monitor: {{ $name }}
-    app.kubernetes.io/component: monitor
+  selector: {{- $selector | nindent 4 }}
   ports:
-    - {name: grpc, port: 9470, targetPort: grpc}
+    # A mesh takes the protocol from the name, and would read TLS on a port named grpc as plain HTTP/2.
+    - {name: {{ if $shared.tlsSecret }}tls{{ else }}grpc{{ end }}, port: 9470, targetPort: grpc}
     - {name: http, port: 9471, targetPort: latentwatch}
+{{- with include "latentwatch.engines" . | fromYaml }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "latentwatch.metadata" (list $ "-vllm-pods") | nindent 2 }}
+spec:
+  clusterIP: None # so that the canaries reach each pod
+  selector: {{ toJson .selector }}
+  ports:
+    - {name: http, port: {{ .port }}, targetPort: {{ .port }}}
+{{- end }}
+{{- /* A pair that is tied to one node would keep that node from ever being drained. */}}
+{{- if and $shared.standby (eq .Values.storage.accessMode "ReadWriteMany") }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "latentwatch.metadata" (list . "") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -3,8 +3,7 @@
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: {{ include "latentwatch.claim" . }}
-  labels: {{- include "latentwatch.labels" . | nindent 4 }}
+  {{- include "latentwatch.metadata" (list . "") | nindent 2 }}
   annotations:
     helm.sh/resource-policy: keep # a baseline takes a day to learn
 spec:

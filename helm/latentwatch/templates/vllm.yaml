@@ -1,68 +1,72 @@
-{{- define "latentwatch.vllmEnv" -}}
-# The image has no such user, and so no home or name for it.
-- {name: HOME, value: /home/vllm}
-- {name: USER, value: vllm}
-{{ include "latentwatch.tapEnv" . }}
-{{- with .Values.vllm.apiKeySecret }}
-- name: VLLM_API_KEY
-  valueFrom:
-    secretKeyRef: {name: {{ quote . }}, key: key}
-{{- end }}
-{{- end }}
-
 {{- if .Values.vllm.enabled }}
 {{- $vllm := .Values.vllm }}
-{{- $exclusive := and (include "latentwatch.sidecarsLearn" .) (eq .Values.storage.accessMode "ReadWriteOnce") }}
-{{- if and $exclusive (gt (int $vllm.replicas) 1) }}
+{{- $asked := toJson $vllm.replicas }}
+{{- if and (include "latentwatch.sidecarsLearn" .) (eq .Values.storage.accessMode "ReadWriteOnce") (not (has $asked (list "0" "1"))) }}
 {{- fail "storage.accessMode: several vllm.replicas with sidecars need a ReadWriteMany claim (a new one, on an upgrade); or set topology=shared, or baseline.urlSecret" }}
 {{- end }}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (print (include "latentwatch.name" .) "-vllm") }}
+{{- if and $live (ne (toString (.Values.check).enabled) "false") }}
+{{- include "latentwatch.requireNamed" . }}
+{{- end }}
+{{- $drain := dig "drainSeconds" 60 $vllm | int }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "latentwatch.name" . }}-vllm
-  labels: {{- include "latentwatch.labels" . | nindent 4 }}
+  {{- include "latentwatch.metadata" (list . "-vllm") | nindent 2 }}
+  annotations:
+    latentwatch/replicas: {{ quote $asked }}
 spec:
-  replicas: {{ $vllm.replicas }}
+  {{- with include "latentwatch.vllmReplicas" (list $asked $live) }}
+  replicas: {{ . }}
+  {{- end }}
+  # Always this type: the API server refuses a change to Recreate while it holds defaults of its own for this one.
   strategy:
-    # A second pod could wait for ever for a volume that the first one holds.
-    type: {{ if or $exclusive (and $vllm.cacheClaim (le (int $vllm.replicas) 1)) }}Recreate{{ else }}RollingUpdate{{ end }}
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: {{ dig "rollingUpdate" "maxSurge" 0 $vllm | toJson }}
+      maxUnavailable: {{ dig "rollingUpdate" "maxUnavailable" 1 $vllm | toJson }}
+  progressDeadlineSeconds: {{ $vllm.progressDeadlineSeconds | default 3900 | int }}
+  minReadySeconds: 10 # until every node routes to the new pod, the next old one stays
   selector:
-    matchLabels:
-      {{- include "latentwatch.selector" . | nindent 6 }}
-      app.kubernetes.io/component: vllm
+    matchLabels: {{- include "latentwatch.vllmSelector" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "latentwatch.selector" . | nindent 8 }}
-        {{- include "latentwatch.podLabels" . | nindent 8 }}
-        app.kubernetes.io/component: vllm
+      {{- include "latentwatch.podMetadata" (list $vllm (printf "%s\n%s" (include "latentwatch.vllmSelector" .) (include "latentwatch.podLabels" .))) | nindent 6 }}
     spec:
       {{- include "latentwatch.pod" . | nindent 6 }}
-      {{- with $vllm.runtimeClassName }}
-      runtimeClassName: {{ quote . }}
-      {{- end }}
-      nodeSelector: {{ toJson $vllm.nodeSelector }}
-      tolerations: {{ toJson $vllm.tolerations }}
-      affinity: {{ toJson $vllm.affinity }}
+      {{- include "latentwatch.placement" $vllm | indent 6 }}
+      terminationGracePeriodSeconds: {{ add $drain 40 }}
       initContainers: {{- include "latentwatch.initContainers" . | nindent 8 }}
       containers:
         - name: vllm
           image: {{ quote $vllm.image }}
           securityContext: {{- include "latentwatch.restricted" . | nindent 12 }}
-          command: [vllm, serve]
+          # vLLM listens on IPv6 only if told to, and then fails on a node that has none. Later arguments win.
+          command:
+            - sh
+            - -c
+            - >-
+              case $POD_IPS in *:*) host=::;; *) host=0.0.0.0;; esac; model=$1; shift;
+              exec vllm serve "$model" --host $host --port 8000 --shutdown-timeout {{ $drain }} "$@"
+            - vllm
           args:
-            {{- range concat (list $vllm.model "--host" "0.0.0.0" "--port" "8000") $vllm.args }}
+            {{- range prepend $vllm.args $vllm.model }}
             - {{ ternary . (toJson .) (kindIs "string" .) | toJson }}
             {{- end }}
           ports:
             - {name: http, containerPort: 8000}
           env: {{- include "latentwatch.env" (list (include "latentwatch.vllmEnv" .) $vllm.env) | nindent 12 }}
-          resources: {{ toJson $vllm.resources }}
+          resources: {{ include "latentwatch.vllmResources" . }}
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "10"]} # requests still come until every node has dropped the pod
           startupProbe:
             httpGet: {path: /health, port: http}
+            timeoutSeconds: 10
             failureThreshold: 360
           readinessProbe:
             httpGet: {path: /health, port: http}
+            timeoutSeconds: 10
           livenessProbe:
             httpGet: {path: /health, port: http}
             timeoutSeconds: 10
@@ -79,21 +83,13 @@ spec:
           {{- end }}
         - {name: shm, emptyDir: {medium: Memory}}
         {{- include "latentwatch.volumes" . | nindent 8 }}
-{{- range $suffix := ternary (list "vllm" "vllm-pods") (list "vllm") (eq .Values.topology "shared") }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "latentwatch.name" $ }}-{{ $suffix }}
-  labels: {{- include "latentwatch.labels" $ | nindent 4 }}
+  {{- include "latentwatch.metadata" (list . "-vllm") | nindent 2 }}
 spec:
-  {{- if eq $suffix "vllm-pods" }}
-  clusterIP: None # so that the canaries reach each pod
-  {{- end }}
-  selector:
-    {{- include "latentwatch.selector" $ | nindent 4 }}
-    app.kubernetes.io/component: vllm
+  selector: {{- include "latentwatch.vllmSelector" . | nindent 4 }}
   ports:
     - {name: http, port: 8000, targetPort: http}
-{{- end }}
 {{- end }}
