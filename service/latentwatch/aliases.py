@@ -70,6 +70,9 @@ ALIASES = {
     "signals.folding:fold": "signals.vectors:count_sketch",
     "signals.repeats:Repeats": "signals.repeats:Deduplicator",
     "signals.repeats:Sighting": "signals.repeats:DedupResult",
+    "tap.capture:capture_rows": "tap.capture:capture_states",
+    "tap.capture:capture_tokens": "tap.capture:finish_capture",
+    "tap.sender:FLUSH_SECONDS": "tap.background",
 }
 
 

@@ -28,7 +28,7 @@ class ConversationHints:
         self._seen = np.zeros(OPEN_CONVERSATIONS, np.int64)
         self._calls = 0
 
-    def hint(self, tokens: Sequence[int]) -> int:
+    def hint(self, tokens: Sequence[int] | NDArray[np.int64]) -> int:
         if len(tokens) < SHORTEST_PROMPT:
             return 0
         prefixes = self._prefix_hashes(tokens[:-TEMPLATE_TAIL])
@@ -46,7 +46,7 @@ class ConversationHints:
         self._last_turns[slot], self._lengths[slot], self._seen[slot] = prefixes[-1], len(prefixes), self._calls
         return int(self._hints[slot])
 
-    def _prefix_hashes(self, tokens: Sequence[int]) -> NDArray[np.uint64]:
+    def _prefix_hashes(self, tokens: Sequence[int] | NDArray[np.int64]) -> NDArray[np.uint64]:
         """Running sums of SplitMix64 over (key, position, token)."""
         places = np.arange(len(tokens), dtype=np.uint64) << np.uint64(32)
         mixed = (np.asarray(tokens, np.int64).view(np.uint64) + places) ^ self._key

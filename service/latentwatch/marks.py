@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Tokens = Sequence[int] | NDArray[np.int64]
+
 SHORTEST_PHRASE = 4  # tokens; the mean is 7. Shorter ones are easier to guess, and longer ones blur small edits
 HEAD_MARKS = 512  # with the tail, about 4,000 tokens in 2.5 kB; the middle of a longer prompt is not seen
 TAIL_MARKS = 128
@@ -65,10 +67,11 @@ class PromptMarker:
         if tokenizer is not None:
             self._classes[special_tokens(tokenizer)] = _SPECIAL
             self._learn_calendar()
-        self._spelling_starts = np.zeros(MAX_VOCABULARY, bool)
+        self._spelling_starts, self._spelling_seconds = np.zeros((2, MAX_VOCABULARY), bool)
         self._spelling_starts[[pair // MAX_VOCABULARY for pair in self._spellings]] = True
+        self._spelling_seconds[[pair % MAX_VOCABULARY for pair in self._spellings]] = True
 
-    def marks(self, token_ids: Sequence[int]) -> tuple[int, ...]:
+    def marks(self, token_ids: Tokens) -> tuple[int, ...]:
         if len(token_ids) > HEAD_TOKENS + TAIL_TOKENS:
             head, tail = self._mark(token_ids[:HEAD_TOKENS])[:-1], self._mark(token_ids[-TAIL_TOKENS:])[1:]
         else:
@@ -77,9 +80,9 @@ class PromptMarker:
                 return tuple(head)
         return (*head[:HEAD_MARKS], CUT, *tail[-TAIL_MARKS:])
 
-    def is_dated(self, token_ids: Sequence[int]) -> bool:
+    def is_dated(self, token_ids: Tokens) -> bool:
         """Tells whether the first turn, which is the system prompt where there is one, holds a date or the like."""
-        tokens = np.array(token_ids[:DATE_TOKENS], np.int64) & (MAX_VOCABULARY - 1)
+        tokens = np.asarray(token_ids[:DATE_TOKENS], np.int64) & (MAX_VOCABULARY - 1)
         classes = self._classify(tokens)
         # The turn ends at the first special token after more than a role's name.
         in_turn = np.cumsum((classes == _SPECIAL) & (np.cumsum(classes == _WORD) >= SHORTEST_PHRASE)) == 0
@@ -98,8 +101,8 @@ class PromptMarker:
         texts = (str(list(token_ids)), text, _DATE_PART.sub("", text))
         return tuple(zlib.crc32(one.encode(errors="replace")) for one in texts)
 
-    def _mark(self, token_ids: Sequence[int]) -> list[int]:
-        tokens = np.fromiter(token_ids, np.int64, len(token_ids)) & (MAX_VOCABULARY - 1)
+    def _mark(self, token_ids: Tokens) -> list[int]:
+        tokens = np.asarray(token_ids, np.int64) & (MAX_VOCABULARY - 1)
         classes = self._classify(tokens)
         self._skip_spellings(tokens, classes)
         special = classes == _SPECIAL
@@ -148,7 +151,7 @@ class PromptMarker:
                 self._spellings.setdefault(spelling[0] * MAX_VOCABULARY + spelling[1], set()).add(spelling)
 
     def _skip_spellings(self, tokens: NDArray[np.int64], classes: NDArray[np.uint8]) -> None:
-        places = np.flatnonzero(self._spelling_starts[tokens[:-1]])
+        places = np.flatnonzero(self._spelling_starts[tokens[:-1]] & self._spelling_seconds[tokens[1:]])
         pairs = tokens[places] * MAX_VOCABULARY + tokens[places + 1]
         for place, pair in zip(places.tolist(), pairs.tolist(), strict=True):
             for spelling in self._spellings.get(pair, ()):

@@ -19,6 +19,7 @@ from latentwatch.tap.words import WordReader
 from latentwatch_kernels.entropy.columns import COLUMNS, ENTROPY, TOKEN
 
 ROW_BYTES = 4 * COLUMNS
+GLIMPSE = 256  # numbers of a state, from which it is told from zeros and from another
 STALE_REQUESTS = 3.0  # that show the hooks to be silent; each sound request takes a tenth of one off the count
 
 
@@ -88,9 +89,9 @@ class Assembler:
 
     def _add_state(self, request: Request, state: Floats, token: int) -> None:
         if request.reached in self._layout.state_positions:
-            request.states.append(state.copy())
+            request.states.append(state)
         if request.tracing:
-            request.tracing.states.append(state.copy())
+            request.tracing.states.append(state)
             request.tracing.tokens.append(token)
 
     def _rewind(self, request: Request, generated: int) -> None:
@@ -113,6 +114,7 @@ class Assembler:
         if self._is_stale(states):
             self._health.lose([request], "silent_hooks")
             return
+        tokens = np.fromiter(prompt, np.int64, len(prompt))
         request.answer_key = secrets.randbits(64) | 1 if request.whole and not answer else 0
         observation = Observation(
             self._stream_of(request),
@@ -126,12 +128,12 @@ class Assembler:
             modality=request.modality,
             temperature=request.sampling.temperature,
             grammar=request.grammar,
-            conversation=0 if canary else self._hints.hint(prompt),
+            conversation=0 if canary else self._hints.hint(tokens),
             canary=canary,
             trace=request.tracing.finish(self._layout.layers, request.prompt_tokens) if request.tracing else None,
             app="" if canary else app_name(request.app),
-            marks=(self._marker.wording if canary else self._marker.marks)(prompt),
-            dated=self._marker.is_dated(prompt),
+            marks=self._marker.wording(prompt) if canary else self._marker.marks(tokens),
+            dated=self._marker.is_dated(tokens),
             words=self._reader.words(prompt) if self._reader and not canary else (),
             cached_tokens=request.cached_tokens,
             answer=answer,
@@ -148,8 +150,9 @@ class Assembler:
         """
         if len(self._layout.layers) == 1:
             return False
-        is_blank = not states[:, :-1].any(axis=2).all()
-        same = (states[1:] == states[:-1]).all(axis=2)
+        glimpses = states[:, :, :GLIMPSE]
+        is_blank = not glimpses[:, :-1].any(axis=2).all()
+        same = (glimpses[1:] == glimpses[:-1]).all(axis=2)
         is_stale = bool((same[:, :-1].all(axis=1) & ~same[:, -1]).any())
         self._stale = self._stale + 1 if is_stale else max(self._stale - 0.1, 0.0)
         if is_blank or self._stale >= STALE_REQUESTS:

@@ -28,7 +28,7 @@ class Health:
 
     @property
     def active(self) -> bool:
-        return self.mode[0] != "off"
+        return self._mode[0] != "off" and time.monotonic() >= self._resting_until
 
     @property
     def mode(self) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Mapping
 
 import numpy as np
@@ -26,7 +27,7 @@ class Plan:
         self._young: list[Rows] = []  # those that may still need states
         self._layout = layout
         self._request_ids = list(batch.request_ids)
-        self._lifetime = MAX_STEPS if _only_decodes(batch) else 1
+        self._lifetime = MAX_STEPS if _samples_once_each(batch) else 1
         self._on_device: dict[tuple[int, bool], torch.Tensor] = {}
         self._source_rows: torch.Tensor | None = None
         count, last_state = len(self._request_ids), layout.state_positions[-1]
@@ -51,7 +52,7 @@ class Plan:
         self.has_drafts = starts[count] > count
 
     def serves(self, batch: Batch) -> bool:
-        return self.steps < self._lifetime and batch.request_ids == self._request_ids and _only_decodes(batch)
+        return self.steps < self._lifetime and batch.request_ids == self._request_ids and _samples_once_each(batch)
 
     def retire(self) -> None:
         """Brings its requests' positions up to date."""
@@ -61,10 +62,10 @@ class Plan:
 
     def states(self, batch: Batch) -> tuple[dict[Request, int], list[int]]:
         """Lists this step's token rows whose states are kept, and says where each request's begin among them."""
-        firsts, token_rows, within = {}, [], self._layout.states_within
+        firsts, token_rows, kept = {}, [], self._layout.state_positions
         for request, index, _, count in self._young:
             fewest, most = request.fewest + self.steps, request.most + (self.steps + 1) * count
-            if count and (self._is_traced(request) or within(most) > within(fewest)):
+            if count and (bisect_left(kept, most) > bisect_left(kept, fewest) or self._is_traced(request)):
                 firsts[request], end = len(token_rows), int(batch.token_starts[index + 1])
                 token_rows += range(end - count, end)
         return firsts, token_rows
@@ -108,11 +109,10 @@ class Plan:
         return request.tracing is not None and request.fewest + self.steps < self._layout.entropy_positions
 
 
-def _only_decodes(batch: Batch) -> bool:
-    """Tells whether each request has one token, and samples from it."""
+def _samples_once_each(batch: Batch) -> bool:
+    """Tells whether there are neither drafts nor unfinished prompts, so that request i has logit row i."""
     count = len(batch.request_ids)
-    is_single = batch.token_starts[count] == count == batch.logit_starts[count]
-    return bool(is_single) and not np.count_nonzero(batch.prefilling[:count])
+    return bool(batch.logit_starts[count] == count) and not np.count_nonzero(batch.prefilling[:count])
 
 
 def _as_list(values: object, count: int) -> list[int]:

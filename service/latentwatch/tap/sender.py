@@ -1,10 +1,8 @@
-"""The background thread: assembles observations and sends them, or a heartbeat, to the monitor."""
+"""Sends what the background thread has assembled, or a heartbeat, to the monitor."""
 
 from __future__ import annotations
 
-import threading
 import time
-from collections.abc import Iterator
 
 import grpc
 
@@ -15,15 +13,14 @@ from latentwatch.marks import PromptMarker
 from latentwatch.observation import Observation, Sample, Source, Stream
 from latentwatch.tap import logger
 from latentwatch.tap.assembly import Assembler
+from latentwatch.tap.background import Background, completed
 from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import requests_in
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.words import WordReader
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire.client import Credentials, MonitorClient, batches
 
-FLUSH_SECONDS = 0.2  # the thread polls, so that the step never has to wake it
 HEARTBEAT_SECONDS = 1.0
 _CAUSES = {
     grpc.StatusCode.UNAVAILABLE: "unreachable",
@@ -58,29 +55,18 @@ class Sender:
         self._assembler = Assembler(stream, source, tap.layout, health, marker, reader) if tap else None
         self._trouble = ""
         self._last_sent = -HEARTBEAT_SECONDS
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="latentwatch-sender", daemon=True)
-        self._thread.start()
+        self._background = Background(health, self._flush, self._hang_up)
 
     def close(self) -> None:
-        """Give what is queued a second to leave."""
-        self._stopping.set()
-        self._thread.join(1.0)
+        self._background.close()
 
-    def _run(self) -> None:
-        stopping = False
-        while not stopping:
-            stopping = self._stopping.wait(FLUSH_SECONDS)
-            try:
-                self._flush()
-            except Exception as error:
-                self._health.fault("the sender", error)
+    def _hang_up(self) -> None:
         if self._client:
             self._client.close()
 
     def _flush(self) -> None:
-        cause = ""
-        for batch in batches(self._completed()):
+        cause, tap, assembler = "", self._tap, self._assembler
+        for batch in batches(completed(tap.handoff, assembler, self._health) if tap and assembler else ()):
             # After one failure the backlog is dropped, rather than each batch waiting out its own deadline.
             cause = cause or self._send(batch)
             if cause:
@@ -92,16 +78,6 @@ class Sender:
         observations = sum(isinstance(sample, Observation) for sample in batch)
         self._health.drop(cause, observations)
         self._health.drop("answer_lost", len(batch) - observations)
-
-    def _completed(self) -> Iterator[Sample]:
-        if not (self._tap and self._assembler):
-            return
-        for item in self._tap.handoff.take_ready():
-            try:
-                yield from self._assembler.add(item)
-            except Exception as error:
-                self._health.fault("assembly", error)
-                self._health.lose(requests_in(item), "fault")
 
     def _send(self, batch: list[Sample]) -> str:
         """The cause, if the batch was lost."""

@@ -136,10 +136,10 @@ def _decode_trace(message: pb.Trace, layers: tuple[int, ...]) -> Trace:
 
 def _pack(values: Floats) -> pb.Tensor:
     """As bfloat16 where that loses nothing, which it does not for a bfloat16 model."""
-    halves = np.ascontiguousarray(values, "<f4").reshape(-1).view("<u2")
-    if halves[0::2].any():
-        return pb.Tensor(dtype=pb.DTYPE_FLOAT32, shape=values.shape, data=halves.tobytes())
-    return pb.Tensor(dtype=pb.DTYPE_BFLOAT16, shape=values.shape, data=halves[1::2].tobytes())
+    bits = np.ascontiguousarray(values, "<f4").reshape(-1).view("<u4")
+    if np.bitwise_or.reduce(bits) & 0xFFFF:
+        return pb.Tensor(dtype=pb.DTYPE_FLOAT32, shape=values.shape, data=bits.tobytes())
+    return pb.Tensor(dtype=pb.DTYPE_BFLOAT16, shape=values.shape, data=(bits >> 16).astype("<u2").tobytes())
 
 
 def _unpack(tensor: pb.Tensor, dimensions: int) -> Floats:

@@ -1,0 +1,49 @@
+"""The tap's own thread. It takes what the steps have captured, assembles it, and hands the samples on."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+
+from latentwatch.observation import Sample
+from latentwatch.tap.assembly import Assembler
+from latentwatch.tap.handoff import Handoff
+from latentwatch.tap.health import Health
+from latentwatch.tap.step import requests_in
+
+FLUSH_SECONDS = 0.2  # the thread polls, so that the step never has to wake it
+
+
+class Background:
+    """Calls `flush` on a thread of its own until it is closed, and once more then."""
+
+    def __init__(self, health: Health, flush: Callable[[], None], finish: Callable[[], None] = lambda: None) -> None:
+        self._stopping = threading.Event()
+        arguments = (health, flush, finish)
+        self._thread = threading.Thread(target=self._run, args=arguments, name="latentwatch-sender", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Gives what is queued a second to leave."""
+        self._stopping.set()
+        self._thread.join(1.0)
+
+    def _run(self, health: Health, flush: Callable[[], None], finish: Callable[[], None]) -> None:
+        stopping = False
+        while not stopping:
+            stopping = self._stopping.wait(FLUSH_SECONDS)
+            try:
+                flush()
+            except Exception as error:
+                health.fault("the sender", error)
+        finish()
+
+
+def completed(handoff: Handoff, assembler: Assembler, health: Health) -> Iterator[Sample]:
+    """Gives the samples that what is queued completes. A fault loses only the requests that it concerns."""
+    for item in handoff.take_ready():
+        try:
+            yield from assembler.add(item)
+        except Exception as error:
+            health.fault("assembly", error)
+            health.lose(requests_in(item), "fault")
