@@ -12,28 +12,33 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
-MODEL = 'model_name=~"$model"'
+NAMESPACE = 'namespace=~"$namespace"'
+MODEL = f'{NAMESPACE}, model_name=~"$model"'
 TAP = f'{MODEL}, source_pod=~"$pod"'
-STREAM = "{{model_name}} {{adapter}} {{role}}"
+NAME = "{{namespace}} {{model_name}}"
+STREAM = NAME + " {{adapter}} {{role}}"
 APPS_ROW = "Incidents and apps"
 ATTACKS_ROW = "Attacks"
+ANSWERS_ROW = "Answers"
 DEEP_ROW = "Deep signals, where they are on"
 DASHED = model.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [6, 6]})
+NAN_IS_UNKNOWN = {"type": "special", "options": {"match": "null+nan", "result": {"text": "-"}}}
 GREY = model.DynamicConfigValue("color", {"mode": "fixed", "fixedColor": "#8e8e8e"})
 
 
 def watching(expression: str) -> str:
     """From the monitors that the chosen pods report to: their own sidecars, or the shared one."""
-    return f"({expression} and on (instance) latentwatch_tap_info{{{TAP}}})"
+    return f"({expression} and on (namespace, instance) latentwatch_tap_info{{{TAP}}})"
 
 
 def of_stream(how: str, metric: str, *by: str) -> str:
-    labels = ", ".join(("model_name", "adapter", "role", *by))
-    return f"{how} by ({labels}) {watching(f'latentwatch_{metric}{{{MODEL}}}')}"
+    labels = ", ".join(("namespace", "model_name", "adapter", "role", *by))
+    series = watching(f"latentwatch_{metric}{{{MODEL}}}")
+    return f"{how} by ({labels}) {f'({named_app(series)})' if 'app' in by else series}"
 
 
 def tap_rate(metric: str, by: str = "model_name") -> str:
-    return f"sum by ({by}) (rate(latentwatch_tap_{metric}_total{{{TAP}}}[$__rate_interval]))"
+    return f"sum by (namespace, {by}) (rate(latentwatch_tap_{metric}_total{{{TAP}}}[$__rate_interval]))"
 
 
 def steps(*colours: tuple[float | None, str]) -> dashboard.ThresholdsConfig:
@@ -62,8 +67,12 @@ def graph(title: str, text: str, queries: dict[str, str], unit: str = "none", sp
     panel = timeseries.Panel().title(title).description(text).datasource(SOURCE).unit(unit).span(span).height(8)
     for name, (legend, expression) in zip("ABCD", queries.items(), strict=False):
         panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).legend_format(legend).range())
-    legend_below = common.VizLegendOptions().show_legend(True).placement(options.LegendPlacement.BOTTOM)
-    return panel.legend(legend_below).axis_soft_min(0)
+    return panel.legend(legend_below()).axis_soft_min(0)
+
+
+def legend_below() -> common.VizLegendOptions:
+    legend = common.VizLegendOptions().show_legend(True).display_mode(options.LegendDisplayMode.LIST)
+    return legend.placement(options.LegendPlacement.BOTTOM)
 
 
 def with_threshold(panel: timeseries.Panel) -> timeseries.Panel:
@@ -71,109 +80,177 @@ def with_threshold(panel: timeseries.Panel) -> timeseries.Panel:
     return panel.thresholds(steps((None, "green"), (1, "red"))).thresholds_style(line).axis_soft_max(1.2)
 
 
-def listing(title: str, text: str, expression: str, columns: list[str], empty: str, span: int) -> table.Panel:
-    """A row for each series, with these labels and, if `Value` is among them, its value."""
-    return (
-        table.Panel()
-        .title(title)
-        .description(text)
-        .datasource(SOURCE)
-        .with_target(prometheus.Dataquery().ref_id("A").expr(expression).format(PromQueryFormat.TABLE).instant())
-        .with_transformation(model.DataTransformerConfig("filterFieldsByName", options={"include": {"names": columns}}))
-        .no_value(empty)
-        .span(span)
-        .height(8)
-    )
+def listing(title: str, text: str, expressions: list[str], columns: dict[str, str], span: int) -> table.Panel:
+    """A row for each set of labels. `columns` gives the fields to show, in order, with their headings."""
+    panel = table.Panel().title(title).description(text).datasource(SOURCE).no_value("-").span(span).height(8)
+    for name, expression in zip("AB", expressions, strict=False):
+        panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).format(PromQueryFormat.TABLE).instant())
+    steps = {
+        "merge": {},
+        "filterFieldsByName": {"include": {"names": list(columns)}},
+        "organize": {"indexByName": {name: place for place, name in enumerate(columns)}, "renameByName": columns},
+        "sortBy": {"sort": [{"field": next(iter(columns.values()))}]},
+    }
+    return panel.transformations([model.DataTransformerConfig(name, options=how) for name, how in steps.items()])
+
+
+def named_app(expression: str) -> str:
+    """Where the scrape gives its targets a label `app`, the monitor's arrives as `exported_app`."""
+    return f'label_replace({expression}, "app", "$1", "exported_app", "(.+)")'
+
+
+def open_incidents() -> table.Panel:
+    labels = ["level", "app", "kind", "label", "incident", "namespace", "model_name", "adapter", "pod", "url"]
+    page = "topk by (namespace, job, instance) (1, latentwatch_page_info)"
+
+    def column(metric: str, *more: str) -> str:
+        by_level = (
+            f"label_replace(({metric} or latentwatch_incident_level * NaN) "
+            f'and latentwatch_incident_level{{{MODEL}}} == {level}, "level", "{name}", "", "")'
+            for level, name in ((2, "alert"), (1, "notice"))
+        )
+        series = named_app(" or ".join((*by_level, *more)))
+        return f"max by ({', '.join(labels)}) ({series} * on (namespace, job, instance) group_left (url) {page})"
+
+    left_out = f'label_replace(latentwatch_incidents_left_out{{{MODEL}}} * NaN, "incident", "and more", "", "")'
+    queries = [
+        column("latentwatch_incident_share_ratio", left_out),
+        column("1000 * latentwatch_incident_onset_timestamp_seconds", left_out),
+    ]
+    columns = {name: name for name in labels[:4]} | {"Value #A": "share", "Value #B": "onset"}
+    columns |= {name: name.removesuffix("_name") for name in labels[4:]}
+    colours = model.ValueMap({"alert": look("ALERT red"), "notice": look("Notice yellow")})
+    link = {"title": "Open the incident", "url": "${__data.fields.url:raw}/incidents/${__value.raw}"}
+    settings = {
+        "level": {"mappings": [colours], "custom.cellOptions": {"type": "color-background"}},
+        "share": {"unit": "percentunit", "mappings": [NAN_IS_UNKNOWN]},
+        "onset": {"unit": "dateTimeAsIso", "mappings": [NAN_IS_UNKNOWN]},
+        "incident": {"links": [link]},
+        "url": {"custom.hidden": True},
+    }
+    panel = listing("Open incidents", "Each id opens its incident on the monitor's page.", queries, columns, 18)
+    for name, values in settings.items():
+        panel.override_by_name(name, [model.DynamicConfigValue(*item) for item in values.items()])
+    return panel
+
+
+def onsets() -> dict:
+    """Marks each incident at its latest estimate of the onset, which is the series' value."""
+    latest = f"last_over_time(latentwatch_incident_onset_timestamp_seconds{{{MODEL}}}[$__range] @ end())"
+    expression = f"1000 * max by (namespace, model_name, app, kind, label, incident) ({named_app(latest)})"
+    return {
+        "name": "Onsets of incidents",
+        "datasource": SOURCE.to_json(),
+        "enable": True,
+        "iconColor": "orange",
+        "expr": expression,
+        "step": "5m",
+        "useValueForTime": True,
+        "titleFormat": "{{kind}} {{app}}: {{label}}",
+        "textFormat": "Incident {{incident}} of {{model_name}} {{namespace}}",
+        "tagKeys": "app,kind",
+    }
+
+
+def look(text_and_colour: str) -> model.ValueMappingResult:
+    return model.ValueMappingResult(*text_and_colour.rsplit(maxsplit=1))
 
 
 def incidents_and_apps() -> list:
-    names = ["level", "app", "kind", "label", "incident", "model_name", "adapter", "pod"]
-    by_level = " or ".join(
-        f"label_replace((latentwatch_incident_share_ratio or latentwatch_incident_level * NaN) "
-        f'and latentwatch_incident_level{{{MODEL}}} == {level}, "level", "{name}", "", "")'
-        for level, name in ((2, "alert"), (1, "notice"))
-    )
-    left_out = f'label_replace(latentwatch_incidents_left_out{{{MODEL}}} * NaN, "incident", "and more", "", "")'
-    incidents = listing(
-        "Open incidents",
-        "`latentwatch incidents show ID`, in that pod, gives the details.",
-        f"max by ({', '.join(names)}) ({by_level} or {left_out})",
-        [*names, "Value"],
-        "-",
-        16,
-    )
     skipped = f'increase(latentwatch_tap_dropped_total{{{MODEL}, cause="too_many_adapters"}}[1h]) > 0'
-    unwatched = f"group by (model_name, adapter, cause) (latentwatch_unwatched{{{MODEL}}} or {skipped})"
+    causes = {"namespace": "namespace", "model_name": "model", "adapter": "adapter", "cause": "cause"}
+    unwatched = f"group by ({', '.join(causes)}) (latentwatch_unwatched{{{MODEL}}} or {skipped})"
     app = "{{app}} " + STREAM
     shares = {
         app: of_stream("avg", "app_share_ratio", "app"),
         f"baseline {app}": of_stream("avg", "app_share_baseline_ratio", "app"),
     }
-    as_share = [model.DynamicConfigValue("displayName", "share"), model.DynamicConfigValue("unit", "percentunit")]
+    levels = {"{{kind}} " + app: of_stream("max", "incident_level", "app", "kind")}
     return [
-        incidents.override_by_name("Value", as_share),
-        listing(
-            "Not watched",
-            "docs/runbooks.md explains each cause.",
-            unwatched,
-            ["model_name", "adapter", "cause"],
-            "-",
-            8,
-        ),
-        graph(
-            "Incidents by app",
-            "1 notice, 2 alert.",
-            {"{{kind}} " + app: of_stream("max", "incident_level", "app", "kind")},
-        ),
-        graph("Apps' shares", "Of the latest distinct requests.", shares, "percentunit").override_by_query(
+        open_incidents(),
+        verdict(),
+        graph("Incidents by app", "1 notice, 2 alert.", levels, span=18),
+        listing("Not watched", "The runbooks explain each cause.", [unwatched], causes, 6),
+        graph("Apps' shares", "Of the latest distinct requests.", shares, "percentunit", 12).override_by_query(
             "B", [GREY, DASHED]
         ),
         with_threshold(
-            graph("Apps' scores", "Each app's highest; 1 is a notice.", {app: of_stream("max", "app_score", "app")})
+            graph(
+                "Apps' scores",
+                "Each app's highest; 1 is a notice.",
+                {app: of_stream("max", "app_score", "app")},
+                span=12,
+            )
         ),
     ]
 
 
 def attacks_and_signatures() -> list:
     attacks = f'latentwatch_incident_share_ratio{{{MODEL}, kind="attack"}}'
+    labels = "namespace, model_name, adapter, role, app, label"
     without = f"0 * latentwatch_requests_total{{{MODEL}}}"
-    signatures = f"min by (model_name) (latentwatch_signatures_info{{{MODEL}}} or ignoring (signatures_id) {without})"
-    building = f"max by (model_name) (latentwatch_signature_build_ratio{{{MODEL}}})"
+    signatures = (
+        f"min by (namespace, model_name) (latentwatch_signatures_info{{{MODEL}}} or ignoring (signatures_id) {without})"
+    )
+    building = f"max by (namespace, model_name) (latentwatch_signature_build_ratio{{{MODEL}}})"
     return [
         graph(
             "Attacks by app",
             "The share of requests in each open incident of kind attack, by app and shape.",
-            {"{{label}} in {{app}} " + STREAM: f"max by (model_name, adapter, role, app, label) {watching(attacks)}"},
+            {"{{label}} in {{app}} " + STREAM: f"max by ({labels}) ({named_app(watching(attacks))})"},
             "percentunit",
             16,
         ),
         graph(
             "Signatures",
             "1 once a model has them, and the progress of a build. Without them no attack is looked for.",
-            {"{{model_name}}": signatures, "building {{model_name}}": building},
+            {NAME: signatures, f"building {NAME}": building},
             "percentunit",
         ),
     ]
 
 
+def answers() -> list:
+    def rate(by: str, matcher: str = "") -> str:
+        return f"sum by ({by}) (rate(latentwatch_answers_total{{{MODEL}{matcher}}}[$__rate_interval]))"
+
+    names = "namespace, model_name"
+    wrong = rate(f"{names}, outcome", ', outcome!="sound"') + f" / ignoring (outcome) group_left () {rate(names)}"
+    unused = {"{{cause}} " + STREAM: of_stream("max", "answers_unused_ratio", "cause")}
+    return [
+        graph("Faulty answers", "Their share of the whole answers.", {"{{outcome}} " + NAME: wrong}, "percentunit"),
+        graph("Answers judged", "Sampled requests that were followed to their ends.", {NAME: rate(names)}, "reqps"),
+        graph("Answers not judged", "docs/answers.md explains each cause.", unused, "percentunit"),
+    ]
+
+
 def verdict() -> stat.Panel:
     """The worst incident; without one, the least that any of the model's monitors can say."""
-    codes = {'"blind|mismatch"': -1, '"learning|new_revision"': -2, '"watching"': 0, '"not_enough_data|idle"': -3}
-    cases = (
-        f"0 * max by (model_name) (latentwatch_stream_state{{{MODEL}, state=~{states}}} == 1) + {code}"
-        for states, code in codes.items()
-    )
-    level = f"max by (model_name) (latentwatch_drift_level{{{MODEL}}})"
-    blind, *others = cases
-    expression = " or ".join((f"{level} == 2", blind, f"{level} == 1", *others))
-    looks = {2: "ALERT red", 1: "Notice yellow", 0: "Quiet green", -1: "Blind orange", -2: "Learning blue"}
-    results = {
-        str(code): model.ValueMappingResult(*look.rsplit(maxsplit=1))
-        for code, look in (looks | {-3: "Too little traffic blue"}).items()
+
+    def any_of(series: str, code: int) -> str:
+        return f"{code} * group by (namespace, model_name) ({series})"
+
+    def state(states: str, code: int) -> str:
+        return any_of(f'latentwatch_stream_state{{{MODEL}, state=~"{states}"}} == 1', code)
+
+    level = f"max by (namespace, model_name) (latentwatch_drift_level{{{MODEL}}})"
+    known = "latentwatch_stream_state or latentwatch_tap_info"
+    empty = f"latentwatch_build_info{{{NAMESPACE}}} unless on (namespace) ({known})"
+    cases = {
+        "ALERT red": (2, f"{level} == 2"),
+        "Blind orange": (-1, state("blind|mismatch", -1)),
+        "Notice yellow": (1, f"{level} == 1"),
+        "Learning blue": (-2, state("learning|new_revision", -2)),
+        "Quiet green": (0, state("watching", 0)),
+        "Too little traffic blue": (-3, state("not_enough_data|idle", -3)),
+        "Monitor down orange": (-4, any_of(f"model:latentwatch_outage:group{{{MODEL}}}", -4)),
+        "No samples yet blue": (-5, any_of(f"latentwatch_tap_info{{{MODEL}}} or ({empty})", -5)),
     }
+    expression = " or ".join(found for _, found in cases.values())
     return (
-        tiles("Verdict", "`latentwatch status` gives the reasons.", expression, "{{model_name}}", 12)
-        .mappings([model.ValueMap(results)])
+        tiles("Verdict", "`latentwatch status` gives the reasons.", expression, NAME, 6)
+        .height(8)
+        .mappings([model.ValueMap({str(code): look(text) for text, (code, _) in cases.items()})])
         .color_mode(options.BigValueColorMode.BACKGROUND)
         .no_value("No monitor")
     )
@@ -191,9 +268,9 @@ def banded(title: str, text: str, metric: str, unit: str = "") -> timeseries.Pan
 def deep(title: str, signal: str, unit: str = "none") -> timeseries.Panel:
     def mean(metric: str) -> str:
         series = watching(f'latentwatch_{metric}{{{MODEL}, signal="{signal}"}}')
-        return f"avg by (model_name, layer) {series}"
+        return f"avg by (namespace, model_name, layer) {series}"
 
-    legend = "{{model_name}} {{layer}}"
+    legend = NAME + " {{layer}}"
     queries = {legend: mean("deep_signal"), f"baseline {legend}": mean("deep_signal_baseline")}
     return graph(title, "Over the latest 64 scored requests.", queries, unit).override_by_query("B", [GREY, DASHED])
 
@@ -204,7 +281,7 @@ def by_layer(title: str, metric: str) -> barchart.Panel:
         for side, name in (("now", metric), ("baseline", f"{metric}_baseline"))
     )
     padded = f'label_replace({sides}, "layer", "0$1", "layer", "(.)")'  # the bars are sorted as text
-    expression = f'label_join({padded}, "series", " ", "model_name", "adapter", "role", "side")'
+    expression = f'label_join({padded}, "series", " ", "namespace", "model_name", "adapter", "role", "side")'
     matrix = {"rowField": "layer", "columnField": "series", "valueField": "Value"}
     return (
         barchart.Panel()
@@ -213,28 +290,36 @@ def by_layer(title: str, metric: str) -> barchart.Panel:
         .with_target(prometheus.Dataquery().ref_id("A").expr(expression).format(PromQueryFormat.TABLE).instant())
         .with_transformation(model.DataTransformerConfig("sortBy", options={"sort": [{"field": "layer"}]}))
         .with_transformation(model.DataTransformerConfig("groupingToMatrix", options=matrix))
+        .legend(legend_below())
         .span(12)
         .height(8)
     )
 
 
 def rows() -> dict[str, list]:
-    states = f"count by (state) (latentwatch_stream_state{{{MODEL}}} == 1)"
-    learned = f"max by (model_name) (latentwatch_learning_ratio{{{MODEL}}})"
-    learned += f" or max by (model_name) (latentwatch_baseline_info{{{MODEL}}})"
-    pods = f"latentwatch_pod_score{{{TAP}}} or on (instance) label_replace("
+    states = f"count by (namespace, state) (latentwatch_stream_state{{{MODEL}}} == 1)"
+    learned = f"max by (namespace, model_name) (latentwatch_learning_ratio{{{MODEL}}})"
+    learned += f" or max by (namespace, model_name) (latentwatch_baseline_info{{{MODEL}}})"
+    pods = f"latentwatch_pod_score{{{TAP}}} or on (namespace, instance) label_replace("
     pods += f'latentwatch_drift_score{{{MODEL}, signal="traffic", pod=~"$pod"}}, "source_pod", "$1", "pod", "(.*)")'
-    in_steps = f"avg by (model_name) (rate(latentwatch_tap_step_seconds_total{{{TAP}}}[$__rate_interval]))"
-    traces = f"latentwatch_traces_total{{{MODEL}}}"
-    monitors = "and on (job, instance) latentwatch_build_info"
+    in_steps = f"avg by (namespace, model_name) (rate(latentwatch_tap_step_seconds_total{{{TAP}}}[$__rate_interval]))"
+    traces = f"sum by (namespace, signal, outcome) (rate(latentwatch_traces_total{{{MODEL}}}[$__rate_interval]))"
+    taps = f"count by (namespace, state, reason) (latentwatch_tap_info{{{TAP}}})"
+    unusable = f"sum by (namespace, file) (latentwatch_credentials_failed{{{NAMESPACE}}})"
+    monitors = f"and on (namespace, job, instance) latentwatch_build_info{{{NAMESPACE}}}"
+    cores = f"max by (namespace) (rate(process_cpu_seconds_total[$__rate_interval]) {monitors})"
+    roles = " or ".join(
+        f'label_replace(count by (namespace) (latentwatch_leader{{{NAMESPACE}}} == {value}), "part", "{part}", "", "")'
+        for value, part in ((1, "watching"), (0, "standing by"))
+    )
+
+    def recent(metric: str, by: str = "") -> str:
+        return f"sum by (namespace, {by}) (increase(latentwatch_{metric}_total{{{NAMESPACE}}}[10m]))"
+
     return {
-        "Verdict": [
-            verdict(),
-            tiles("Streams", "A stream is a model, revision, adapter and role.", states, "{{state}}", 6),
-            tiles("Baseline", "How much of it has been learned.", learned, "{{model_name}}", 6).unit("percentunit"),
-        ],
         APPS_ROW: incidents_and_apps(),
         ATTACKS_ROW: attacks_and_signatures(),
+        ANSWERS_ROW: answers(),
         "Drift": [
             with_threshold(
                 graph("Scores", "1 is a notice.", {"{{signal}} " + STREAM: of_stream("max", "drift_score", "signal")})
@@ -244,7 +329,7 @@ def rows() -> dict[str, list]:
                 graph(
                     "Pods",
                     "The ten highest: against their peers on a shared monitor, against the baseline in sidecars.",
-                    {"{{source_pod}}": f"topk(10, max by (source_pod) ({pods}))"},
+                    {"{{namespace}} {{source_pod}}": f"topk(10, max by (namespace, source_pod) ({pods}))"},
                 )
             ),
         ],
@@ -265,48 +350,57 @@ def rows() -> dict[str, list]:
             graph(
                 "Traces",
                 "Scored, or why not. docs/deep-signals.md explains each cause.",
-                {"{{signal}}: {{outcome}}": f"sum by (signal, outcome) (rate({traces}[$__rate_interval]))"},
+                {"{{namespace}} {{signal}}: {{outcome}}": traces},
                 "reqps",
                 24,
             ),
         ],
         "The monitor's health and cost": [
+            tiles("Streams", "A stream is a model, revision, adapter and role.", states, "{{namespace}} {{state}}", 8),
+            tiles("Baseline", "How much of it has been learned.", learned, NAME, 8).unit("percentunit"),
+            tiles("Monitors", "Those that watch, and those that stand by.", roles, "{{namespace}} {{part}}", 8),
             graph(
                 "Samples",
                 "Requests that the taps saw, sampled and lost.",
                 {
-                    "seen {{model_name}}": tap_rate("requests"),
-                    "sampled {{model_name}}": tap_rate("sampled"),
-                    "dropped: {{cause}}": tap_rate("dropped", "cause"),
+                    f"seen {NAME}": tap_rate("requests"),
+                    f"sampled {NAME}": tap_rate("sampled"),
+                    "{{namespace}} dropped: {{cause}}": tap_rate("dropped", "cause"),
                 },
                 "reqps",
             ),
             graph(
                 "Taps",
                 "docs/vllm.md explains each reason.",
-                {"{{state}} {{reason}}": f"count by (state, reason) (latentwatch_tap_info{{{TAP}}})"},
+                {"{{namespace}} {{state}} {{reason}}": taps},
             ),
             graph(
                 "The tap's cost",
                 "As a share of an engine's time.",
-                {"in steps {{model_name}}": in_steps, "sender {{model_name}}": in_steps.replace("_step_", "_sender_")},
+                {f"in steps {NAME}": in_steps, f"sender {NAME}": in_steps.replace("_step_", "_sender_")},
                 "percentunit",
             ),
             graph(
                 "Failures",
                 "In the last 10 minutes.",
                 {
-                    "error: {{stage}}": "sum by (stage) (increase(latentwatch_errors_total[10m]))",
-                    "rejected: {{reason}}": "sum by (reason) (increase(latentwatch_rejected_total[10m]))",
-                    "restarts": "sum(increase(latentwatch_restarts_total[10m]))",
+                    "{{namespace}} error: {{stage}}": recent("errors", "stage"),
+                    "{{namespace}} rejected: {{reason}}": recent("rejected", "reason"),
+                    "{{namespace}} restarts": recent("restarts"),
+                    "{{namespace}} unusable file: {{file}}": unusable,
                 },
             ),
             graph(
                 "CPU",
                 "Cores, in the busiest monitor.",
-                {"cores": f"max(rate(process_cpu_seconds_total[$__rate_interval]) {monitors})"},
+                {"{{namespace}} cores": cores},
             ),
-            graph("Memory", "In the largest.", {"resident": f"max(process_resident_memory_bytes {monitors})"}, "bytes"),
+            graph(
+                "Memory",
+                "In the largest.",
+                {"{{namespace}} resident": f"max by (namespace) (process_resident_memory_bytes {monitors})"},
+                "bytes",
+            ),
         ],
     }
 
@@ -317,6 +411,7 @@ def choice(name: str, query: str) -> dashboard.QueryVariable:
 
 
 def dashboard_json() -> str:
+    known = '__name__=~"latentwatch_(stream_state|tap_info)"'
     board = (
         dashboard.Dashboard("latentwatch")
         .uid("latentwatch")
@@ -325,7 +420,8 @@ def dashboard_json() -> str:
         .refresh("30s")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
-        .with_variable(choice("model", "label_values(latentwatch_stream_state, model_name)"))
+        .with_variable(choice("namespace", "label_values(latentwatch_build_info, namespace)"))
+        .with_variable(choice("model", f"label_values({{{known}, {NAMESPACE}}}, model_name)"))
         .with_variable(choice("pod", f"label_values(latentwatch_tap_info{{{MODEL}}}, source_pod)"))
     )
     for title, panels in rows().items():
@@ -335,6 +431,7 @@ def dashboard_json() -> str:
         else:
             reduce(dashboard.Dashboard.with_panel, panels, board.with_row(row))
     document = json.loads(JSONEncoder().encode(board.build()))
+    document["annotations"] = {"list": [onsets()]}  # the builder lacks the Prometheus data source's own keys
     nested = [panel for row in document["panels"] for panel in (row, *row.get("panels", ()))]
     for number, panel in enumerate(nested, 1):
         panel["id"] = number

@@ -1,7 +1,6 @@
 route:
   receiver: on-call
-  # Each sidecar has its own id for the same change. With a shared monitor, add `incident` for a message about each.
-  group_by: [namespace, model_name, app]
+  group_by: [namespace, model_name, app] # add `incident` for a message about each
 receivers:
   - name: on-call # add yours, such as webhook_configs: [{url: ...}]
 inhibit_rules:

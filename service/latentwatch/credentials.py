@@ -31,7 +31,7 @@ class Reloading(Generic[Value]):
         self._paths = paths
         self._parse = parse
         self._taken: _Contents = (None,) * len(paths)
-        self._seen = self._taken
+        self._seen: _Contents = self._taken
         self.refresh()
 
     def refresh(self) -> bool:

@@ -113,6 +113,21 @@ def test_a_leader_whose_volume_hangs_steps_down(member, monkeypatch):
         wait_for(lambda: leads(monitor))
 
 
+def test_a_standby_that_fails_to_lead_says_why_and_tries_again(member, short_dir):
+    given = short_dir / "given"
+    save_baseline(baseline(), given)
+    with ExitStack() as pod:
+        first = pod.enter_context(member(baseline=str(given)))
+        wait_for(lambda: leads(first))
+        with member(baseline=str(given)) as second:
+            given.unlink()
+            pod.close()
+            assert "Cannot read the baseline" in wait_for(lambda: second.server.status.lease_error)
+            save_baseline(baseline(), given)
+            wait_for(lambda: leads(second), 10)
+            assert second.send(traffic(1)).accepted == 1
+
+
 def test_a_pair_and_a_plain_monitor_never_lead_together(member):
     with ExitStack() as pod:
         pod.enter_context(member(standby=False))

@@ -18,6 +18,7 @@ from latentwatch.signatures.examples import FEWEST_BUILT_IN
 from latentwatch.web import fetch, fetch_json
 from scripts.dashboard import ATTACKS_ROW, rows
 from tests.support.models import CHAT_MODEL
+from tests.support.monitoring import filled
 from tests.support.overlap import CHANGED, HEALTHY, STOPPED, SYSTEM, conversations, sources
 from tests.support.programs import Sidecar, alertmanager, prometheus, wait_for
 from tests.support.sidecar import serving
@@ -124,7 +125,7 @@ def test_an_attack_pages_with_its_app_its_label_and_a_link_by_signatures_that_th
         page = fetch(link).decode()
         assert "encoded" in page and any(request in page for request in attacks)
         for target in (target for panel in rows()[ATTACKS_ROW] for target in panel.build().targets):
-            assert query(f"last_over_time(({target.expr})[10m:1s])".replace("$model", ".*").replace("$pod", ".*"))
+            assert query(f"last_over_time(({filled(target.expr)})[10m:1s])")
 
 
 def command(sidecar, *words):

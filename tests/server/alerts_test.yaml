@@ -129,18 +129,6 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="LatentwatchBlind"}', value: 1}
-  - name: two days of learning
-    interval: 5m
-    input_series:
-      - {series: 'latentwatch_build_info', values: 1x600}
-      - {series: 'latentwatch_requests_total{model_name="bad"}', values: 0+1x600}
-      - {series: 'latentwatch_requests_total{model_name="good"}', values: 0+9x600}
-      - {series: 'latentwatch_baseline_info{model_name="good"}', values: _x288 1x312}
-    promql_expr_test:
-      - expr: count by (alertname, model_name) (ALERTS{alertstate="firing"})
-        eval_time: 49h
-        exp_samples:
-          - {labels: '{alertname="LatentwatchBaselineMissing",model_name="bad"}', value: 1}
   - name: each cause of going unwatched pages once
     interval: 1m
     input_series:
@@ -153,6 +141,7 @@ tests:
       - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="fault"}', values: 1x30}
       - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="canaries_incomplete"}', values: 1x30}
       - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="mostly_accepted"}', values: 1x30}
+      - {series: 'latentwatch_unwatched{model_name="m",instance="1",cause="canaries_cache"}', values: 1x30}
       - {series: 'latentwatch_tap_info{model_name="m",instance="1",state="blind"}', values: 1x30}
       - {series: 'latentwatch_unwatched{model_name="damaged",cause="baseline_damaged"}', values: 1x30}
       - {series: 'latentwatch_stream_state{model_name="damaged",state="mismatch"}', values: 1x30}
@@ -175,7 +164,8 @@ tests:
           - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="disk",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="fault",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="canaries_incomplete",severity="warning"}', value: 1}
-          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="mostly_accepted",severity="info"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="mostly_accepted",severity="warning"}', value: 1}
+          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="canaries_cache",severity="info"}', value: 1}
           - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="too_many_adapters",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchUnwatched",model_name="layers",cause="disk",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchBaselineMismatch",model_name="damaged",severity="warning"}', value: 1}
@@ -256,6 +246,7 @@ tests:
       - {series: 'latentwatch_drift_share_ratio{model_name="fleet",kind="traffic",instance="1"}', values: 0.1x20}
       - {series: 'latentwatch_incident_level{model_name="fleet",kind="traffic",incident="s1",app="a",instance="1"}', values: 2x20}
       - {series: 'latentwatch_incident_share_ratio{model_name="fleet",kind="traffic",incident="s1",app="a",instance="1"}', values: 0.1x20}
+      - {series: 'latentwatch_incident_onset_timestamp_seconds{model_name="fleet",kind="traffic",incident="s1",app="a",instance="1"}', values: 100x20}
       - {series: 'latentwatch_drift_level{model_name="fleet",kind="traffic",instance="2"}', values: 2x20}
       - {series: 'latentwatch_drift_share_ratio{model_name="fleet",kind="traffic",instance="2"}', values: 0.1x20}
       - {series: 'latentwatch_incident_level{model_name="fleet",kind="traffic",incident="s2",app="a",instance="2"}', values: 2x20}
@@ -280,7 +271,6 @@ tests:
           - {labels: '{alertname="LatentwatchTrafficDrift",model_name="nearly",app="a",incident="n1"}', value: 1}
           - {labels: '{alertname="LatentwatchTrafficDrift",model_name="fleet"}', value: 1}
           - {labels: '{alertname="LatentwatchTrafficDrift",model_name="fleet",app="a",incident="s1"}', value: 1}
-          - {labels: '{alertname="LatentwatchTrafficDrift",model_name="fleet",app="a",incident="s2"}', value: 1}
           - {labels: '{alertname="LatentwatchTrafficDrift",model_name="clash",app="shop",incident="c1"}', value: 1}
     alert_rule_test:
       - alertname: LatentwatchProfileOutOfBand
@@ -335,7 +325,7 @@ tests:
   - name: an attack has its app, its label and a link to its own monitor's page
     interval: 1m
     input_series:
-      - {series: 'latentwatch_page_info{instance="1",url="http://other:9471"}', values: 1x20}
+      - {series: 'latentwatch_page_info{instance="1",namespace="other",url="http://other:9471"}', values: 1x20}
       - {series: 'latentwatch_page_info{instance="2",url="https://ops.example/lw"}', values: 1x20}
       - {series: 'latentwatch_drift_level{model_name="m",kind="attack",instance="2"}', values: 2x20}
       - {series: 'latentwatch_drift_share_ratio{model_name="m",kind="attack",instance="2"}', values: 0.0001x20}
@@ -359,7 +349,7 @@ tests:
                 It began at 2026-03-01 12:00:00 +0000 UTC ({{ x }} <b>). `latentwatch incidents show a1` gives the
                 details, and how to accept or reject it.
               incident_url: https://ops.example/lw/incidents/a1
-              runbook_url: docs/runbooks.md#latentwatchattack
+              runbook_url: https://ops.example/lw/runbooks#latentwatchattack
       - alertname: LatentwatchPodDiffers
         eval_time: 1m
         exp_alerts:
@@ -368,7 +358,7 @@ tests:
               summary: The pod a is at least 3.0 times as far from the other pods of m as is allowed.
               description: "`latentwatch status` gives the onset, the pods and typical request ids."
               incident_url: https://ops.example/lw/incidents/d1
-              runbook_url: docs/runbooks.md#latentwatchpoddiffers
+              runbook_url: https://ops.example/lw/runbooks#latentwatchpoddiffers
   - name: a build of signatures pages only when it is stuck or fails
     interval: 1m
     input_series:

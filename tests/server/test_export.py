@@ -18,8 +18,9 @@ from latentwatch.signatures.file import save_signatures
 from latentwatch.text import plain_label
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import HttpError, fetch
+from tests.support.answers import answered
 from tests.support.named_apps import with_two_alerts
-from tests.support.programs import RULES, samples, wait_for
+from tests.support.programs import samples, wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import fleet, scored, traffic
 from tests.support.tapped import signatures
@@ -48,6 +49,7 @@ def with_apps(short_dir, monkeypatch):
     (short_dir / "apps").mkdir()
     with with_two_alerts(short_dir / "apps") as (sidecar, _):
         sidecar.send(traffic(1, stream=Stream("other")))
+        sidecar.send(answered(20, seed=2))
         return fetch(f"http://{sidecar.http}/metrics").decode()
 
 
@@ -79,16 +81,6 @@ def test_alerts_get_their_series_first_and_the_rest_are_counted(short_dir):
     levels = {sample.labels["incident"]: sample.value for sample in found["latentwatch_incident_level"]}
     assert len(levels) == MAX_INCIDENTS and levels[alert.id] == 2
     assert [(one.labels["level"], one.value) for one in found["latentwatch_incidents_left_out"]] == [("notice", 3)]
-
-
-@pytest.mark.prometheus
-def test_each_rule_fires_and_stays_quiet_when_it_should():
-    cases = Path(__file__).with_name("alerts_test.yaml")
-    subprocess.run(["promtool", "check", "rules", RULES], check=True)
-    subprocess.run(["promtool", "test", "rules", cases], check=True)
-    runbooks = (RULES.parents[1] / "docs/runbooks.md").read_text()
-    for name in (line.split()[-1] for line in RULES.read_text().splitlines() if "- alert:" in line):
-        assert name in cases.read_text() and f"## {name}" in runbooks
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,12 @@ PROMTOOLS = [
 ]
 
 
+def filled(expression, **chosen):
+    """Fills in a dashboard's variables as Grafana would, by default with "All"."""
+    values = {"namespace": ".*", "model": ".*", "pod": ".*", "__rate_interval": "1m", "__range": "1h"} | chosen
+    return re.sub(r"\$([a-z_]+)", lambda found: values[found[1]], expression)
+
+
 @contextmanager
 def paging(folder, targets, version=2):
     """Yields the query function, and one that gives the webhook's news of an alert by its status and incident."""

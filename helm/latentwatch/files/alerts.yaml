@@ -222,7 +222,8 @@ groups:
       - alert: LatentwatchAnswers
         expr: max without (kind) (incident:latentwatch_alert_share:max{kind="answers"})
         keep_firing_for: 5m
-        labels: {severity: critical}
+        labels: # an app's team may have meant other settings
+          severity: '{{ if eq $labels.label "sampling settings" }}warning{{ else }}critical{{ end }}'
         annotations:
           summary: >-
             About {{ $value | humanizePercentage }} of the answers of {{ $labels.model_name }} are unlike its
@@ -392,7 +393,7 @@ groups:
             {{ .Labels.url }}/runbooks{{ else }}docs/runbooks.md{{ end }}#latentwatchtapsrefused
       - alert: LatentwatchDropping
         expr: |
-          sum by (namespace, model_name) (rate(latentwatch_tap_dropped_total{cause!~"aborted|too_many_adapters|answer_.+"}[10m]))
+          sum by (namespace, model_name) (rate(latentwatch_tap_dropped_total{cause!~"aborted|too_many_adapters|answer_lost"}[10m]))
           / sum by (namespace, model_name) (rate(latentwatch_tap_sampled_total[10m])) > 0.2
           or max without (alertname) (alert:latentwatch_held:group{alertname="LatentwatchDropping"})
         for: 15m

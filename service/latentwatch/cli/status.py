@@ -39,8 +39,8 @@ def status(options: StatusOptions) -> None:
         say(f"Building signatures for {build['model']} ({build['revision']}): {done}.")
     if reading.get("signature_builder"):
         say(f"Signatures are being built by the monitor on {reading['signature_builder']}.")
-    errors = ("baseline_error", "canary_error", "signature_file_error", "signature_build_error")
-    for error in filter(None, map(reading.get, errors)):
+    errors = ("baseline_error", "canary_error", "signature_file_error", "signature_build_error", "lease_error")
+    for error in filter(None, (*map(reading.get, errors), *reading.get("credential_errors", {}).values())):
         say(error)
 
 

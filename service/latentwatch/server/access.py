@@ -70,7 +70,7 @@ class Access:
             before, served = served, self._tls.value
             return _configuration(served) if served and served is not before else None
 
-        return grpc.dynamic_ssl_server_credentials(_configuration(served), if_renewed, bool(served.ca))
+        return grpc.dynamic_ssl_server_credentials(_configuration(served), if_renewed, bool(served.ca))  # type: ignore[arg-type]
 
     def refresh(self) -> float:
         """Reads the files again, and returns the seconds until it should do so next."""

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
+from latentwatch.drift.incident import LevelName
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.disk import Disk, Taken, write_bytes
@@ -30,7 +31,7 @@ class Bequests:
     def __init__(self, shared: Path) -> None:
         self._folder = Path(os.path.expanduser(shared)) / "sidecars"  # noqa: PTH111 (as in StateDir)
         self._own: Disk | None = None
-        self._copied: list[tuple[str, str]] = []
+        self._copied: list[tuple[str, LevelName]] = []
         self._copied_at = -math.inf
         self._vacant_since: dict[Path, float] = {}
 

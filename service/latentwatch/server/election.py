@@ -71,6 +71,8 @@ class Election:
 
     def _stand_by(self) -> bool:
         """Takes one look at the lease, and tells whether it is now this monitor's."""
+        if self._relay.is_closed:
+            self._relay = Relay(self._relay.address)
         lease, relay = self._lease, self._relay
         try:
             taken = lease.take()
@@ -105,7 +107,6 @@ class Election:
             over.set()
             keeper.join()
             self._lease.release()
-            self._relay = Relay(self._relay.address)
             gc.collect()  # the next term must find the memory free
 
     def _keep(self, over: threading.Event, began: float) -> None:

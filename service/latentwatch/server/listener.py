@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
@@ -57,6 +58,8 @@ class Listener:
 
     def close(self) -> None:
         self._health.enter_graceful_shutdown()
+        with suppress(ValueError):  # one that has never been started would keep its port
+            self._server.start()
         self._server.stop(grace=2.0).wait()
 
     def _bind(self, credentials: grpc.ServerCredentials | None) -> int:

@@ -36,9 +36,13 @@ class Relay:
         self._thread = threading.Thread(target=run, name="relay", daemon=True)
         self._thread.start()
 
+    @property
+    def is_closed(self) -> bool:
+        return not self._thread.is_alive()
+
     def close(self) -> None:
         """Frees the port, and ends every connection."""
-        if self._thread.is_alive():
+        if not self.is_closed:
             self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join()
 

@@ -66,7 +66,7 @@ class Sharing:
     def open_monitor(self, executor: Executor) -> Monitor:
         monitor = self._open(executor)
         with suppress(InputError):  # the next refresh shows it
-            self._hand_on(partial(nullcontext, monitor))
+            self._hand_on(lambda: nullcontext(monitor))
         return monitor
 
     def leave(self, access: Access) -> None:

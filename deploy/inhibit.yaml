@@ -1,0 +1,1 @@
+../helm/latentwatch/files/inhibit.yaml
