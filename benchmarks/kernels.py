@@ -14,7 +14,8 @@ from scipy.linalg import blas
 from threadpoolctl import threadpool_limits
 
 from latentwatch_kernels.covariance import Moments
-from latentwatch_kernels.entropy import entropy
+from latentwatch_kernels.entropy import entropy, token_statistics, unfused
+from latentwatch_kernels.entropy.plans import make_plan
 
 
 def race(name: str, ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> None:
@@ -43,6 +44,9 @@ def race_entropy() -> None:
     race(name, lambda: entropy(logits), log_softmax_form, 60)
     first, second = torch.empty(2, *logits.shape)
     race(f"{name} in buffers that it keeps", lambda: entropy(logits), without_allocating, 60)
+    given = logits, logits.argmax(1), make_plan(range(32), range(32), [0.7] * 32, logits.device)
+    name = "with the chosen tokens' statistics at temperature 0.7, against plain torch"
+    race(name, lambda: token_statistics(*given), lambda: unfused.token_statistics(*given), 30)
 
 
 def race_covariance(count: int, width: int) -> None:

@@ -1,12 +1,14 @@
-"""Usage: python -m benchmarks.overhead [ROUNDS]
+"""Usage: python -m benchmarks.overhead [SETUP ...] [--loads LOAD ...] [--waves N]
 
-What the tap costs a real, compiled `vllm serve`. One server runs at a time, and a round ends as it began, so that a
-drift in the machine's speed hits the untapped server and the defaults alike. The monitor runs on the same machine.
+What the tap costs a real, compiled `vllm serve`. One server runs at a time, with the monitor on the same machine. Name
+a set-up twice, first and last, to see how far the machine's own speed drifts.
 """
 
 from __future__ import annotations
 
+import argparse
 import json
+import random
 import subprocess
 import sys
 import tempfile
@@ -16,33 +18,39 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.vllm_server import VllmServer
 from scripts.reference_pages import table
-from tests.support.models import CHAT_MODEL
+from tests.support.models import CHAT_MODEL, tokenizer
 from tests.support.programs import Sidecar
 
-PEER = Path(__file__).parents[1] / ".tools/vllm-lens"
-ENGINE = ["--dtype", "float32", "--max-model-len", "256", "--block-size", "32", "--max-num-seqs", "32"]
-EVERY_REQUEST = {"LATENTWATCH_SAMPLE_RATE": "10000"}
-TAPS = {
-    "defaults": {},
-    "every request": EVERY_REQUEST,
-    "every request traced": EVERY_REQUEST
-    | {"LATENTWATCH_TRACE_RATE": "100", "LATENTWATCH_ATTENTION_LAYERS": "8,15,22,30"},
+
+class Load(NamedTuple):
+    batch: int
+    shared: int  # tokens of a system prompt, which the prefix cache holds
+    own: int  # tokens of each prompt's own
+    answer: int
+
+
+LOADS = {
+    "long": Load(32, 0, 2000, 256),
+    "cached": Load(32, 1900, 100, 256),
+    "short": Load(32, 0, 15, 64),
+    "single": Load(1, 0, 15, 64),
 }
-SETUPS = ("no tap", *TAPS, "vllm-lens")
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # for the engine; its API server, the clients and the monitor need a core too
-BATCHES = (1, 32)
-NEW_TOKENS = 64
-WAVES = 2  # of each batch size, at each start
-COLUMNS = ("tokens/s", "first token, ms", "p99 a token, ms", "tap's share, %")
+PEER = Path(__file__).parents[1] / ".tools/vllm-lens"
+ENGINE = ["--dtype", "bfloat16", "--max-model-len", "2400", "--block-size", "32", "--max-num-seqs", "32"]
+TRACED = {"LATENTWATCH_TRACE_RATE": "100", "LATENTWATCH_ATTENTION_LAYERS": "8,15,22,30"}
+TAPS = {"defaults": {}, "traced": TRACED}
+SETUPS = ("no-tap", *TAPS, "vllm-lens")
+MACHINE = {"OMP_NUM_THREADS": "1", "VLLM_CPU_KVCACHE_SPACE": "3"}  # the API server and the monitor need a core too
+COLUMNS = ("Tokens a second", "A token at p99, ms", "Tap in the step, %", "Sender thread, %", "Both, %")
 
 
 def environment(setup: str, sidecar: Sidecar) -> dict[str, str]:
@@ -54,10 +62,10 @@ def environment(setup: str, sidecar: Sidecar) -> dict[str, str]:
     return {"LATENTWATCH_TARGET": sidecar.target} | TAPS[setup] if setup in TAPS else {"LATENTWATCH_TARGET": ""}
 
 
-def stream(vllm: VllmServer, prompt: str, tokens: int, with_peer: bool) -> np.ndarray:
+def stream(vllm: VllmServer, tokens: int, with_peer: bool, messages: list[dict[str, str]]) -> np.ndarray:
     """When each token came, in seconds from the call."""
-    body: dict[str, Any] = {"model": vllm.model, "messages": [{"role": "user", "content": prompt}], "stream": True}
-    body |= {"max_tokens": tokens, "ignore_eos": True, "temperature": 0, "return_token_ids": True}
+    body: dict[str, Any] = {"model": vllm.model, "messages": messages, "stream": True}
+    body |= {"max_tokens": tokens, "ignore_eos": True, "temperature": 0.7, "return_token_ids": True}
     body |= {"vllm_xargs": {"output_residual_stream": [15]}} if with_peer else {}
     headers = {"Content-Type": "application/json"}
     call = urllib.request.Request(f"{vllm.url}/v1/chat/completions", json.dumps(body).encode(), headers)
@@ -71,52 +79,69 @@ def stream(vllm: VllmServer, prompt: str, tokens: int, with_peer: bool) -> np.nd
     return np.array(times)
 
 
-def measure(setup: str, folder: Path) -> Iterator[tuple[int, Sequence[float]]]:
-    prompts = iter(everyday_prompts())
+def conversations(load: Load) -> Iterator[list[dict[str, str]]]:
+    chance = random.Random(str(load))
+
+    def text(tokens: int) -> str:
+        sentences = " ".join(chance.sample(everyday_prompts(), tokens // 4))
+        return tokenizer().decode(tokenizer().encode(sentences, verbose=False)[:tokens])
+
+    system = [{"role": "system", "content": text(load.shared)}] if load.shared else []
+    while True:
+        yield [*system, {"role": "user", "content": text(load.own)}]
+
+
+def measure(setup: str, loads: Sequence[str], waves: int, folder: Path) -> Iterator[tuple[str, Sequence[float]]]:
     with (
         Sidecar(folder) as sidecar,
-        closing(VllmServer(CHAT_MODEL, ENGINE, ONE_THREAD | environment(setup, sidecar), folder / "vllm.log")) as vllm,
-        ThreadPoolExecutor(max(BATCHES)) as clients,
+        closing(VllmServer(CHAT_MODEL, ENGINE, MACHINE | environment(setup, sidecar), folder / "vllm.log")) as vllm,
+        ThreadPoolExecutor(max(load.batch for load in LOADS.values())) as clients,
     ):
 
-        def wave(batch: int, tokens: int) -> np.ndarray:
-            asked = islice(prompts, batch)
-            return np.stack(list(clients.map(lambda text: stream(vllm, text, tokens, setup == "vllm-lens"), asked)))
+        def wave(asked: list[list[dict[str, str]]], tokens: int) -> np.ndarray:
+            return np.stack(list(clients.map(partial(stream, vllm, tokens, setup == "vllm-lens"), asked)))
 
-        def tap_seconds() -> float:
+        def tap_seconds() -> np.ndarray:
             time.sleep(1.5)  # for a heartbeat
-            return sidecar.total("tap_step_seconds_total") + sidecar.total("tap_sender_seconds_total")
+            return np.array([sidecar.total("tap_step_seconds_total"), sidecar.total("tap_sender_seconds_total")])
 
         vllm.wait_until_ready()
-        for batch in BATCHES:
-            wave(batch, 8)
-            spent = tap_seconds()
-            for _ in range(WAVES):
-                started = time.perf_counter()
-                times = wave(batch, NEW_TOKENS)
-                seconds, before, spent = time.perf_counter() - started, spent, tap_seconds()
-                latencies = 1000 * np.median(times[:, 0]), 1000 * np.quantile(np.diff(times), 0.99)
-                yield batch, (times.size / seconds, *latencies, 100 * (spent - before) / seconds)
+        for name in loads:
+            load, asks = LOADS[name], conversations(LOADS[name])
+            wave([next(asks), next(asks)], 8)
+            for _ in range(waves):
+                asked, before, started = [next(asks) for _ in range(load.batch)], tap_seconds(), time.perf_counter()
+                times = wave(asked, load.answer)
+                seconds = time.perf_counter() - started
+                shares = 100 * (tap_seconds() - before) / seconds
+                yield name, (times.size / seconds, 1000 * np.quantile(np.diff(times), 0.99), *shares, shares.sum())
+        if setup in TAPS:
+            assert sidecar.total("answers_total") >= 0.9 * waves * sum(LOADS[name].batch for name in loads)
         assert bool(sidecar.total("requests_total")) == (setup in TAPS)
         assert not sidecar.total("tap_info", mode="degraded")
         assert not sidecar.total("tap_dropped_total") and not sidecar.total("tap_faults_total")
 
 
-def main(rounds: int) -> None:
+def main(setups: Sequence[str], loads: Sequence[str], waves: int) -> None:
     found = defaultdict(list)
-    for _ in range(rounds):
-        for setup in (*SETUPS, "defaults", "no tap"):
-            with tempfile.TemporaryDirectory(prefix="lw") as folder:
-                for batch, figures in measure(setup, Path(folder)):
-                    found[batch, setup].append(figures)
-                    print(setup, batch, np.round(figures, 2), file=sys.stderr, flush=True)
+    for setup in setups:
+        with tempfile.TemporaryDirectory(prefix="lw") as folder:
+            for load, figures in measure(setup, loads, waves, Path(folder)):
+                found[load, setup].append(figures)
+                print(setup, load, np.round(figures, 3), file=sys.stderr, flush=True)
     rows = (
-        (batch, setup, *(f"{np.median(v):.4g} ({min(v):.4g} to {max(v):.4g})" for v in np.array(found[batch, setup]).T))
-        for batch in BATCHES
-        for setup in SETUPS
+        (*case, *(f"{np.median(v):.3g} ({min(v):.3g} to {max(v):.3g})" for v in np.array(figures).T))
+        for case, figures in found.items()
     )
-    print(table(("Batch", "Set-up", *COLUMNS), rows))
+    print(table(("Load", "Set-up", *COLUMNS), rows))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("setups", nargs="*", metavar="setup", help=f"of {', '.join(SETUPS)}; by default `defaults`")
+    parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
+    parser.add_argument("--waves", type=int, default=3, help="of each load, at each start")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.setups) - set(SETUPS):
+        parser.error(f"there is no set-up {unknown.pop()}")
+    main(arguments.setups or ["defaults"], arguments.loads, arguments.waves)

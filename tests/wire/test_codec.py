@@ -7,20 +7,29 @@ from hypothesis import strategies as st
 
 from latentwatch.canary_ids import LIFETIME, CanaryIds
 from latentwatch.errors import InputError
-from latentwatch.observation import InvalidObservation, choose_layers
+from latentwatch.observation import InvalidObservation, LateAnswer, choose_layers
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire import MAX_MESSAGE_BYTES, codec
 from latentwatch.wire.client import batches
+from tests.support.answers import FAULTS
 from tests.support.synthetic import traffic
 
 
 @given(st.text(max_size=30), st.integers(0, 2**64 - 1), st.booleans())
 def test_an_observation_crosses_the_wire_unchanged(text, conversation, grammar):
     (sent,) = traffic(1, request_id=text, conversation=conversation, grammar=grammar, temperature=0.5, canary=text)
-    sent = replace(sent, app=text, marks=(conversation % 2**32, 0, 2**32 - 1))
+    sent = replace(sent, app=text, marks=(conversation % 2**32, 0, 2**32 - 1), cached_tokens=16)
+    sent = replace(sent, answer=FAULTS["loop"] if grammar else None, answer_key=conversation)
     received = codec.decode(pb.Observation.FromString(codec.encode(sent).SerializeToString()))
     for field in fields(sent):
         assert np.array_equal(getattr(received, field.name), getattr(sent, field.name))
+
+
+@pytest.mark.parametrize("answer", FAULTS.values())
+def test_a_late_answer_crosses_the_wire_unchanged_and_is_small(answer):
+    sent = LateAnswer(traffic(1)[0].stream, 2**64 - 1, answer)
+    data = codec.encode_late(sent).SerializeToString()
+    assert codec.decode_late(pb.LateAnswer.FromString(data)) == sent and len(data) < 200
 
 
 @pytest.mark.parametrize("excess", [{"app": "x" * 257}, {"marks": (8,) * 1025}])

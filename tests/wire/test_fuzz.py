@@ -7,6 +7,7 @@ import json
 import tracemalloc
 import zlib
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from struct import pack
 
@@ -19,14 +20,16 @@ from hypothesis import strategies as st
 from latentwatch.baseline import arrays, file
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
+from latentwatch.observation import LateAnswer
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire import codec
 from latentwatch.wire.recording import HEADER, frame, read_recording
+from tests.support.answers import FAULTS
 from tests.support.synthetic import baseline, canary_round, feed, traffic
 
 MEMORY_CAP = 64 * 2**20
 pytestmark = [pytest.mark.timeout(1200), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
-requests = cache(lambda: traffic(4) + canary_round())
+requests = cache(lambda: traffic(4, answer=FAULTS["loop"]) + canary_round())
 edits = st.lists(
     st.tuples(
         st.integers(0, 160) | st.integers(-100, -1) | st.integers(0, 10**6), st.integers(0, 4), st.binary(max_size=5)
@@ -69,6 +72,14 @@ def test_the_wire_decoder(changes):
     with contained(DecodeError):
         message = pb.Observation.FromString(mutated(codec.encode(requests()[0]).SerializeToString(), changes))
         digest([codec.decode(message), *requests()])
+
+
+@given(edits)
+def test_the_decoder_of_late_answers(changes):
+    followed = [replace(seen, answer=None, answer_key=7) for seen in requests()[:1]]
+    data = codec.encode_late(LateAnswer(followed[0].stream, 7, FAULTS["sampling settings"])).SerializeToString()
+    with contained(DecodeError):
+        digest([*followed, codec.decode_late(pb.LateAnswer.FromString(mutated(data, changes)))])
 
 
 @given(edits, st.booleans())

@@ -71,7 +71,8 @@ class AnswersDetector(Detector):
                 self._test(at)
         if batch.now - self._block_began >= BLOCK_SECONDS:
             self._test(Moment(max(len(batch.times) - 1, 0), batch.now))
-        if batch.now - self._completed_at >= COMPLETE_EVERY and (completed := self._usual.completed()):
+        is_due = not batch.observations and batch.now - self._completed_at >= COMPLETE_EVERY  # no batch is half read
+        if is_due and (completed := self._usual.completed()):
             self._completed_at = batch.now
             self.context.amend(completed)
 
