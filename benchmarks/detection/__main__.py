@@ -75,13 +75,6 @@ def wide(days: float, rate: float) -> Callable[[Source], Any]:
     return part
 
 
-def canaries(source: Source) -> Any:
-    from benchmarks.detection.canaries import canary_scores
-
-    mates = source(DESIGN_MODEL).sets["dolly"].prompts[:40]
-    return {model: canary_scores(model, mates) for model in (DESIGN_MODEL, SECOND_MODEL)}
-
-
 PARTS: dict[str, Callable[[Source], Any]] = {
     "speed": speed_on_the_design_model,
     "speed-second-model": speed_on_the_second_model,
@@ -92,7 +85,6 @@ PARTS: dict[str, Callable[[Source], Any]] = {
     "quiet-clean-baseline": quiet(3, lambda _: 1.0, clean=True),
     "wide-month": wide(30, 1.0),
     "wide-busy": wide(1, 100.0),
-    "canaries": canaries,
 }
 
 

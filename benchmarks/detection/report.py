@@ -46,11 +46,6 @@ def write() -> None:
             "At 1 request/s, on SmolLM2-135M. Each shape is 5% of the traffic, and gsm8k 20%.",
             table(("Baseline", "Shift", "Notice", "Alert", "Runs that alerted", "Estimated share"), attacks),
         ]
-    if "canaries" in figures:
-        parts += [
-            "## Canaries\n\nThe score of one round against a bfloat16 reference; 1 opens an incident.",
-            _canaries(figures["canaries"]),
-        ]
     (DOCS / "detection-results.md").write_text("\n\n".join(parts) + "\n")
 
 
@@ -73,6 +68,84 @@ def _speed(models: dict[str, Any]) -> list[str]:
         for baseline, shifts in baselines.items():
             parts += [f"## {model}, {baseline} baseline", _detail(shifts)]
     return parts
+
+
+def _delays(races: Sequence[Any]) -> Delays:
+    delays: Delays = defaultdict(lambda: defaultdict(dict))
+    for race in races:
+        for detector, shifts in race["delays"].items():
+            for shift, shares in shifts.items():
+                delays[race["baseline"]][shift][detector] = shares
+    return delays
+
+
+def _summary(delays: dict[str, Delays]) -> Iterable[Sequence[object]]:
+    for model, baselines in delays.items():
+        for baseline, shifts in baselines.items():
+            groups = {"the nine": list(NINE_SHIFTS)}
+            if len(shifts) > len(NINE_SHIFTS):
+                groups |= {
+                    "all": list(shifts),
+                    "not designed on": [name for name in shifts if name not in DESIGN_SHIFTS],
+                }
+            for label, names in groups.items():
+                ours, peer = (
+                    geometric_mean(shifts[name][who][str(HEADLINE)] for name in names) for who in (OURS, PEER)
+                )
+                yield model, baseline, f"{label} ({len(names)})", f"{ours:.1f}", f"{peer:.1f}", f"**{peer / ours:.1f}**"
+
+
+def _run_lengths(models: dict[str, Any]) -> Iterable[Sequence[object]]:
+    found = defaultdict(list)
+    for model, races in models.items():
+        for race in races:
+            for detector in (OURS, PEER):
+                found[model, race["baseline"], detector].append(round(race["run_lengths"][detector]))
+    return ((*key, " to ".join(map(str, sorted({min(values), max(values)})))) for key, values in found.items())
+
+
+def _losses(delays: dict[str, Delays]) -> Iterable[Sequence[object]]:
+    for model, baselines in delays.items():
+        for baseline, shifts in baselines.items():
+            for shift, found in shifts.items():
+                for share, ours in found[OURS].items():
+                    if found[PEER][share] < ours:
+                        yield model, baseline, shift, f"{float(share):.0%}", _delay(ours), _delay(found[PEER][share])
+
+
+def _detail(shifts: dict[str, Any]) -> str:
+    first = next(iter(shifts.values()))
+    shares = [str(share) for share in RUNS if str(share) in first[OURS]]
+    controls = [name for name in first if name not in (OURS, PEER)]
+    rows = (
+        (
+            shift,
+            *(f"{_delay(found[OURS][share])} / {_delay(found[PEER][share])}" for share in shares),
+            *(_delay(found[name][str(HEADLINE)]) for name in controls),
+        )
+        for shift, found in shifts.items()
+    )
+    note = f"{OURS} / {PEER} at each share" + ("; then the controls, at 20%." if controls else ".")
+    return f"{note}\n\n{table(('Shift', *(f'{float(share):.0%}' for share in shares), *controls), rows)}"
+
+
+def _quiet(label: str, found: dict[str, Any]) -> Sequence[object]:
+    events = found["events"]
+
+    def listed(level: str) -> str:
+        names = [name for name in events if name.endswith(level) and name != "traffic notice"]
+        return ", ".join(f"{events[name]} `{name.split()[0]}`" for name in names) or "0"
+
+    counts = (f"{found['requests']:,}", f"{found['distinct_prompts']:,}", f"{found['dropped_share']:.0%}")
+    return label, found["days"], *counts, events.get("traffic notice", 0), listed("notice"), listed("alert")
+
+
+def _attacks(figures: dict[str, Any]) -> Iterable[Sequence[object]]:
+    wide = {"messy, d = 4,608": figures.get("wide-month", {}).get("delays", {})}
+    for baseline, shifts in (figures.get("defaults", {}) | wide).items():
+        for shift, found in shifts.items():
+            share = f"{found['estimated_share']:.1%}" if found["estimated_share"] else "-"
+            yield baseline, shift, f"{found['notice']:.0f}", f"{found['alert']:.0f}", found["alerted"], share
 
 
 def _delays(races: Sequence[Any]) -> Delays:

@@ -9,12 +9,14 @@ from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer, free_port
+from latentwatch.web import fetch_json
+from tests.support.canary_faults import with_cache_fault
 from tests.support.models import tokenizer
 from tests.support.programs import Sidecar, samples, wait_for
 
 pytestmark = pytest.mark.vllm
 COMMIT = "c0ffee" + 34 * "0"
-ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256", "--api-key", "sesame"]
+ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "512", "--api-key", "sesame"]
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +31,7 @@ def hub_cache(tiny_model, short_dir):
 def serving(folder, port, *arguments):
     """Offline, so that the tap knows the model by its path and the API by its name."""
     environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket", "LATENTWATCH_POD": "pod-a"}
-    environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "hub")}
+    environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "hub")} | with_cache_fault(folder / "fault")
     with closing(VllmServer("tiny/llama", [*ENGINE, *arguments], environment, folder / "vllm.log", port)) as vllm:
         vllm.wait_until_ready()
         yield vllm
@@ -40,7 +42,12 @@ def watching(folder, port):
     return Sidecar(folder, *arguments, "--no-build-signatures", environment={"LATENTWATCH_CANARY_API_KEY": "sesame"})
 
 
-def test_a_changed_chat_template_is_caught_and_a_restart_is_not(short_dir):
+def incidents(sidecar):
+    found = fetch_json(f"http://{sidecar.http}/api/v1/incidents")["incidents"]
+    return [(one["label"], one["peak_level"], one["end_reason"]) for one in found]
+
+
+def test_a_corrupt_cache_and_a_changed_template_are_caught_and_a_restart_is_not(short_dir):
     port, template = free_port(), short_dir / "template.jinja"
     template.write_text(tokenizer().chat_template.replace("helpful", "friendly"))
     with watching(short_dir, port) as sidecar:
@@ -50,6 +57,9 @@ def test_a_changed_chat_template_is_caught_and_a_restart_is_not(short_dir):
             sidecar.start()
             (score,) = wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))
             assert score.value < 0.1
+            paths = {f"model_{path}" for path in ("weights", "template", "long_context", "decode", "cache")}
+            assert sidecar.stream()["scores"].keys() >= paths and not sidecar.stream()["unwatched"]
+            assert not incidents(sidecar)
             assert sidecar.total("requests_total") == 0, "canaries are not traffic"
             assert score.labels["revision"] == f"{COMMIT[:12]}-float32"
             assert run(["doctor", "--http", sidecar.http]) == 0
@@ -58,11 +68,17 @@ def test_a_changed_chat_template_is_caught_and_a_restart_is_not(short_dir):
             vllm.chat(CANARY_PROMPTS["poem"], max_tokens=1)
             wait_for(lambda: sidecar.total("requests_total") == 1)  # a forged id is traffic
 
+            (short_dir / "fault").touch()
+            wait_for(lambda: incidents(sidecar) == [("cache", "alert", "")])
+            (short_dir / "fault").unlink()
+            wait_for(lambda: incidents(sidecar) == [("cache", "alert", "recovered")])
+
         with serving(short_dir, port, "--chat-template", str(template)):
             wait_for(lambda: sidecar.total("drift_level", kind="model") == 2)
             (finding,) = sidecar.stream()["findings"]
             assert finding["explanation"]["pods"] == {"pod-a": 1.0}
-        assert [line["drift_level"] for line in sidecar.log() if line["event"] == "drift"] == ["notice", "alert"]
+        logged = [(line["label"], line["drift_level"]) for line in sidecar.log() if line["event"] == "drift"]
+        assert logged[3:] == [("template", "notice"), ("template", "alert")]
 
 
 @pytest.mark.vllm_extended

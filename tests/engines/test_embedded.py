@@ -54,9 +54,9 @@ def test_record_keeps_the_order_cuts_long_prompts_and_adds_canaries(tiny_model, 
     assert "1 prompts were too long" in capsys.readouterr().err
     seen = list(read_recording(tmp_path / "r"))
     assert [found.prompt_tokens for found in seen if not found.canary] == [5, 1, 1024 - 32]
-    assert sum(bool(found.canary) for found in seen) == 12 and seen[0].layout.layers == (2, 4)
+    assert sum(bool(found.canary) for found in seen) == 33 and seen[0].layout.layers == (2, 4)
 
-    assert [bool(found.marks) for found in seen] == [not found.canary for found in seen]
+    assert all(found.marks for found in seen)
 
     assert run([*line.replace("--no-chat", "--chat-template nowhere").split(), tiny_model()]) == 2
     assert "Cannot read the chat template nowhere" in capsys.readouterr().err

@@ -181,6 +181,7 @@ def _show_next_steps(found: dict[str, Any], learner: str, http: str) -> None:
     where = ["--http", http] * (http != DEFAULT_HTTP)
     if cause := found.get("caused_by"):
         say(f"Deal with its cause first: {shlex.join(['latentwatch', 'incidents', 'show', cause, *where])}")
+        say("If that change is meant, accept it, and run `latentwatch baseline relearn`.")
     elif found["kind"] == "pod":
         say("A pod that differs cannot be accepted; repair it or remove it.")
     elif learner:

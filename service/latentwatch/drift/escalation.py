@@ -35,6 +35,11 @@ class Escalation:
         self._slice_start = opened
         self._steps = self._evidence = 0.0
 
+    @property
+    def is_persistent(self) -> bool:
+        """Whether its evidence is at full strength, and not fading."""
+        return self._persistence == FULL
+
     def step(self, pace: Pace, time: float, evidence: float, steps: float, holding: bool, may_alert: bool) -> bool:
         """Adds evidence, and tells whether that completed a slice, after which `level` may be another.
 

@@ -94,17 +94,17 @@ class Ledger:
         if entry.escalation is None:
             opened = at.time - max(self._clock.date(at.time) - incident.since, 0.0)
             entry.escalation = Escalation(Level[incident.level.upper()], opened, self._alert_after, restored=True)
-        may_alert = may_alert and incident.kind.may_alert and not self._awaits_cause(entry, at)
+        waits = self._awaits_cause(entry, at)
+        may_alert = may_alert and incident.kind.may_alert and not waits
         if not entry.escalation.step(pace, at.time, evidence, steps, holding, may_alert):
             return
         if entry.escalation.level == Level.QUIET:
             self.end(entry, EndReason.RECOVERED, at)
             return
-        rises = entry.escalation.level == Level.ALERT and incident.level != "alert"
-        if rises and incident.caused_by:
+        if incident.caused_by and not waits and entry.escalation.is_persistent:
             self._release(entry)
         self.explain(entry, explain())
-        if rises:
+        if entry.escalation.level == Level.ALERT and incident.level != "alert":
             self._announce(entry, at, "alert", level="alert", peak_level="alert")
 
     def explain(self, entry: Entry, explanation: Explanation | None) -> None:

@@ -57,7 +57,10 @@ def next_steps(incident: Incident, learner: str) -> list[Step]:
     decisions = [step.what for step in incident.history if step.what in ("accepted", "rejected", "undone")]
     if incident.caused_by:
         cause = shlex.join(["latentwatch", "incidents", "show", incident.caused_by])
-        return [Step("Do not look for the cause in the requests. Deal with the model incident first:", cause), show]
+        relearn = Step(
+            "If that change is meant, accept it, and learn the traffic afresh:", "latentwatch baseline relearn"
+        )
+        return [Step("Do not look for the cause in the requests. Deal with the model incident:", cause), relearn, show]
     if incident.kind == Kind.POD:
         return [Step("A pod that differs from its peers cannot be accepted. Repair it or remove it."), show]
     if learner:

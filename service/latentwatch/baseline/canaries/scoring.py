@@ -61,9 +61,15 @@ def score_paths(reference: Canaries, found: Canaries) -> PathScores:
     scores = comparison.weights_and_template()
     if long := list(comparison.moved(LONG_NAMES, _Wording.SAME, _Wording.UNKNOWN)):
         scores[ServingPath.LONG_CONTEXT] = _highest(long)
-    for path in PAIRS:
-        if gaps := gaps_of(found, path):
-            scores[path] = comparison.paired(path, gaps)
+    decode, cache = ServingPath.DECODE, ServingPath.CACHE
+    if gaps := gaps_of(found, decode):
+        scores[decode] = comparison.paired(decode, gaps)
+    gaps = gaps_of(found, cache)
+    if only(reference, PAIRS[decode]) or (decode in scores and scores[decode].changed):
+        # A single token after a hit takes a decode step, and so shares that path's gap.
+        gaps = {name: gap for name, gap in gaps.items() if gap.tokens - gap.cached_tokens > 1}
+    if gaps:
+        scores[cache] = comparison.paired(cache, gaps)
     return scores
 
 

@@ -1,0 +1,118 @@
+"""Measures the canaries on a real vLLM: idle, among other requests, restarted, and with a corrupt prefix cache."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from benchmarks.canaries import faults
+from benchmarks.canaries.rounds import Round, judge, split_rounds
+from latentwatch.baseline.canaries.prompts import village_diary
+from latentwatch.baseline.canaries.script import LONG_INTERVAL
+from latentwatch.canary_ids import CanaryIds
+from latentwatch.engines.loading import load_model
+from latentwatch.engines.vllm_server import VllmServer, free_port
+from latentwatch.server.canaries import CanarySender
+from latentwatch.settings import ServerSettings
+from latentwatch.wire.recording import read_recording
+from tests.support.canary_faults import with_cache_fault
+from tests.support.programs import wait_for
+from tests.support.sidecar import serving
+
+ENGINE = ["--enforce-eager", "--dtype", "bfloat16", "--max-model-len", "4096"]
+CLIENTS = 3
+PLAN = {"idle": 2, "busy": 3, "corrupt": 1, "restarted": 1}  # rounds; the first of each has the long canary, but one
+
+
+def measure(name: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(prefix="lw") as place:
+        rounds = iter(_play(name, Path(place)))
+    idle, busy, corrupt, restarted = ([next(rounds) for _ in range(many)] for many in PLAN.values())
+    embedded = faults.Healthy(load_model(name, "bfloat16")).round()
+    return {
+        "changes": {"On vLLM, cache hits have permuted value heads": judge(idle[0], *corrupt) | {"right": "cache"}},
+        "quiet": {
+            "On vLLM, a restart": judge(idle[0], *restarted),
+            "On vLLM, other requests in the batch": judge(idle[0], *busy),
+            "On vLLM, against the embedded engine's round": judge(embedded, *idle, *busy),
+        },
+        "cost": _cost(*idle),
+    }
+
+
+def _play(name: str, folder: Path) -> list[Round]:
+    """Sends each round itself, with the monitor's key, so that it knows what vLLM was doing meanwhile."""
+    environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket"} | with_cache_fault(folder / "fault")
+    port = free_port()
+    with serving(folder, record=folder / "seen.lwr") as monitor:
+        ids = CanaryIds(monitor.send([]).canary_key)
+
+        def send(rounds: int, skip: tuple[str, ...] = ()) -> None:
+            sender = CanarySender([f"http://127.0.0.1:{port}"], "", ids, skip)
+            for _ in range(rounds):
+                assert not (failures := sender.send_round(wait_for(lambda: monitor.server.ingest.reading.taps))), (
+                    failures
+                )
+
+        @contextmanager
+        def started() -> Iterator[VllmServer]:
+            with closing(VllmServer(name, ENGINE, environment, folder / "vllm.log", port)) as vllm:
+                vllm.wait_until_ready()
+                yield vllm
+
+        with started() as vllm:
+            send(PLAN["idle"])
+            with _other_requests(vllm):
+                send(PLAN["busy"])
+            (folder / "fault").touch()
+            send(PLAN["corrupt"], ("long_context",))
+            (folder / "fault").unlink()
+        with started():
+            send(PLAN["restarted"])
+        monitor.send([])
+    rounds = split_rounds(list(read_recording(folder / "seen.lwr")))
+    assert len(rounds) == sum(PLAN.values())
+    return rounds
+
+
+@contextmanager
+def _other_requests(vllm: VllmServer) -> Iterator[None]:
+    done = threading.Event()
+
+    def ask(client: int) -> None:
+        for number in count():
+            if done.is_set():
+                return
+            vllm.chat(f"Story {client}.{number}. {village_diary(100 + 17 * client)}", max_tokens=40, temperature=1.0)
+
+    clients = [threading.Thread(target=ask, args=(client,)) for client in range(CLIENTS)]
+    for client in clients:
+        client.start()
+    try:
+        yield
+    finally:
+        done.set()
+        for client in clients:
+            client.join()
+
+
+def _cost(long: Round, short: Round) -> dict[str, float]:
+    """Counts one engine's load at the default intervals."""
+    rounds, long_rounds = 3600 / ServerSettings.model_fields["canary_interval"].default, 3600 / LONG_INTERVAL
+    measures = {
+        "requests": lambda seen: 1,
+        "prompt_tokens": lambda seen: seen.prompt_tokens,
+        "cached_tokens": lambda seen: seen.cached_tokens,
+        "generated_tokens": lambda seen: seen.generated_tokens,
+    }
+    cost = {}
+    for what, amount in measures.items():
+        in_short, in_long = sum(map(amount, short)), sum(map(amount, long))
+        hourly = (rounds - long_rounds) * in_short + long_rounds * in_long
+        cost |= {what: hourly, f"{what}_short": in_short, f"{what}_long": in_long}
+    return cost
