@@ -27,7 +27,7 @@ KEEPALIVE = (  # a peer that has died without a word is left after their sum
 )
 _OPTIONS = (
     *KEEPALIVE,
-    ("grpc.min_reconnect_backoff_ms", 3000),  # despite its name, the time that one attempt to connect may take
+    ("grpc.min_reconnect_backoff_ms", 2000),  # despite its name, the time that one attempt to connect may take
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 1000),  # gRPC's own default grows to two minutes
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
