@@ -1,19 +1,25 @@
 """A real offline vLLM with the tap, sending to a real monitor that records what arrives."""
 
+import atexit
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from latentwatch.engines.vllm_server import LOCAL_ENVIRONMENT
+from latentwatch.observation import Observation
 from latentwatch.server.app import Server
 from latentwatch.settings import ServerSettings
 from latentwatch.wire.recording import read_recording
 from tests.support.deep import TRACING, assert_live_equals_offline
 from tests.support.models import assert_matches_solo_run, network
+from tests.support.releases import INSTALLED, environment_for
 
 ROOT = Path(__file__).parents[2]
 FAULTS = Path(__file__).with_name("faults")
@@ -52,7 +58,50 @@ class Run:
         return assert_live_equals_offline(self, self.deep, *names)
 
 
-def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, deep=None, **engine):
+class Driver:
+    """A process that has imported vLLM, and forks for each run."""
+
+    AT_IMPORT = ("PYTHONPATH", "TRITON_INTERPRET", "VLLM_USE_V2_MODEL_RUNNER", "VLLM_LOGGING_LEVEL")
+    KEPT = 4  # each takes a gigabyte
+    running: ClassVar[dict] = {}
+
+    def __init__(self, variables):
+        command = [sys.executable, "-m", "tests.support.vllm_driver"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        self._process = subprocess.Popen(command, env=os.environ | LOCAL_ENVIRONMENT | variables, cwd=ROOT, **pipes)
+        atexit.register(self.close)
+
+    @classmethod
+    def suiting(cls, variables):
+        fixed = {name: variables[name] for name in cls.AT_IMPORT if name in variables}
+        key = tuple(fixed.items())
+        cls.running[key] = cls.running.pop(key, None) or cls(fixed)
+        if len(cls.running) > cls.KEPT:
+            cls.running.pop(next(iter(cls.running))).close()
+        return cls.running[key]
+
+    def run(self, folder):
+        """Gives the exit status, and leaves none of the run's processes behind."""
+        print(folder, file=self._process.stdin)
+        child = int(self._process.stdout.readline())
+        status = None
+        try:
+            status = self._process.stdout.readline()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(child, signal.SIGKILL)
+            status = status or self._process.stdout.readline()
+        return int(status)
+
+    def close(self):
+        self._process.stdin.close()
+        self._process.wait()
+
+
+def run_vllm(
+    model, waves, environment=None, tapped=True, piecewise=False, deep=None, release=INSTALLED, shutdown=True, **engine
+):
+    """A wave is a list of requests that arrive together, or one of the driver's STEPS."""
     with tempfile.TemporaryDirectory(prefix="lw") as name:
         folder = Path(name)
         target = f"unix://{folder}/socket"
@@ -62,26 +111,29 @@ def run_vllm(model, waves, environment=None, tapped=True, piecewise=False, deep=
             )
         )
         words, offer = [], server.ingest.offer
-        server.ingest.offer = lambda batch, report: words.extend(seen.words for seen in batch) or offer(batch, report)
-        script = {"engine": {"model": model} | ENGINE | engine, "waves": waves, "piecewise": piecewise}
-        (folder / "script.json").write_text(json.dumps(script))
-        variables = os.environ | LOCAL_ENVIRONMENT | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+
+        def note_words(batch, *more):
+            words.extend(seen.words for seen in batch if isinstance(seen, Observation))
+            return offer(batch, *more)
+
+        server.ingest.offer = note_words
+        script = {"engine": {"model": model} | ENGINE | engine, "waves": waves}
+        (folder / "script.json").write_text(json.dumps(script | {"piecewise": piecewise, "shutdown": shutdown}))
+        variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "CPU_VLLM_WORKERS": "fork"}
         variables |= {"LATENTWATCH_TARGET": target if tapped else ""} | (TRACING if deep else {})
+        variables |= environment_for(release, environment)
+        (folder / "environment.json").write_text(json.dumps(variables))
         try:
-            process = subprocess.run(
-                [sys.executable, "-m", "tests.support.vllm_driver", folder / "script.json", folder / "result.json"],
-                env=variables | (environment or {}),
-                cwd=ROOT,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-            )
+            status = Driver.suiting(variables).run(folder)
         finally:
             server.close()
-        assert process.returncode == 0, process.stdout[-6000:]
+        log = (folder / "log").read_text(errors="replace")
+        assert status == 0, log[-6000:]
         seen = list(read_recording(folder / "seen.lwr"))
-        observations = {found.request_id.removeprefix("0_").rpartition("-")[0]: found for found in seen}
+        observations = {found.request_id: found for found in seen}
         assert len(observations) == len(seen), "a request was observed twice"
-        requests = {sent["id"]: sent for wave in waves if isinstance(wave, list) for sent in wave}
         result = json.loads((folder / "result.json").read_text())
-        return Run(model, requests, result, observations, server.ingest.reading.taps, process.stdout, deep, words)
+        assert result["release"].startswith(release)
+        requests = {sent["id"]: sent for wave in waves if isinstance(wave, list) for sent in wave}
+        requests |= {name: request(name, prompt) for name, prompt in result["prompts"].items()}
+        return Run(model, requests, result, observations, server.ingest.reading.taps, log, deep, words)

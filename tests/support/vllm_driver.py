@@ -1,23 +1,21 @@
-"""Runs a script of requests through a real offline vLLM. Usage: python -m tests.support.vllm_driver SCRIPT RESULT."""
+"""Runs scripts of requests through a real offline vLLM.
 
+Usage: python -m tests.support.vllm_driver SCRIPT RESULT. With no arguments it imports vLLM once, which is most of a
+start's cost, and forks for each line of its input: a folder with `script.json` and `environment.json`.
+"""
+
+import atexit
+import gc
+import importlib
 import json
 import os
 import sys
+import traceback
+from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 
-def allow_v2_on_a_cpu():
-    """The V2 runner needs Triton, whose interpreter will do once vLLM believes that there is a CPU back end."""
-    import triton.backends
-
-    triton.backends.backends["cpu"] = SimpleNamespace(driver=SimpleNamespace(is_active=lambda: False))
-    import vllm.triton_utils  # noqa: F401
-
-    del triton.backends.backends["cpu"]
-
-
-def compile_piecewise_on_a_cpu():
+def compile_piecewise_on_a_cpu(backend=None):
     """The GPU's compile mode, with its cache. The CPU platform replaces it with a simpler one."""
     from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
     from vllm.config import CompilationMode
@@ -29,6 +27,7 @@ def compile_piecewise_on_a_cpu():
         config = worker.vllm_config.compilation_config
         config.mode, config.compile_sizes = CompilationMode.VLLM_COMPILE, []
         config.splitting_ops = [*config._attention_ops, "vllm::unified_kv_cache_update"]
+        config.backend = backend or config.backend
         init_device(worker)
 
     CPUWorker.init_device = piecewise
@@ -45,7 +44,7 @@ def count_scheduler_events(engine, counts):
         counts["drafts"] += sum(map(len, step.scheduled_spec_decode_tokens.values()))
         counts["cached"] += sum(new.num_computed_tokens for new in step.scheduled_new_reqs)
         counts["chunked"] += sum(
-            new.num_computed_tokens + step.num_scheduled_tokens[new.req_id] < new.prompt_len
+            new.num_computed_tokens + step.num_scheduled_tokens[new.req_id] < len(new.prompt_token_ids)
             for new in step.scheduled_new_reqs
         )
         return step
@@ -82,25 +81,117 @@ def play(engine, wave, result):
                     engine.abort_request([output.request_id])
 
 
-def main(script):
-    if os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "1":
-        allow_v2_on_a_cpu()
-    if script.get("piecewise"):
-        compile_piecewise_on_a_cpu()
-    from vllm import LLM
+def chat(llm, step, result):
+    from vllm import SamplingParams
 
-    engine = LLM(**script["engine"]).llm_engine
-    result = {"answers": {}, "preempted": 0, "drafts": 0, "accepted": 0, "cached": 0, "chunked": 0}
+    messages = [{"role": "user", "content": step["chat"]}]
+    (output,) = llm.chat(messages, SamplingParams(**step["sampling"]), use_tqdm=False)
+    result["answers"][output.request_id] = list(output.outputs[0].token_ids)
+    result["prompts"][output.request_id] = list(output.prompt_token_ids)
+
+
+def search(llm, step, _):
+    from vllm.sampling_params import BeamSearchParams
+
+    llm.beam_search([{"prompt_token_ids": step["search"]}], BeamSearchParams(beam_width=2, max_tokens=3))
+
+
+def call(llm, step, _):
+    llm.collective_rpc(step["call"])
+
+
+def reload_weights(llm, step, _):
+    llm.collective_rpc("reload_weights", kwargs=step)
+    llm.reset_prefix_cache()
+
+
+STEPS = {"chat": chat, "search": search, "call": call, "weights_path": reload_weights}
+
+
+def main(script):
+    if script.get("piecewise"):
+        compile_piecewise_on_a_cpu(None if script["piecewise"] is True else script["piecewise"])
+    from vllm import LLM, __version__
+
+    os.environ.pop("VLLM_CPU_KVCACHE_SPACE", None)  # it counts in gigabytes, which take a while to clear
+    llm = LLM(**{"kv_cache_memory_bytes": 2**27} | script["engine"])
+    engine = llm.llm_engine
+    result = {"answers": {}, "prompts": {}, "preempted": 0, "drafts": 0, "accepted": 0, "cached": 0, "chunked": 0}
+    result |= {"release": __version__, "async": engine.vllm_config.scheduler_config.async_scheduling}
     count_scheduler_events(engine, result)
     for wave in script["waves"]:
         if isinstance(wave, dict):
-            engine.collective_rpc("reload_weights", kwargs=wave)
-            engine.reset_prefix_cache()
+            STEPS[next(iter(wave))](llm, wave, result)
         else:
             play(engine, wave, result)
-    engine.engine_core.shutdown()
+    if script.get("shutdown", True):
+        engine.engine_core.shutdown()
     return result
 
 
-if __name__ == "__main__":
+def run_forked(folder):
+    """Becomes a process of its own, as far as the script can tell."""
+    status = 1
+    try:
+        os.setsid()
+        log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        for source, stream in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
+            os.dup2(source, stream)
+        os.environ.update(json.loads((folder / "environment.json").read_text()))
+        (folder / "result.json").write_text(json.dumps(main(json.loads((folder / "script.json").read_text()))))
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        os._exit(status)
+
+
+def compile_kernels():
+    """The tap's own, which each fork would otherwise compile again."""
+    import torch
+
+    from latentwatch.tap.kernels import Kernels
+
+    Kernels().check(512, 1, torch.empty(128))
+
+
+def serve():
+    """Answers each folder with a line for the fork's process id, and one for its exit status."""
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    gc.disable()
+    for module in PRELOADED:
+        with suppress(ImportError):  # not every release has each
+            importlib.import_module(module)
+    compile_kernels()
+    gc.freeze()
+    gc.enable()
+    for line in sys.stdin:
+        sys.stdout.flush()
+        if not (child := os.fork()):
+            run_forked(Path(line.strip()))
+        print(child, file=answers)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=answers)
+    os._exit(0)
+
+
+PRELOADED = (
+    "vllm.entrypoints.llm",
+    "vllm.v1.worker.cpu_worker",
+    "vllm.v1.engine.core",
+    "vllm.model_executor.models.llama",
+    "vllm.model_executor.models.transformers",
+    "vllm.tool_parsers",
+    "vllm.entrypoints.anthropic.protocol",
+    "vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors",
+    "vllm.v1.attention.backends.cpu_attn",
+    "latentwatch.tap.engine.worker",
+    "latentwatch.tap.sender",
+)
+
+if __name__ == "__main__" and sys.argv[1:]:
     Path(sys.argv[2]).write_text(json.dumps(main(json.loads(Path(sys.argv[1]).read_text()))))
+elif __name__ == "__main__":
+    serve()

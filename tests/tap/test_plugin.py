@@ -1,11 +1,12 @@
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
 
-from latentwatch.tap.engine import model, worker
+from latentwatch.tap.engine import compile_cache, model, trial_run
 
 
 @pytest.mark.parametrize("target", ["", "unix:///nowhere"])
@@ -21,26 +22,70 @@ def test_the_entry_point_never_raises_imports_grpc_or_starts_a_thread(tmp_path, 
     assert ("the tap is off" in done.stderr) == bool(target)
 
 
-def config(**parallel):
-    defaults = {"pipeline_parallel_size": 1, "prefill_context_parallel_size": 1}
-    defaults |= {"use_sequence_parallel_moe": False, "use_ubatching": False}
-    return SimpleNamespace(parallel_config=SimpleNamespace(**defaults | parallel))
+def config(part="parallel_config", **settings):
+    parallel = {"pipeline_parallel_size": 1, "use_sequence_parallel_moe": False, "use_ubatching": False}
+    parts = {"parallel_config": parallel, "cache_config": {}, "kernel_config": {}, "pass_config": {}}
+    parts = {name: SimpleNamespace(**usual | (settings if name == part else {})) for name, usual in parts.items()}
+    return SimpleNamespace(**parts, compilation_config=SimpleNamespace(pass_config=parts["pass_config"], cache_dir=""))
 
 
 @pytest.mark.parametrize(
-    ("parallel", "block", "reason"),
+    ("part", "setting", "reason"),
     [
-        ({"use_sequence_parallel_moe": True}, "Qwen3MoeDecoderLayer", "sequence_parallel"),
-        ({"use_ubatching": True}, "LlamaDecoderLayer", "micro_batching"),
-        ({}, "Qwen3_5DecoderLayer", "unknown_architecture"),  # un-reduced partial sums
-        ({}, "Gemma3nDecoderLayer", "unknown_architecture"),  # several residual streams
+        ("parallel_config", "use_sequence_parallel_moe", "sequence_parallel"),
+        ("pass_config", "enable_sp", "sequence_parallel"),
+        ("parallel_config", "use_ubatching", "micro_batching"),
+        ("parallel_config", "enable_elastic_ep", "elastic_experts"),
+        ("cache_config", "kv_sharing_fast_prefill", "fast_prefill"),
+        ("kernel_config", "monokernel", "monokernel"),
     ],
 )
-def test_layouts_that_need_a_gpu_are_not_trusted(parallel, block, reason):
-    assert model.why_final_layer_only(config(**parallel), [type(block, (), {})()]).reason == reason
+def test_layouts_that_need_a_gpu_are_not_trusted(part, setting, reason):
+    assert model.why_final_layer_only(config(), ["a block"]) is None
+    assert model.why_final_layer_only(config(part, **{setting: True}), ["a block"]).reason == reason
 
 
-def test_a_config_that_is_no_dict_gets_another_compile_key_too():
-    settings = SimpleNamespace(additional_config=SimpleNamespace(compute_hash=lambda: "theirs"))
-    worker._change_compile_key(settings, "ours")
-    assert settings.additional_config.compute_hash() not in ("theirs", "ours")
+@pytest.mark.parametrize("confidential", [False, True])
+def test_confidential_computing_turns_the_tap_off(monkeypatch, confidential):
+    platform = type("Platform", (), {"is_confidential_compute": classmethod(lambda _: confidential)})()
+    monkeypatch.setitem(sys.modules, "vllm.platforms", SimpleNamespace(current_platform=platform))
+    served = config(prefill_context_parallel_size=1)
+    served.model_config = SimpleNamespace(runner_type="generate", is_encoder_decoder=False, is_diffusion=False)
+    served.speculative_config = None
+    limit = model.why_off(served, None)
+    assert (limit and limit.reason) == ("confidential_computing" if confidential else None)
+
+
+@dataclass(frozen=True)
+class Hashed:
+    def compute_hash(self):
+        return "theirs"
+
+
+@dataclass(frozen=True)
+class Factored:
+    def compile_factors(self):
+        return {"theirs": 1}
+
+
+@pytest.mark.parametrize(("extra", "key"), [(dict, dict), (Hashed, "compute_hash"), (Factored, "compile_factors")])
+def test_each_set_of_hooks_gets_its_own_compile_key(extra, key):
+    keys = set()
+    for hooks in (None, "these", "those", "these"):
+        served = config()
+        served.additional_config = extra()
+        if hooks:
+            compile_cache.change_key(served, hooks)
+        keys.add(repr(served.additional_config if key is dict else getattr(served.additional_config, key)()))
+    assert len(keys) == 3 and served.compilation_config.cache_dir == ""
+
+
+def test_memory_that_stays_taken_is_added_to_the_weights(monkeypatch):
+    """Older releases size the KV cache from that figure, and would not see the buffers."""
+    calls, readings = [], iter([1000, 1300])
+    monkeypatch.setattr("torch.accelerator.empty_cache", lambda: calls.append("empty"))
+    monkeypatch.setattr("torch.accelerator.memory_allocated", lambda _: calls.append("read") or next(readings))
+    runner = SimpleNamespace(device=SimpleNamespace(type="cuda"), model_memory_usage=900)
+    with trial_run.counted_as_weights(runner):
+        calls.append("hook")
+    assert runner.model_memory_usage == 1200 and calls == ["empty", "read", "hook", "empty", "read"]

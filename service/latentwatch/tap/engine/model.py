@@ -13,22 +13,6 @@ from latentwatch.tap.assembly import clip
 from latentwatch.tap.settings import TapSettings
 from latentwatch_kernels.attention import Rule
 
-# vLLM's own blocks whose output, a tensor or a (hidden, residual) pair, is the whole residual stream.
-KNOWN_BLOCKS = frozenset(
-    {
-        "GPT2Block",
-        "Gemma2DecoderLayer",
-        "Gemma3DecoderLayer",
-        "GemmaDecoderLayer",
-        "LlamaDecoderLayer",
-        "MistralDecoderLayer",
-        "MixtralDecoderLayer",
-        "Qwen2DecoderLayer",
-        "Qwen2MoeDecoderLayer",
-        "Qwen3DecoderLayer",
-        "Qwen3MoeDecoderLayer",
-    }
-)
 _ROLES = {"kv_producer": "prefill", "kv_consumer": "decode"}
 
 
@@ -63,6 +47,8 @@ def load_tokenizer(config: Any) -> Any:
 
 
 def why_off(config: Any, runner: Any) -> Limit | None:
+    from vllm.platforms import current_platform
+
     model = config.model_config
     if model.runner_type != "generate":
         return Limit("pooling_model", "this model generates no tokens, so it has no logits.")
@@ -74,28 +60,33 @@ def why_off(config: Any, runner: Any) -> Limit | None:
         return Limit("sharded_sampling", "no rank has the logits of every request.")
     if getattr(config.speculative_config, "enable_adaptive_verification", False):
         return Limit("adaptive_verification", "the host does not know which rows belong to which request.")
+    if getattr(type(current_platform), "is_confidential_compute", bool)():  # the instance answers any name with None
+        return Limit("confidential_computing", "each copy to the host would make the step wait.")
     return None
 
 
 def why_final_layer_only(config: Any, blocks: list[torch.nn.Module]) -> Limit | None:
+    """Names what rules the other layers out before any proof, which would not take these paths or could not run."""
     parallel = config.parallel_config
     if parallel.pipeline_parallel_size > 1:
         return Limit("pipeline_parallel", "earlier layers are on other ranks")
-    if parallel.use_sequence_parallel_moe:
+    if parallel.use_sequence_parallel_moe or getattr(config.compilation_config.pass_config, "enable_sp", False):
         return Limit("sequence_parallel", "a layer's output holds only a share of the tokens")
     if parallel.use_ubatching:
         return Limit("micro_batching", "micro-batches would overwrite each other's rows")
-    if not blocks or not all(map(_is_known, blocks)):
-        # Some architectures return un-reduced partial sums, or several residual streams, in tensors of the usual shape.
-        name = type(blocks[0]).__name__ if blocks else "this model's blocks"
-        return Limit("unknown_architecture", f"the output of {name} is not known to be the residual stream")
+    if getattr(parallel, "enable_elastic_ep", False):
+        return Limit("elastic_experts", "a rank that joins later could not prove how to read the layers")
+    if getattr(config.cache_config, "kv_sharing_fast_prefill", False):
+        return Limit("fast_prefill", "the later layers get only some of the tokens")
+    if getattr(config.kernel_config, "monokernel", False):
+        return Limit("monokernel", "one kernel decodes through the layers")
+    if not blocks:
+        return Limit("unknown_architecture", "no one list in this model holds its blocks")
     return None
 
 
 def find_attention(config: Any, blocks: list[torch.nn.Module], layers: Sequence[int]) -> dict[int, Any] | Limit:
     """Each layer's attention module, if its queries and keys alone decide its weights."""
-    if limit := why_final_layer_only(config, blocks):
-        return limit
     if config.parallel_config.tensor_parallel_size > 1:
         return Limit("tensor_parallel", "the heads are spread over ranks")
     if max(layers) > len(blocks):
@@ -123,8 +114,3 @@ def _is_plain_attention(module: Any) -> bool:
         and hasattr(module.impl, "scale")
         and getattr(module.impl, "alibi_slopes", None) is None
     )
-
-
-def _is_known(block: torch.nn.Module) -> bool:
-    kind = type(block)
-    return kind.__name__ in KNOWN_BLOCKS or kind.__module__.startswith("transformers.models.")

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
+import os
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from latentwatch.answer import Sampling
 from latentwatch.observation import APP_ARGUMENT
+from latentwatch.tap.engine.request_ids import Traffic
 from latentwatch.tap.engine.wrapping import wrap
 from latentwatch.tap.step import Batch, Request
 from latentwatch.tap.tap import Tap
 
-_LATER_CHOICE = re.compile(r"[1-9][0-9]*_")  # with n > 1 the children are `0_ID`, `1_ID`...; the first stands for all
 # Any of these may make the sampler choose a token that the logits do not favour.
 _STEERING = (
     "structured_outputs",
@@ -23,11 +24,8 @@ _STEERING = (
     "min_tokens",
     "trace_decode_token_ids",
 )
-_NOT_STEERING = {
-    APP_ARGUMENT,
-    "kv_transfer_params",
-    "ec_transfer_params",
-}  # other `vllm_xargs` are a logits processor's
+# Other `vllm_xargs` are a logits processor's.
+_NOT_STEERING = {APP_ARGUMENT, "kv_transfer_params", "ec_transfer_params"}
 
 
 def runner_version(runner: Any) -> int:
@@ -35,30 +33,47 @@ def runner_version(runner: Any) -> int:
     return 2 if hasattr(runner, "sample") else 1
 
 
-def connect(runner: Any, tap: Tap) -> None:
-    (_V2 if runner_version(runner) == 2 else _V1)(runner, tap)
+def connect(runner: Any, tap: Tap) -> Adapter:
+    return (_V2 if runner_version(runner) == 2 else _V1)(runner, tap)
 
 
-class _Adapter:
+class Adapter:
     def __init__(self, runner: Any, tap: Tap) -> None:
+        self.paused = False  # while vLLM runs requests of its own
         self._runner = runner
         self._tap = tap
-        wrap(runner, "execute_model", before=partial(tap.guarded, self.schedule))
+        self._traffic = Traffic(has_suffixes=os.environ.get("VLLM_DISABLE_REQUEST_ID_RANDOMIZATION", "0") == "0")
+        wrap(runner, "execute_model", before=self._stage(self.schedule))
+
+    def _stage(self, stage: Callable[..., None]) -> Callable[..., None]:
+        guarded = self._tap.guarded
+        return lambda *arguments: None if self.paused else guarded(stage, *arguments)
 
     def schedule(self, scheduled: Any, *_: Any) -> None:
         self._tap.end(scheduled.finished_req_ids)
         if scheduled.scheduled_new_reqs:
-            self._tap.arrive({new.req_id: new for new in scheduled.scheduled_new_reqs if _counts(new)}, _describe)
+            self._announce(scheduled.scheduled_new_reqs)
+
+    def _announce(self, announced: list[Any]) -> None:
+        """V2 announces a preempted request again, with the output that the scheduler kept added to the prefill."""
+        arrivals = {}
+        for new in announced:
+            generated = max(len(new.prefill_token_ids or ()) - _prompt_length(new), 0)
+            if new.req_id in self._tap.followed:
+                self._tap.resume(new.req_id, generated)
+            elif not generated and self._traffic.counts(new):
+                arrivals[new.req_id] = new
+        self._tap.arrive(arrivals, partial(_describe, self._traffic))
 
 
-class _V2(_Adapter):
+class _V2(Adapter):
     """The logits are a local of `sample`. Prompt logprobs call `compute_logits` too, but only after it."""
 
     def __init__(self, runner: Any, tap: Tap) -> None:
         super().__init__(runner, tap)
         self._step: tuple[Any, Any] | None = None
-        wrap(runner, "sample", partial(tap.guarded, self.begin), partial(tap.guarded, self.read_tokens))
-        wrap(runner.get_model(), "compute_logits", after=partial(tap.guarded, self.read_logits))
+        wrap(runner, "sample", self._stage(self.begin), self._stage(self.read_tokens))
+        wrap(runner.get_model(), "compute_logits", after=self._stage(self.read_logits))
 
     def begin(self, final_states: Any, batch: Any, *_: Any) -> None:
         self._step = (final_states, batch) if self._tap.followed else None
@@ -77,13 +92,21 @@ class _V2(_Adapter):
         self._tap.see_tokens(result[0].sampled_token_ids, result[1])
 
 
-class _V1(_Adapter):
+class _V1(Adapter):
     """The logits wait in `execute_model_state`, raw until `sample_tokens` applies the grammar."""
 
     def __init__(self, runner: Any, tap: Tap) -> None:
         super().__init__(runner, tap)
-        wrap(runner, "sample_tokens", before=partial(tap.guarded, self.read_logits))
-        wrap(runner, "_sample", after=partial(tap.guarded, self.read_tokens))
+        wrap(runner, "sample_tokens", before=self._stage(self.read_logits))
+        wrap(runner, "_sample", after=self._stage(self.read_tokens))
+
+    def schedule(self, scheduled: Any, *_: Any) -> None:
+        super().schedule(scheduled)
+        running = scheduled.scheduled_cached_reqs
+        if running.resumed_req_ids:
+            for request_id, generated in zip(running.req_ids, running.num_output_tokens, strict=True):
+                if request_id in running.resumed_req_ids:
+                    self._tap.resume(request_id, generated)
 
     def read_logits(self, *_: Any) -> None:
         runner, state = self._runner, self._runner.execute_model_state
@@ -98,17 +121,18 @@ class _V1(_Adapter):
         self._tap.see_tokens(output.sampled_token_ids, None)
 
 
-def _counts(new: Any) -> bool:
-    """V2 announces a preempted request again, with its output so far added to the prefill."""
-    resumed = len(new.prefill_token_ids or ()) > new.prompt_len
-    return not resumed and new.sampling_params is not None and not _LATER_CHOICE.match(new.req_id)
+def _prompt_length(new: Any) -> int:
+    if new.prompt_token_ids is not None:
+        return len(new.prompt_token_ids)
+    return getattr(new, "prompt_embeds_offset", 0) + len(new.prompt_embeds)
 
 
-def _describe(new: Any) -> Request:
+def _describe(traffic: Traffic, new: Any) -> Request:
     sampling = new.sampling_params
     return Request(
         id=new.req_id,
-        prompt_tokens=new.prompt_len,
+        public_id=traffic.public_id(new.req_id),
+        prompt_tokens=_prompt_length(new),
         prompt_token_ids=new.prompt_token_ids or (),
         max_tokens=sampling.max_tokens,
         stop_tokens=frozenset([sampling.eos_token_id, *(sampling.stop_token_ids or ())]),

@@ -20,21 +20,26 @@ COMMON: Surface = {
         "WorkerBase": "load_model compile_or_warm_up_model shutdown vllm_config model_runner",
     },
     "v1/core/sched/output.py": {
-        "SchedulerOutput": "scheduled_new_reqs finished_req_ids",
-        "NewRequestData": "req_id prompt_token_ids prompt_len prefill_token_ids sampling_params lora_request "
+        "SchedulerOutput": "scheduled_new_reqs scheduled_cached_reqs finished_req_ids",
+        "NewRequestData": "req_id prompt_token_ids prompt_embeds prefill_token_ids sampling_params lora_request "
         "mm_features num_computed_tokens",
     },
     "sampling_params.py": {
         "SamplingParams": "max_tokens eos_token_id stop_token_ids temperature structured_outputs extra_args top_p "
         "top_k min_p repetition_penalty presence_penalty frequency_penalty logit_bias allowed_token_ids bad_words "
-        "min_tokens"
+        "min_tokens detokenize"
     },
+    "forward_context.py": {"": "create_forward_context()", "ForwardContext": "skip_compiled"},
     "lora/request.py": {"LoRARequest": "lora_name"},
     "distributed/parallel_state.py": {
         "": "get_tp_group() get_pp_group()",
         "GroupCoordinator": "rank_in_group is_last_rank",
     },
-    "config/vllm.py": {"VllmConfig": "additional_config kv_transfer_config speculative_config"},
+    "config/vllm.py": {
+        "": "set_current_vllm_config(vllm_config)",
+        "VllmConfig": "additional_config cache_config kernel_config kv_transfer_config speculative_config",
+    },
+    "config/compilation.py": {"CompilationConfig": "cache_dir pass_config"},
     "config/model.py": {
         "ModelConfig": "model served_model_name revision dtype quantization runner_type is_encoder_decoder "
         "is_diffusion get_hidden_size() get_vocab_size() get_total_num_hidden_layers()"
@@ -48,7 +53,8 @@ COMMON: Surface = {
 RUNNERS: dict[int, Surface] = {
     2: {
         "v1/worker/gpu/model_runner.py": {
-            "GPUModelRunner": "execute_model(scheduler_output) sample(hidden_states,input_batch) get_model() device"
+            "GPUModelRunner": "execute_model(scheduler_output) sample(hidden_states,input_batch) get_model() device "
+            "_dummy_run(num_tokens) model_memory_usage"
         },
         "v1/worker/gpu/input_batch.py": {
             "InputBatch": "req_ids query_start_loc_np cu_num_logits_np num_computed_prefill_tokens_np "
@@ -59,9 +65,10 @@ RUNNERS: dict[int, Surface] = {
     1: {
         "v1/worker/gpu_model_runner.py": {
             "GPUModelRunner": "execute_model(scheduler_output) sample_tokens _sample get_model() device input_batch "
-            "execute_model_state query_start_loc discard_request_mask",
+            "execute_model_state query_start_loc discard_request_mask _dummy_run(num_tokens) model_memory_usage",
             "ExecuteModelState": "logits hidden_states spec_decode_metadata",
         },
+        "v1/core/sched/output.py": {"CachedRequestData": "req_ids resumed_req_ids num_output_tokens"},
         "v1/spec_decode/metadata.py": {"SpecDecodeMetadata": "num_draft_tokens"},
     },
 }
@@ -77,7 +84,7 @@ def read_installed(file: str) -> bytes:
 def missing_names(runner_version: int, read: Callable[[str], bytes] = read_installed) -> list[str]:
     """`read` gives the text of a file in the `vllm` package."""
     missing = []
-    for file, classes in (COMMON | RUNNERS[runner_version]).items():
+    for file, classes in (*COMMON.items(), *RUNNERS[runner_version].items()):
         try:
             module = ast.parse(read(file))
         except (OSError, KeyError):
@@ -85,8 +92,12 @@ def missing_names(runner_version: int, read: Callable[[str], bytes] = read_insta
             continue
         scopes = {"": module} | {node.name: node for node in module.body if isinstance(node, ast.ClassDef)}
         for owner, names in classes.items():
-            present = set(_names(scopes[owner])) if owner in scopes else set()
-            missing += [f"{owner or file}.{name}" for name in names.split() if name not in present]
+            absent = dict.fromkeys(names.split())
+            for name in _names(scopes[owner]) if owner in scopes else ():
+                absent.pop(name, None)
+                if not absent:
+                    break
+            missing += [f"{owner or file}.{name}" for name in absent]
     return missing
 
 
@@ -99,6 +110,6 @@ def _names(scope: ast.Module | ast.ClassDef) -> Iterator[str]:
             yield node.name
             parameters = [parameter.arg for parameter in node.args.args if parameter.arg != "self"]
             yield from (f"{node.name}({','.join(parameters[:count])})" for count in range(len(parameters) + 1))
-    for child in ast.walk(scope):
+    for child in (child for node in scope.body for child in ast.walk(node)):
         if isinstance(child, ast.Attribute) and isinstance(child.ctx, ast.Store) and ast.unparse(child.value) == "self":
             yield child.attr

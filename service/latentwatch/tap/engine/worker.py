@@ -1,8 +1,8 @@
-"""The tap's life in a vLLM worker: hook the layers once the model is loaded, and start once warm-up is over."""
+"""The tap's life in a vLLM worker: prove and hook the layers before anything is compiled, and start after warm-up."""
 
 from __future__ import annotations
 
-import hashlib
+import atexit
 import os
 from collections.abc import Callable
 from functools import partial
@@ -16,16 +16,20 @@ from latentwatch.errors import InputError
 from latentwatch.marks import PromptMarker
 from latentwatch.observation import Layout, choose_layers
 from latentwatch.tap import logger
-from latentwatch.tap.engine import model, runners, surface
+from latentwatch.tap.engine import compile_cache, model, runners, surface, trial_run
+from latentwatch.tap.engine.ranks import Ranks
 from latentwatch.tap.engine.wrapping import wrap
 from latentwatch.tap.health import Health
-from latentwatch.tap.layers import hook_attention, hook_blocks
+from latentwatch.tap.layers import Reading, hook_attention, hook_readings
+from latentwatch.tap.proof import Unreadable, prove
 from latentwatch.tap.settings import read_settings
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.tracing import AttentionLayer
 from latentwatch.tap.words import WordReader
 
 PADDING_ROWS = 512  # a step may be padded beyond the scheduler's token budget
+ROLL_CALL_SECONDS = 10.0  # ranks speak up as their device is set up, long before any has loaded the model
+VERDICT_SECONDS = 120.0  # after a pass that all ranks ran together
 
 
 def patch_workers() -> None:
@@ -50,16 +54,21 @@ class Attachment:
         self.sender: Any = None
         self._worker = worker
         self._config = worker.vllm_config
-        self._layout: Layout | None = None
         self._buffers: list[torch.Tensor] = []
-        self._attention: tuple[AttentionLayer, ...] = ()
-        self._started = False
-        self._settings, mistakes = read_settings(os.environ)
+        self._attention_buffers: list[torch.Tensor] = []
+        self._adapter: runners.Adapter | None = None
+        self._prepared = self._started = False
+        self._ranks = Ranks.of_this_process()
+        settings, mistakes = read_settings(os.environ)
+        self._settings = settings
         if mistakes:
             self.health.degrade("bad_setting", " ".join(mistakes))
-        wrap(worker, "load_model", after=partial(self._safely, self._hook_layers))
-        wrap(worker, "compile_or_warm_up_model", after=partial(self._safely, self._start))
+        # The profile run is the first forward pass. A model without a KV cache has none, and goes straight to warm-up.
+        if hasattr(worker, "determine_available_memory"):
+            wrap(worker, "determine_available_memory", before=partial(self._safely, self._prepare))
+        wrap(worker, "compile_or_warm_up_model", partial(self._safely, self._pause), partial(self._safely, self._start))
         wrap(worker, "shutdown", before=partial(self._safely, self._stop))
+        self._ranks.say("tap", f"{__version__} {settings.layers} {settings.trace_rate and settings.attention_layers}")
 
     def _safely(self, stage: Callable[[], None], *_: Any) -> None:
         try:
@@ -67,35 +76,70 @@ class Attachment:
         except Exception as error:
             self.health.turn_off("start_failed", str(error) if isinstance(error, InputError) else repr(error))
 
-    def _hook_layers(self) -> None:
-        """On every rank alike: ranks that compile different graphs may disagree about their collectives."""
+    def _prepare(self) -> None:
+        """Does all that needs the device, before vLLM measures its memory or begins to object to compilations."""
+        if self._prepared:
+            return
+        self._prepared = True
         config, runner = self._config, self._worker.model_runner
         if missing := surface.missing_names(runners.runner_version(runner)):
             self.health.turn_off("unsupported_version", f"this vLLM lacks {', '.join(missing)}.")
-            return
-        if limit := model.why_off(config, runner):
+        elif limit := model.why_off(config, runner):
             self.health.turn_off(*limit)
-            return
+        else:
+            with trial_run.counted_as_weights(runner):
+                layout, attention = self._hook_layers()
+                if _reports():
+                    self._make_tap(layout, attention)
+
+    def _hook_layers(self) -> tuple[Layout, tuple[AttentionLayer, ...]]:
+        """On every rank alike: ranks that compile different graphs may disagree about their collectives."""
+        config, runner = self._config, self._worker.model_runner
         depth = config.model_config.get_total_num_hidden_layers()
         layers = self._choose_layers(depth)
         blocks = find_blocks(runner.get_model(), depth)
-        if len(layers) > 1 and (limit := model.why_final_layer_only(config, blocks)):
-            self.health.degrade(limit.reason, f"{limit.explanation}; only the final layer is watched.")
-            layers = (depth,)
-        self._layout = Layout(layers, config.model_config.get_hidden_size())
-        attention = self._choose_attention(blocks)
-        if len(layers) > 1 or attention:
-            _change_compile_key(config, f"{__version__} {layers} {list(attention)}")
+        wants_attention = self._settings.trace_rate and self._settings.attention_layers
+        readings = self._find_readings(blocks, layers[:-1]) if len(layers) > 1 or wants_attention else []
+        attention = self._choose_attention(blocks, readings if isinstance(readings, model.Limit) else None)
+        if isinstance(readings, model.Limit):
+            if len(layers) > 1:
+                self.health.degrade(readings.reason, f"{readings.explanation}; only the final layer is watched.")
+            layers, readings = (depth,), []
+        logger.debug("latentwatch: the layers are read at %s.", _describe(readings))
+        if readings or attention:
+            compile_cache.change_key(config, f"{__version__} {layers} {_describe(readings)} {list(attention)}")
+        trial_run.release_memory(runner.device)
         rows = config.scheduler_config.max_num_batched_tokens + PADDING_ROWS
-        self._buffers = hook_blocks([blocks[layer - 1] for layer in layers[:-1]], rows, self._blank_state())
-        self._attention = tuple(self._hook_attention(layer, module, rows) for layer, module in attention.items())
+        self._buffers = hook_readings(readings, rows, self._blank_state())
+        hooked = tuple(self._hook_attention(layer, module, rows) for layer, module in attention.items())
+        self._attention_buffers = [found.buffer for found in hooked]
+        return Layout(layers, config.model_config.get_hidden_size()), hooked
 
-    def _choose_attention(self, blocks: list[torch.nn.Module]) -> dict[int, Any]:
+    def _find_readings(self, blocks: list[torch.nn.Module], layers: tuple[int, ...]) -> list[Reading] | model.Limit:
+        config = self._config
+        if limit := model.why_final_layer_only(config, blocks):
+            return limit
+        if not self._ranks.agree("tap", ROLL_CALL_SECONDS):  # a pass that some ranks do not join would never end
+            return model.Limit("untapped_ranks", "some of this engine's ranks have no tap, or one with other layers")
+        width, ranks = config.model_config.get_hidden_size(), config.parallel_config.tensor_parallel_size
+        found: list[Reading] | model.Limit
+        try:
+            found = prove(blocks, layers, width, ranks, trial_run.passes(self._worker))
+        except Unreadable as error:
+            found = model.Limit("unknown_architecture", str(error))
+        except Exception as error:
+            found = model.Limit("proof_failed", f"the trial pass raised {error!r:.200}")
+        self._ranks.say("proof", found.reason if isinstance(found, model.Limit) else _describe(found))
+        if self._ranks.agree("proof", VERDICT_SECONDS) or isinstance(found, model.Limit):
+            return found
+        return model.Limit("proof_failed", "the ranks found different ways to read the layers")
+
+    def _choose_attention(self, blocks: list[torch.nn.Module], limit: model.Limit | None) -> dict[int, Any]:
         if not self._settings.attention_layers:
             return {}
-        found = model.find_attention(self._config, blocks, self._settings.attention_layers)
         if not self._settings.trace_rate:
-            found = model.Limit("bad_setting", "LATENTWATCH_TRACE_RATE is not set")
+            limit = model.Limit("bad_setting", "LATENTWATCH_TRACE_RATE is not set")
+        found = limit or model.find_attention(self._config, blocks, self._settings.attention_layers)
         if isinstance(found, model.Limit):
             self.health.degrade(found.reason, f"{found.explanation}; LATENTWATCH_ATTENTION_LAYERS is ignored.")
             return {}
@@ -113,36 +157,40 @@ class Attachment:
             self.health.degrade("bad_setting", f"LATENTWATCH_LAYERS is ignored. {error}")
             return choose_layers(depth)
 
-    def _start(self) -> None:
-        """Only now, since warm-up sends made-up requests down the real path, and gRPC does not survive a fork."""
-        from vllm.distributed.parallel_state import get_pp_group, get_tp_group
+    def _make_tap(self, layout: Layout, attention: tuple[AttentionLayer, ...]) -> None:
+        self.tap = Tap(self._settings, self.health, layout, self._buffers, attention)
+        try:
+            self.tap.kernels.check(self._config.model_config.get_vocab_size(), len(layout.layers), self._blank_state())
+        except Exception as error:
+            self.health.degrade("kernel_check", f"plain torch does the work, which costs more ({error!r:.200}).")
 
-        if self._started or get_tp_group().rank_in_group != 0 or not get_pp_group().is_last_rank:
+    def _pause(self) -> None:
+        """Warm-up sends made-up requests down the real path, and elastic expert parallelism warms up while serving."""
+        if self._adapter:
+            self._adapter.paused = True
+        self._prepare()
+
+    def _start(self) -> None:
+        """Only after warm-up, since gRPC does not survive a fork, and compilers fork."""
+        with torch.inference_mode():
+            for buffer in (*self._buffers, *self._attention_buffers):
+                buffer.zero_()  # so that a hook which ran in warm-up, but does not in serving, is caught
+        if self._adapter:
+            self._adapter.paused = False
+        if self._started or not _reports():
             return
         self._started = True
-        self._safely(self._prepare_tap)
         from latentwatch.tap.sender import Sender
 
         stream, source = model.identify(self._config, self._settings)
         marker, reader = self._prompt_readers() if self.tap else (None, None)
         self.sender = Sender(self._settings, self.health, stream, source, self.tap, marker, reader)
+        atexit.register(self._safely, self._stop)  # an offline script may end without shutting its engine down
         if reader:
             logger.info("latentwatch: LATENTWATCH_KEYWORDS is on, so words of the prompts go to the monitor.")
         if self.tap:
-            runners.connect(self._worker.model_runner, self.tap)
+            self._adapter = runners.connect(self._worker.model_runner, self.tap)
             logger.info("latentwatch: watching layers %s for %s.", list(self.tap.layout.layers), self._settings.target)
-
-    def _prepare_tap(self) -> None:
-        if self._layout and self.health.active:
-            with torch.inference_mode():
-                for buffer in (*self._buffers, *(found.buffer for found in self._attention)):
-                    buffer.zero_()  # so that a hook which ran in warm-up, but does not in serving, is caught
-            self.tap = Tap(self._settings, self.health, self._layout, self._buffers, self._attention)
-            vocabulary = self._config.model_config.get_vocab_size()
-            try:
-                self.tap.kernels.check(vocabulary, len(self._layout.layers), self._blank_state())
-            except Exception as error:
-                self.health.degrade("kernel_check", f"plain torch does the work, which costs more ({error!r:.200}).")
 
     def _prompt_readers(self) -> tuple[PromptMarker, WordReader | None]:
         """Made before serving begins, since loading a tokenizer holds the interpreter's lock."""
@@ -162,15 +210,19 @@ class Attachment:
         return torch.empty(served.get_hidden_size(), dtype=served.dtype, device=self._worker.model_runner.device)
 
     def _stop(self) -> None:
-        if self.sender:
-            self.sender.close()
+        """Ends what is under way: offline, no step follows the last request's to say that it has finished."""
+        sender, self.sender = self.sender, None
+        if sender:
+            if self.tap:
+                self.tap.guarded(self.tap.end, list(self.tap.followed))
+            sender.close()
 
 
-def _change_compile_key(config: Any, key: str) -> None:
-    """Hooks are not in vLLM's compile-cache key, so it would load a graph compiled without them."""
-    extra = config.additional_config
-    if isinstance(extra, dict):
-        extra["latentwatch"] = key
-    else:
-        digest = hashlib.sha256(f"{extra.compute_hash()} {key}".encode()).hexdigest()
-        extra.compute_hash = lambda: digest
+def _reports() -> bool:
+    from vllm.distributed.parallel_state import get_pp_group, get_tp_group
+
+    return get_tp_group().rank_in_group == 0 and get_pp_group().is_last_rank
+
+
+def _describe(readings: list[Reading]) -> str:
+    return " ".join(f"{type(call.module).__name__}.{call.name or 'forward'}:{part}" for call, part in readings)
