@@ -22,6 +22,7 @@ NAMES = json.loads((PINS / "python_names.json").read_text())
 # Internal names that have no successor: `module:name`, or `module` for all of its names.
 # What has one goes into latentwatch/aliases.py.
 DELETED = {
+    "latentwatch.tap.engine.model:KNOWN_BLOCKS",
     "latentwatch.baseline.learning:REGULAR_SHARE",
     "latentwatch.drift.explanation:explain_cluster",
     *(f"latentwatch.drift.{module}:{name}" for module in ("pods", "sustained") for name in ("APART", "BLOCKS")),

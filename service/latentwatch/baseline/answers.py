@@ -59,6 +59,12 @@ def symptoms(answer: Answer, embedded: bool = False) -> list[str]:
     return [ALL, *faults, *_settings(answer.sampling), *[EMBEDDED] * embedded]
 
 
+def outcome(names: Sequence[str]) -> str:
+    """Gives the label of what is wrong with an answer that has these symptoms. Being short is not wrong by itself."""
+    first = names[1]
+    return _SYMPTOMS[first].label if first in _SYMPTOMS and not first.startswith("under") else "sound"
+
+
 def _faults(answer: Answer) -> list[str]:
     stopped = answer.ending == Ending.STOP
     if answer.non_finite:

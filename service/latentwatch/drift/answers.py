@@ -12,7 +12,7 @@ from functools import partial
 
 from latentwatch.answer import Answer
 from latentwatch.apps import MAX_APPS, Prompt
-from latentwatch.baseline.answers import ALL, EMBEDDED, SETTINGS, Answered, Counts, symptom, symptoms, tally
+from latentwatch.baseline.answers import ALL, EMBEDDED, SETTINGS, Answered, Counts, outcome, symptom, symptoms, tally
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.fingerprint import WHOLE_STREAM
 from latentwatch.drift.answer_explanation import Hit, explain
@@ -30,7 +30,7 @@ from latentwatch.drift.routing import Router
 from latentwatch.observation import EMBEDDED_SOURCE
 
 BLOCK, BLOCK_SECONDS = 32, 15.0  # answers are tested after so many, or so long
-NOTICE = 10.0  # the log-likelihood ratio that opens an incident, at one block in BLOCK_SECONDS
+NOTICE = 8.0  # the log-likelihood ratio that opens an incident, at one block in BLOCK_SECONDS
 ALERT = 14.0  # that it needs beyond the whole swing, to become an alert
 FEW_SETTINGS = 0.05  # of an app's answers: other settings in fewer are somebody's trial, and stay a notice
 REMEMBERED = 400  # hits, beyond which an incident's counts are halved
@@ -94,7 +94,7 @@ class AnswersDetector(Detector):
     def _add(self, batch: Batch, asked: Asked, answer: Answer, at: Moment) -> None:
         self._usual.expect(embedded := asked.source == EMBEDDED_SOURCE)
         names, app = symptoms(answer, embedded), self._app_of(asked)
-        self._outcomes["sound" if (label := symptom(names[1]).label) == SETTINGS else label] += 1
+        self._outcomes[outcome(names)] += 1
         is_troubled = self.ledger.open and any(entry.incident.app in (app, WHOLE_STREAM) for entry in self.incidents)
         if not (is_troubled and self.baseline and self.may_alert):
             batch.answered.append(Answered(app if self.router else asked.app, names))

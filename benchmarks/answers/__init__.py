@@ -1,0 +1,1 @@
+"""How soon faults in whole answers are found, and how quiet healthy answers stay."""
