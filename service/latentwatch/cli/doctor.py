@@ -102,6 +102,10 @@ def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
         yield Check(reading["baseline_error"], "Repair that; the last good baseline is in use meanwhile.")
     if reading["canary_error"]:
         yield Check(reading["canary_error"], "Check --canary-url and LATENTWATCH_CANARY_API_KEY.")
+    for error in filter(None, reading.get("credential_errors", {}).values()):
+        yield Check(error, "Repair the file; its last good content is in use meanwhile.")
+    if error := reading.get("lease_error"):
+        yield Check(error, "Check the volume of --state-dir.")
     if error := reading.get("signature_file_error"):
         yield Check(error, "Repair that; the last good signatures are in use meanwhile.")
     if error := reading.get("signature_build_error"):
