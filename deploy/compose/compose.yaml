@@ -14,7 +14,7 @@ services:
     volumes: ["tap:/opt/latentwatch-tap", "socket:/run/latentwatch"]
 
   vllm:
-    image: vllm/vllm-openai:v0.32.0
+    image: vllm/vllm-openai:v0.36.0
     entrypoint: [vllm, serve, "${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}"]
     depends_on:
       install-tap: {condition: service_completed_successfully}

@@ -6,6 +6,7 @@ import ipaddress
 import os
 import re
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +45,11 @@ class TcpAddress:
     @property
     def dialled(self) -> TcpAddress:
         """Where a caller on the same host finds a server that listens here."""
-        return TcpAddress("localhost", self.port) if self.host == EVERYWHERE else self
+        if self.host != EVERYWHERE:
+            return self
+        with suppress(OSError), socket.create_server(("127.0.0.1", 0)):  # `localhost` may lack either address
+            return TcpAddress("127.0.0.1", self.port)
+        return TcpAddress("::1", self.port)
 
     def listen(self, purpose: str) -> socket.socket:
         """Opens a listening socket. `purpose` completes the sentence "Cannot ... on ADDRESS"."""

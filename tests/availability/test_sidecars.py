@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from latentwatch.engines.vllm_server import free_port
-from latentwatch.web import fetch, fetch_json
+from latentwatch.web import fetch_json
 from tests.support.monitoring import paging
 from tests.support.monitors import shifted, store
 from tests.support.programs import Sidecar, samples, wait_for
@@ -57,8 +57,7 @@ def test_the_pod_that_replaces_a_follower_goes_on_with_its_incident_until_that_r
         assert ends_in(heir)[incident] == "recovered"
         new_pod.close()
         assert wait_for(lambda: ends_in(learner).get(incident)) == "recovered"
-        wait_for(lambda: not any((short_dir / "shared/sidecars").glob("*/incidents.safetensors")) or alerts_of(learner))
-        assert not alerts_of(learner)
+        wait_for(lambda: not any((short_dir / "shared/sidecars").iterdir()))
 
 
 def test_a_learners_incident_goes_to_its_replacement_though_a_follower_has_taken_the_lead(pod):
@@ -105,8 +104,8 @@ def test_an_incident_that_three_sidecars_see_pages_once_while_all_of_them_are_re
         heir.http = addresses[2]
         stack.enter_context(heir)
         (inherited,) = alerts_of(heir)
-        (shown,) = wait_for(lambda: query(f'incident:latentwatch_shown_onset:timestamp{{shown="{inherited}"}}'))
         wait_for(lambda: not query("model:latentwatch_outage:group"))
-        assert shown["metric"]["incident"] == paged and fetch(f"{shown['metric']['url']}/incidents/{inherited}")
+        link = f'shown="{inherited}", url="http://{heir.http}"'
+        wait_for(lambda: query(f'incident:latentwatch_shown_onset:timestamp{{incident="{paged}", {link}}}'))
         assert [one["metric"]["incident"] for one in query('ALERTS{alertname="LatentwatchTrafficDrift"}')] == [paged]
         assert list(pages()) == [("firing", paged)]

@@ -11,7 +11,7 @@ from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import HttpError, fetch
 from latentwatch.wire.client import batches
 from tests.support.monitoring import paging
-from tests.support.monitors import shifted
+from tests.support.monitors import sent_heartbeat, shifted
 from tests.support.pair import Pair
 from tests.support.programs import samples, wait_for
 from tests.support.sidecar import serving
@@ -54,7 +54,7 @@ def test_one_page_lasts_through_a_hang_a_cut_link_and_the_loss_of_both_monitors(
 
         second.cut()
         wait_for(lambda: first.hears_the_tap)
-        assert [event["cause"] for event in second.events("stepping_down")] == ["taps reach only the standby"]
+        assert [event["cause"] for event in second.events("stepping_down")] == ["neither taps nor the standby reach it"]
         assert alerts_of(first) == [incident] and not second.leads
         second.cut(False)
 
@@ -101,6 +101,17 @@ def test_a_leader_whose_ingest_is_stuck_is_replaced_and_shows_no_stale_series(me
         with member() as second, first.server.ingest.monitor():
             wait_for(lambda: leads(second) and not leads(first))
             assert second.total("learning_ratio") == 0.25 and not samples(first.http, "learning_ratio")
+
+
+def test_a_standby_that_is_cut_off_takes_nothing_from_a_leader_that_hears_its_taps(member, monkeypatch):
+    monkeypatch.setattr("latentwatch.server.election.UNHEARD_AFTER", 1.0)
+    with member(advertise="127.0.0.2") as leader:  # where nothing listens
+        wait_for(lambda: leads(leader))
+        with member() as standby:
+            for _ in range(8):
+                leader.send([], sent_heartbeat())
+                assert leads(leader) and not leads(standby)
+            wait_for(lambda: leads(standby))
 
 
 def test_a_leader_whose_volume_hangs_steps_down(member, monkeypatch):

@@ -25,7 +25,7 @@ from latentwatch.address import TcpAddress
 from latentwatch.errors import InputError
 from latentwatch.files import replacing
 
-SECONDS = 12.0  # less takes over sooner, and from a leader that only paused
+SECONDS = 10.0  # less takes over sooner, and from a leader that only paused
 FREE = "free"
 
 
@@ -132,7 +132,7 @@ class Lease:
         self._unlock()
 
     def ask(self) -> None:
-        """Tells the leader that callers reach this monitor, which cannot reach the leader."""
+        """Tells the leader that this monitor cannot reach it."""
         if owner := _parse(self._seen)[0]:
             (self._folder / f"wanted-{owner}").touch(mode=0o600)
 

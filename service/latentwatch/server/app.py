@@ -163,7 +163,7 @@ class _Watch:
             stack.callback(builds.close)
             self._parts = stack.pop_all()
         self.listen = str(listener.address)
-        self._started = self._progressed = time.monotonic()
+        self._progressed = time.monotonic()
         self._reading_time = 0.0
         reloads.start(self._reload, RELOAD_SECONDS)
         if settings.canary_url:
@@ -177,9 +177,9 @@ class _Watch:
             self._reading_time, self._progressed = taken, time.monotonic()
         return time.monotonic() - self._progressed
 
-    def unheard_seconds(self) -> float:
+    def unheard_seconds(self) -> float | None:
         reading = self.ingest.reading
-        return min([time.monotonic() - self._started, *(reading.time - tap.last_seen for tap in reading.taps)])
+        return min((reading.time - tap.last_seen for tap in reading.taps), default=None)
 
     def close(self) -> None:
         self._parts.close()

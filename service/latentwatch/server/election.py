@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import math
 import threading
 import time
 from collections.abc import Callable
@@ -16,15 +15,19 @@ from latentwatch.address import TcpAddress
 from latentwatch.errors import InputError, cause_of
 from latentwatch.monitor import lease as leases
 from latentwatch.monitor.lease import Lease
+from latentwatch.server.periodic import Periodic
 from latentwatch.server.relay import Relay
 from latentwatch.server.status import ServerStatus
+from latentwatch.web import HttpError, fetch_answer
 
 log = structlog.get_logger()
 
 BEAT = 0.5  # seconds between renewals, and between a standby's looks
 STALLED_AFTER = 10.0  # seconds without a round of ingest, after which the lease is left to run out
 STARTING_FOR = 120.0  # seconds for which it is renewed while the state is loaded
-UNHEARD_AFTER = 6.0  # seconds without any tap, after which a leader gives way to a standby that has callers
+UNHEARD_AFTER = 6.0  # seconds without any tap, after which a leader gives way to a standby that cannot reach it
+NEVER_HEARD_AFTER = 30.0  # the same for one that has had no tap yet; its taps may be on their way, or not exist
+PROBE_SECONDS = 1.5
 
 
 class Term(Protocol):
@@ -32,7 +35,7 @@ class Term(Protocol):
 
     def idle_seconds(self) -> float: ...
 
-    def unheard_seconds(self) -> float: ...
+    def unheard_seconds(self) -> float | None: ...
 
 
 class Election:
@@ -50,11 +53,15 @@ class Election:
         self._term: Term | None = None
         self._ending = ""  # why the present term must end
         self._closed = threading.Event()
+        self._unreachable = False  # the leader, at the last probe
+        self._probes = Periodic()
+        self._probes.start(self._probe, 0.0)
         self._thread = threading.Thread(target=self._run, name="election", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         self._closed.set()
+        self._probes.close()
         self._thread.join()
 
     def _run(self) -> None:
@@ -76,7 +83,7 @@ class Election:
         lease, relay = self._lease, self._relay
         try:
             taken = lease.take()
-            if relay.unanswered and not taken:
+            if (relay.unanswered or self._unreachable) and not taken:
                 relay.unanswered = 0
                 lease.ask()
         except OSError as error:
@@ -86,6 +93,16 @@ class Election:
         relay.leader = lease.leader.listen if lease.leader else None
         self._follow(lease.leader.http if lease.leader else None)
         return taken
+
+    def _probe(self) -> float:
+        """Finds a cut link without waiting for a tap to try this monitor."""
+        try:
+            if leader := self._lease.leader:
+                fetch_answer(f"http://{leader.http}/healthz", PROBE_SECONDS)
+            self._unreachable = False
+        except HttpError:
+            self._unreachable = True
+        return 2 * BEAT
 
     def _serve_a_term(self) -> None:
         over, self._ending = threading.Event(), ""
@@ -117,8 +134,8 @@ class Election:
                 if not self._lease.keep(renew=working):
                     self._ending = "another monitor has taken over"
                     return
-                if self._lease.is_wanted() and (term.unheard_seconds() if term else -math.inf) > UNHEARD_AFTER:
-                    self._ending = "taps reach only the standby"
+                if self._lease.is_wanted() and term and _is_deserted(term, age):
+                    self._ending = "neither taps nor the standby reach it"
                 self._note("")
             except OSError as error:
                 self._note(f"{error.strerror}.", f"Cannot renew the lease in {self._lease.state}")
@@ -128,3 +145,8 @@ class Election:
         if error and error != self._status.lease_error:
             log.error("lease_failed", cause=error)
         self._status.lease_error = error
+
+
+def _is_deserted(term: Term, age: float) -> bool:
+    unheard = term.unheard_seconds()
+    return age > NEVER_HEARD_AFTER if unheard is None else unheard > UNHEARD_AFTER
