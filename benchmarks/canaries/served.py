@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from benchmarks.canaries import faults
 from benchmarks.canaries.rounds import Round, judge, split_rounds
@@ -26,11 +27,12 @@ from tests.support.sidecar import serving
 
 ENGINE = ["--enforce-eager", "--dtype", "bfloat16", "--max-model-len", "4096"]
 CLIENTS = 3
-PLAN = {"idle": 2, "busy": 3, "corrupt": 1, "restarted": 1}  # rounds; the first of each has the long canary, but one
+PLAN = {"idle": 2, "busy": 3, "corrupt": 1, "restarted": 1}  # rounds
 
 
 def measure(name: str) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(prefix="lw") as place:
+    patient = patch("latentwatch.server.canaries.TIMEOUT", 280.0)  # a busy CPU may take minutes over the long canary
+    with patient, tempfile.TemporaryDirectory(prefix="lw") as place:
         rounds = iter(_play(name, Path(place)))
     idle, busy, corrupt, restarted = ([next(rounds) for _ in range(many)] for many in PLAN.values())
     embedded = faults.Healthy(load_model(name, "bfloat16")).round()

@@ -106,6 +106,8 @@ def test_a_fault_of_long_prompts_that_shows_in_short_ones_is_still_long_context(
     watch.play(played("healthy"))
     assert watch.play([seen for seen in broken if "long" not in seen.canary]) == [("weights", "notice")]
     assert watch.play(broken) == [("weights", "superseded"), ("long context", "notice")]
+    watch.monitor.accept(watch.open["long context"].id)
+    assert not watch.play(broken)
 
 
 def test_the_embedded_engine_decodes_and_caches_as_one_plain_pass_would(model, played):

@@ -134,7 +134,7 @@ class ModelDetector(Detector):
                 may_alert = engine.scores[path].may_alert
                 self.ledger.step(entry, self.pace, at, 1.0, explain, holding=True, may_alert=may_alert)
             entry = entry or self.ledger.begin(Kind.MODEL, WHOLE_STREAM, at, explain(), path.value)
-            entry.pattern, entry.subject = _pattern(path, found), path.value
+            entry.pattern, entry.subject = _pattern(engine.broken[path], found), path.value
         elif entry and broken:  # this round says nothing new of the engines that changed, but for their share
             self.ledger.explain(entry, explain())
         elif entry and self._interval is not None:  # after a restart, the engine that changed may be yet to report
@@ -207,11 +207,12 @@ def _against(path: ServingPath, found: Round) -> str:
     return ", against the baseline" if held else ", against this monitor's first round"
 
 
-def _pattern(path: ServingPath, found: Round) -> Pattern:
-    """Picks what a baseline must take in for this path's change to be normal, and for no other path's."""
+def _pattern(moved: list[ServingPath], found: Round) -> Pattern:
+    """Picks what a baseline must take in for one cause to be normal, and no other. The cause's own path comes first."""
+    path = moved[0]
     if path in PAIRS:
         return Pattern(canary_states=gaps_of(found.states, path))
-    if path in (ServingPath.WEIGHTS, ServingPath.EITHER):
+    if ServingPath.WEIGHTS in moved or path == ServingPath.EITHER:
         return Pattern(canaries=twelve_of(found.states), canary_states=as_reference(found.states))
     states = as_reference(found.states)
     edited = (name for name, one in only(found.reference, states).items() if one.wording != states[name].wording)
