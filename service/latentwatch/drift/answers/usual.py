@@ -8,7 +8,7 @@ import numpy as np
 
 from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, breaks_bound, symptom, tally
 from latentwatch.baseline.fingerprint import OTHER_APPS, Baseline
-from latentwatch.drift.answer_rates import Rates
+from latentwatch.drift.answers.rates import Rates
 
 CERTAIN = 1e7  # answers that a known bound counts for
 FIRST_ANSWERS, LEAST_FIRST_ANSWERS = 3000, 300  # of the stream and of an app, where the baseline has no counts

@@ -10,8 +10,8 @@ import numpy as np
 
 from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, symptom
 from latentwatch.baseline.fingerprint import WHOLE_STREAM
-from latentwatch.drift.answer_rates import SHARES, Numbers, Rates, Windows, log_ratios
-from latentwatch.drift.answer_usual import UsualAnswers
+from latentwatch.drift.answers.rates import SHARES, Numbers, Rates, Windows, log_ratios
+from latentwatch.drift.answers.usual import UsualAnswers
 
 LEAST_HITS = 3  # beyond the usual; with fewer, one user's bad luck would be an incident
 HEAVIEST = 3.0  # nats for one answer, while an incident is followed

@@ -10,8 +10,8 @@ import numpy as np
 
 from latentwatch.answer import Answer
 from latentwatch.baseline.answers import Counts, symptom
-from latentwatch.drift.answer_findings import rates_in
-from latentwatch.drift.answer_usual import UsualAnswers
+from latentwatch.drift.answers.findings import rates_in
+from latentwatch.drift.answers.usual import UsualAnswers
 from latentwatch.drift.explanation import Member, Tally
 from latentwatch.drift.incident import Explanation, Movement
 from latentwatch.formats import percent

@@ -15,11 +15,11 @@ from latentwatch.apps import MAX_APPS, Prompt
 from latentwatch.baseline.answers import ALL, EMBEDDED, SETTINGS, Answered, Counts, outcome, symptom, symptoms, tally
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.fingerprint import WHOLE_STREAM
-from latentwatch.drift.answer_explanation import Hit, explain
-from latentwatch.drift.answer_findings import Finding, excess, find, rates_in, risen, weigh
-from latentwatch.drift.answer_intake import AnswerIntake, Asked
-from latentwatch.drift.answer_rates import Windows
-from latentwatch.drift.answer_usual import UsualAnswers
+from latentwatch.drift.answers.explanation import Hit, explain
+from latentwatch.drift.answers.findings import Finding, excess, find, rates_in, risen, weigh
+from latentwatch.drift.answers.intake import AnswerIntake, Asked
+from latentwatch.drift.answers.rates import Windows
+from latentwatch.drift.answers.usual import UsualAnswers
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.detector import Context, Detector, Gauges
 from latentwatch.drift.escalation import Pace
