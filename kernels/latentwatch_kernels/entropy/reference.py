@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -13,7 +15,7 @@ def entropy(logits: ArrayLike) -> NDArray[np.float64]:
     return -(probabilities * np.log(np.where(probabilities > 0, probabilities, 1))).sum(axis=1)
 
 
-def token_statistics(logits: ArrayLike, tokens: ArrayLike, temperatures: ArrayLike) -> NDArray[np.float64]:
+def token_statistics(logits: ArrayLike, tokens: Sequence[int], temperatures: Sequence[float]) -> NDArray[np.float64]:
     """Gives the `columns` of each row, for its token and temperature."""
     found = []
     for row, token, temperature in zip(np.asarray(logits, np.float64), tokens, temperatures, strict=True):

@@ -62,7 +62,8 @@ class Plan:
 
     def states(self, batch: Batch) -> tuple[dict[Request, int], list[int]]:
         """Lists this step's token rows whose states are kept, and says where each request's begin among them."""
-        firsts, token_rows, kept = {}, [], self._layout.state_positions
+        token_rows: list[int] = []
+        firsts, kept = {}, self._layout.state_positions
         for request, index, _, count in self._young:
             fewest, most = request.fewest + self.steps, request.most + (self.steps + 1) * count
             if count and (bisect_left(kept, most) > bisect_left(kept, fewest) or self._is_traced(request)):

@@ -168,8 +168,8 @@ class AnswersDetector(Detector):
         if not (block := self._concerning(entry.incident.app, _label_of(entry), block)):
             return
         found = excess(entry.pattern.answers, self._usual)
-        for app, counts in block.items():
-            quiet[app].update(counts)
+        for app, latest in block.items():
+            quiet[app].update(latest)
         if not found:
             self.ledger.step(entry, self.pace, at, 0.0, lambda: None, steps=self.pace.steps)
             return

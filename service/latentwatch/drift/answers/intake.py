@@ -6,8 +6,6 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from latentwatch.answer import Answer
 from latentwatch.apps import Prompt
 from latentwatch.drift.batch import Batch, Group, Request
@@ -37,11 +35,11 @@ class AnswerIntake:
 
     def ended(self, batch: Batch) -> Iterator[tuple[Asked, Answer, Moment]]:
         """Lists the answers of distinct requests that end in this batch."""
-        placed = {}
+        placed: dict[int, tuple[str, bool]] = {}
         for group in batch.groups:
             self._count_unused(group)
-            claimed = (group.claimed | group.muted).tolist()
-            placed |= {one.serial: pair for one, *pair in zip(group.requests, group.apps, claimed, strict=True)}
+            pairs = zip(group.apps, (group.claimed | group.muted).tolist(), strict=True)
+            placed |= {request.serial: pair for request, pair in zip(group.requests, pairs, strict=True)}
         for request in batch.distinct:
             seen, self.unanswered = request.observation, 0 if _is_followed(request) else self.unanswered + 1
             if not self.unanswered:
@@ -77,11 +75,11 @@ class AnswerIntake:
         counts[""] += len(features)
         counts[NO_SUMMARY] += len(features) - sum(map(_is_followed, group.requests))
         counts["grammar"] += grammar
-        counts["short"] += len(features) - grammar - np.count_nonzero(features.answered)
+        counts["short"] += len(features) - grammar - int(features.answered.sum())
         if not group.population.borrowed:  # a new app's own temperature is no news
             low, high = group.population.reference.space.temperature_range
             is_other = (features.temperatures < low) | (features.temperatures > high)
-            counts[TEMPERATURE] += np.count_nonzero(features.answered & is_other)
+            counts[TEMPERATURE] += int((features.answered & is_other).sum())
         if counts[""] > MEMORY:
             self._unused[group.population.app] = Counter({cause: count // 2 for cause, count in counts.items()})
 
