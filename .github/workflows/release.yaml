@@ -14,7 +14,7 @@ jobs:
   cluster:
     uses: ./.github/workflows/cluster.yaml
 
-  # First of all that concerns the release, since it refuses a tag that is not the code's version.
+  # It refuses a tag that is not the code's version.
   package:
     runs-on: ubuntu-24.04
     outputs:
@@ -29,9 +29,10 @@ jobs:
             echo "image=ghcr.io/${GITHUB_REPOSITORY,,}"
             echo "version=${GITHUB_REF_NAME#v}"
           } >>"$GITHUB_OUTPUT"
-      - run: scripts/package_release.sh "$GITHUB_REF_NAME" "$IMAGE" dist
+      - run: scripts/package_release.sh "$GITHUB_REF_NAME" "$IMAGE" "$RUNBOOKS" dist
         env:
           IMAGE: ${{ steps.names.outputs.image }}
+          RUNBOOKS: ${{ github.server_url }}/${{ github.repository }}/blob/${{ github.ref_name }}/docs/runbooks.md
       - uses: actions/upload-artifact@v4
         with:
           name: dist

@@ -70,6 +70,7 @@ monitor:
   canaries:
     enabled: true
     urls: [] # by default the pod's own vLLM; in the shared topology, every pod of this chart's or of attached.selector
+    skip: [] # of long_context, decode and cache; cache where prefix caching is off. See docs/canaries.md
   # Built through the canaries' URLs, once for each revision; docs/signature-files.md says what that costs vLLM.
   signatures:
     enabled: true

@@ -17,6 +17,7 @@ from overlap import conversations
 
 LIFETIME = 3600  # seconds
 AT_ONCE = 16
+HEADERS = {"Content-Type": "application/json", "Authorization": "Bearer sesame"}
 plan = {"url": "", "rate": "0", "sources": ""}
 report = {"answered": 0, "failed_attempts": [], "failed": 0, "messages": []}
 lock, room = threading.Lock(), threading.Semaphore(AT_ONCE)
@@ -24,7 +25,7 @@ lock, room = threading.Lock(), threading.Semaphore(AT_ONCE)
 
 def attempt(url, messages):
     body = json.dumps({"model": "tiny", "messages": messages, "max_tokens": 3, "temperature": 0}).encode()
-    request = urllib.request.Request(f"{url}/v1/chat/completions", body, {"Content-Type": "application/json"})
+    request = urllib.request.Request(f"{url}/v1/chat/completions", body, HEADERS)
     with urllib.request.urlopen(request, timeout=60) as answer:
         if (reason := json.load(answer)["choices"][0]["finish_reason"]) not in ("length", "stop"):
             raise ValueError(f"the answer ended by {reason}")

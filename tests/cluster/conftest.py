@@ -1,6 +1,7 @@
 """Each module gets a new cluster, and its tests are the steps of one story: they run in order, until one fails."""
 
 import os
+import signal
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from latentwatch import __version__
+from tests.cluster import observers
 from tests.cluster.builders import buildah, docker
 from tests.cluster.images import REPOSITORY, Images
 from tests.cluster.kind import kind
@@ -29,6 +31,7 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.fixture(scope="session")
 def scratch():
     """pytest keeps its own folders, and these are gigabytes."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # which cleans up, as Ctrl-C does
     with tempfile.TemporaryDirectory(prefix="lw-cluster-") as folder:
         yield Path(folder)
 
@@ -112,3 +115,4 @@ def _describe(cluster):
     logs = ("logs", "--selector=app.kubernetes.io/name", "--all-containers", "--prefix", "--tail=40", "--ignore-errors")
     for arguments in (("get", "pods", "--all-namespaces", "--output=wide"), ("events", "--types=Warning"), logs):
         print(cluster.run("kubectl", "-n", NAMESPACE, *arguments, check=False).stdout)
+    print(cluster.run("kubectl", "-n", observers.NAMESPACE, *logs, "--tail=5", check=False).stdout)

@@ -1,10 +1,14 @@
 """The images of the test cluster. They are named under `localhost`, so that a wrong tag asks no registry."""
 
 import hashlib
+import io
+import json
 import shutil
 import sys
 import sysconfig
+import tarfile
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.cluster.builders import BASE
@@ -14,14 +18,6 @@ REPOSITORY = "localhost/latentwatch"
 PAUSE, VLLM, PROMETHEUS = (f"localhost/latentwatch-test-{name}:1" for name in ("pause", "vllm", "prometheus"))
 MODEL = "/model"
 _NOT_IN_VLLM = ("*latentwatch*", "triton*", "pyarrow*", "*mypy*", "selenium*", "matplotlib*", "fontTools", "pip*")
-_VLLM = f"""FROM {BASE}
-RUN python -m venv --without-pip /opt/vllm && \\
-    printf '#!/bin/sh\\nexec python -m vllm.entrypoints.cli.main "$@"\\n' >/opt/vllm/bin/vllm && \\
-    chmod 755 /opt/vllm/bin/vllm
-COPY packages /opt/vllm/lib/python3.11/site-packages
-COPY --chmod=755 model {MODEL}
-ENV PATH=/opt/vllm/bin:$PATH
-"""
 
 
 class Images:
@@ -32,49 +28,100 @@ class Images:
 
     def latentwatch(self, source, tag):
         used = [line[1:] for line in (source / ".dockerignore").read_text().split() if line.startswith("!")]
-        files = {name: source / name for name in (".dockerignore", *used)}
-        return self.archive(f"{REPOSITORY}:{tag}", (source / "Dockerfile").read_text(), files)
+        files = [source / name for name in (".dockerignore", *used)]
+        return self._built(f"{REPOSITORY}:{tag}", (source / "Dockerfile").read_text(), files)
 
     def pause(self):
-        return self.archive(PAUSE, f'FROM {BASE}\nUSER 65535\nENTRYPOINT ["sleep", "infinity"]', {})
+        return self._built(PAUSE, f'FROM {BASE}\nUSER 65535\nENTRYPOINT ["sleep", "infinity"]', [])
 
     def prometheus(self):
-        files = {
-            "prometheus": Path(shutil.which("prometheus")),
-            "alertmanager": Path(shutil.which("alertmanager") or shutil.which("prometheus-alertmanager")),
-        }
-        dockerfile = f"FROM {BASE}\nCOPY prometheus alertmanager /usr/local/bin/\n"
+        programs = {"prometheus": shutil.which("prometheus")}
+        programs["alertmanager"] = shutil.which("alertmanager") or shutil.which("prometheus-alertmanager")
+        files = {f"usr/local/bin/{name}": Path(path).resolve() for name, path in programs.items()}
         templates = "usr/share/prometheus/alertmanager"  # Debian's build has none built in
-        if found := [root / templates for root in (ROOT / ".tools", Path("/")) if (root / templates).exists()]:
-            files["templates"] = found[0]
-            dockerfile += f"COPY templates /{templates}\n"
-        return self.archive(PROMETHEUS, dockerfile, files)
+        files |= {templates: root / templates for root in (Path("/"), ROOT / ".tools") if (root / templates).exists()}
+        return self._layered(PROMETHEUS, files, files.values())
 
     def vllm(self, model):
         """This environment's CPU build of vLLM, with the model and without latentwatch."""
         assert sys.version_info[:2] == (3, 11), "vLLM's image takes the packages of .venv, which must be Python 3.11's"
         packages = Path(sysconfig.get_path("purelib")).iterdir()
-        files = {f"packages/{entry.name}": entry for entry in packages if not any(map(entry.match, _NOT_IN_VLLM))}
-        return self.archive(VLLM, _VLLM, files | {"model": model}, inputs=[ROOT / "requirements.lock", model])
+        files = {f"opt/vllm/{entry.name}": entry for entry in packages if not any(map(entry.match, _NOT_IN_VLLM))}
+        files["usr/local/bin/vllm"] = b'#!/bin/sh\nexec python -m vllm.entrypoints.cli.main "$@"\n'
+        for folder in ("site-packages", "dist-packages"):  # Python's own image, and Debian
+            files[f"usr/local/lib/python3.11/{folder}/vllm.pth"] = b"/opt/vllm\n"
+        return self._layered(VLLM, files | {MODEL[1:]: model}, [ROOT / "requirements.lock", model])
 
-    def archive(self, name, dockerfile, files, inputs=None):
-        digest = hashlib.sha256(f"{name} {dockerfile}".encode())
-        for top in inputs or files.values():
+    def _built(self, name, dockerfile, files):
+        archive = self._path(f"{name} {dockerfile}", files)
+        if not archive.exists():
+            with self._staged(archive) as staged:
+                context = staged.with_name("context")
+                context.mkdir()
+                (context / "Dockerfile").write_text(dockerfile)
+                for source in files:
+                    if source.is_dir():
+                        shutil.copytree(source, context / source.name, copy_function=link)
+                    else:
+                        link(source, context / source.name)
+                self.build(context, name, staged)
+        return archive
+
+    def _layered(self, name, files, inputs):
+        """Adds files to the base image by hand, since a builder takes minutes over vLLM's tens of thousands."""
+        archive = self._path(name, inputs)
+        if not archive.exists():
+            with (
+                self._staged(archive) as staged,
+                tarfile.open(self.pause()) as base,
+                tarfile.open(staged, "w") as image,
+            ):
+                layer = _pack(staged.with_name("added.tar"), files)
+                (manifest,) = json.load(base.extractfile("manifest.json"))
+                config = json.load(base.extractfile(manifest["Config"]))
+                with layer.open("rb") as content:
+                    config["rootfs"]["diff_ids"].append(f"sha256:{hashlib.file_digest(content, 'sha256').hexdigest()}")
+                config["history"].append({})
+                for path in manifest["Layers"]:
+                    image.addfile(base.getmember(path), base.extractfile(path))
+                image.add(layer, layer.name)
+                _add(image, "config.json", json.dumps(config).encode())
+                manifest = {"Config": "config.json", "RepoTags": [name], "Layers": [*manifest["Layers"], layer.name]}
+                _add(image, "manifest.json", json.dumps([manifest]).encode())
+        return archive
+
+    def _path(self, recipe, inputs):
+        digest = hashlib.sha256(recipe.encode())
+        for top in inputs:
             for file in sorted((top, *top.rglob("*"))):
                 if file.is_file() and file.suffix != ".pyc":
                     digest.update(file.name.encode() + file.read_bytes())
-        archive = self.folder / f"{digest.hexdigest()[:16]}.tar"
-        if not archive.exists():
-            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-                context = Path(scratch, "context")
-                context.mkdir()
-                (context / "Dockerfile").write_text(dockerfile)
-                for target, source in files.items():
-                    (context / target).parent.mkdir(exist_ok=True)
-                    if source.is_dir():
-                        shutil.copytree(source, context / target, copy_function=link)
-                    else:
-                        link(source, context / target)
-                self.build(context, name, Path(scratch, "image.tar"))
-                Path(scratch, "image.tar").rename(archive)
-        return archive
+        return self.folder / f"{digest.hexdigest()[:16]}.tar"
+
+    @contextmanager
+    def _staged(self, archive):
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            yield Path(scratch, "image.tar")
+            Path(scratch, "image.tar").rename(archive)
+
+
+def _pack(path, files):
+    """Packs files, folders and bytes so that any user can read and run them."""
+
+    def public(member):
+        member.uid, member.gid, member.mode = 0, 0, 0o755
+        return None if member.name.endswith("torch/include") else member
+
+    with tarfile.open(path, "w", format=tarfile.GNU_FORMAT, copybufsize=2**20) as layer:
+        for name, source in files.items():
+            if isinstance(source, bytes):
+                _add(layer, name, source)
+            else:
+                layer.add(source, name, filter=public)
+    return path
+
+
+def _add(archive, name, content):
+    member = tarfile.TarInfo(name)
+    member.size, member.mode = len(content), 0o755
+    archive.addfile(member, io.BytesIO(content))

@@ -12,8 +12,8 @@ from tests.cluster.tools import ROOT, eventually
 from tests.support.cluster import manifest
 
 NAMESPACE = "observers"
-PORTS = {"prometheus": 9090, "alertmanager": 9093, "client": 8080}
-_META = "__meta_kubernetes_"
+PORTS = {"prometheus": 9090, "alertmanager": 9093, "client": 8080, "discovery": 8080}
+_META = "__meta_kubernetes_pod_"
 
 
 class Observers:
@@ -27,11 +27,12 @@ class Observers:
             "prometheus": (PROMETHEUS, "prometheus --config.file=/files/prometheus.yaml --storage.tsdb.path=/tmp/data"),
             "alertmanager": (
                 PROMETHEUS,
-                "alertmanager --config.file=/files/alertmanager.yaml --cluster.listen-address=",
+                "alertmanager --config.file=/files/alertmanager.yaml --storage.path=/tmp --cluster.listen-address=",
             ),
             "client": (client_image, "python /files/client.py"),
+            "discovery": (client_image, "python /files/discovery.py"),
         }
-        reader = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]}
+        reader = {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
         binding = {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "pod-reader"},
             "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": NAMESPACE}],
@@ -93,23 +94,16 @@ def _files(documents, namespace):
     routing["route"] |= {"group_wait": "1s", "group_interval": "5s"}
     routing["receivers"][0]["webhook_configs"] = [{"url": f"http://client:{PORTS['client']}/", "send_resolved": True}]
     configs = {"prometheus.yaml": prometheus, "rules.yaml": rules, "alertmanager.yaml": routing}
-    scripts = (ROOT / "tests/cluster/client.py", ROOT / "tests/support/overlap.py")
+    scripts = (ROOT / "tests" / name for name in ("cluster/client.py", "cluster/discovery.py", "support/overlap.py"))
     return {name: json.dumps(config) for name, config in configs.items()} | {p.name: p.read_text() for p in scripts}
 
 
 def _job(pod_monitor, namespace):
     (endpoint,) = pod_monitor["spec"]["podMetricsEndpoints"]
     labels = pod_monitor["spec"]["selector"]["matchLabels"]
-    kept = {"pod_label_" + re.sub(r"\W", "_", name): value for name, value in labels.items()} | {"pod_phase": "Running"}
-    if "port" in endpoint:
-        kept["pod_container_port_name"] = endpoint["port"]
-    elif number := endpoint.get("portNumber", endpoint.get("targetPort")):
-        kept["pod_container_port_number"] = str(number)
+    kept = {"label_" + re.sub(r"\W", "_", name): value for name, value in labels.items()}
+    kept["container_port_name"] = endpoint["port"]
     steps = [{"action": "keep", "source_labels": [_META + name], "regex": value} for name, value in kept.items()]
-    for label, name in (("namespace", "namespace"), ("pod", "pod_name"), ("container", "pod_container_name")):
-        steps.append({"source_labels": [_META + name], "target_label": label})
-    for step in endpoint.get("relabelings", ()):
-        steps.append({re.sub("[A-Z]", lambda big: f"_{big[0].lower()}", key): value for key, value in step.items()})
-    discovery = [{"role": "pod", "namespaces": {"names": [namespace]}}]
+    discovery = [{"url": f"http://discovery:{PORTS['discovery']}/{namespace}", "refresh_interval": "5s"}]
     name = f"{namespace}/{pod_monitor['metadata']['name']}"
-    return {"job_name": name, "kubernetes_sd_configs": discovery, "relabel_configs": steps}
+    return {"job_name": name, "http_sd_configs": discovery, "relabel_configs": steps}

@@ -4,11 +4,14 @@ import json
 import time
 from contextlib import contextmanager
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from latentwatch.engines.vllm_server import LOCAL_ENVIRONMENT
 from scripts.attachments import CHART
 from tests.cluster.images import MODEL, REPOSITORY, VLLM
 from tests.cluster.observers import Observers
 from tests.cluster.tools import eventually
+from tests.support.cluster import manifest
 
 NAMESPACE = "models"
 VLLM_URL = f"http://latentwatch-vllm.{NAMESPACE}.svc:8000"
@@ -22,7 +25,14 @@ ONE_GPU = {"requests": {"cpu": "100m"}, "limits": {"nvidia.com/gpu": 1}}
 # Only values that release 0.1.0 has.
 VALUES = {
     "image": {"repository": REPOSITORY},
-    "vllm": {"image": VLLM, "model": MODEL, "args": ENGINE[1:], "env": ENGINE_ENVIRONMENT, "resources": ONE_GPU},
+    "vllm": {
+        "image": VLLM,
+        "apiKeySecret": "api",
+        "model": MODEL,
+        "args": ENGINE[1:],
+        "env": ENGINE_ENVIRONMENT,
+        "resources": ONE_GPU,
+    },
     "tap": {"sampleRate": 50},
     "monitor": {"learnFor": 0, "learnRequests": 300, "alertAfter": 5, "falseNoticesPerDay": 0.01},
     "storage": {"storageClassName": "local"},
@@ -36,6 +46,7 @@ class Release:
         (folder / "values.json").write_text(json.dumps(VALUES))
         self.values = ["--values", str(folder / "values.json"), "--set", settings]
         self.cluster.restricted_namespace(NAMESPACE)
+        self.cluster.apply(NAMESPACE, manifest("v1", "Secret", "api", stringData={"key": "sesame"}))  # as in client.py
         self.observers = Observers(self.cluster, client_image, NAMESPACE, *self.values)
 
     def kubectl(self, *arguments, **options):
@@ -62,6 +73,12 @@ class Release:
         """Gives a page of the monitor in that pod, or nothing if it does not answer."""
         url = f"/api/v1/namespaces/{NAMESPACE}/pods/{pod}:9471/proxy{path}"
         return self.kubectl("get", "--raw", url, "--request-timeout=3s", check=False).stdout
+
+    def metric(self, pod, name):
+        """Gives the sum of that monitor's series of the name, or None if it has none."""
+        families = text_string_to_metric_families(self.page(pod, "/metrics"))
+        values = [one.value for family in families for one in family.samples if one.name == f"latentwatch_{name}"]
+        return sum(values) if values else None
 
     def status(self, pod):
         return json.loads(self.page(pod, "/api/v1/status") or "{}")

@@ -1,8 +1,8 @@
 """What the tests of both topologies do."""
 
-from datetime import datetime
+from contextlib import contextmanager
 
-from tests.cluster.release import DRIFTED, NO_SIGNATURES, USUAL, VLLM_PODS, VLLM_URL
+from tests.cluster.release import DRIFTED, USUAL, VLLM_PODS, VLLM_URL
 from tests.cluster.tools import eventually
 
 DRIFT = "LatentwatchTrafficDrift"
@@ -17,20 +17,15 @@ def install_the_old_release(release, chart):
     release.observers.send(VLLM_URL, CALM, *USUAL)
 
 
-def upgrade_without_a_spare_gpu(release):
+@contextmanager
+def replacing_both_pods_without_a_spare_gpu(release):
     (node,) = release.cluster.get("default", "nodes")
     old, baseline = release.names(VLLM_PODS), release.baseline()
     assert len(old) == int(node["status"]["allocatable"]["nvidia.com/gpu"]) == 2
-    # Release 0.1.0 stops its vLLM with no time to drain, and a pod that runs cannot be given any.
-    stops = []
-    with release.serving("An upgrade from 0.1.0", excused=stops):
-        release.change(NO_SIGNATURES)
-        release.settle()
-        for event in release.cluster.get("models", "events", "--field-selector=reason=Killing"):
-            if event["involvedObject"]["name"] in old:
-                stops.append(datetime.fromisoformat(event["firstTimestamp"]).timestamp())
+    yield old
     new = release.names(VLLM_PODS)
     assert len(new) == 2 and not new & old
+    eventually(lambda: not release.observers.query('latentwatch_build_info{version="0.1.0"}'))
     assert baseline and eventually(release.baseline) == baseline
 
 
@@ -56,8 +51,8 @@ def assert_still_firing(release):
 
 
 def refuse(release, settings):
-    """Gives what Helm said of an upgrade that must fail and replace nothing."""
+    """Gives what Helm and the events said of an upgrade that must fail and replace nothing."""
     with release.serving(f"An upgrade to {settings}"), release.untouched():
         done = release.change(settings, check=False)
     assert done.returncode and "pre-upgrade" in done.stderr, done.stderr
-    return done.stdout + done.stderr
+    return done.stdout + done.stderr + release.kubectl("events", "--types=Warning").stdout

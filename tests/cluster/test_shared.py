@@ -10,8 +10,8 @@ import trustme
 from latentwatch import __version__
 from tests.cluster import steps
 from tests.cluster.images import REPOSITORY
-from tests.cluster.release import MONITOR_PODS, NAMESPACE, VLLM_PODS
-from tests.cluster.tools import eventually
+from tests.cluster.release import MONITOR_PODS, NAMESPACE, NO_SIGNATURES, VLLM_PODS
+from tests.cluster.tools import ROOT, eventually
 from tests.support.cluster import manifest
 
 SERVICE = f"latentwatch.{NAMESPACE}.svc"
@@ -42,7 +42,7 @@ def leader(release, besides=""):
 
     def leading():
         for pod in release.names(MONITOR_PODS) - {besides}:
-            if "latentwatch_leader 1" in release.page(pod, "/metrics") and release.watched(pod) >= engines:
+            if release.metric(pod, "leader") == 1 and release.watched(pod) >= engines:
                 return pod
         return None
 
@@ -54,7 +54,14 @@ def open_alerts(release, pod):
 
 
 def test_an_upgrade_from_the_old_chart_needs_no_spare_gpu_and_keeps_the_baseline(release):
-    steps.upgrade_without_a_spare_gpu(release)
+    """By the manual's steps for one that fails no request."""
+    with steps.replacing_both_pods_without_a_spare_gpu(release), release.serving("A drained upgrade from 0.1.0"):
+        release.change(f"{NO_SIGNATURES},vllm.rollingUpdate.maxSurge=1,vllm.rollingUpdate.maxUnavailable=0")
+        drain = (ROOT / "deploy/drain-old-pods.sh", "-n", NAMESPACE, "latentwatch-vllm")
+        release.cluster.run(*drain, variables={"DRAIN_SECONDS": "10"})
+        with release.untouched(VLLM_PODS):
+            release.helm("upgrade", *release.values, "--set", NO_SIGNATURES)
+            release.settle()
     (monitor,) = release.names(MONITOR_PODS)
     eventually(lambda: release.watched(monitor) >= release.names(VLLM_PODS))
     eventually(lambda: "model" in release.status(monitor)["streams"][0]["scores"], 300)  # the canaries
@@ -79,45 +86,41 @@ def test_a_drift_alert_reaches_the_webhook_with_links_that_open(release):
 
 
 def test_a_bad_tag_or_setting_is_refused_before_anything_is_replaced(release):
-    assert "DeadlineExceeded" in steps.refuse(release, "image.tag=mistyped,check.timeout=20")
+    assert "ErrImagePull" in steps.refuse(release, "image.tag=mistyped,check.timeout=20")
     said = steps.refuse(release, "monitor.env[0].name=LATENTWATCH_MAX_STREAMS,monitor.env[0].value=many")
     assert "LATENTWATCH_MAX_STREAMS is invalid" in said
 
 
-@pytest.mark.parametrize("cut", [False, True], ids=["killed", "cut_off_and_killed"])
-def test_the_standby_takes_over_with_the_incident(release, cut):
-    """Cut off first, the leader closes no connection, as when its node dies."""
+@pytest.mark.parametrize("fault", ["killed", "cut off", "cut off and killed"])
+def test_the_standby_takes_over_with_the_incident(release, fault):
+    """Cut off, the leader closes no connection. Killed as well, it is as when its node dies."""
     old = leader(release)
     incidents = open_alerts(release, old)
-    (pod,) = (found for found in release.pods(MONITOR_PODS) if found["metadata"]["name"] == old)
-    (container,) = pod["status"]["containerStatuses"]
-    with release.serving(f"The monitor {'cut off and ' * cut}killed"), release.untouched(VLLM_PODS):
+    (container,) = release.cluster.get(NAMESPACE, f"pod/{old}")["status"]["containerStatuses"]
+    task = container["containerID"].partition("//")[2]
+    (process,) = (line.split()[1] for line in release.node.run(*CTR, "tasks", "list").splitlines() if task in line)
+
+    def firewall(policy):
+        for chain in ("OUTPUT", "INPUT"):
+            release.node.run("nsenter", f"--target={process}", "--net", "iptables", "--policy", chain, policy)
+
+    with release.serving(f"The monitor {fault}"), release.untouched(VLLM_PODS):
         started = time.monotonic()
-        if cut:
-            release.node.run("iptables", "-t", "raw", "-A", "PREROUTING", "-s", pod["status"]["podIP"], "-j", "DROP")
-        release.node.run(*CTR, "tasks", "kill", "--signal=KILL", container["containerID"].partition("//")[2])
-        release.kubectl("delete", "pod", old, "--force", "--grace-period=0")
+        if "cut off" in fault:
+            firewall("DROP")
+            assert not release.page(old, "/healthz")
+        if "killed" in fault:
+            release.node.run(*CTR, "tasks", "kill", "--signal=KILL", task)
+            release.kubectl("delete", "pod", old, "--force", "--grace-period=0")
         new = leader(release, besides=old)
         print(f"\nThe standby had every tap after {time.monotonic() - started:.0f} s")
+        if fault == "cut off":
+            firewall("ACCEPT")
+            eventually(lambda: release.metric(old, "leader") == 0)
+        seen = release.metric(new, "requests_total") or 0
+        eventually(lambda: (release.metric(new, "requests_total") or 0) > seen + 10)
         release.settle()
     assert incidents and open_alerts(release, new) == incidents
-    steps.assert_still_firing(release)
-
-
-def test_a_leader_that_lives_on_without_its_link_is_replaced(release):
-    old = leader(release)
-    incidents = open_alerts(release, old)
-    (address,) = (pod["status"]["podIP"] for pod in release.pods(MONITOR_PODS) if pod["metadata"]["name"] == old)
-    rule = ("PREROUTING", "-s", address, "-j", "DROP")
-    with release.serving("The monitor's link cut and mended"), release.untouched(VLLM_PODS):
-        started = time.monotonic()
-        release.node.run("iptables", "-t", "raw", "-A", *rule)
-        leader(release, besides=old)
-        print(f"\nThe standby had every tap after {time.monotonic() - started:.0f} s")
-        release.node.run("iptables", "-t", "raw", "-D", *rule)
-        eventually(lambda: "latentwatch_leader 0" in release.page(old, "/metrics"))
-        release.settle()
-    assert open_alerts(release, leader(release)) == incidents
     steps.assert_still_firing(release)
 
 
@@ -144,6 +147,9 @@ def test_a_new_certificate_authority_and_token_need_no_restart(release):
         release.kubectl("delete", "pods", *old)
         release.settle()
         assert leader(release) not in old
+    for pod in release.names(MONITOR_PODS):  # the standby too
+        assert "tiny" in release.kubectl("exec", pod, "--", "latentwatch", "status").stdout
+        assert "accepts calls" in release.kubectl("exec", pod, "--", "latentwatch", "doctor", check=False).stdout
     steps.assert_still_firing(release)
 
 

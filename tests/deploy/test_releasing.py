@@ -9,14 +9,15 @@ import yaml
 from latentwatch import __version__
 from scripts.attachments import render
 from scripts.generate import ROOT
-from tests.support.rendered import images_of
+from tests.support.rendered import images_of, values_at
 
 pytestmark = pytest.mark.kubernetes
-IMAGE = "registry.example/team/latentwatch"
+IMAGE, RUNBOOKS = "registry.example/team/latentwatch", "https://code.example/v1/runbooks.md"
 
 
 def package(tag, folder):
-    return subprocess.run([ROOT / "scripts/package_release.sh", tag, IMAGE, folder], capture_output=True, text=True)
+    command = [ROOT / "scripts/package_release.sh", tag, IMAGE, RUNBOOKS, folder]
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def test_actionlint_accepts_the_workflows():
@@ -34,7 +35,10 @@ def test_nothing_is_published_before_the_tests_pass_and_no_chart_before_its_imag
 
 def test_the_packed_chart_and_files_name_the_published_image(tmp_path):
     assert package(f"v{__version__}", tmp_path).returncode == 0
-    documents = render("--set", "topology=shared", chart=tmp_path / f"latentwatch-{__version__}.tgz")
+    documents = render(
+        "--set", "topology=shared,prometheusRule.enabled=true", chart=tmp_path / f"latentwatch-{__version__}.tgz"
+    )
+    assert {url.partition("#")[0] for url in values_at(documents, "runbook_url")} == {RUNBOOKS}
     with tarfile.open(tmp_path / "latentwatch-deploy.tar.gz") as archive:
         assert archive.getmember("deploy/alerts.yaml").isfile()
         files = [yaml.safe_load(archive.extractfile(found)) for found in archive if found.name.endswith(".yaml")]

@@ -8,7 +8,7 @@ import yaml
 from scripts.attachments import CHART, VLLM_IMAGE, render
 from tests.release.source import unpack_release
 from tests.support.cluster import api_server, manifest
-from tests.support.rendered import containers_of, images_of, named, pod_of, values_at
+from tests.support.rendered import containers_of, images_of, named, pod_of, values_at, variables_of
 
 pytestmark = pytest.mark.kubernetes
 VLLM = "latentwatch-vllm"
@@ -127,7 +127,7 @@ def test_no_value_of_a_shared_monitor_changes_vllms_pod(tmp_path):
             "learnRequests": 200,
             "alertAfter": 1,
             "falseNoticesPerDay": 2,
-            "canaries": {"enabled": False},
+            "canaries": {"enabled": False, "skip": ["cache", "decode"]},
             "signatures": {"enabled": False},
             "externalUrl": "https://ops.example",
             "env": [{"name": "LATENTWATCH_THREADS", "value": "2"}],
@@ -148,6 +148,7 @@ def test_no_value_of_a_shared_monitor_changes_vllms_pod(tmp_path):
     monitor = pod_of(after, "latentwatch")
     assert monitor["spec"].pop("affinity").keys() == {*pod.pop("affinity"), "podAffinity"}
     assert pod.items() <= monitor["spec"].items() and images_of(monitor) == {"elsewhere:next"}
+    assert variables_of(monitor["spec"]["containers"][0])["LATENTWATCH_CANARY_SKIP"] == "cache,decode"
     assert monitor["metadata"]["annotations"] == {"a": "b"} and monitor["metadata"]["labels"]["c"] == "d"
 
 

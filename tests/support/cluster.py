@@ -18,10 +18,10 @@ class Cluster:
     def __init__(self, config, prefix=()):
         self.config, self.prefix = config, prefix
 
-    def run(self, tool, *arguments, document=None, check=True):
+    def run(self, tool, *arguments, document=None, check=True, variables=()):
         command = [*self.prefix, tool, f"--kubeconfig={self.config}", *map(str, arguments)]
         text = document if isinstance(document, str) else json.dumps(document)
-        environment = {"PATH": os.environ["PATH"], "HOME": str(self.config.parent)}
+        environment = {"PATH": os.environ["PATH"], "HOME": str(self.config.parent), **dict(variables)}
         done = subprocess.run(command, input=text, env=environment, capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr
         return done

@@ -72,6 +72,9 @@
 {{- if and $monitor.canaries.enabled $canaries }}
 - {name: LATENTWATCH_CANARY_URL, value: {{ quote $canaries }}}
 {{- end }}
+{{- with $monitor.canaries.skip }}
+- {name: LATENTWATCH_CANARY_SKIP, value: {{ join "," . | quote }}}
+{{- end }}
 - {name: LATENTWATCH_BUILD_SIGNATURES, value: {{ dig "signatures" "enabled" true $monitor | quote }}}
 - {name: LATENTWATCH_SIGNATURE_RATE, value: {{ dig "signatures" "rate" 2 $monitor | toJson | quote }}}
 {{- with $values.baseline.urlSecret }}

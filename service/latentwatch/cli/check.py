@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from importlib import import_module
+
 from latentwatch.address import TcpAddress
 from latentwatch.cli.serve import ServeOptions
 from latentwatch.cli.terminal import say
@@ -13,6 +15,7 @@ def check(options: ServeOptions) -> None:
     from latentwatch.server.sharing import Sharing
     from latentwatch.server.status import ServerStatus
 
+    import_module("latentwatch.server.app")  # an image that lacks a package fails here
     TcpAddress.parse(options.http)
     for url in options.canary_url:
         base_url(url, "--canary-url")
