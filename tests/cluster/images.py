@@ -39,7 +39,8 @@ class Images:
         programs["alertmanager"] = shutil.which("alertmanager") or shutil.which("prometheus-alertmanager")
         files = {f"usr/local/bin/{name}": Path(path).resolve() for name, path in programs.items()}
         templates = "usr/share/prometheus/alertmanager"  # Debian's build has none built in
-        files |= {templates: root / templates for root in (Path("/"), ROOT / ".tools") if (root / templates).exists()}
+        for found in filter(Path.exists, (Path("/", templates), ROOT / ".tools" / templates)):
+            files[templates] = found
         return self._layered(PROMETHEUS, files, files.values())
 
     def vllm(self, model):
@@ -47,6 +48,8 @@ class Images:
         assert sys.version_info[:2] == (3, 11), "vLLM's image takes the packages of .venv, which must be Python 3.11's"
         packages = Path(sysconfig.get_path("purelib")).iterdir()
         files = {f"opt/vllm/{entry.name}": entry for entry in packages if not any(map(entry.match, _NOT_IN_VLLM))}
+        numa = f"usr/lib/{sysconfig.get_config_var('MULTIARCH')}/libnuma.so.1"
+        files[numa] = Path("/", numa).resolve()
         files["usr/local/bin/vllm"] = b'#!/bin/sh\nexec python -m vllm.entrypoints.cli.main "$@"\n'
         for folder in ("site-packages", "dist-packages"):  # Python's own image, and Debian
             files[f"usr/local/lib/python3.11/{folder}/vllm.pth"] = b"/opt/vllm\n"

@@ -18,8 +18,9 @@ VLLM_URL = f"http://latentwatch-vllm.{NAMESPACE}.svc:8000"
 VLLM_PODS, MONITOR_PODS = "app.kubernetes.io/component=vllm", "app.kubernetes.io/component=monitor"
 USUAL, DRIFTED = ("hobbies",), ("hobbies", "base64")
 ENGINE = f"{MODEL} --served-model-name tiny --enforce-eager --dtype float32 --max-model-len 256 --block-size 32".split()
+_FRUGAL = {"OMP_NUM_THREADS": "1", "TORCHDYNAMO_DISABLE": "1"}  # the image has no compiler
 ENGINE_ENVIRONMENT = [
-    {"name": name, "value": value} for name, value in (LOCAL_ENVIRONMENT | {"OMP_NUM_THREADS": "1"}).items()
+    {"name": name, "value": value} for name, value in (LOCAL_ENVIRONMENT | _FRUGAL).items()
 ]
 ONE_GPU = {"requests": {"cpu": "100m"}, "limits": {"nvidia.com/gpu": 1}}
 # Only values that release 0.1.0 has.

@@ -1,4 +1,4 @@
-"""No image can be built here, so the Dockerfile's steps run in empty folders that stand for its stages."""
+"""The Dockerfile's steps, in empty folders that stand for its stages. `make test-cluster` builds the real image."""
 
 import os
 import re
