@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -64,13 +64,3 @@ def year_of_dates(model: LoadedModel, form: str, like: Round, days: Iterable[int
                 )
             found.append(seen)
         yield found
-
-
-def split_rounds(observations: Sequence[Observation]) -> list[Round]:
-    """Cuts one engine's canaries into whole rounds."""
-    rounds, found, last = [], [], list(CANARY_PROMPTS)[-1]
-    for seen in (seen for seen in observations if seen.canary):
-        found = [seen] if any(seen.canary == one.canary for one in found) else [*found, seen]
-        if seen.canary == last:
-            rounds, found = [*rounds, found], []
-    return [found for found in rounds if {seen.canary for seen in found} >= CANARY_PROMPTS.keys()]

@@ -6,21 +6,23 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 from benchmarks.canaries import faults
-from benchmarks.canaries.rounds import Round, judge, split_rounds
+from benchmarks.canaries.rounds import Round, judge
 from latentwatch.baseline.canaries.prompts import village_diary
 from latentwatch.baseline.canaries.script import LONG_INTERVAL
+from latentwatch.baseline.canaries.states import collect, has_twelve
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.engines.loading import load_model
 from latentwatch.engines.vllm_server import VllmServer, free_port
+from latentwatch.observation import Observation
 from latentwatch.server.canaries import CanarySender
 from latentwatch.settings import ServerSettings
-from latentwatch.wire.recording import read_recording
 from tests.support.canary_faults import with_cache_fault
 from tests.support.programs import wait_for
 from tests.support.sidecar import serving
@@ -50,16 +52,18 @@ def measure(name: str) -> dict[str, Any]:
 def _play(name: str, folder: Path) -> list[Round]:
     """Sends each round itself, with the monitor's key, so that it knows what vLLM was doing meanwhile."""
     environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket"} | with_cache_fault(folder / "fault")
-    port = free_port()
-    with serving(folder, record=folder / "seen.lwr") as monitor:
-        ids = CanaryIds(monitor.send([]).canary_key)
+    port, rounds = free_port(), []
+    with serving(folder) as monitor:
+        ids, ingest = CanaryIds(monitor.send([]).canary_key), monitor.server.ingest
 
-        def send(rounds: int, skip: tuple[str, ...] = ()) -> None:
+        def send(many: int, skip: tuple[str, ...] = ()) -> None:
             sender = CanarySender([f"http://127.0.0.1:{port}"], "", ids, skip)
-            for _ in range(rounds):
-                assert not (failures := sender.send_round(wait_for(lambda: monitor.server.ingest.reading.taps))), (
-                    failures
-                )
+            for _ in range(many):
+                with patch.object(ingest, "offer", wraps=ingest.offer) as offer:
+                    failures = sender.send_round(wait_for(lambda: ingest.reading.taps))
+                    assert not failures, failures
+                    rounds.append(wait_for(partial(_whole_round, offer)))
+                print(f"A round of {len(rounds[-1])} canaries", flush=True)
 
         @contextmanager
         def started() -> Iterator[VllmServer]:
@@ -76,10 +80,14 @@ def _play(name: str, folder: Path) -> list[Round]:
             (folder / "fault").unlink()
         with started():
             send(PLAN["restarted"])
-        monitor.send([])
-    rounds = split_rounds(list(read_recording(folder / "seen.lwr")))
-    assert len(rounds) == sum(PLAN.values())
     return rounds
+
+
+def _whole_round(offer: Mock) -> Round:
+    """Returns the canaries that the monitor was offered, once the last of them has come."""
+    samples = (sample for call in list(offer.call_args_list) for sample in call.args[0])
+    found = [seen for seen in samples if isinstance(seen, Observation) and seen.canary]
+    return found if has_twelve(collect(found)) else []
 
 
 @contextmanager
