@@ -21,7 +21,7 @@ PARTS = {
     "135m": ("imitations", DESIGN),
     "135m-vllm": ("served", DESIGN),
     "360m": ("imitations", SECOND),
-    "360m-vllm": ("served", SECOND),
+    "cost": ("cost", DESIGN),
     "gpt2": ("imitations", BASE),
 }
 

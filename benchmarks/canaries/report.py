@@ -23,7 +23,7 @@ def write() -> None:
     """Replaces each table, which it knows by its first heading."""
     figures, text = load_all(), PAGE.read_text()
     changes, quiet = (_rows(figures, part) for part in ("changes", "quiet"))
-    cost = figures.get("canaries-135m-vllm", {}).get("cost")
+    cost = figures.get("canaries-cost")
     tables = {
         ("Fault", "Right label", *MODELS.values()): (
             (what, f"`{_first(row)['right']}`", *map(_caught, row)) for what, row in changes.items()

@@ -15,14 +15,12 @@ from unittest.mock import Mock, patch
 from benchmarks.canaries import faults
 from benchmarks.canaries.rounds import Round, judge
 from latentwatch.baseline.canaries.prompts import village_diary
-from latentwatch.baseline.canaries.script import LONG_INTERVAL
 from latentwatch.baseline.canaries.states import collect, has_twelve
 from latentwatch.canary_ids import CanaryIds
 from latentwatch.engines.loading import load_model
 from latentwatch.engines.vllm_server import VllmServer, free_port
 from latentwatch.observation import Observation
 from latentwatch.server.canaries import CanarySender
-from latentwatch.settings import ServerSettings
 from tests.support.canary_faults import with_cache_fault
 from tests.support.programs import wait_for
 from tests.support.sidecar import serving
@@ -45,7 +43,6 @@ def measure(name: str) -> dict[str, Any]:
             "On vLLM, other requests in the batch": judge(idle[0], *busy),
             "On vLLM, against the embedded engine's round": judge(embedded, *idle, *busy),
         },
-        "cost": _cost(*idle),
     }
 
 
@@ -109,20 +106,3 @@ def _other_requests(vllm: VllmServer) -> Iterator[None]:
         done.set()
         for client in clients:
             client.join()
-
-
-def _cost(long: Round, short: Round) -> dict[str, float]:
-    """Counts one engine's load at the default intervals."""
-    rounds, long_rounds = 3600 / ServerSettings.model_fields["canary_interval"].default, 3600 / LONG_INTERVAL
-    measures = {
-        "requests": lambda seen: 1,
-        "prompt_tokens": lambda seen: seen.prompt_tokens,
-        "cached_tokens": lambda seen: seen.cached_tokens,
-        "generated_tokens": lambda seen: seen.generated_tokens,
-    }
-    cost = {}
-    for what, amount in measures.items():
-        in_short, in_long = sum(map(amount, short)), sum(map(amount, long))
-        hourly = (rounds - long_rounds) * in_short + long_rounds * in_long
-        cost |= {what: hourly, f"{what}_short": in_short, f"{what}_long": in_long}
-    return cost
