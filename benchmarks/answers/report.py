@@ -80,7 +80,7 @@ def _delays(found: Figures) -> str:
     notice, alert = (
         f"{level} at {found[level]:,.0f}" if found[level] else f"no {level}" for level in ("notice", "alert")
     )
-    wrong = f", {found['wrong']} with another label" if found["wrong"] else ""
+    wrong = f"; other incidents: {found['wrong']}" if found["wrong"] else ""
     return f"{notice}, {alert} ({found['notice within 2000']} of {found['runs']}{wrong})"
 
 
