@@ -77,3 +77,11 @@ def tiny_model(tmp_path_factory):
     return cache(
         lambda family="llama", vocabulary=49_152: save_tiny_model(family, tmp_path_factory.mktemp(family), vocabulary)
     )
+
+
+@pytest.fixture(scope="session")
+def tiny_chat_model(tmp_path_factory):
+    """Gives the folder of a tiny random-weight model with a vocabulary of 512 and a tokenizer to match."""
+    from tests.support.models import save_tiny_chat_model
+
+    return cache(lambda family="llama": save_tiny_chat_model(family, tmp_path_factory.mktemp(family)))

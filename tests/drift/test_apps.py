@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from latentwatch.baseline.fingerprint import DAY, OTHER_APPS
-from latentwatch.drift.explanation import as_client_saw
 from latentwatch.drift.fitting import build_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.settings import MonitorSettings
@@ -116,20 +115,6 @@ def test_mix_notices_beyond_their_budget_raise_their_own_thresholds(monitor):
         event.request_index for event in events_of(monitor, stream) if (event.kind, event.level) == ("mix", "notice")
     ]
     assert 1 <= len(notices) <= 6 and max(notices) < len(stream) * 0.75
-
-
-@pytest.mark.parametrize(
-    ("inside", "outside"),
-    [
-        ("chatcmpl-9f2c1e0b7a-1a2b3c4d", "chatcmpl-9f2c1e0b7a"),
-        ("0_chatcmpl-my-id-1a2b3c4d", "chatcmpl-my-id"),
-        ("cmpl-9f2c1e0b7a-0-1a2b3c4d", "cmpl-9f2c1e0b7a"),
-        ("resp_9f2c1e0b7a-1a2b3c4d", "resp_9f2c1e0b7a"),
-        ("prompt-12345678", "prompt-12345678"),
-    ],
-)
-def test_request_ids_are_given_as_the_client_saw_them(inside, outside):
-    assert as_client_saw(inside) == outside
 
 
 def named(names, count, seed):

@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,15 +11,23 @@ import torch
 from safetensors.torch import save_file
 
 from tests.support.deep import save_parts
-from tests.support.models import CHAT_MODEL, TINY_DEPTH, chat_tokens, network, save_tiny_multimodal_model
+from tests.support.models import (
+    CHAT_MODEL,
+    TINY_DEPTH,
+    assert_matches_solo_run,
+    chat_tokens,
+    network,
+    save_tiny_multimodal_model,
+)
 from tests.support.offline import FAULTS, V2, request, run_vllm
+from tests.support.releases import ASYNC, INSTALLED, NEWEST
 
 pytestmark = pytest.mark.vllm
 extended = pytest.mark.vllm_extended
 
 
 def tokens(count, seed):
-    return random.Random(seed).choices(range(100, 2000), k=count)
+    return random.Random(seed).choices(range(100, 500), k=count)
 
 
 def few_requests():
@@ -30,14 +39,24 @@ def report(run):
     return tap.report
 
 
-@pytest.fixture(scope="module", params=[pytest.param({}, id="V1"), pytest.param(V2, id="V2")])
-def busy(request, tiny_model, tmp_path_factory):
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param((INSTALLED, {"LATENTWATCH_KEYWORDS": "1"}), id="V1"),
+        pytest.param((NEWEST, ASYNC), id="newest-async"),
+        pytest.param((INSTALLED, V2), id="V2", marks=extended),
+    ],
+)
+def busy(request, tiny_model, tiny_chat_model, tmp_path_factory):
     """One run with every scheduling and sampling feature, in so little KV cache that requests are preempted."""
-    model = tiny_model("llama", 2048) if request.param else tiny_model()  # the interpreter is slow over a vocabulary
+    release, environment = request.param
+    is_v1 = release == INSTALLED and environment != V2
+    model = tiny_model() if is_v1 else tiny_chat_model()
     return run_vllm(
         model,
-        busy_waves(with_grammar=not request.param),
-        request.param or {"LATENTWATCH_KEYWORDS": "1"},
+        busy_waves(with_grammar=is_v1),
+        environment,
+        release=release,
         deep=save_parts(model, tmp_path_factory.mktemp("parts")),
         max_num_batched_tokens=48,
         max_model_len=160,
@@ -76,8 +95,11 @@ def test_preempted_requests_are_observed_once_and_whole(busy):
 
 
 def test_an_aborted_request_is_observed_as_far_as_it_came(busy):
-    assert len(busy.answers["aborted"]) == 3
-    busy.check("aborted")
+    """With async scheduling that is one token further than the client saw."""
+    seen, answer = busy.observations["aborted"], busy.answers["aborted"]
+    assert (len(answer), seen.generated_tokens) == (3, 3 + busy.result["async"])
+    seen = replace(seen, entropies=seen.entropies[:3])
+    assert_matches_solo_run(seen, network(busy.model), busy.requests["aborted"]["prompt"], answer, greedy=True)
 
 
 def test_entropy_is_that_of_the_raw_logits(busy):
@@ -94,12 +116,17 @@ def test_each_request_counts_once_with_several_choices_and_warm_up_never(busy):
     assert (found.mode, found.requests, found.dropped, found.faults) == ("full", len(busy.requests), {}, 0)
 
 
+def test_the_kernels_are_checked_before_vllm_measures_memory_or_objects_to_compilations(busy):
+    assert busy.result["calls"] == ["check", "determine_available_memory", "compile_or_warm_up_model"]
+
+
 def test_words_arrive_with_the_setting_which_only_the_v1_run_has(busy):
-    assert {bool(words) for words in busy.words} == {"Using V2 Model Runner" not in busy.log}
+    assert {bool(words) for words in busy.words} == {"LATENTWATCH_KEYWORDS is on" in busy.log}
+    assert any(busy.words) == ("regex" in busy.requests["constrained"]["sampling"])
 
 
 def test_deep_signals_equal_the_offline_ones_and_what_cannot_be_scored_says_why(busy):
-    causes = busy.check_deep()
+    causes = busy.check_deep(*(name for name in busy.requests if name != "aborted" or not busy.result["async"]))
     assert causes.pop("warm") == "prefix_cache"
     assert {cause for name, cause in causes.items() if not name.startswith("crowded")} == {""}
     assert {cause for name, cause in causes.items() if name.startswith("crowded")} == {"", "preempted"}
@@ -174,10 +201,14 @@ def test_layouts(tiny_model, family, engine, tmp_path):
 
 
 @extended
-def test_piecewise_compilation_over_the_cache_of_an_untapped_start(tiny_model, tmp_path):
-    cache = {"VLLM_CACHE_ROOT": str(tmp_path)}
+@pytest.mark.parametrize(("release", "named"), [(INSTALLED, True), (NEWEST, False)], ids=["named-folder", "newest"])
+def test_piecewise_compilation_over_the_cache_of_an_untapped_start(tiny_chat_model, tmp_path, release, named):
+    cache, engine = {"VLLM_CACHE_ROOT": str(tmp_path)}, {"enforce_eager": False, "release": release}
+    if named:  # ahead-of-time compilation has a folder of its own
+        cache["VLLM_USE_AOT_COMPILE"], engine["compilation_config"] = "0", {"cache_dir": str(tmp_path / "named")}
+    engine["kernel_config"] = {"enable_jit_warmup": False} if release == NEWEST else {}
     untapped, cold, warm = (
-        run_vllm(tiny_model(), few_requests(), cache, tapped, piecewise=True, enforce_eager=False)
+        run_vllm(tiny_chat_model("qwen3"), few_requests(), cache, tapped, piecewise=True, **engine)
         for tapped in (False, True, True)
     )
     assert "Directly load" in warm.log
@@ -200,20 +231,20 @@ def test_after_a_weight_update_the_new_weights_are_observed(tiny_model, tmp_path
 
 @extended
 @pytest.mark.parametrize(
-    ("family", "engine", "reason"),
+    ("environment", "engine", "reason", "lines"),
     [
-        pytest.param("granite", {}, "unknown_architecture"),
         # Eager, vLLM for CPU skips the warm-up that makes its pipeline's buffers.
-        pytest.param("llama", {"pipeline_parallel_size": 2, "enforce_eager": False}, "pipeline_parallel"),
+        ({}, {"pipeline_parallel_size": 2, "enforce_eager": False}, "pipeline_parallel", 2),
+        ({"CPU_VLLM_UNTAPPED_RANK": "1"}, {"tensor_parallel_size": 2}, "untapped_ranks", 1),
     ],
-    ids=str,
+    ids=["pipeline", "untapped-rank"],
 )
-def test_a_layout_that_cannot_be_trusted_falls_back_to_the_final_layer(tiny_model, family, engine, reason):
-    run = run_vllm(tiny_model(family), few_requests(), **engine)
+def test_a_layout_that_cannot_be_trusted_falls_back_to_the_final_layer(tiny_model, environment, engine, reason, lines):
+    run = run_vllm(tiny_model(), few_requests(), environment, **engine)
     run.check()
     assert run.observations["long"].layout.layers == (TINY_DEPTH,)
     assert (report(run).mode, report(run).reason) == ("degraded", reason)
-    assert run.log.count(f"the tap is degraded ({reason})") == engine.get("pipeline_parallel_size", 1), "one a worker"
+    assert run.log.count(f"the tap is degraded ({reason})") == lines, "one for each tapped worker"
 
 
 @extended

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import tokenizers
 import torch
 import transformers
 
@@ -36,6 +37,24 @@ def save_tiny_model(family, folder, vocabulary):
     config = transformers.AutoConfig.for_model(family, **sizes)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+def save_tiny_chat_model(family, folder):
+    """Random weights, with a token for each byte: Triton's interpreter is slow over a real vocabulary."""
+    save_tiny_model(family, folder, 512)
+    special = ["<pad>", "<s>", "</s>"]
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    spare = (f"{first}{second}" for first in "abcdefghijklmnop" for second in "abcdefghijklmnop")
+    vocabulary = {token: index for index, token in enumerate([*special, *alphabet, *spare][:512])}
+    bytewise = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    bytewise.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bytewise.decoder = tokenizers.decoders.ByteLevel()
+    template = "{% for message in messages %}<s>{{ message.content }}</s>{% endfor %}<s>"
+    names = dict(zip(("pad_token", "bos_token", "eos_token"), special, strict=True))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise, chat_template=template, **names).save_pretrained(
+        folder
+    )
     return str(folder)
 
 

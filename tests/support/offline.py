@@ -27,9 +27,10 @@ ENGINE = {"dtype": "float32", "enforce_eager": True, "max_model_len": 512, "max_
 V2 = {"VLLM_USE_V2_MODEL_RUNNER": "1", "TRITON_INTERPRET": "1"}
 
 
-def request(name, prompt, max_tokens=9, abort_after=None, lora=None, **sampling):
+def request(name, prompt, max_tokens=9, abort_after=None, lora=None, preempt_after=None, **sampling):
     sampling = {"max_tokens": max_tokens, "temperature": 0.0} | sampling
-    return {"id": name, "prompt": list(prompt), "sampling": sampling, "abort_after": abort_after, "lora": lora}
+    events = {"abort_after": abort_after, "preempt_after": preempt_after}
+    return {"id": name, "prompt": list(prompt), "sampling": sampling, "lora": lora} | events
 
 
 @dataclass

@@ -11,7 +11,7 @@ ASYNC = {"CPU_VLLM_ASYNC": "1"}
 
 
 def environment_for(release, variables=None):
-    """Gives the variables with the release before their PYTHONPATH. The newest has only the runner that needs Triton."""
+    """Gives the variables with the release before their PYTHONPATH. The newest's one runner needs Triton."""
     variables = dict(variables or {})
     folders = [Path(__file__).with_name("cpu_vllm")]
     if release != INSTALLED:

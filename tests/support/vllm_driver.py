@@ -15,9 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def compile_piecewise_on_a_cpu(backend=None):
+def compile_piecewise_on_a_cpu():
     """The GPU's compile mode, with its cache. The CPU platform replaces it with a simpler one."""
-    from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
     from vllm.config import CompilationMode
     from vllm.v1.worker.cpu_worker import CPUWorker
 
@@ -27,11 +26,13 @@ def compile_piecewise_on_a_cpu(backend=None):
         config = worker.vllm_config.compilation_config
         config.mode, config.compile_sizes = CompilationMode.VLLM_COMPILE, []
         config.splitting_ops = [*config._attention_ops, "vllm::unified_kv_cache_update"]
-        config.backend = backend or config.backend
         init_device(worker)
 
     CPUWorker.init_device = piecewise
-    FixFunctionalizationPass.__call__ = lambda self, graph: None  # it names CUDA-only operators
+    with suppress(ImportError):
+        from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
+
+        FixFunctionalizationPass.__call__ = lambda self, graph: None  # it names CUDA-only operators
 
 
 def count_scheduler_events(engine, counts):
@@ -69,6 +70,7 @@ def add(engine, request):
 
 def play(engine, wave, result):
     aborts = {request["id"]: request["abort_after"] for request in wave if request.get("abort_after")}
+    preemptions = {request["id"]: request["preempt_after"] for request in wave if request.get("preempt_after")}
     for request in wave:
         add(engine, request)
     while engine.has_unfinished_requests():
@@ -79,6 +81,16 @@ def play(engine, wave, result):
                 result["answers"][output.request_id] = list(choice.token_ids)
                 if len(choice.token_ids) >= aborts.get(output.request_id, float("inf")):
                     engine.abort_request([output.request_id])
+                if len(choice.token_ids) >= preemptions.get(output.request_id, float("inf")):
+                    del preemptions[output.request_id]
+                    preempt(engine, result)
+
+
+def preempt(engine, result):
+    """As a weight update does. With async scheduling, the token that is under way is thrown away and sampled again."""
+    engine.reset_prefix_cache(reset_running_requests=True)
+    waiting = engine.engine_core.engine_core.scheduler.waiting
+    result["thrown_away"] = sum(request.num_stale_output_tokens for request in waiting)
 
 
 def chat(llm, step, result):
@@ -96,8 +108,16 @@ def search(llm, step, _):
     llm.beam_search([{"prompt_token_ids": step["search"]}], BeamSearchParams(beam_width=2, max_tokens=3))
 
 
-def call(llm, step, _):
-    llm.collective_rpc(step["call"])
+def warm_up(llm, *_):
+    """Again, as elastic expert parallelism does, with the made-up requests that a GPU's warm-up has."""
+    from vllm.sampling_params import SamplingParams
+    from vllm.v1.worker.gpu.warmup import preserve_serving_state
+
+    SamplingParams.for_sampler_warmup = staticmethod(SamplingParams)  # top-k fails in Triton's interpreter
+    llm.llm_engine.vllm_config.kernel_config.enable_jit_warmup = True
+    worker = llm.llm_engine.model_executor.driver_worker.worker
+    with preserve_serving_state(worker.model_runner):
+        worker.compile_or_warm_up_model()
 
 
 def reload_weights(llm, step, _):
@@ -105,19 +125,48 @@ def reload_weights(llm, step, _):
     llm.reset_prefix_cache()
 
 
-STEPS = {"chat": chat, "search": search, "call": call, "weights_path": reload_weights}
+STEPS = {"chat": chat, "search": search, "warm_up": warm_up, "weights_path": reload_weights}
+
+
+def record_calls(calls):
+    """Of the tap's kernel check, and of the steps of vLLM's start that it must come before."""
+    from vllm.v1.worker.cpu_worker import CPUWorker
+
+    from latentwatch.tap.engine.wrapping import wrap
+    from latentwatch.tap.kernels import Kernels
+
+    for owner, name in (
+        (Kernels, "check"),
+        (CPUWorker, "determine_available_memory"),
+        (CPUWorker, "compile_or_warm_up_model"),
+    ):
+        wrap(owner, name, before=lambda *_, name=name: calls.append(name))
+
+
+def leave_a_rank_untapped():
+    from vllm.v1.worker.cpu_worker import CPUWorker
+
+    from latentwatch.tap.engine import worker
+
+    attach = worker.Attachment
+    worker.Attachment = lambda each: attach(each) if isinstance(each, CPUWorker) and each.rank == 0 else None
+    worker.ROLL_CALL_SECONDS = 1.0
 
 
 def main(script):
+    calls = []
+    record_calls(calls)
+    if os.environ.get("CPU_VLLM_UNTAPPED_RANK"):
+        leave_a_rank_untapped()
     if script.get("piecewise"):
-        compile_piecewise_on_a_cpu(None if script["piecewise"] is True else script["piecewise"])
+        compile_piecewise_on_a_cpu()
     from vllm import LLM, __version__
 
     os.environ.pop("VLLM_CPU_KVCACHE_SPACE", None)  # it counts in gigabytes, which take a while to clear
     llm = LLM(**{"kv_cache_memory_bytes": 2**27} | script["engine"])
     engine = llm.llm_engine
     result = {"answers": {}, "prompts": {}, "preempted": 0, "drafts": 0, "accepted": 0, "cached": 0, "chunked": 0}
-    result |= {"release": __version__, "async": engine.vllm_config.scheduler_config.async_scheduling}
+    result |= {"calls": calls, "release": __version__, "async": engine.vllm_config.scheduler_config.async_scheduling}
     count_scheduler_events(engine, result)
     for wave in script["waves"]:
         if isinstance(wave, dict):

@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from types import SimpleNamespace
 
 import pytest
 
-from latentwatch.tap.engine import compile_cache, model, trial_run
+from latentwatch.answer import Sampling
+from latentwatch.tap.engine import compile_cache, model, runners, trial_run
 
 
 @pytest.mark.parametrize("target", ["", "unix:///nowhere"])
@@ -89,3 +90,26 @@ def test_memory_that_stays_taken_is_added_to_the_weights(monkeypatch):
     with trial_run.counted_as_weights(runner):
         calls.append("hook")
     assert runner.model_memory_usage == 1200 and calls == ["empty", "read", "hook", "empty", "read"]
+
+
+@pytest.mark.parametrize(
+    ("processors", "acceptance", "steers"),
+    [
+        (None, None, False),
+        (None, "block", False),
+        (None, "synthetic", True),
+        (None, "fly", True),
+        (["a:B"], None, True),
+    ],
+)
+def test_a_server_that_steers_or_has_little_room_says_so_of_every_request(processors, acceptance, steers):
+    served = SimpleNamespace(
+        model_config=SimpleNamespace(logits_processors=processors),
+        speculative_config=acceptance and SimpleNamespace(rejection_sample_method=acceptance),
+    )
+    sampling = SimpleNamespace(max_tokens=99, eos_token_id=2, stop_token_ids=(), **asdict(Sampling()))
+    sampling.structured_outputs = sampling.extra_args = None
+    new = SimpleNamespace(req_id="a", prompt_token_ids=[5, 6, 7], sampling_params=sampling, num_computed_tokens=0)
+    new.lora_request = new.mm_features = None
+    request = runners._describe(runners.Traffic(), runners.Server(10, model.steers(served)), new)
+    assert (request.sampling.steered, request.max_tokens) == (steers, 7)

@@ -242,6 +242,13 @@ def test_a_pair_of_the_next_input_and_the_stream_is_not_taken_for_the_trap():
         readings_of(decoder)
 
 
+@pytest.mark.parametrize("kind", [Pair, Single])
+def test_a_model_may_leave_its_final_norm_to_the_head(kind):
+    decoder = Decoder(kind)
+    decoder.norm = nn.Identity()
+    assert_hooks_copy_the_stream(decoder, readings_of(decoder))
+
+
 def test_too_few_tokens_prove_nothing():
     with pytest.raises(Unreadable, match="too small"):
         readings_of(Decoder(Pair), sizes=[2])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter, deque
 from collections.abc import Sequence
 from itertools import islice
@@ -26,7 +25,6 @@ SHARE_REQUESTS = 300  # a share looks back this far, or to the last SHARE_MEMBER
 SHARE_MEMBERS = 60
 STRAY_SHARE = 0.005  # of healthy requests that look like members of any given cluster
 NOTABLE = 0.5  # standard deviations by which a trait must have moved to be named
-_ENGINE_ID = re.compile(r"(?:0_)?(?:(chatcmpl-.+|resp_.+)|(cmpl-.+)-[0-9]+)-[0-9a-f]{8}", re.DOTALL)
 
 
 class Member(NamedTuple):
@@ -71,14 +69,8 @@ class Tally:
             share_interval=(low, high),
             moved=list(moved),
             pods=pod_shares([member.pod for member in recent]),
-            request_ids=[as_client_saw(member.request_id) for member in typical],
+            request_ids=[member.request_id for member in typical],
         )
-
-
-def as_client_saw(request_id: str) -> str:
-    """Strips what vLLM adds to a request's id inside the engine: a choice's or a prompt's number, and a random end."""
-    found = _ENGINE_ID.fullmatch(request_id)
-    return found[1] or found[2] if found else request_id
 
 
 def pod_shares(pods: Sequence[str]) -> dict[str, float]:

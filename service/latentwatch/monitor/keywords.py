@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from latentwatch.baseline.fingerprint import DAY
 from latentwatch.drift.batch import Batch
-from latentwatch.drift.explanation import as_client_saw
 from latentwatch.drift.incident import Explanation, Kind
 from latentwatch.drift.ledger import Entry, Ledger
 from latentwatch.signals.keywords import LEAST_CONVERSATIONS, Keyword, Text, rank_keywords, rank_new_apps_keywords
@@ -94,7 +93,7 @@ class KeywordKeeper:
         for seen, at, serial in batch.distinct if words else ():
             if words[at.place]:
                 text = Text(apps.get(serial, seen.app), seen.conversation, " ".join(words[at.place]))
-                self._recent.add(serial, _Sample(at.time, as_client_saw(seen.request_id), text))
+                self._recent.add(serial, _Sample(at.time, seen.request_id, text))
         for entry, serials in batch.withheld:
             if entry and (followed := self._follow(entry)):
                 followed.is_listed = True

@@ -111,11 +111,16 @@ class Trial:
         raise Unreadable(f"the next block does not take up what block {layer} ({name}) returns")
 
     def _adds_pairs(self) -> bool:
-        """Tells from the model's output whether a pair's members are added, or the first is the stream."""
+        """Tells from the model's output whether a pair's members are added, or the first is the stream.
+
+        A few models leave their final norm to the head. The first of a pair must be normalised all the same: if it
+        came out unchanged, it might be the next block's input, normalised already.
+        """
         first, *rest = self._output(len(self._blocks)).noise
         if _follows(self._final, _normalised(first)) or (not rest and _follows(self._final, first)):
             return False
-        if rest and any(_follows(self._final, _normalised(share * first + rest[0])) for share in {1, self._ranks}):
+        sums = [share * first + second for second in rest for share in {1, self._ranks}]
+        if any(_follows(self._final, total) or _follows(self._final, _normalised(total)) for total in sums):
             return True
         raise Unreadable(f"the model's output is not the normalised output of {type(self._blocks[-1]).__name__}")
 

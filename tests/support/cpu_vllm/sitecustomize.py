@@ -75,7 +75,7 @@ def import_without_torchvision(_):
 
 @contextmanager
 def hide_llvm(module):
-    """vLLM looks into every loaded module's values, and trips over one of Numba's, which the driver has loaded early."""
+    """vLLM looks into every loaded module's values, and trips over one of Numba's, which the driver loads early."""
     yield
     rebind = getattr(module, "_rebind_kernels", None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from latentwatch.tap.assembly import clip
 from latentwatch.tap.settings import TapSettings
 from latentwatch_kernels.attention import Rule
 
+_EXACT_ACCEPTANCE = {"standard", "block"}  # of drafts; the other rules keep tokens that the model would not choose
 _ROLES = {"kv_producer": "prefill", "kv_consumer": "decode"}
 
 
@@ -44,6 +46,13 @@ def load_tokenizer(config: Any) -> Any:
         revision=model.tokenizer_revision,
         trust_remote_code=model.trust_remote_code,
     )
+
+
+def steers(config: Any) -> bool:
+    """Tells whether the server alters every request's choice of tokens. Its watermarks keep the distribution."""
+    has_processors = config.model_config.logits_processors or metadata.entry_points(group="vllm.logits_processors")
+    acceptance = getattr(config.speculative_config, "rejection_sample_method", "standard")
+    return bool(has_processors) or acceptance not in _EXACT_ACCEPTANCE
 
 
 def why_off(config: Any, runner: Any) -> Limit | None:

@@ -23,7 +23,7 @@ class Ranks:
         if not distributed.is_initialized() or distributed.get_world_size() == 1:
             return cls()
         store = distributed.distributed_c10d._get_default_store()
-        own = distributed.PrefixStore(f"latentwatch/{next(_engines)}", store)
+        own = distributed.PrefixStore(f"latentwatch/{next(_engines)}", store)  # type: ignore[attr-defined]
         return cls(own, distributed.get_rank(), distributed.get_world_size())
 
     def say(self, topic: str, value: str) -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from latentwatch.answer import Sampling
 from latentwatch.observation import APP_ARGUMENT
@@ -33,15 +33,23 @@ def runner_version(runner: Any) -> int:
     return 2 if hasattr(runner, "sample") else 1
 
 
-def connect(runner: Any, tap: Tap) -> Adapter:
-    return (_V2 if runner_version(runner) == 2 else _V1)(runner, tap)
+class Server(NamedTuple):
+    """What holds for every request of an engine."""
+
+    max_length: int = 2**31  # of a prompt and its answer
+    steers: bool = False  # it may choose tokens that the logits do not favour
+
+
+def connect(runner: Any, tap: Tap, server: Server | None = None) -> Adapter:
+    return (_V2 if runner_version(runner) == 2 else _V1)(runner, tap, server or Server())
 
 
 class Adapter:
-    def __init__(self, runner: Any, tap: Tap) -> None:
+    def __init__(self, runner: Any, tap: Tap, server: Server) -> None:
         self.paused = False  # while vLLM runs requests of its own
         self._runner = runner
         self._tap = tap
+        self._server = server
         self._traffic = Traffic(has_suffixes=os.environ.get("VLLM_DISABLE_REQUEST_ID_RANDOMIZATION", "0") == "0")
         wrap(runner, "execute_model", before=self._stage(self.schedule))
 
@@ -63,14 +71,14 @@ class Adapter:
                 self._tap.resume(new.req_id, generated)
             elif not generated and self._traffic.counts(new):
                 arrivals[new.req_id] = new
-        self._tap.arrive(arrivals, partial(_describe, self._traffic))
+        self._tap.arrive(arrivals, partial(_describe, self._traffic, self._server))
 
 
 class _V2(Adapter):
     """The logits are a local of `sample`. Prompt logprobs call `compute_logits` too, but only after it."""
 
-    def __init__(self, runner: Any, tap: Tap) -> None:
-        super().__init__(runner, tap)
+    def __init__(self, runner: Any, tap: Tap, server: Server) -> None:
+        super().__init__(runner, tap, server)
         self._step: tuple[Any, Any] | None = None
         wrap(runner, "sample", self._stage(self.begin), self._stage(self.read_tokens))
         wrap(runner.get_model(), "compute_logits", after=self._stage(self.read_logits))
@@ -95,8 +103,8 @@ class _V2(Adapter):
 class _V1(Adapter):
     """The logits wait in `execute_model_state`, raw until `sample_tokens` applies the grammar."""
 
-    def __init__(self, runner: Any, tap: Tap) -> None:
-        super().__init__(runner, tap)
+    def __init__(self, runner: Any, tap: Tap, server: Server) -> None:
+        super().__init__(runner, tap, server)
         wrap(runner, "sample_tokens", before=self._stage(self.read_logits))
         wrap(runner, "_sample", after=self._stage(self.read_tokens))
 
@@ -127,16 +135,16 @@ def _prompt_length(new: Any) -> int:
     return getattr(new, "prompt_embeds_offset", 0) + len(new.prompt_embeds)
 
 
-def _describe(traffic: Traffic, new: Any) -> Request:
-    sampling = new.sampling_params
+def _describe(traffic: Traffic, server: Server, new: Any) -> Request:
+    sampling, prompt_tokens = new.sampling_params, _prompt_length(new)
     return Request(
         id=new.req_id,
         public_id=traffic.public_id(new.req_id),
-        prompt_tokens=_prompt_length(new),
+        prompt_tokens=prompt_tokens,
         prompt_token_ids=new.prompt_token_ids or (),
-        max_tokens=sampling.max_tokens,
+        max_tokens=max(min(sampling.max_tokens, server.max_length - prompt_tokens), 1),
         stop_tokens=frozenset([sampling.eos_token_id, *(sampling.stop_token_ids or ())]),
-        sampling=_sampling(sampling),
+        sampling=_sampling(sampling, server.steers),
         grammar=sampling.structured_outputs is not None,
         adapter=new.lora_request.lora_name if new.lora_request else "",
         modality=new.mm_features[0].modality if new.mm_features else "text",
@@ -145,7 +153,7 @@ def _describe(traffic: Traffic, new: Any) -> Request:
     )
 
 
-def _sampling(given: Any) -> Sampling:
+def _sampling(given: Any, steered: bool) -> Sampling:
     """Reads the settings. Older releases lack some of the ways to steer."""
     extra = given.extra_args.keys() - _NOT_STEERING if isinstance(given.extra_args, dict) else ()
     has_budget = getattr(given, "thinking_token_budget", None) is not None
@@ -157,5 +165,5 @@ def _sampling(given: Any) -> Sampling:
         min(given.repetition_penalty, 1e6),
         given.presence_penalty,
         given.frequency_penalty,
-        steered=bool(extra) or has_budget or any(getattr(given, name, None) for name in _STEERING),
+        steered=steered or bool(extra) or has_budget or any(getattr(given, name, None) for name in _STEERING),
     )

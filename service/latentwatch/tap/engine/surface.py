@@ -42,7 +42,7 @@ COMMON: Surface = {
     "config/compilation.py": {"CompilationConfig": "cache_dir pass_config"},
     "config/model.py": {
         "ModelConfig": "model served_model_name revision dtype quantization runner_type is_encoder_decoder "
-        "is_diffusion get_hidden_size() get_vocab_size() get_total_num_hidden_layers()"
+        "is_diffusion max_model_len logits_processors get_hidden_size() get_vocab_size() get_total_num_hidden_layers()"
     },
     "config/parallel.py": {
         "ParallelConfig": "data_parallel_index pipeline_parallel_size prefill_context_parallel_size "

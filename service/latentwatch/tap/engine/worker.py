@@ -105,7 +105,8 @@ class Attachment:
             if len(layers) > 1:
                 self.health.degrade(readings.reason, f"{readings.explanation}; only the final layer is watched.")
             layers, readings = (depth,), []
-        logger.debug("latentwatch: the layers are read at %s.", _describe(readings))
+        if readings:
+            logger.info("latentwatch: the layers are read at %s.", _describe(readings))
         if readings or attention:
             compile_cache.change_key(config, f"{__version__} {layers} {_describe(readings)} {list(attention)}")
         trial_run.release_memory(runner.device)
@@ -189,7 +190,8 @@ class Attachment:
         if reader:
             logger.info("latentwatch: LATENTWATCH_KEYWORDS is on, so words of the prompts go to the monitor.")
         if self.tap:
-            self._adapter = runners.connect(self._worker.model_runner, self.tap)
+            server = runners.Server(self._config.model_config.max_model_len, model.steers(self._config))
+            self._adapter = runners.connect(self._worker.model_runner, self.tap, server)
             logger.info("latentwatch: watching layers %s for %s.", list(self.tap.layout.layers), self._settings.target)
 
     def _prompt_readers(self) -> tuple[PromptMarker, WordReader | None]:
