@@ -112,7 +112,7 @@ def _equip(node):
 
 def _describe(cluster):
     """Prints what would otherwise be lost with the cluster."""
-    logs = ("logs", "--selector=app.kubernetes.io/name", "--all-containers", "--prefix", "--tail=40", "--ignore-errors")
+    logs = ("logs", "--selector=pod-template-hash", "--all-containers", "--prefix", "--tail=40", "--ignore-errors")
     for arguments in (("get", "pods", "--all-namespaces", "--output=wide"), ("events", "--types=Warning"), logs):
         print(cluster.run("kubectl", "-n", NAMESPACE, *arguments, check=False).stdout)
     print(cluster.run("kubectl", "-n", observers.NAMESPACE, *logs, "--tail=5", check=False).stdout)

@@ -19,9 +19,7 @@ VLLM_PODS, MONITOR_PODS = "app.kubernetes.io/component=vllm", "app.kubernetes.io
 USUAL, DRIFTED = ("hobbies",), ("hobbies", "base64")
 ENGINE = f"{MODEL} --served-model-name tiny --enforce-eager --dtype float32 --max-model-len 256 --block-size 32".split()
 _FRUGAL = {"OMP_NUM_THREADS": "1", "TORCHDYNAMO_DISABLE": "1"}  # the image has no compiler
-ENGINE_ENVIRONMENT = [
-    {"name": name, "value": value} for name, value in (LOCAL_ENVIRONMENT | _FRUGAL).items()
-]
+ENGINE_ENVIRONMENT = [{"name": name, "value": value} for name, value in (LOCAL_ENVIRONMENT | _FRUGAL).items()]
 ONE_GPU = {"requests": {"cpu": "100m"}, "limits": {"nvidia.com/gpu": 1}}
 # Only values that release 0.1.0 has.
 VALUES = {
@@ -61,7 +59,14 @@ class Release:
 
     def settle(self):
         """Waits until each Deployment has only ready pods of its present template."""
-        self.kubectl("rollout", "status", "deployments", "--timeout=15m")
+
+        def rolled_out():
+            for pod in self.pods():
+                restarts = [found["restartCount"] for found in pod["status"].get("containerStatuses", ())]
+                assert max(restarts, default=0) < 3, f"{pod['metadata']['name']} keeps failing"
+            return self.kubectl("rollout", "status", "deployments", "--timeout=20s", check=False).returncode == 0
+
+        eventually(rolled_out, 900)
         eventually(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in self.pods()), 180)
 
     def pods(self, selector="app.kubernetes.io/component!=check"):

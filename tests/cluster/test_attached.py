@@ -40,10 +40,13 @@ def own_vllm():
         "resources": ONE_GPU,
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "readinessProbe": {"httpGet": {"path": "/health", "port": 8000}, "timeoutSeconds": 10},
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
         "lifecycle": {"preStop": {"exec": {"command": ["sleep", "10"]}}},
     }
     user = {"runAsNonRoot": True, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}}
-    template = {"metadata": {"labels": OWN}, "spec": {"containers": [container], "securityContext": user}}
+    volumes = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    pod = {"containers": [container], "securityContext": user, "volumes": volumes}
+    template = {"metadata": {"labels": OWN}, "spec": pod}
     yield manifest("apps/v1", "Deployment", "mine", spec={"selector": {"matchLabels": OWN}, "template": template})
     yield manifest("v1", "Service", "mine", spec={"selector": OWN, "ports": [{"port": 8000}]})
 
