@@ -18,6 +18,7 @@ from latentwatch.wire.recording import read_recording, write_recording
 
 DESIGN_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SECOND_MODEL = "openai-community/gpt2"
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 NEW_TOKENS = 8  # enough to reach every state position
 
 
@@ -78,7 +79,8 @@ class Recordings:
         chosen: Recordable = self.sets[name]
         is_quick = name in self.quick
         is_rounded = chosen.bfloat16 or (is_quick and torch.cpu._is_avx512_bf16_supported())
-        model = _load(self.model, "bfloat16" if is_rounded else "float32", tuned=not chosen.bfloat16)
+        is_tuned = not chosen.bfloat16 and self.model != LARGE_MODEL  # tuning keeps a second copy of the weights
+        model = _load(self.model, "bfloat16" if is_rounded else "float32", is_tuned)
         depth, texts = model.config.num_hidden_layers, chosen.rendered(model.tokenizer)
         layers = [round(depth * eighth / 8) for eighth in range(1, 9)] if chosen.eight_layers else ()
         engine = EmbeddedEngine(model, layers, chat=False)

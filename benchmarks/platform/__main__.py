@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.detection.speed import ROOT
-from benchmarks.platform import apps, overlap, quiet, race, report, speed, timeline
+from benchmarks.platform import apps, overlap, quiet, race, report, scale, speed, timeline
 from benchmarks.platform.platforms import DESIGN, FULL, THINKING
 from benchmarks.platform.pools import platform_recordings
 from benchmarks.platform.traffic import Traffic
@@ -82,6 +82,7 @@ PARTS: dict[str, Callable[[Trial], Any]] = {
     "quiet": healthy_days,
     "timeline": slow_shifts,
     "overlap": changes_to_apps,
+    "scale": lambda trial: scale.by_model(trial.recordings.corpora, ROOT / ".cache/benchmark"),
 }
 
 

@@ -43,7 +43,9 @@ class Pool:
         return [ask.text for ask in self.asks]
 
 
-class _Dealer:
+class Dealer:
+    """Deals an app's requests into pools, so that no two pools share one."""
+
     def __init__(self, documents: list[str]) -> None:
         self.pools: dict[str, Pool] = {}
         self._documents = documents
@@ -77,7 +79,7 @@ def platform_recordings(corpora: Path, cache_dir: Path, model: str = DESIGN_MODE
 def define_pools(corpora: Path) -> dict[str, Pool]:
     """In the order in which they are recorded. Recordings are kept by name, so delete those of a pool that changes."""
     source = Asks(corpora)
-    dealer = _Dealer(source.documents())
+    dealer = Dealer(source.documents())
     deal, few = dealer.deal, SHIFT_SIZE
     banking, routed = source.texts("banking77"), source.intents("work", "auto_and_commute", "meta")
     planned, retrieved = source.named(source.intents("home")), source.retrieved()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.platform import overlap
+from benchmarks.platform import overlap, scale
 from benchmarks.platform.platforms import is_held_out
 from benchmarks.platform.speed import PATIENCE, RUNS, SHARE
 from benchmarks.running import load_all
@@ -174,6 +174,25 @@ def _moments(incident: dict[str, Any]) -> tuple[str, ...]:
     return f"`{incident['kind']}`", *(_cell(incident[name]) for name in ("began", "alerted", "ended"))
 
 
+def _scale(models: dict[str, Any]) -> Iterator[str]:
+    yield "## On a larger model"
+    yield (
+        f"Two apps, with {scale.BASELINE} baseline requests each, at the default settings. A shift is one request in "
+        f"{scale.EVERY}. The figure is how many of its {scale.SHIFTED} requests had come when a notice named its app and "
+        f"mostly its ids: the median of {scale.RUNS} orders, with those that had no notice in brackets."
+    )
+
+    def cell(found: dict[str, Any]) -> str:
+        delay = "miss" if found["notice"] > scale.SHIFTED else f"{found['notice']:.0f}"
+        return delay + f" ({found['missed']})" * bool(found["missed"])
+
+    rows = [(f"`{shift}`", *(cell(found["shifts"][shift]) for found in models.values())) for shift in scale.SHIFTS]
+    delays = ([shift["notice"] for shift in found["shifts"].values()] for found in models.values())
+    rows.append((f"Geometric mean, with a miss as {scale.SHIFTED + 1}", *(f"{geometric_mean(d):.1f}" for d in delays)))
+    rows.append(("Notices in all the orders without a shift", *(found["false_notices"] for found in models.values())))
+    yield table(("Shift", *(model.rpartition("/")[2] for model in models)), rows)
+
+
 def _marked(name: str, held_out: bool) -> str:
     return f"`{name}`" + " †" * held_out
 
@@ -197,4 +216,5 @@ SECTIONS: dict[str, Callable[[Any], Iterator[str]]] = {
     "quiet": _quiet,
     "timeline": _timeline,
     "overlap": _overlap,
+    "scale": _scale,
 }

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from latentwatch.errors import InputError
 
-_MODULES = {"torch": ("torch", "transformers"), "html": ("matplotlib",), "parquet": ("pyarrow",)}
+_MODULES = {"torch": ("torch", "transformers"), "html": ("matplotlib",), "probe": ("sklearn",), "parquet": ("pyarrow",)}
 
 
 def need_extra(extra: str, purpose: str) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ _KEY = re.compile(r"[a-z_]{1,32}(/[0-9]{1,4})?")
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Attention:
-    """One layer's queries and keys, after rotary encoding: the prompt's and the answer's but for its last token."""
+    """One layer's queries and keys after rotary encoding, for each computed token: all but the answer's last."""
 
     layer: int
     queries: NDArray[np.float32]  # [tokens, heads, head size]
@@ -58,6 +58,12 @@ class Trace:
     tokens: tuple[int, ...]  # the one chosen at each position
     attention: tuple[Attention, ...] = ()
     without_attention: str = "no_attention"  # if it has none: one of TAP_CAUSES
+    cached_tokens: int = 0  # the prompt's first, which the prefix cache held; they have no queries and keys
+
+    def after_cache_hit(self, tokens: int) -> Trace:
+        """Gives a whole trace as it would be had the prefix cache held so many tokens."""
+        rest = (replace(part, queries=part.queries[tokens:], keys=part.keys[tokens:]) for part in self.attention)
+        return replace(self, attention=tuple(rest), cached_tokens=tokens)
 
     @property
     def size(self) -> int:

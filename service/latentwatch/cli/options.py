@@ -39,13 +39,17 @@ class JsonOptions(Options):
     json: bool = Field(False, description="Print JSON.")  # type: ignore[assignment]
 
 
-class ReportOptions(JsonOptions):
+class HtmlOptions(Options):
     html: Path | None = Field(None, description="Also write a self-contained page with plots.")
 
     def check_html(self, inputs: Iterable[Path]) -> None:
         if self.html:
             need_extra("html", "--html")
             check_writable(self.html, inputs)
+
+
+class ReportOptions(HtmlOptions, JsonOptions):
+    pass
 
 
 def options_of(command: Command) -> type[Options]:

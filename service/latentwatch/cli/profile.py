@@ -57,7 +57,8 @@ def measure(names: Sequence[str], options: ProtocolOptions, deep: DeepOptions | 
     from latentwatch.profile.deep import measure_deep
     from latentwatch.profile.protocol import measure_profile
     from latentwatch.profile.selection import select
-    from latentwatch.profile.tasks import run_tasks
+    from latentwatch.profile.tasks import add_tasks
+    from latentwatch.signals.lens import Lens
 
     selection = None
     for name in names:
@@ -71,8 +72,9 @@ def measure(names: Sequence[str], options: ProtocolOptions, deep: DeepOptions | 
                 found.deep = measure_deep(model, selection, options.context, signals, deep.attention_layers, advance)
         if options.tasks:
             with progress("Tasks", 2 * options.task_items) as advance:
-                found.tasks, found.task_seed = run_tasks(model, options.task_items, options.seed, advance), options.seed
-        del model, signals
+                lens = next((signal for signal in signals if isinstance(signal, Lens)), None)
+                add_tasks(found, model, options.task_items, options.seed, lens, advance)
+        model = signals = lens = None  # type: ignore[assignment]
         yield found
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from latentwatch.cli.model_options import ServedModelOptions
+from latentwatch.cli.options import HtmlOptions
 from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts
 from latentwatch.cli.terminal import complain, progress, say, table
 from latentwatch.extras import need_extra
@@ -45,11 +46,14 @@ class PhiOptions(TextOptions):
     beta: float = Field(1.0, gt=0, le=1e6, description="The KL's weight beside the next-token loss.")
 
 
-class ProbeOptions(TrainOptions):
+class ProbeOptions(TrainOptions, HtmlOptions):
     answers: Path = Field(description="A prompt file whose records also have the model's `response`, and `correct`.")
     attention_layers: list[int] = Field([], max_length=MAX_LAYERS, description="By default the four watched ones.")
     feature: Literal["lap_eigvals", "attn_eigvals", "attn_log_det"] = Field("lap_eigvals", description="What it reads.")
     top: int = Field(10, ge=1, le=100, description="Eigenvalues of each head.")
+    cache_block: int | None = Field(
+        None, ge=1, le=4096, description="vLLM's `--block-size`, for a probe on what its prefix cache leaves to compute."
+    )
     chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
 
 
@@ -80,17 +84,21 @@ def phi(options: PhiOptions) -> None:
 
 def probe(options: ProbeOptions) -> None:
     _check(options, options.answers)
+    need_extra("probe", "`train probe`")
+    options.check_html([options.answers, options.out])
     answers = read_answers(options.answers, options.field)
 
     from latentwatch.signals.attention import ProbeSettings
     from latentwatch.training.probe import train_probe
+    from latentwatch.training.survey import Survey
 
     model = options.load()
     watched = choose_layers(model.config.num_hidden_layers, options.attention_layers)
     layers = tuple(sorted(set(options.attention_layers))) or watched
-    settings = ProbeSettings(layers=layers, feature=options.feature, top=options.top)
+    settings = ProbeSettings(layers=layers, feature=options.feature, top=options.top, cache_block=options.cache_block)
+    survey = Survey(model, options.top) if options.html else None
     with _reporting("Reading answers", len(answers)) as report:
-        found = _save(train_probe(model, answers, settings, options.chat, options.checkpoint, report), options)
+        found = _save(train_probe(model, answers, settings, options.chat, options.checkpoint, report, survey), options)
     span = f"{found['auroc_low']:.2f} to {found['auroc_high']:.2f}"
     say(f"On {found['held_out']:.0f} held-out answers, the AUROC is {found['auroc']:.2f} ({span}).")
     say(f"It flags {found['wrong_flagged']:.0%} of the wrong ones and {found['right_flagged']:.0%} of the right ones.")
@@ -99,6 +107,10 @@ def probe(options: ProbeOptions) -> None:
         complain(f"{found['left_out']:.0f} answers were too short or too long, and were left out.")
     if found["auroc_low"] <= 0.5:
         complain("That is no better than chance; do not rely on this probe.")
+    if options.html and survey:
+        from latentwatch.reports.probe import write_probe
+
+        write_probe(model.name, settings, found, survey.separations(), options.html)
 
 
 def _check(options: TrainOptions, source: Path) -> None:

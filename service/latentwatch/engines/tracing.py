@@ -57,6 +57,14 @@ def attention_layers(model: LoadedModel, signals: Sequence[DeepSignal], wanted: 
 
 
 @torch.inference_mode()
+def readable_attention(model: LoadedModel) -> tuple[int, ...]:
+    """Lists the layers with plain causal attention."""
+    with watching_attention(model.network, range(1, model.config.num_hidden_layers + 1)) as seen:
+        model.hidden_states(torch.zeros(1, 2, dtype=torch.long))
+    return tuple(seen)
+
+
+@torch.inference_mode()
 def traces(
     model: LoadedModel, exchanges: Sequence[Exchange], layers: Sequence[int], attention: Sequence[int] = ()
 ) -> Iterator[tuple[int, Trace]]:
@@ -65,8 +73,11 @@ def traces(
     for batch in batches(inputs):
         width = max(len(inputs[index]) for index in batch)
         padded = [inputs[index] + [0] * (width - len(inputs[index])) for index in batch]  # no earlier token sees it
-        with _watching(model.network, attention) as seen:
+        with watching_attention(model.network, attention) as seen:
             hidden = model.hidden_states(torch.tensor(padded))
+        if missing := sorted(set(attention) - seen.keys()):
+            kind = model.config._attn_implementation
+            raise InputError(f"Layer {missing[0]} of this model has no plain causal attention that can be read ({kind}).")
         for row, index in enumerate(batch):
             (prompt, answer), end = exchanges[index], len(inputs[index])
             states = torch.stack([hidden[layer][row, len(prompt) - 1 : end] for layer in layers], 1)
@@ -80,7 +91,8 @@ def traces(
 
 
 @contextmanager
-def _watching(network: Any, layers: Sequence[int]) -> Iterator[Seen]:
+def watching_attention(network: Any, layers: Sequence[int]) -> Iterator[Seen]:
+    """Keeps the latest queries and keys of those of these layers that have plain causal attention."""
     seen: Seen = {}
     name = network.config.get_text_config()._attn_implementation
     attend = ALL_ATTENTION_FUNCTIONS.get(name) if layers else None
@@ -91,8 +103,6 @@ def _watching(network: Any, layers: Sequence[int]) -> Iterator[Seen]:
     finally:
         if attend:
             del ALL_ATTENTION_FUNCTIONS[name]  # only this override goes
-    if missing := sorted(set(layers) - seen.keys()):
-        raise InputError(f"Layer {missing[0]} of this model has no plain causal attention that can be read ({name}).")
 
 
 def _watch(

@@ -58,6 +58,15 @@ class TaskScore(_Record):
     chance: float
 
 
+class MeanTrajectory(_Record):
+    """Some answers as a lens reads them, at each layer from the embedding on."""
+
+    answers: int
+    depth: float  # the layer from which the top token stays the final one
+    probability: list[float]  # of the chosen token
+    entropy: list[float]  # in nats
+
+
 class Mean(_Record):
     value: float
     low: float
@@ -97,6 +106,8 @@ class ModelProfile(_Record):
     tasks: dict[str, TaskScore] = {}
     task_seed: int | None = None
     deep: DeepFigures = DeepFigures()
+    trajectories: dict[str, dict[str, MeanTrajectory]] = {}  # by task, for its `right` answers and its `wrong` ones
+    tuned_lens: bool = False  # else the trajectories are through the logit lens
 
     @property
     def notes(self) -> list[str]:

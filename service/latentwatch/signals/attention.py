@@ -24,6 +24,7 @@ class ProbeSettings(BaseModel, frozen=True):
     layers: tuple[PositiveInt, ...] = Field(min_length=1, max_length=MAX_LAYERS)
     feature: Feature = "lap_eigvals"
     top: int = Field(10, ge=1, le=100)  # eigenvalues of each head
+    cache_block: PositiveInt | None = None  # if it was trained on what a prefix cache with such blocks leaves
 
 
 class AttentionSpectra:
@@ -40,14 +41,21 @@ class AttentionSpectra:
         return not self._probe or self._probe.description.origin.fits(stream)
 
     def measure(self, trace: Trace) -> dict[str, float]:
-        """For each layer, means over its heads: of the largest LapEigval, the mean AttnEigval and AttnLogDet."""
+        """For each layer, means over its heads: of the largest LapEigval, the mean AttnEigval and AttnLogDet.
+
+        After a cache hit they are of the attention among the computed tokens alone. That leaves out the attention
+        sink, so the values are unlike a whole request's, and have names of their own.
+        """
         found, values = spectra(trace, self._device), dict[str, float]()
+        prefix = "attention_computed" if trace.cached_tokens else "attention"
         for layer, (laplacian, attention, log_det) in found.items():
             means = {"lap_eigval": laplacian[:, 0], "eigval": attention, "log_det": log_det}
-            values |= {f"attention_{name}/{layer}": part.mean().item() for name, part in means.items()}
+            values |= {f"{prefix}_{name}/{layer}": part.mean().item() for name, part in means.items()}
         if self._probe and self.settings:
             if not found.keys() >= set(self.settings.layers):
                 raise Unscorable("missing_layer")
+            if trace.cached_tokens and not self.settings.cache_block:
+                raise Unscorable("prefix_cache")
             row = features([found[layer] for layer in self.settings.layers], self.settings.feature, self.settings.top)
             weight, bias = self._probe.tensors["weight"].float(), self._probe.tensors["bias"]
             if row.shape != weight.shape:

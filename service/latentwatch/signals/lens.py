@@ -1,6 +1,7 @@
 """The tuned lens (Belrose et al.): what the model would predict from each layer's state.
 
 Layer n's state h is read as Unembed(FinalNorm(h + W_n h + b_n)). The final layer needs no translator.
+The divergence from the final prediction to a layer's is Multiple Token Divergence, with the lens as its shallow head.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ class Trajectory(NamedTuple):
     probability: torch.Tensor  # [layers, positions], of the token that was chosen
     entropy: torch.Tensor  # likewise, in nats
     depth: torch.Tensor  # [positions]: the first of the layers from which the top token stays the final one
+    divergence: torch.Tensor  # [layers, positions]: KL(the final prediction || that layer's), in nats
 
 
 class Lens:
@@ -38,6 +40,11 @@ class Lens:
         self._translators = trained.tensors
         self._unembedding = unembedding
 
+    @classmethod
+    def untuned(cls, origin: Origin, unembedding: Unembedding) -> Lens:
+        """Gives the logit lens, which has no translators."""
+        return cls(Trained("lens", Description(origin=origin)), unembedding)
+
     def fits(self, stream: Stream) -> bool:
         return self._origin.fits(stream)
 
@@ -47,10 +54,11 @@ class Lens:
         ):
             raise Unscorable("other_model")
         found = self.trajectory(trace)
+        by_layer = {"probability": found.probability, "entropy": found.entropy, "divergence": found.divergence[:-1]}
         return {"lens_depth": found.depth.float().mean().item()} | {
             f"lens_{name}/{layer}": value
-            for name in ("probability", "entropy")
-            for layer, value in zip(trace.layers, getattr(found, name).mean(1).tolist(), strict=True)
+            for name, values in by_layer.items()
+            for layer, value in zip(trace.layers, values.mean(1).tolist(), strict=False)
         }
 
     @torch.inference_mode()
@@ -58,20 +66,22 @@ class Lens:
         device = self._unembedding.head.weight.device
         states, tokens = torch.tensor(trace.states, device=device), torch.tensor(trace.tokens, device=device)
         normed = torch.stack([self.read(states[:, index], layer) for index, layer in enumerate(trace.layers)])
-        logits = self._unembedding.logits(normed)
-        chosen = logits[:, torch.arange(len(tokens), device=device), tokens]
-        tops = logits.argmax(2)
+        logs = self._unembedding.logits(normed).log_softmax(2)
+        tops, final = logs.argmax(2), logs[-1].exp()
         settled_for = (tops == tops[-1]).flip(0).cumprod(0).sum(0)
         return Trajectory(
-            (chosen - logits.logsumexp(2)).exp(),
-            entropy(logits.flatten(0, 1)).view(tops.shape),
+            logs[:, torch.arange(len(tokens), device=device), tokens].exp(),
+            entropy(logs.flatten(0, 1)).view(tops.shape),
             torch.tensor(trace.layers, device=device)[-settled_for],
+            torch.stack([(final * (logs[-1] - layer)).sum(1) for layer in logs]),
         )
 
     def read(self, states: torch.Tensor, layer: int) -> torch.Tensor:
         """What the final norm would give."""
         if layer == self._origin.depth:
             return states.to(self._unembedding.head.weight)
+        if not self._translators:
+            return self._unembedding.normed(states)
         weight, bias = (self._translators[f"{layer}.{name}"].to(states) for name in ("weight", "bias"))
         return self._unembedding.normed(states + torch.nn.functional.linear(states, weight, bias))
 

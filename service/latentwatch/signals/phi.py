@@ -78,10 +78,10 @@ class Bottleneck(nn.Module):
     def decode(self, latents: torch.Tensor) -> torch.Tensor:
         return self.decoder(latents) * self.scale + self.mean
 
-    def surprise(self, posterior: Gaussian, latents: torch.Tensor) -> torch.Tensor:
-        """[sequences, positions]. The prior starts afresh every RUN positions."""
+    def surprise(self, posterior: Gaussian, latents: torch.Tensor, run: int = RUN) -> torch.Tensor:
+        """The KL for [sequences, positions]. The prior starts afresh every `run` positions."""
         sequences, positions, width = latents.shape
-        runs = nn.functional.pad(latents, (0, 0, 0, -positions % RUN)).reshape(-1, RUN, width)
+        runs = nn.functional.pad(latents, (0, 0, 0, -positions % run)).reshape(-1, run, width)
         prior = Gaussian(*(half.reshape(sequences, -1, width)[:, :positions] for half in self.prior(runs)))
         return posterior.divergence(prior)
 

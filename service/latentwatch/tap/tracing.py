@@ -28,6 +28,7 @@ class Tracing:
 
     layers: tuple[AttentionLayer, ...]
     without_attention: str
+    cached_tokens: int = 0
     tokens: list[int] = field(default_factory=list)
     states: list[Floats] = field(default_factory=list)
     attention_rows: list[Floats] = field(default_factory=list)  # each [tokens, layers, queries and keys]
@@ -36,17 +37,21 @@ class Tracing:
         """One step's rows, of which the last `accepted` give tokens. A recomputed row would throw the count off."""
         self.attention_rows.append(rows.copy())
         before = sum(map(len, self.attention_rows)) - accepted
-        expected = prompt_tokens - 1 + len(self.tokens)
+        expected = self._computed(prompt_tokens)
         if before > expected or (accepted and before < expected):
             self.without_attention, self.attention_rows = "preempted", []
 
     def finish(self, layers: tuple[int, ...], prompt_tokens: int) -> Trace:
         states = np.stack(self.states)[:, -len(layers) :]
         if not self.without_attention:
-            rows = np.concatenate(self.attention_rows)[: prompt_tokens - 1 + len(self.tokens)]
+            rows = np.concatenate(self.attention_rows)[: self._computed(prompt_tokens)]
             if rows.any(axis=(0, 2)).all():
-                return Trace(layers, states, tuple(self.tokens), tuple(map(_split, self.layers, rows.swapaxes(0, 1))))
+                attention = tuple(map(_split, self.layers, rows.swapaxes(0, 1)))
+                return Trace(layers, states, tuple(self.tokens), attention, cached_tokens=self.cached_tokens)
         return Trace(layers, states, tuple(self.tokens), (), self.without_attention or "silent_hooks")
+
+    def _computed(self, prompt_tokens: int) -> int:
+        return prompt_tokens - self.cached_tokens - 1 + len(self.tokens)
 
 
 class Tracer:
@@ -60,12 +65,8 @@ class Tracer:
 
     def begin(self, tokens: int, cached_tokens: int) -> Tracing:
         """For a request of at most so many tokens. Those in the prefix cache are not computed, so have no queries."""
-        causes = {
-            "no_attention": not self._attention,
-            "too_long": tokens > self._most_tokens,
-            "prefix_cache": cached_tokens > 0,
-        }
-        return Tracing(self._attention, next((cause for cause, holds in causes.items() if holds), ""))
+        cause = "too_long" if tokens - cached_tokens > self._most_tokens else ""
+        return Tracing(self._attention, cause if self._attention else "no_attention", cached_tokens)
 
 
 def _split(found: AttentionLayer, rows: Floats) -> Attention:

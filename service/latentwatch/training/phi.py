@@ -1,7 +1,12 @@
-"""Fitting PHi: with the bottleneck in the frozen model, minimise the next-token loss plus beta times the KL."""
+"""Fitting PHi on a frozen model: the bottleneck should keep the model's predictions, at the least KL.
+
+The loss is KL(the model's own prediction || its prediction with the bottleneck) + beta * PHi. The paper has the
+next-token loss for the first term, with which a bottleneck in a frozen model also learns the training text's domain.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +16,7 @@ from latentwatch.blocks import find_blocks
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.engines.tracing import origin_of
 from latentwatch.errors import InputError
-from latentwatch.signals.phi import Bottleneck, Gaussian
+from latentwatch.signals.phi import RUN, Bottleneck, Gaussian
 from latentwatch.signals.trained import Description, Trained
 from latentwatch.training.loop import Schedule, optimise
 from latentwatch.training.states import means_and_scales
@@ -26,25 +31,50 @@ LEAST_KL = 0.02
 LEAST_ACTIVE = 0.05
 
 
-class _Pass(NamedTuple):
-    loss: torch.Tensor  # next-token
-    surprise: torch.Tensor
+class Pass(NamedTuple):
+    logits: torch.Tensor
+    surprise: torch.Tensor  # [sequences, positions], from the second position on
     posterior: Gaussian
 
 
+class Inserted:
+    """A model with a new bottleneck after one of its layers. Outside `run`, the model is as it was."""
+
+    def __init__(self, model: LoadedModel, text: Text, layer: int) -> None:
+        depth = model.config.num_hidden_layers
+        blocks = find_blocks(model.network, depth)
+        if not blocks or model.config.hidden_size % 2:
+            raise InputError(f"The blocks of {model.name} are not of a kind that the bottleneck fits between.")
+        if not 1 <= layer < depth:
+            raise InputError(f"The bottleneck goes after one of the layers 1 to {depth - 1}, not {layer}.")
+        self.model, self.block = model, blocks[layer - 1]
+        self.bottleneck = _initial(*means_and_scales(model, text)[layer])
+
+    def run(self, tokens: torch.Tensor, seed: int, run: int = RUN) -> Pass:
+        """A sequence's first token goes round the bottleneck: it is the attention sink, and is never scored."""
+        seen, noise = [], torch.Generator(self.model.network.device).manual_seed(seed)
+
+        def insert(module: nn.Module, inputs: Any, output: Any) -> Any:
+            states = output[0] if isinstance(output, tuple) else output
+            posterior = self.bottleneck.encode(states[:, 1:].float())
+            latents = posterior.draw(torch.randn(posterior.mean.shape, generator=noise, device=noise.device))
+            seen.append((self.bottleneck.surprise(posterior, latents, run), posterior))
+            states = torch.cat([states[:, :1], self.bottleneck.decode(latents).to(states.dtype)], 1)
+            return (states, *output[1:]) if isinstance(output, tuple) else states
+
+        with self.block.register_forward_hook(insert):
+            return Pass(_logits(self.model, tokens), *seen[0])
+
+
 def train_phi(model: LoadedModel, text: Text, schedule: Schedule, layer: int, beta: float = 1.0) -> Trained:
-    origin = origin_of(model)
-    blocks = find_blocks(model.network, origin.depth)
-    if not blocks or origin.hidden_size % 2:
-        raise InputError(f"The blocks of {model.name} are not of a kind that the bottleneck fits between.")
-    if not 1 <= layer < origin.depth:
-        raise InputError(f"The bottleneck goes after one of the layers 1 to {origin.depth - 1}, not {layer}.")
     model.network.requires_grad_(False)
-    bottleneck = _initial(*means_and_scales(model, text)[layer])
+    inserted, origin = Inserted(model, text, layer), origin_of(model)
+    bottleneck = inserted.bottleneck
 
     def backward(step: int) -> float:
-        found = _run(model, blocks[layer - 1], bottleneck, text.batch(step, schedule.batch), seed=step)
-        loss = found.loss + beta * found.surprise
+        tokens = text.batch(step, schedule.batch)
+        found = inserted.run(tokens, seed=step)
+        loss = _distortion(_logits(model, tokens), found.logits) + beta * found.surprise.mean()
         loss.backward()
         nn.utils.clip_grad_norm_(bottleneck.parameters(), 1.0)
         return loss.item()
@@ -53,15 +83,22 @@ def train_phi(model: LoadedModel, text: Text, schedule: Schedule, layer: int, be
         values: BIAS_RATE if values.ndim == 1 else (PRIOR_RATE if "prior" in name else CODER_RATE) / origin.hidden_size
         for name, values in bottleneck.named_parameters()
     }
-    description = Description(origin=origin, settings={"layer": layer, "beta": beta, "text": text.digest})
+    settings = {"layer": layer, "beta": beta, "text": text.digest}
+    description = Description(origin=origin, settings=settings)
     optimise(rates, backward, schedule, description)
-    description.figures = _figures(model, blocks[layer - 1], bottleneck, text.held_out.split(schedule.batch))
+    description.figures = _figures(inserted, text.held_out.split(schedule.batch))
     return Trained("phi", description, dict(bottleneck.cpu().state_dict()))
 
 
 def has_collapsed(figures: dict[str, float]) -> bool:
     """Then the latents carry nothing, and the KL is near 0 whatever the text."""
     return figures["kl"] < LEAST_KL or figures["active_share"] < LEAST_ACTIVE
+
+
+def next_token_losses(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """[sequences, positions], from the second token on."""
+    wanted = tokens[:, 1:].to(logits.device)
+    return nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), wanted.flatten(), reduction="none").view_as(wanted)
 
 
 @torch.no_grad()
@@ -80,38 +117,26 @@ def _initial(mean: torch.Tensor, scale: torch.Tensor) -> Bottleneck:
     return bottleneck
 
 
-def _run(model: LoadedModel, block: nn.Module, bottleneck: Bottleneck, tokens: torch.Tensor, seed: int) -> _Pass:
-    """A sequence's first token goes round the bottleneck: it is the attention sink, and is never scored."""
-    seen, noise = [], torch.Generator(model.network.device).manual_seed(seed)
-
-    def insert(module: nn.Module, inputs: Any, output: Any) -> Any:
-        states = output[0] if isinstance(output, tuple) else output
-        posterior = bottleneck.encode(states[:, 1:].float())
-        latents = posterior.draw(torch.randn(posterior.mean.shape, generator=noise, device=noise.device))
-        seen.append((bottleneck.surprise(posterior, latents).mean(), posterior))
-        states = torch.cat([states[:, :1], bottleneck.decode(latents).to(states.dtype)], 1)
-        return (states, *output[1:]) if isinstance(output, tuple) else states
-
-    with block.register_forward_hook(insert):
-        return _Pass(_next_token_loss(model, tokens), *seen[0])
-
-
-def _next_token_loss(model: LoadedModel, tokens: torch.Tensor) -> torch.Tensor:
+def _logits(model: LoadedModel, tokens: torch.Tensor) -> torch.Tensor:
     tokens = tokens.to(model.network.device)
-    logits = model.network(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
-    return nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1).float(), tokens[:, 1:].flatten())
+    return model.network(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits.float()
+
+
+def _distortion(own: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    """The mean KL from the model's own predictions to those with the bottleneck."""
+    own, logits = (values.flatten(0, 1).log_softmax(1) for values in (own, logits))
+    return nn.functional.kl_div(logits, own, reduction="batchmean", log_target=True)
 
 
 @torch.no_grad()
-def _figures(
-    model: LoadedModel, block: nn.Module, bottleneck: Bottleneck, held_out: tuple[torch.Tensor, ...]
-) -> dict[str, float]:
-    passes = [_run(model, block, bottleneck, tokens, seed) for seed, tokens in enumerate(held_out)]
-    means, log_variances = (torch.cat([found.posterior[half].flatten(0, 1) for found in passes]) for half in range(2))
-    figures = {
-        "kl": [found.surprise for found in passes],
-        "active_share": [(means.var(0) > ACTIVE_VARIANCE * log_variances.exp().mean(0)).float().mean()],
-        "next_token_loss": [found.loss for found in passes],
-        "next_token_loss_without": [_next_token_loss(model, tokens) for tokens in held_out],
-    }
-    return {name: torch.stack(values).mean().item() for name, values in figures.items()}
+def _figures(inserted: Inserted, held_out: Sequence[torch.Tensor]) -> dict[str, float]:
+    figures, posteriors = [], []
+    for seed, tokens in enumerate(held_out):
+        found, own = inserted.run(tokens, seed), _logits(inserted.model, tokens)
+        losses = (next_token_losses(logits, tokens).mean() for logits in (found.logits, own))
+        figures.append(torch.stack([found.surprise.mean(), *losses]))
+        posteriors.append(found.posterior)
+    means, log_variances = (torch.cat(halves).flatten(0, 1) for halves in zip(*posteriors, strict=True))
+    active = means.var(0) > ACTIVE_VARIANCE * log_variances.exp().mean(0)
+    names = ("kl", "next_token_loss", "next_token_loss_without")
+    return dict(zip(names, torch.stack(figures).mean(0).tolist(), strict=True), active_share=active.float().mean().item())

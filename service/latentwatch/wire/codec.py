@@ -71,7 +71,7 @@ def decode(message: pb.Observation) -> Observation:
         states=_unpack(message.states, dimensions=3),
         entropies=_unpack(message.entropies, dimensions=1),
         canary=message.canary,
-        trace=_decode_trace(message.trace, tuple(layout.layers)) if message.HasField("trace") else None,
+        trace=_decode_trace(message.trace, tuple(layout.layers), message.cached_tokens) if message.HasField("trace") else None,
         measurements=tuple(
             Measurement(found.signal, found.part, dict(found.values), found.unscored) for found in message.measurements
         ),
@@ -119,19 +119,25 @@ def _encode_trace(trace: Trace) -> pb.Trace:
         pb.Attention(layer=part.layer, queries=_pack(part.queries), keys=_pack(part.keys), **part.rule._asdict())
         for part in trace.attention
     )
-    return pb.Trace(
-        states=_pack(trace.states), tokens=trace.tokens, attention=attention, without_attention=trace.without_attention
-    )
+    message = pb.Trace(states=_pack(trace.states), tokens=trace.tokens, without_attention=trace.without_attention)
+    if trace.cached_tokens and trace.attention:
+        message.computed_attention.extend(attention)
+        message.without_attention = "prefix_cache"
+    else:
+        message.attention.extend(attention)
+    return message
 
 
-def _decode_trace(message: pb.Trace, layers: tuple[int, ...]) -> Trace:
+def _decode_trace(message: pb.Trace, layers: tuple[int, ...], cached_tokens: int) -> Trace:
+    computed = message.computed_attention if cached_tokens else ()
     attention = tuple(
         Attention(
             part.layer, _unpack(part.queries, 3), _unpack(part.keys, 3), Rule(part.scale, part.window, part.softcap)
         )
-        for part in message.attention
+        for part in computed or message.attention
     )
-    return Trace(layers, _unpack(message.states, 3), tuple(message.tokens), attention, message.without_attention)
+    states, tokens = _unpack(message.states, 3), tuple(message.tokens)
+    return Trace(layers, states, tokens, attention, message.without_attention, cached_tokens if computed else 0)
 
 
 def _pack(values: Floats) -> pb.Tensor:

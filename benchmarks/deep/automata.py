@@ -1,0 +1,89 @@
+"""The problems of PHi's paper: walks of probabilistic finite automata, and the strings that they are compared with."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+SYMBOLS = 18
+END = SYMBOLS  # of a walk; a problem begins with it too
+LONGEST_WALK = 50
+MEMORISED = 10  # strings, and automata
+CONDITIONS = ("memorised strings", "memorised automata", "new automata", "random strings", "copied strings")
+
+
+@dataclass(frozen=True)
+class Automaton:
+    symbols: int
+    edges: list[dict[int, int]]  # for each state, from a symbol to the next state; all are equally likely
+
+    @classmethod
+    def draw(cls, rng: random.Random) -> Automaton:
+        states, symbols = rng.randint(4, 12), rng.sample(range(SYMBOLS), rng.randint(4, SYMBOLS))
+        labels = (rng.sample(symbols, rng.randint(1, 4)) for _ in range(states))
+        return cls(len(symbols), [{label: rng.randrange(states) for label in each} for each in labels])
+
+    @property
+    def complexity(self) -> float:
+        """The length of its description, in nats."""
+        edge = 2 * math.log(len(self.edges)) + math.log(self.symbols)
+        return math.log(math.comb(SYMBOLS, self.symbols)) + edge * sum(map(len, self.edges))
+
+    def walk(self, rng: random.Random) -> list[int]:
+        state, walk = 0, []
+        for _ in range(rng.randint(1, LONGEST_WALK)):
+            walk.append(rng.choice(list(self.edges[state])))
+            state = self.edges[state][walk[-1]]
+        return walk
+
+
+def random_string(rng: random.Random) -> list[int]:
+    return rng.choices(range(SYMBOLS), k=rng.randint(1, LONGEST_WALK))
+
+
+def problem(example: Callable[[random.Random], list[int]], length: int, rng: random.Random) -> list[int]:
+    """Examples one after another, cut to the length."""
+    tokens: list[int] = []
+    while len(tokens) < length:
+        tokens += [END, *example(rng)]
+    return tokens[:length]
+
+
+class Problems:
+    """Gives problems of each condition. What is memorised is the same in training and in testing."""
+
+    def __init__(self, length: int, rng: random.Random) -> None:
+        self.length = length
+        self._strings = [random_string(rng) for _ in range(MEMORISED)]
+        self._automata = [Automaton.draw(rng) for _ in range(MEMORISED)]
+
+    def draw(self, condition: str, rng: random.Random) -> tuple[list[int], float]:
+        """A problem, and its automaton's complexity or else 0."""
+        if condition.endswith("automata"):
+            automaton = Automaton.draw(rng) if condition == "new automata" else rng.choice(self._automata)
+            return problem(automaton.walk, self.length, rng), automaton.complexity
+        if condition == "random strings":
+            return problem(random_string, self.length, rng), 0.0
+        strings = self._strings if condition == "memorised strings" else [random_string(rng)]
+        return problem(lambda rng: rng.choice(strings), self.length, rng), 0.0
+
+
+def counting_losses(tokens: Sequence[int], order: int, weight: float = 0.5) -> list[float]:
+    """The next-token losses of counting n-grams within the problem, each order smoothed by the one below.
+
+    Order 1 knows only which symbols occur. A model that does better has learned transitions in context.
+    """
+    counts: dict[tuple[int, ...], list[int]] = defaultdict(lambda: [0] * (SYMBOLS + 1))
+    losses = []
+    for place in range(1, len(tokens)):
+        chance, token = 1 / (SYMBOLS + 1), tokens[place]
+        for back in range(min(order, place + 1)):
+            seen = counts[tuple(tokens[place - back : place])]
+            prior = weight * (sum(map(bool, seen)) + 1)
+            chance = (seen[token] + prior * chance) / (sum(seen) + prior)
+            seen[token] += 1
+        losses.append(-math.log(chance))
+    return losses
