@@ -15,7 +15,7 @@ from latentwatch.engines.decoding import batches
 from latentwatch.engines.embedded import EmbeddedEngine
 from latentwatch.engines.tracing import Exchange, traces
 from latentwatch.signals.attention import Feature, features, spectra
-from latentwatch.training.probe import fit_probe
+from latentwatch.training.separation import fit_probe
 
 QUESTIONS = 800
 TESTED = 300

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
+
 SYMBOLS = 18
 END = SYMBOLS  # of a walk; a problem begins with it too
 LONGEST_WALK = 50
@@ -69,6 +71,11 @@ class Problems:
             return problem(random_string, self.length, rng), 0.0
         strings = self._strings if condition == "memorised strings" else [random_string(rng)]
         return problem(lambda rng: rng.choice(strings), self.length, rng), 0.0
+
+    def batch(self, counts: Sequence[int], rng: random.Random) -> torch.Tensor:
+        """Gives so many problems of each condition."""
+        conditions = (name for name, count in zip(CONDITIONS, counts, strict=True) for _ in range(count))
+        return torch.tensor([self.draw(condition, rng)[0] for condition in conditions])
 
 
 def counting_losses(tokens: Sequence[int], order: int, weight: float = 0.5) -> list[float]:

@@ -6,7 +6,8 @@ next-token loss for the first term, with which a bottleneck in a frozen model al
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -38,7 +39,7 @@ class Pass(NamedTuple):
 
 
 class Inserted:
-    """A model with a new bottleneck after one of its layers. Outside `run`, the model is as it was."""
+    """A model with a new bottleneck after one of its layers. Outside `run` and `in_place`, the model is as it was."""
 
     def __init__(self, model: LoadedModel, text: Text, layer: int) -> None:
         depth = model.config.num_hidden_layers
@@ -51,19 +52,30 @@ class Inserted:
         self.bottleneck = _initial(*means_and_scales(model, text)[layer])
 
     def run(self, tokens: torch.Tensor, seed: int, run: int = RUN) -> Pass:
-        """A sequence's first token goes round the bottleneck: it is the attention sink, and is never scored."""
-        seen, noise = [], torch.Generator(self.model.network.device).manual_seed(seed)
+        with self.in_place(seed) as seen:
+            logits = _logits(self.model, tokens)
+        ((posterior, latents),) = seen
+        return Pass(logits, self.bottleneck.surprise(posterior, latents, run), posterior)
+
+    @contextmanager
+    def in_place(self, seed: int) -> Iterator[list[tuple[Gaussian, torch.Tensor]]]:
+        """Yields a list that holds the latest pass's posterior and latents.
+
+        A sequence's first token goes round the bottleneck: it is the attention sink, and is never scored.
+        """
+        seen: list[tuple[Gaussian, torch.Tensor]] = []
+        noise = torch.Generator(self.model.network.device).manual_seed(seed)
 
         def insert(module: nn.Module, inputs: Any, output: Any) -> Any:
             states = output[0] if isinstance(output, tuple) else output
             posterior = self.bottleneck.encode(states[:, 1:].float())
             latents = posterior.draw(torch.randn(posterior.mean.shape, generator=noise, device=noise.device))
-            seen.append((self.bottleneck.surprise(posterior, latents, run), posterior))
+            seen[:] = [(posterior, latents)]
             states = torch.cat([states[:, :1], self.bottleneck.decode(latents).to(states.dtype)], 1)
             return (states, *output[1:]) if isinstance(output, tuple) else states
 
         with self.block.register_forward_hook(insert):
-            return Pass(_logits(self.model, tokens), *seen[0])
+            yield seen
 
 
 def train_phi(model: LoadedModel, text: Text, schedule: Schedule, layer: int, beta: float = 1.0) -> Trained:

@@ -255,16 +255,18 @@ class Sampling(_message.Message):
     def __init__(self, temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., steered: bool = ...) -> None: ...
 
 class Trace(_message.Message):
-    __slots__ = ("states", "tokens", "attention", "without_attention")
+    __slots__ = ("states", "tokens", "attention", "without_attention", "computed_attention")
     STATES_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     ATTENTION_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_ATTENTION_FIELD_NUMBER: _ClassVar[int]
+    COMPUTED_ATTENTION_FIELD_NUMBER: _ClassVar[int]
     states: Tensor
     tokens: _containers.RepeatedScalarFieldContainer[int]
     attention: _containers.RepeatedCompositeFieldContainer[Attention]
     without_attention: str
-    def __init__(self, states: _Optional[_Union[Tensor, _Mapping]] = ..., tokens: _Optional[_Iterable[int]] = ..., attention: _Optional[_Iterable[_Union[Attention, _Mapping]]] = ..., without_attention: _Optional[str] = ...) -> None: ...
+    computed_attention: _containers.RepeatedCompositeFieldContainer[Attention]
+    def __init__(self, states: _Optional[_Union[Tensor, _Mapping]] = ..., tokens: _Optional[_Iterable[int]] = ..., attention: _Optional[_Iterable[_Union[Attention, _Mapping]]] = ..., without_attention: _Optional[str] = ..., computed_attention: _Optional[_Iterable[_Union[Attention, _Mapping]]] = ...) -> None: ...
 
 class Attention(_message.Message):
     __slots__ = ("layer", "queries", "keys", "scale", "window", "softcap")
