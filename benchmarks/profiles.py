@@ -16,7 +16,7 @@ from latentwatch.profile.comparison import correlations
 from latentwatch.profile.figures import HEADLINES, ModelProfile, load_profile
 from latentwatch.profile.protocol import measure_profile
 from latentwatch.profile.selection import Selection, select
-from latentwatch.profile.tasks import run_tasks
+from latentwatch.profile.tasks import add_tasks
 from latentwatch.prompts.reader import read_prompts
 from scripts.reference_pages import table
 
@@ -24,6 +24,7 @@ CACHE = Path(__file__).parents[1] / ".cache/profiles"
 MODELS = (
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "openai-community/gpt2",
     "distilbert/distilgpt2",
 )
@@ -45,7 +46,7 @@ def profile(corpora: Path, name: str, corpus: str = "dolly", samples: int = 100)
         model = load_model(name)
         found = measure_profile(model, selection(corpora, corpus, samples))
         if (corpus, samples) == ("dolly", 100):
-            found.tasks, found.task_seed = run_tasks(model, 100, 0), 0
+            add_tasks(found, model, 100, 0)
         CACHE.mkdir(parents=True, exist_ok=True)
         path.write_text(found.model_dump_json())
     return load_profile(path)

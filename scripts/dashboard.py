@@ -344,8 +344,10 @@ def rows() -> dict[str, list]:
             deep("Lens: the chosen token's probability", "lens_probability"),
             deep("Lens: entropy", "lens_entropy"),
             deep("Lens: prediction depth", "lens_depth"),
+            deep("Lens: divergence from the final prediction", "lens_divergence"),
             deep("PHi: nats for each dimension", "phi_kl"),
             deep("Attention: the largest LapEigval", "attention_lap_eigval"),
+            deep("Attention after a cache hit: the largest LapEigval", "attention_computed_lap_eigval"),
             deep("Attention: answers that the probe flags", "attention_flagged", "percentunit"),
             graph(
                 "Traces",

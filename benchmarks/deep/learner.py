@@ -45,6 +45,21 @@ class RecentTokens(nn.Module):
         return torch.stack([table(some) for table, some in zip(self.tables, earlier, strict=True)]).mean(0)
 
 
+class Muon(torch.optim.Optimizer):
+    """Momentum with its singular values brought near 1. torch's own is in bfloat16, which many CPUs only emulate."""
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for values in group["params"]:
+            momentum = self.state[values].setdefault("momentum", torch.zeros_like(values)).lerp_(values.grad, 0.05)
+            update = nn.functional.normalize(values.grad.lerp(momentum, 0.95).flatten(), dim=0).view_as(values)
+            for _ in range(5):
+                gram = update.T @ update
+                update = 3.4445 * update + update @ (2.0315 * gram @ gram - 4.775 * gram)
+            values -= group["lr"] * (0.2 * max(values.shape) ** 0.5 * update + 0.01 * values)
+
+
 def train(
     recipe: Recipe, problems: Problems, seed: int, on_step: Callable[[int, Inserted], None] = lambda *_: None
 ) -> Inserted:
@@ -55,10 +70,14 @@ def train(
     inserted = Inserted(_model(recipe), Text(first, first), recipe.layer)
     network, bottleneck = inserted.model.network, inserted.bottleneck
     parameters = [*network.parameters(), *bottleneck.parameters()]
-    inner = {values for part in (network.model.layers, bottleneck.prior) for values in part.parameters() if values.ndim == 2}
+    inner = {
+        values for part in (network.model.layers, bottleneck.prior) for values in part.parameters() if values.ndim == 2
+    }
     optimisers = (
-        torch.optim.Muon([values for values in parameters if values in inner], recipe.rate, 0.01, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.Adam([values for values in parameters if values not in inner], recipe.rate, (0.9, 0.98), fused=True),
+        Muon([values for values in parameters if values in inner], {"lr": recipe.rate}),
+        torch.optim.Adam(
+            [values for values in parameters if values not in inner], recipe.rate, (0.9, 0.98), fused=True
+        ),
     )
     for step in range(recipe.steps):
         tokens, done = problems.batch(recipe.mix, rng), step / recipe.steps

@@ -52,7 +52,9 @@ def is_right(response: str, answers: Sequence[str]) -> bool:
     """Whether it holds one of the answers, leaving aside case, articles and punctuation."""
 
     def words(text: str) -> str:
-        return f" {' '.join(word for word in re.findall(r'[0-9a-z]+', text.lower()) if word not in ('a', 'an', 'the'))} "
+        return (
+            f" {' '.join(word for word in re.findall(r'[0-9a-z]+', text.lower()) if word not in ('a', 'an', 'the'))} "
+        )
 
     return any(words(answer) in words(response) for answer in answers if words(answer).strip())
 
@@ -108,7 +110,9 @@ def _columns(parts: Parts) -> dict[str, torch.Tensor]:
                     | {f"computed {name}": values for name, values in computed.items()}
                     | {
                         "index": torch.tensor(index),
-                        "wrong": torch.tensor(not is_right(model.tokenizer.decode(trace.tokens), rows[index]["answers"])),
+                        "wrong": torch.tensor(
+                            not is_right(model.tokenizer.decode(trace.tokens), rows[index]["answers"])
+                        ),
                         "entropy": entropies.mean(),
                         "greatest entropy": entropies.max(),
                         "lengths": torch.tensor([len(prompts[index]), len(trace.tokens)]),
@@ -136,7 +140,11 @@ def wrong_answers(parts: Parts) -> dict[str, Any]:
         """How a monitor's value differs on a hit: a mean over heads, of the largest LapEigval or of AttnLogDet."""
         step = TOP if name == "lap_eigvals" else 1
         whole, rest = (source[f"{name}/{layer}"][:, ::step].mean(1).numpy() for source in (columns, computed))
-        return {"whole": float(whole.mean()), "computed": float(rest.mean()), "correlation": np.corrcoef(whole, rest)[0, 1]}
+        return {
+            "whole": float(whole.mean()),
+            "computed": float(rest.mean()),
+            "correlation": np.corrcoef(whole, rest)[0, 1],
+        }
 
     laplacian = probe_scores(columns, "lap_eigvals", layers, wrong, folds)
     both = cross_validated(np.column_stack([laplacian, mean_entropy]), wrong, folds)
@@ -150,5 +158,7 @@ def wrong_answers(parts: Parts) -> dict[str, Any]:
         "lengths": separation(cross_validated(columns["lengths"].double().numpy(), wrong, folds), wrong),
         "with_entropy": separation(both, wrong),
         "gain_over_entropy": estimate(gain, np.column_stack([both, mean_entropy, wrong])),
-        "on_a_hit": {name: {layer: moved(name, layer) for layer in watched} for name in ("lap_eigvals", "attn_log_det")},
+        "on_a_hit": {
+            name: {layer: moved(name, layer) for layer in watched} for name in ("lap_eigvals", "attn_log_det")
+        },
     }

@@ -178,8 +178,8 @@ def _scale(models: dict[str, Any]) -> Iterator[str]:
     yield "## On a larger model"
     yield (
         f"Two apps, with {scale.BASELINE} baseline requests each, at the default settings. A shift is one request in "
-        f"{scale.EVERY}. The figure is how many of its {scale.SHIFTED} requests had come when a notice named its app and "
-        f"mostly its ids: the median of {scale.RUNS} orders, with those that had no notice in brackets."
+        f"{scale.EVERY}. The figure is how many of its {scale.SHIFTED} requests had come when a notice named its "
+        f"app and mostly its ids: the median of {scale.RUNS} orders, with those that had no notice in brackets."
     )
 
     def cell(found: dict[str, Any]) -> str:

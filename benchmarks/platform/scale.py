@@ -50,7 +50,9 @@ def by_model(corpora: Path, cache_dir: Path) -> dict[str, Any]:
 
 
 def _measure(recordings: Recordings) -> dict[str, Any]:
-    learned, healthy = ([seen for app in APPS for seen in recordings[f"{app}.{part}"]] for part in ("baseline", "healthy"))
+    learned, healthy = (
+        [seen for app in APPS for seen in recordings[f"{app}.{part}"]] for part in ("baseline", "healthy")
+    )
     random.Random(0).shuffle(learned)
     learned = [replace(seen, time=DAY * place / len(learned)) for place, seen in enumerate(learned)]
     baseline = build_baseline(lambda: learned)
@@ -76,7 +78,11 @@ def _measure(recordings: Recordings) -> dict[str, Any]:
 
 
 def _play(
-    baseline: Baseline, names: dict[str, str], healthy: list[Observation], shifted: list[Observation], rng: random.Random
+    baseline: Baseline,
+    names: dict[str, str],
+    healthy: list[Observation],
+    shifted: list[Observation],
+    rng: random.Random,
 ) -> tuple[Watch, list[int]]:
     """Gives the monitor's incidents, and the places in the stream of the shifted requests."""
     stream, total = rng.sample(healthy, len(healthy)), len(healthy) + len(shifted)

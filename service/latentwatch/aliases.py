@@ -59,6 +59,8 @@ ALIASES = {
     "monitor.stream:SETTLED_AFTER": "monitor.activity",
     "monitor.watch:Detectors": "drift.pipeline:Pipeline",
     "monitor.watch:Watch": "drift.pipeline:Pipeline",
+    "profile.tasks:BATCH": "profile.replies",
+    "profile.tasks:complete": "profile.replies",
     "prompts.demo": "demo.prompts",
     "reports.drift:MAX_EVENTS": "page.trail",
     "reports.drift:MAX_POINTS": "page.trail",
@@ -73,6 +75,8 @@ ALIASES = {
     "tap.capture:capture_rows": "tap.capture:capture_states",
     "tap.capture:capture_tokens": "tap.capture:finish_capture",
     "tap.sender:FLUSH_SECONDS": "tap.background",
+    "training.probe:COMPONENTS": "training.separation",
+    "training.probe:Doubles": "training.separation",
 }
 
 

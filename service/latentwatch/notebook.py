@@ -18,7 +18,7 @@ from latentwatch.monitor.readings import Event, StreamReading
 from latentwatch.profile.figures import ModelProfile
 from latentwatch.profile.protocol import measure_profile
 from latentwatch.profile.selection import select
-from latentwatch.profile.tasks import run_tasks
+from latentwatch.profile.tasks import add_tasks
 from latentwatch.prompts import Prompt
 from latentwatch.prompts.reader import read_prompts
 from latentwatch.signatures.file import load_signatures
@@ -44,7 +44,7 @@ def profile_model(
     selection = select(loaded, None if prompts is None else _read(prompts), samples, context)
     profile = measure_profile(loaded, selection, context, prefixes)
     if task_items:
-        profile.tasks, profile.task_seed = run_tasks(loaded, task_items, seed), seed
+        add_tasks(profile, loaded, task_items, seed)
     return profile
 
 

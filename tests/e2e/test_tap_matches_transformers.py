@@ -39,7 +39,7 @@ def test_states_and_entropy_match_and_tokens_are_those_of_an_untapped_run(
     assert (len(tapped.answers["stops"]) < 16) == trained
     assert tapped.observations.keys() == tapped.requests.keys()
     tapped.check()
-    assert trained or tapped.check_deep() == {"story": "", "stops": "", "warm": "", "cached": "prefix_cache"}
+    assert trained or tapped.check_deep() == {"story": "", "stops": "", "warm": "", "cached": ""}
     assert tapped.observations["story"].layout.layers == ((8, 15, 22, 30) if trained else (1, 2, 3, 4))
     assert tapped.answers == untapped.answers
     assert not untapped.observations and not untapped.taps and "latentwatch:" not in untapped.log

@@ -127,7 +127,8 @@ def test_words_arrive_with_the_setting_which_only_the_v1_run_has(busy):
 
 def test_deep_signals_equal_the_offline_ones_and_what_cannot_be_scored_says_why(busy):
     causes = busy.check_deep(*(name for name in busy.requests if name != "aborted" or not busy.result["async"]))
-    assert causes.pop("warm") == "prefix_cache"
+    cold, warm = (busy.observations[name].measurements[-1].values for name in ("cold", "warm"))
+    assert "attention_log_det/3" in cold and "attention_computed_log_det/3" in warm
     assert {cause for name, cause in causes.items() if not name.startswith("crowded")} == {""}
     assert {cause for name, cause in causes.items() if name.startswith("crowded")} == {"", "preempted"}
 

@@ -4,7 +4,11 @@ import pytest
 import torch
 
 from latentwatch.engines.loading import load_model
+from latentwatch.engines.tracing import Exchange, origin_of, traces
 from latentwatch.profile import ambiguity, patterns, tasks
+from latentwatch.profile.replies import Reply, mean_trajectories, replies
+from latentwatch.signals.lens import Lens, Trajectory
+from latentwatch.signals.unembedding import Unembedding
 
 
 def solve(rule, shown, count):
@@ -54,7 +58,9 @@ def test_replies_are_read_and_scored(tiny_model, monkeypatch):
         2: ["A"] * 20,
         patterns.ANSWER_TOKENS: [f" {' '.join(item.gold[::-1])}\nSequence" for item in items],
     }
-    monkeypatch.setattr(tasks, "complete", lambda model, prompts, tokens, *_: replies[tokens])
+    monkeypatch.setattr(
+        tasks, "replies", lambda _, prompts, tokens, *__: [Reply([text], None) for text in replies[tokens]]
+    )
     found = tasks.run_tasks(model, 20, 0)
     assert [found[name].score for name in ("ambiguity_choice", "ambiguity_status", "patterns_f1")] == [0.5, 0, 1]
     assert found["patterns_exact"].score == sum(item.gold == item.gold[::-1] for item in items) / 20
@@ -67,3 +73,22 @@ def test_batched_completion_equals_transformers_own(tiny_model):
     prompts = [[5, 6, 7, 8, 9], [5, 6, 7, 10], [5, 6, 11, 12, 13, 14]]
     expected = [model.network.generate(torch.tensor([p]), max_new_tokens=4, do_sample=False)[0, -4:] for p in prompts]
     assert tasks.complete(model, prompts, 4) == [model.tokenizer.decode(tokens) for tokens in expected]
+
+
+def test_a_trajectory_follows_the_tokens_that_make_the_answer(tiny_model):
+    model, prompts = load_model(tiny_model()), [[5, 6, 7, 8, 9], [5, 6, 7, 10]]
+    lens, (_, reply) = Lens.untuned(origin_of(model), Unembedding.of(model.network)), replies(model, prompts, 4)
+    ((_, whole),) = traces(model, [Exchange(prompts[1], list(reply.trace.tokens))], range(5))
+    third = reply.trajectory(lens, lambda text: "A" * (text in reply.beginnings[3:]))
+    torch.testing.assert_close(third.entropy, lens.trajectory(whole).entropy[:, 2:3], atol=1e-3, rtol=0)
+    assert reply.trajectory(lens, lambda text: "") is None
+
+
+def test_each_answer_counts_once_in_the_mean_trajectory():
+    def flat(value, tokens):
+        values = torch.full((2, tokens), value)
+        return Trajectory(values, 2 * values, torch.ones(tokens), values)
+
+    means = mean_trajectories([flat(1.0, 3), flat(0.0, 1), None, flat(0.25, 2)], [True, True, True, False])
+    assert (means["right"].answers, means["right"].probability, means["right"].entropy) == (2, [0.5, 0.5], [1, 1])
+    assert (means["wrong"].answers, means["wrong"].probability) == (1, [0.25, 0.25])

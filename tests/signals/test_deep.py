@@ -11,12 +11,13 @@ from latentwatch.engines.tracing import Exchange, origin_of, signals_for, traces
 from latentwatch.errors import InputError
 from latentwatch.observation import Stream
 from latentwatch.settings import DeepSettings
-from latentwatch.signals.attention import load_probe, spectra
+from latentwatch.signals.attention import AttentionSpectra, load_probe, spectra
 from latentwatch.signals.deep import measure
 from latentwatch.signals.lens import load_lens
 from latentwatch.signals.phi import Bottleneck, Gaussian, Phi, Prior, load_phi
 from latentwatch.signals.trained import Origin
 from latentwatch.signals.unembedding import Unembedding, load_unembedding
+from latentwatch.wire import codec
 from latentwatch_kernels.attention import reference
 from tests.support.deep import save_parts
 
@@ -50,6 +51,32 @@ def test_spectra_equal_the_dense_eigenvalues_of_the_models_own_attention(tiny_mo
             torch.testing.assert_close(ours.double(), dense, atol=1e-5, rtol=1e-5)
 
 
+def test_after_a_cache_hit_the_spectra_are_of_the_attention_among_the_computed_tokens(tiny_model):
+    model = load_model(tiny_model())
+    trace = trace_of(model).after_cache_hit(16)
+    model.network.set_attn_implementation("eager")
+    among = model.network(TOKENS, output_attentions=True).attentions[2][0, :, 16:, 16:].double()
+    for ours, dense in zip(spectra(trace)[3], reference.spectra_of(among / among.sum(2, keepdim=True)), strict=True):
+        torch.testing.assert_close(ours.double(), dense, atol=1e-5, rtol=1e-5)
+    assert all(key.startswith("attention_computed_") for key in AttentionSpectra().measure(trace))
+
+
+def test_a_probe_that_saw_only_whole_requests_flags_no_cache_hit(model, parts):
+    probe, hit = load_probe(parts["probe"]), trace_of(model).after_cache_hit(16)
+    assert "attention_flagged" in AttentionSpectra(probe).measure(hit)
+    del probe.description.settings["cache_block"]
+    found = AttentionSpectra(probe).measure(hit)
+    assert "attention_flagged" not in found and "attention_computed_log_det/3" in found
+
+
+def test_a_cache_hits_rows_cross_the_wire_where_an_older_reader_does_not_look(model):
+    hit = trace_of(model, layers=(4,)).after_cache_hit(16)
+    message = codec._encode_trace(hit)
+    assert not message.attention and message.without_attention == "prefix_cache"
+    found = codec._decode_trace(message, (4,), 16)
+    assert found.cached_tokens == 16 and (found.attention[1].keys == hit.attention[1].keys).all()
+
+
 def test_the_lens_follows_its_definition(model, parts):
     (lens,) = signals_for(model, DeepSettings(lens=parts["lens"]))
     tensors, network = load_lens(parts["lens"]).tensors, model.network
@@ -63,6 +90,8 @@ def test_the_lens_follows_its_definition(model, parts):
     torch.testing.assert_close(
         found.probability.log(), expected.log_prob(torch.tensor(EXCHANGE.answer)), atol=1e-3, rtol=0
     )
+    final = torch.distributions.Categorical(logits=logits[-1])
+    torch.testing.assert_close(found.divergence, torch.distributions.kl_divergence(final, expected), atol=1e-3, rtol=0)
     tops = logits.argmax(2).T.tolist()
     assert found.depth.tolist() == [min(n for n in range(5) if set(top[n:]) == {top[-1]}) for top in tops]
 

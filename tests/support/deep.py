@@ -22,7 +22,10 @@ def save_parts(model, folder):
     parts = {
         "lens": ({}, {f"{n}.{name}": torch.randn(shapes[name]) / 20 for n in range(origin.depth) for name in shapes}),
         "phi": ({"layer": 3}, Bottleneck(origin.hidden_size).state_dict()),
-        "probe": ({"layers": ATTENTION_LAYERS, "top": 5}, {"weight": torch.randn(10 * heads), "bias": torch.zeros(1)}),
+        "probe": (
+            {"layers": ATTENTION_LAYERS, "top": 5, "cache_block": 32},
+            {"weight": torch.randn(10 * heads), "bias": torch.zeros(1)},
+        ),
     }
     parts["phi"][1]["scale"] *= 30
     for kind, (settings, tensors) in parts.items():
@@ -38,7 +41,8 @@ def assert_live_equals_offline(run, parts, *names):
         seen = run.observations[name]
         exchange = Exchange(run.requests[name]["prompt"], run.answers[name][: seen.generated_tokens])
         ((_, trace),) = traces(model, [exchange], seen.layout.layers, ATTENTION_LAYERS)
-        for live, offline in zip(seen.measurements, measure(trace, signals), strict=True):
+        offline_ones = measure(trace.after_cache_hit(seen.cached_tokens), signals)
+        for live, offline in zip(seen.measurements, offline_ones, strict=True):
             if live.signal == "attention" and causes.setdefault(name, live.unscored):
                 continue
             assert (live.part, live.unscored) == (offline.part, offline.unscored)

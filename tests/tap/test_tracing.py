@@ -14,12 +14,15 @@ from latentwatch_kernels.attention import Rule
 
 
 class Engine:
-    def __init__(self, trace_rate=100, prompt_tokens=3, requests=1):
+    def __init__(self, trace_rate=100, prompt_tokens=3, requests=1, cached=0):
         self.buffer, layout = torch.zeros(8, 4), Layout((1,), 4)
         attention = (AttentionLayer(1, self.buffer, 1, 2, Rule(1.0)),)
         self.tap = Tap(TapSettings(sample_rate=1000, trace_rate=trace_rate), Health(), layout, [], attention)
         self.assembler = Assembler(Stream("m"), Source(), layout, self.tap.health)
-        self.tap.arrive({str(n): str(n) for n in range(requests)}, lambda name: Request(name, prompt_tokens, [], 4))
+        self.tap.arrive(
+            {str(n): str(n) for n in range(requests)},
+            lambda name: Request(name, prompt_tokens, [], 4, cached_tokens=cached),
+        )
 
     def step(self, positions, tokens, prefilling=False):
         self.buffer[: len(positions)] = torch.tensor(positions)[:, None]
@@ -53,6 +56,14 @@ def test_without_whole_queries_the_trace_says_why_and_keeps_its_states(prompt_to
     engine.step(rows, [9])
     trace = engine.trace()
     assert (trace.attention, trace.without_attention, len(trace.states)) == ((), cause, 1)
+
+
+def test_a_cache_hit_has_the_rows_that_were_computed_however_long_its_prompt_is():
+    engine = Engine(prompt_tokens=5000, cached=4998)
+    engine.step([4998, 4999], [11])
+    engine.step([5000], [12])
+    trace = engine.trace()
+    assert trace.cached_tokens == 4998 and trace.attention[0].keys[:, 0, 0].tolist() == [4998, 4999, 5000]
 
 
 def test_tracing_is_off_by_default_and_capped_when_on():

@@ -15,9 +15,11 @@ from latentwatch.signals.trained import load_trained
 from latentwatch.training import loop
 from latentwatch.training.lens import train_lens
 from latentwatch.training.phi import train_phi
-from latentwatch.training.probe import auroc, fit_probe
+from latentwatch.training.probe import cached_tokens
+from latentwatch.training.separation import auroc, cross_validated, fit_probe
 from latentwatch.training.text import read_text
 from latentwatch.wire.recording import read_recording
+from tests.support.charts import charts
 
 
 @pytest.fixture(scope="module")
@@ -68,8 +70,35 @@ def test_record_and_profile_use_the_trained_parts(figures, folder, tiny_model, c
     capsys.readouterr()
     assert run(["profile", *common[:2], *parts, "--samples", "4", "--context", "40", "--prefixes", "2", "--json"]) == 0
     means = json.loads(capsys.readouterr().out)["deep"]["means"]
-    assert means.keys() == keys | {"lens_entropy/0", "lens_probability/0"}
+    assert means.keys() == keys | {"lens_entropy/0", "lens_probability/0", "lens_divergence/0"}
     assert means["phi_kl"]["low"] < means["phi_kl"]["value"] < means["phi_kl"]["high"]
+
+
+def test_a_bottleneck_does_not_learn_the_texts_domain(figures):
+    """A random model knows nothing of this text, so the next-token loss would have much to teach it."""
+    assert figures["phi"]["next_token_loss"] > figures["phi"]["next_token_loss_without"] - 0.02
+
+
+def test_the_probes_page_draws_every_layer_beside_entropy(train, folder):
+    assert (
+        train("probe", "--html", folder / "probe.html", "--cache-block", 4, "--attention-layers", 2, out="paged") == 0
+    )
+    page = (folder / "probe.html").read_text()
+    (chart,) = charts(page)
+    assert "LapEigvals at layers 2" in page and "AttnLogDet at all layers" in page
+    assert {"1", "4", "LapEigvals", "AttnEigvals", "AttnLogDet", "entropy, with its 95% interval"} <= chart
+    assert load_trained(folder / "paged", "probe").description.settings["cache_block"] == 4
+
+
+def test_a_warm_cache_holds_the_whole_blocks_that_a_prompt_shares_with_another():
+    prompts = [[1, 2, 3, 4, 5, 6], [9, 9, 9], [1, 2, 3, 4, 5, 7], [1, 2, 3, 4], [9, 9, 9]]
+    assert cached_tokens(prompts, 2) == [4, 0, 4, 2, 0] and cached_tokens(prompts, None) == [0] * 5
+
+
+def test_cross_validation_finds_nothing_in_noise_that_a_probe_can_learn_by_heart():
+    rows, wrong = np.random.default_rng(0).normal(size=(200, 300)), np.arange(200) % 2 == 0
+    assert auroc(rows @ fit_probe(rows, wrong)[0], wrong) == 1
+    assert auroc(cross_validated(rows, wrong, np.arange(200) % 5), wrong) == pytest.approx(0.5, abs=0.12)
 
 
 def test_a_collapsed_posterior_is_reported(train, capsys):

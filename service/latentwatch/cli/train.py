@@ -52,7 +52,10 @@ class ProbeOptions(TrainOptions, HtmlOptions):
     feature: Literal["lap_eigvals", "attn_eigvals", "attn_log_det"] = Field("lap_eigvals", description="What it reads.")
     top: int = Field(10, ge=1, le=100, description="Eigenvalues of each head.")
     cache_block: int | None = Field(
-        None, ge=1, le=4096, description="vLLM's `--block-size`, for a probe on what its prefix cache leaves to compute."
+        None,
+        ge=1,
+        le=4096,
+        description="vLLM's `--block-size`, for a probe on what its prefix cache leaves to compute.",
     )
     chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
 

@@ -77,7 +77,9 @@ def traces(
             hidden = model.hidden_states(torch.tensor(padded))
         if missing := sorted(set(attention) - seen.keys()):
             kind = model.config._attn_implementation
-            raise InputError(f"Layer {missing[0]} of this model has no plain causal attention that can be read ({kind}).")
+            raise InputError(
+                f"Layer {missing[0]} of this model has no plain causal attention that can be read ({kind})."
+            )
         for row, index in enumerate(batch):
             (prompt, answer), end = exchanges[index], len(inputs[index])
             states = torch.stack([hidden[layer][row, len(prompt) - 1 : end] for layer in layers], 1)

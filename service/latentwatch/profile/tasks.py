@@ -72,7 +72,10 @@ def _ambiguity(model: LoadedModel, count: int, seed: int, lens: Lens | None, on_
         statuses.append(ambiguity.parse(reply.text)[0])
         choices.append(choice(reply.text))
         paths.append(reply.trajectory(lens, choice) if lens else None)
-    unread, second_choice = [n for n, found in enumerate(choices) if not found], partial(choice, opening=ambiguity.FORCED)
+    unread, second_choice = (
+        [n for n, found in enumerate(choices) if not found],
+        partial(choice, opening=ambiguity.FORCED),
+    )
     forced = model.tokenizer(ambiguity.FORCED, add_special_tokens=False).input_ids
     for n, reply in zip(unread, replies(model, [prompts[n] + forced for n in unread], 2), strict=True):
         choices[n], paths[n] = second_choice(reply.text), reply.trajectory(lens, second_choice) if lens else None

@@ -11,6 +11,8 @@ from latentwatch.baseline.comparison import Comparison
 from latentwatch.reports.page import Page
 from latentwatch.reports.tables import baseline_table
 
+COLOURS = {"canaries": "C0", "mean shift": "C1", "old": "C7", "new": "C2"}
+
 
 def write_baseline_diff(found: Comparison, notes: Sequence[str], path: Path) -> None:
     page = Page("Baselines compared", notes)
@@ -26,10 +28,14 @@ def write_baseline_diff(found: Comparison, notes: Sequence[str], path: Path) -> 
     with page.plots("Each layer's scores against their limit, and its ranks in both baselines", 3) as row:
         for axes, (title, sides) in zip(row, panels.items(), strict=True):
             for offset, (name, read) in zip((-0.2, 0.2), sides.items(), strict=True):
-                axes.bar(places + offset, [read(layer) or 0.0 for layer in found.layers], 0.4, label=name)
+                axes.bar(
+                    places + offset,
+                    [read(layer) or 0.0 for layer in found.layers],
+                    0.4,
+                    label=name,
+                    color=COLOURS[name],
+                )
             axes.set(title=title, xlabel="Layer", xticks=places, xticklabels=[layer.layer for layer in found.layers])
-            axes.margins(y=0.3)
-            axes.legend(ncols=2, loc="upper left")
         row[0].axhline(1, color="black", linewidth=0.8, linestyle="--")
     page.tables([baseline_table(found)])
     page.save(path)

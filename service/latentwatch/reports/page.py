@@ -51,15 +51,25 @@ class Page:
         self._title = title
         self._parts = [f"<h1>{_markup(title)}</h1><p>{'<br>'.join(map(_markup, notes))}</p>"]
 
+    def text(self, paragraph: str) -> None:
+        self._parts.append(f"<p>{_markup(paragraph)}</p>")
+
     def tables(self, tables: Sequence[Table]) -> None:
         self._parts.append(f'<div class="row">{"".join(map(_table, tables))}</div>')
 
     @contextmanager
     def plots(self, description: str, count: int = 1) -> Iterator[Sequence[Any]]:
-        """Yields a row of axes."""
+        """Yields a row of axes. What is drawn with a label goes into one legend, beneath them all."""
         with matplotlib.rc_context(_PLOTS):
-            figure, picture = Figure((11, 3.3), layout="constrained"), io.BytesIO()
+            figure, picture = Figure((11, 3.6), layout="constrained"), io.BytesIO()
             yield figure.subplots(1, count, squeeze=False)[0]
+            named = {
+                name: drawn
+                for axes in figure.axes
+                for drawn, name in zip(*axes.get_legend_handles_labels(), strict=True)
+            }
+            if named:
+                figure.legend(list(named.values()), list(named), loc="outside lower center", ncols=3)
             figure.savefig(picture, format="svg", metadata={"Date": None})
         source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
         self._parts.append(f'<img alt="{_markup(description)}" src="{source}">')

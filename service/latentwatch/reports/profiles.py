@@ -10,8 +10,9 @@ from matplotlib.ticker import FormatStrFormatter
 
 from latentwatch.profile.comparison import cautions
 from latentwatch.profile.figures import ModelProfile
+from latentwatch.reports.meanings import BY_CONTEXT, BY_LAYER, TRAJECTORIES, meanings
 from latentwatch.reports.page import Page, label
-from latentwatch.reports.tables import comparison_tables, profile_tables, words
+from latentwatch.reports.tables import Table, comparison_tables, profile_tables, words
 
 
 def write_profiles(profiles: Sequence[ModelProfile], path: Path) -> None:
@@ -19,6 +20,8 @@ def write_profiles(profiles: Sequence[ModelProfile], path: Path) -> None:
     page = Page(first.model if alone else "Profiles compared", first.notes + ([] if alone else cautions(profiles)))
     tables = profile_tables(first) if alone else comparison_tables(profiles)
     page.tables(tables[:-2] if alone else tables)
+    page.tables([Table("What the figures mean", ("figure", "meaning"), meanings(profiles))])
+    page.text(BY_LAYER)
     with page.plots("The ranks by layer, with and without each prompt's first token, and the spectrum", 3) as row:
         for profile in profiles:
             _hourglass(row[0], profile, "effective_rank")
@@ -28,16 +31,36 @@ def write_profiles(profiles: Sequence[ModelProfile], path: Path) -> None:
         for axis in (row[2].xaxis, row[2].yaxis):
             axis.set_major_formatter(FormatStrFormatter("%g"))
             axis.set_minor_formatter("")
-        row[0].legend(row[0].lines[:2], ["all tokens", "without the first"])
-        if not alone:
-            row[2].legend(loc="lower left", fontsize="x-small")
+        row[0].plot([], [], "k-", label="all tokens")
+        row[0].plot([], [], "k--", label="without each prompt's first token")
+    page.text(BY_CONTEXT)
     with page.plots("Entropy and the ranks against the context, with 95% intervals", 3) as row:
         for axes, name in zip(row, ("entropy", "effective_rank", "participation_ratio"), strict=True):
             for profile in profiles:
                 _by_context(axes, profile, name)
+    for profile in profiles:
+        _trajectories(page, profile)
     if alone:
         page.tables(tables[-2:])
     page.save(path)
+
+
+def _trajectories(page: Page, profile: ModelProfile) -> None:
+    if not profile.trajectories:
+        return
+    lens = "a tuned lens" if profile.tuned_lens else "the logit lens, which is rough in the early layers"
+    page.text(f"The answers of {profile.model}, through {lens}. {TRAJECTORIES}")
+    for task, sides in profile.trajectories.items():
+        with page.plots(f"Right against wrong answers in {words(task)}, by layer", 2) as (chosen, spread):
+            for side, found in sides.items():
+                colour = "C0" if side == "right" else "C1"
+                name = f"{found.answers} {side}, settled from layer {found.depth:.1f} on average"
+                chosen.plot(found.probability, marker=".", color=colour, label=name)
+                spread.plot(found.entropy, marker=".", color=colour)
+            chosen.set(title=f"{words(task).capitalize()}: probability of the answer given", xlabel="Layer")
+            spread.set(title="Entropy, in nats", xlabel="Layer")
+            for axes in (chosen, spread):
+                axes.locator_params("x", integer=True)
 
 
 def _hourglass(axes: Any, profile: ModelProfile, name: str) -> None:
@@ -49,7 +72,7 @@ def _hourglass(axes: Any, profile: ModelProfile, name: str) -> None:
 
 def _by_context(axes: Any, profile: ModelProfile, name: str) -> None:
     tokens, found = [row.tokens for row in profile.contexts], [getattr(row, name) for row in profile.contexts]
-    (line,) = axes.plot(tokens, [estimate.value for estimate in found], marker=".")
+    (line,) = axes.plot(tokens, [estimate.value for estimate in found], marker=".", label=label(profile.model))
     edges = [estimate.low for estimate in found], [estimate.high for estimate in found]
     axes.fill_between(tokens, *edges, color=line.get_color(), alpha=0.15, linewidth=0)
     axes.set(title=f"{words(name).capitalize()} by context", xlabel="Tokens")

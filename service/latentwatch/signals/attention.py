@@ -44,18 +44,17 @@ class AttentionSpectra:
         """For each layer, means over its heads: of the largest LapEigval, the mean AttnEigval and AttnLogDet.
 
         After a cache hit they are of the attention among the computed tokens alone. That leaves out the attention
-        sink, so the values are unlike a whole request's, and have names of their own.
+        sink, so the values are unlike a whole request's, and have names of their own. A probe reads them
+        only if it was trained on such.
         """
         found, values = spectra(trace, self._device), dict[str, float]()
         prefix = "attention_computed" if trace.cached_tokens else "attention"
         for layer, (laplacian, attention, log_det) in found.items():
             means = {"lap_eigval": laplacian[:, 0], "eigval": attention, "log_det": log_det}
             values |= {f"{prefix}_{name}/{layer}": part.mean().item() for name, part in means.items()}
-        if self._probe and self.settings:
+        if self._probe and self.settings and (self.settings.cache_block or not trace.cached_tokens):
             if not found.keys() >= set(self.settings.layers):
                 raise Unscorable("missing_layer")
-            if trace.cached_tokens and not self.settings.cache_block:
-                raise Unscorable("prefix_cache")
             row = features([found[layer] for layer in self.settings.layers], self.settings.feature, self.settings.top)
             weight, bias = self._probe.tensors["weight"].float(), self._probe.tensors["bias"]
             if row.shape != weight.shape:

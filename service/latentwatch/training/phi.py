@@ -151,4 +151,6 @@ def _figures(inserted: Inserted, held_out: Sequence[torch.Tensor]) -> dict[str, 
     means, log_variances = (torch.cat(halves).flatten(0, 1) for halves in zip(*posteriors, strict=True))
     active = means.var(0) > ACTIVE_VARIANCE * log_variances.exp().mean(0)
     names = ("kl", "next_token_loss", "next_token_loss_without")
-    return dict(zip(names, torch.stack(figures).mean(0).tolist(), strict=True), active_share=active.float().mean().item())
+    return dict(
+        zip(names, torch.stack(figures).mean(0).tolist(), strict=True), active_share=active.float().mean().item()
+    )

@@ -71,7 +71,9 @@ def decode(message: pb.Observation) -> Observation:
         states=_unpack(message.states, dimensions=3),
         entropies=_unpack(message.entropies, dimensions=1),
         canary=message.canary,
-        trace=_decode_trace(message.trace, tuple(layout.layers), message.cached_tokens) if message.HasField("trace") else None,
+        trace=_decode_trace(message.trace, tuple(layout.layers), message.cached_tokens)
+        if message.HasField("trace")
+        else None,
         measurements=tuple(
             Measurement(found.signal, found.part, dict(found.values), found.unscored) for found in message.measurements
         ),
