@@ -12,8 +12,8 @@ import torch
 
 SYMBOLS = 18
 END = SYMBOLS  # of a walk; a problem begins with it too
-LONGEST_WALK = 50
-MEMORISED = 10  # strings, and automata
+WALK = (10, 50)  # symbols, as a range
+MEMORISED = 4  # strings, and automata
 CONDITIONS = ("memorised strings", "memorised automata", "new automata", "random strings", "copied strings")
 
 
@@ -24,9 +24,11 @@ class Automaton:
 
     @classmethod
     def draw(cls, rng: random.Random) -> Automaton:
-        states, symbols = rng.randint(4, 12), rng.sample(range(SYMBOLS), rng.randint(4, SYMBOLS))
-        labels = (rng.sample(symbols, rng.randint(1, 4)) for _ in range(states))
-        return cls(len(symbols), [{label: rng.randrange(states) for label in each} for each in labels])
+        """State 0 is the start, to which no edge leads. A state's edges differ in their symbols and in their ends."""
+        states, symbols = rng.randrange(3, 12), rng.sample(range(SYMBOLS), rng.randrange(4, SYMBOLS))
+        degrees = (rng.randrange(1, 4) for _ in range(states + 1))
+        pairs = (zip(rng.sample(symbols, count), rng.sample(range(1, states + 1), count), strict=True) for count in degrees)
+        return cls(len(symbols), list(map(dict, pairs)))
 
     @property
     def complexity(self) -> float:
@@ -36,21 +38,22 @@ class Automaton:
 
     def walk(self, rng: random.Random) -> list[int]:
         state, walk = 0, []
-        for _ in range(rng.randint(1, LONGEST_WALK)):
+        for _ in range(rng.randrange(*WALK)):
             walk.append(rng.choice(list(self.edges[state])))
             state = self.edges[state][walk[-1]]
         return walk
 
 
 def random_string(rng: random.Random) -> list[int]:
-    return rng.choices(range(SYMBOLS), k=rng.randint(1, LONGEST_WALK))
+    return rng.choices(range(SYMBOLS), k=rng.randrange(*WALK))
 
 
-def problem(example: Callable[[random.Random], list[int]], length: int, rng: random.Random) -> list[int]:
-    """Examples one after another, cut to the length."""
+def problem(example: Callable[[random.Random], list[int]], length: int, noise: float, rng: random.Random) -> list[int]:
+    """Examples one after another, cut to the length. In every other one, a share of the symbols is noise."""
     tokens: list[int] = []
     while len(tokens) < length:
-        tokens += [END, *example(rng)]
+        share = rng.choice((0, noise))
+        tokens += [END, *(rng.randrange(SYMBOLS) if rng.random() < share else symbol for symbol in example(rng))]
     return tokens[:length]
 
 
@@ -62,20 +65,20 @@ class Problems:
         self._strings = [random_string(rng) for _ in range(MEMORISED)]
         self._automata = [Automaton.draw(rng) for _ in range(MEMORISED)]
 
-    def draw(self, condition: str, rng: random.Random) -> tuple[list[int], float]:
+    def draw(self, condition: str, rng: random.Random, noise: float = 0.0) -> tuple[list[int], float]:
         """A problem, and its automaton's complexity or else 0."""
         if condition.endswith("automata"):
             automaton = Automaton.draw(rng) if condition == "new automata" else rng.choice(self._automata)
-            return problem(automaton.walk, self.length, rng), automaton.complexity
+            return problem(automaton.walk, self.length, noise, rng), automaton.complexity
         if condition == "random strings":
-            return problem(random_string, self.length, rng), 0.0
+            return problem(random_string, self.length, noise, rng), 0.0
         strings = self._strings if condition == "memorised strings" else [random_string(rng)]
-        return problem(lambda rng: rng.choice(strings), self.length, rng), 0.0
+        return problem(lambda rng: rng.choice(strings), self.length, noise, rng), 0.0
 
-    def batch(self, counts: Sequence[int], rng: random.Random) -> torch.Tensor:
+    def batch(self, counts: Sequence[int], noise: float, rng: random.Random) -> torch.Tensor:
         """Gives so many problems of each condition."""
         conditions = (name for name, count in zip(CONDITIONS, counts, strict=True) for _ in range(count))
-        return torch.tensor([self.draw(condition, rng)[0] for condition in conditions])
+        return torch.tensor([self.draw(condition, rng, noise)[0] for condition in conditions])
 
 
 def counting_losses(tokens: Sequence[int], order: int, weight: float = 0.5) -> list[float]:

@@ -15,7 +15,7 @@ from latentwatch.engines.loading import LoadedModel
 from latentwatch.training.phi import Inserted, next_token_losses
 from latentwatch.training.text import Text
 
-RECENT = 3  # tokens in each embedding
+RECENT = 2  # earlier positions
 
 
 @dataclass(frozen=True)
@@ -27,22 +27,22 @@ class Recipe:
     steps: int = 1500
     beta: float = 0.3
     rate: float = 0.01
+    noise: float = 0.2
     mix: tuple[int, ...] = (1, 2, 6, 1, 0)  # problems of each condition in a batch
 
 
-class RecentTokens(nn.Module):
-    """Embeds a token with those before it, so that one attention layer can look up what followed them earlier.
+class Recent(nn.Module):
+    """Adds the positions before each to it, so that one attention layer can look up what followed them earlier.
 
-    With a plain embedding that takes two layers, which need far more training to find it.
+    Without it that takes two layers, which need far more training to find it.
     """
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.tables = nn.ModuleList(nn.Embedding(END + 1, width) for _ in range(RECENT))
+        self.mix = nn.Linear(RECENT * width, width, bias=False)
 
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        earlier = (nn.functional.pad(tokens, (back, -back), value=END) for back in range(RECENT))
-        return torch.stack([table(some) for table, some in zip(self.tables, earlier, strict=True)]).mean(0)
+    def forward(self, states: torch.Tensor) -> torch.Tensor:
+        return states + self.mix(torch.cat([nn.functional.pad(states, (0, 0, n, -n)) for n in range(1, RECENT + 1)], 2))
 
 
 class Muon(torch.optim.Optimizer):
@@ -66,7 +66,7 @@ def train(
     """Minimises the next-token loss plus beta times PHi, over whole problems, as in the paper."""
     torch.manual_seed(seed)
     rng = random.Random(seed)
-    first = problems.batch(recipe.mix, rng)
+    first = problems.batch(recipe.mix, recipe.noise, rng)
     inserted = Inserted(_model(recipe), Text(first, first), recipe.layer)
     network, bottleneck = inserted.model.network, inserted.bottleneck
     parameters = [*network.parameters(), *bottleneck.parameters()]
@@ -80,7 +80,7 @@ def train(
         ),
     )
     for step in range(recipe.steps):
-        tokens, done = problems.batch(recipe.mix, rng), step / recipe.steps
+        tokens, done = problems.batch(recipe.mix, recipe.noise, rng), step / recipe.steps
         found = inserted.run(tokens, step, run=recipe.length)
         beta = recipe.beta * min(4 * done, 1)  # at full weight from the start, nothing would get through
         (next_token_losses(found.logits, tokens).mean() + beta * found.surprise.mean()).backward()
@@ -101,8 +101,11 @@ def _model(recipe: Recipe) -> LoadedModel:
         num_hidden_layers=recipe.depth,
         num_attention_heads=recipe.width // 32,
         max_position_embeddings=recipe.length,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e12},  # most dimensions are then free for matching
         initializer_range=recipe.width**-0.5 / 2,
     )
     network = LlamaForCausalLM(config)
-    network.set_input_embeddings(RecentTokens(recipe.width))
+    above = network.model.layers[recipe.layer]
+    above.input_layernorm = nn.Sequential(above.input_layernorm, Recent(recipe.width))
+    nn.init.normal_(network.get_input_embeddings().weight)
     return LoadedModel("automata", "", network.eval(), None)

@@ -124,6 +124,7 @@ def _initial(mean: torch.Tensor, scale: torch.Tensor) -> Bottleneck:
         nn.init.eye_(linear.weight)
         linear.bias.zero_()
     bottleneck.encoder.bias[len(mean) :] = FIRST_LOG_VARIANCE
+    bottleneck.prior.recall.copy_(2 * bottleneck.prior.projections.weight[: len(mean)])  # as the queries are made
     for values in bottleneck.prior.out.parameters():
         values.zero_()
     return bottleneck
