@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -117,4 +118,4 @@ class ModelWatcher:
 def _read(prompts: Prompts) -> Iterable[Prompt]:
     if isinstance(prompts, str):
         raise InputError("Give a list of prompts, or a file as a pathlib.Path; a string could be either.")
-    return read_prompts(prompts) if isinstance(prompts, Path) else prompts
+    return read_prompts(prompts, on_note=warnings.warn) if isinstance(prompts, Path) else prompts

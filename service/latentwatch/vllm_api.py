@@ -59,7 +59,7 @@ def ask(
     server: str, prompt: Prompt | Request, body: dict[str, Any], headers: Mapping[str, str], timeout: float
 ) -> None:
     """As a chat, or as plain text where the model has no chat template."""
-    prompt, tools, app = as_request(prompt)
+    prompt, tools, app, *_ = as_request(prompt)
     body = body | ({"vllm_xargs": {APP_ARGUMENT: app}} if app else {})
     chat = body | {"messages": as_messages(prompt)} | ({"tools": list(tools)} if tools else {})
     try:

@@ -41,7 +41,7 @@ def test_a_batch_request_names_its_app_as_a_client_does_and_other_tools_are_coun
     (tmp_path / "a.json").write_text(json.dumps([{"body": body}, {"prompt": "Ho", "app": {"no": "name"}}]))
     notes = []
     assert list(read_requests(tmp_path / "a.json", on_note=notes.append)) == [Request("Hi", (), "bank"), Request("Ho")]
-    assert notes == ["1 requests have tools, which are left out because they are not in OpenAI's form."]
+    assert notes == ["1 requests have tools that are not functions, which are left out."]
 
 
 def test_a_template_is_given_tools_and_parsed_arguments():

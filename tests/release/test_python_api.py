@@ -25,6 +25,8 @@ DELETED = {
     "latentwatch.tap.engine.model:KNOWN_BLOCKS",
     "latentwatch.baseline.learning:REGULAR_SHARE",
     "latentwatch.drift.explanation:explain_cluster",
+    "latentwatch.prompts.records:choose_field",
+    "latentwatch.prompts.records:has_tools",
     *(f"latentwatch.drift.{module}:{name}" for module in ("pods", "sustained") for name in ("APART", "BLOCKS")),
 }
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from latentwatch.cli.model_options import DeepOptions, ModelOptions
 from latentwatch.cli.options import ReportOptions
-from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts
+from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts, tell_reading
 from latentwatch.cli.terminal import print_json, progress, say, table
 from latentwatch.extras import need_extra
 from latentwatch.profile.ambiguity import MAX_ITEMS
@@ -50,7 +50,8 @@ def profile(options: ProfileOptions) -> None:
 def measure(names: Sequence[str], options: ProtocolOptions, deep: DeepOptions | None = None) -> Iterator[ModelProfile]:
     """One model at a time, all on the prompts that the first one's tokenizer chooses."""
     need_extra("torch", "Profiling a model")
-    prompts = opened_prompts(options.prompts, options.field) if options.prompts else None
+    file = options.file(options.prompts) if options.prompts else None
+    prompts = opened_prompts(file) if file else None
 
     from latentwatch.engines.loading import load_model
     from latentwatch.engines.tracing import signals_for
@@ -64,7 +65,10 @@ def measure(names: Sequence[str], options: ProtocolOptions, deep: DeepOptions | 
     for name in names:
         model = load_model(name, options.dtype, options.device)
         signals = signals_for(model, deep) if deep else []
-        selection = selection or select(model, prompts, options.samples, options.context)
+        if not selection:
+            selection = select(model, prompts, options.samples, options.context)
+            if file:
+                tell_reading(file)
         with progress("Profiling", len(selection.texts)) as advance:
             found = measure_profile(model, selection, options.context, options.prefixes, advance)
         if deep and signals:

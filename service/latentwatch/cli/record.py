@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -7,12 +8,12 @@ from pydantic import Field
 
 from latentwatch.answer import MAX_ANSWER_TOKENS
 from latentwatch.cli.model_options import DeepOptions, EngineOptions, ServedModelOptions
-from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
+from latentwatch.cli.prompt_files import TimedOptions, timed_prompts
 from latentwatch.cli.terminal import complain, progress, say
 from latentwatch.extras import need_extra
 
 
-class RecordOptions(DeepOptions, EngineOptions, ServedModelOptions, PromptOptions):
+class RecordOptions(DeepOptions, EngineOptions, ServedModelOptions, TimedOptions):
     out: Path = Field(description="The recording to write. It reveals the prompts.")
     max_new_tokens: int = Field(
         32, ge=0, description=f"Tokens to generate, up to {MAX_ANSWER_TOKENS}. Beyond 32, answers are judged as wholes."
@@ -30,7 +31,7 @@ def record(options: RecordOptions) -> None:
     templates = [options.chat_template] if options.chat_template else []
     check_writable(options.out, inputs=[options.prompts, *options.deep_files, *templates])
     template = options.read_template()
-    prompts, count = checked_prompts(options)
+    prompts, count, start = timed_prompts(options)
 
     from latentwatch.engines.canaries import CanaryRunner
     from latentwatch.engines.embedded import EmbeddedEngine
@@ -51,6 +52,7 @@ def record(options: RecordOptions) -> None:
     )
     runner = CanaryRunner(model, engine.layout, options.chat)
     canaries = runner.round(context=options.max_prompt_tokens) if options.canaries else []
+    canaries = [replace(canary, time=start or canary.time) for canary in canaries]  # a replay's clock starts with them
     with progress("Recording", count) as advance:
         observations = engine.observe(prompts, options.max_new_tokens, options.temperature, advance)
         write_recording(options.out, chain(canaries, observations))

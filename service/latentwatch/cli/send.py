@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter, deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,8 +21,8 @@ class SendOptions(PromptOptions):
     url: str = Field(description="vLLM's address, such as `http://127.0.0.1:8000`.")
     model: str | None = Field(None, description="The served model or adapter; by default the first that vLLM lists.")
     api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
-    max_new_tokens: int = Field(32, ge=1, description="Tokens to generate. Use production's, to learn its answers.")
-    temperature: float | None = Field(None, ge=0, description="Use production's; by default the server's.")
+    max_new_tokens: int = Field(32, ge=1, description="Tokens to generate. Unless given, a record's own limit wins.")
+    temperature: float | None = Field(None, ge=0, description="By default a record's own, or the server's.")
     rate: float = Field(8.0, ge=1e-4, description="Requests a second, at most. A tap samples all of up to 9.")
     concurrency: int = Field(16, ge=1, le=1024, description="Requests under way, at most.")
 
@@ -29,10 +30,14 @@ class SendOptions(PromptOptions):
 def send(options: SendOptions) -> int:
     server, headers = base_url(options.url, "--url"), authorisation(options.api_key.get_secret_value().strip())
     prompts, count = checked_prompts(options)
-    body = {"model": options.model or served_model(server, headers), "max_tokens": options.max_new_tokens}
-    body |= {} if options.temperature is None else {"temperature": options.temperature}
+    model = options.model or served_model(server, headers)
+    usual = {"model": model, "max_tokens": options.max_new_tokens}
+    given = usual if "max_new_tokens" in options.model_fields_set else {}
+    given = given | ({} if options.temperature is None else {"temperature": options.temperature})
 
     def send_one(number: int, prompt: Request) -> str:
+        body = {**usual, **prompt.settings, **given}
+        body |= {"min_tokens": min(body["min_tokens"], body["max_tokens"])} if "min_tokens" in body else {}
         for outcome, extra in (("sent", {}), ("cut", {"truncate_prompt_tokens": -1})):
             try:
                 ask(server, prompt, body | extra, headers | {"X-Request-Id": f"prompt-{number}"}, TIMEOUT)
@@ -62,7 +67,9 @@ def send(options: SendOptions) -> int:
             due = time.monotonic() + 1 / options.rate
             waiting.append(clients.submit(send_one, number, prompt))
         collect(0)
-    say(f"Sent {count - outcomes['refused']} prompts to {body['model']}; {outcomes['cut']} were too long and were cut.")
+    say(f"Sent {count - outcomes['refused']} prompts to {model}; {outcomes['cut']} were too long and were cut.")
     if refusals:
         complain(f"vLLM refused {outcomes['refused']} more, the last with: {refusals[0][:300]}")
+        if "max_tokens" not in given and re.search(r"max_(completion_)?tokens|output tokens", refusals[0]):
+            complain("--max-new-tokens replaces the records' own limits.")
     return int(bool(refusals))

@@ -14,7 +14,7 @@ from pydantic import Field, SecretStr
 from latentwatch.cli.connection import ConnectionOptions, connect
 from latentwatch.cli.model_options import EngineOptions, ModelOptions, ServedModelOptions
 from latentwatch.cli.options import JsonOptions
-from latentwatch.cli.prompt_files import FieldOptions
+from latentwatch.cli.prompt_files import FieldOptions, tell_reading
 from latentwatch.cli.terminal import complain, moment, print_json, progress, say, table
 from latentwatch.errors import InputError
 from latentwatch.extras import need_extra
@@ -88,7 +88,8 @@ def _examples(options: BuildOptions) -> list[Example]:
 
     examples = built_in_examples(built_in_size(options.size, "--size"))
     if options.examples:
-        examples += read_examples(options.examples, examples, options.field)
+        examples += read_examples(file := options.file(options.examples), examples)
+        tell_reading(file)
     try:
         check_examples(examples)
     except InputError as error:

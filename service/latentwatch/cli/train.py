@@ -10,7 +10,7 @@ from pydantic import Field
 
 from latentwatch.cli.model_options import ServedModelOptions
 from latentwatch.cli.options import HtmlOptions
-from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts
+from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts, tell_reading
 from latentwatch.cli.terminal import complain, progress, say, table
 from latentwatch.extras import need_extra
 from latentwatch.files import check_writable
@@ -52,7 +52,10 @@ class ProbeOptions(TrainOptions, HtmlOptions):
     feature: Literal["lap_eigvals", "attn_eigvals", "attn_log_det"] = Field("lap_eigvals", description="What it reads.")
     top: int = Field(10, ge=1, le=100, description="Eigenvalues of each head.")
     cache_block: int | None = Field(
-        None, ge=1, le=4096, description="vLLM's `--block-size`, for a probe on what its prefix cache leaves to compute."
+        None,
+        ge=1,
+        le=4096,
+        description="vLLM's `--block-size`, for a probe on what its prefix cache leaves to compute.",
     )
     chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
 
@@ -86,7 +89,8 @@ def probe(options: ProbeOptions) -> None:
     _check(options, options.answers)
     need_extra("probe", "`train probe`")
     options.check_html([options.answers, options.out])
-    answers = read_answers(options.answers, options.field)
+    answers = read_answers(file := options.file(options.answers))
+    tell_reading(file)
 
     from latentwatch.signals.attention import ProbeSettings
     from latentwatch.training.probe import train_probe
@@ -123,13 +127,14 @@ def _check(options: TrainOptions, source: Path) -> None:
 @contextmanager
 def _on_text(options: TextOptions) -> Iterator[tuple[LoadedModel, Text, Schedule]]:
     _check(options, options.text)
-    documents = opened_prompts(options.text, options.field)
+    documents = opened_prompts(file := options.file(options.text))
 
     from latentwatch.training.loop import Schedule
     from latentwatch.training.text import read_text
 
     model = options.load()
     text = read_text(model, documents, options.context, options.steps * options.batch * options.context)
+    tell_reading(file)
     with _reporting("Training", options.steps) as report:
         yield model, text, Schedule(options.steps, options.batch, options.learning_rate, options.checkpoint, report)
 

@@ -106,8 +106,8 @@ class EmbeddedEngine:
                 self._requests += 1
                 yield replace(
                     results[index],
-                    request_id=f"prompt-{self._requests}",
-                    time=time.time(),
+                    request_id=requests[index].id or f"prompt-{self._requests}",
+                    time=requests[index].time or time.time(),
                     conversation=self._hints.hint(tokens),
                     app=app_name(requests[index].app),
                     marks=self._marker.marks(tokens),

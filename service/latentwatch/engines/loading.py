@@ -52,7 +52,7 @@ class LoadedModel:
 
     def tokenize(self, prompt: Prompt | Request, chat: bool = True) -> list[int]:
         """As vLLM's chat endpoint would; as its completions endpoint without `chat` or without a chat template."""
-        prompt, tools, _ = as_request(prompt)
+        prompt, tools, *_ = as_request(prompt)
         if not (chat and self.tokenizer.chat_template):
             return self.tokenizer(as_text(prompt), verbose=False).input_ids
         messages, offered = list(map(rendered_message, as_messages(prompt))), list(map(rendered_tool, tools)) or None

@@ -1,6 +1,7 @@
 """Users' prompt files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 Message = dict[str, Any]  # a role and its content, as text; in a Request also tool calls and their ids
@@ -13,6 +14,9 @@ class Request(NamedTuple):
     prompt: Prompt
     tools: Sequence[dict[str, Any]] = ()  # as in OpenAI's API
     app: str = ""
+    settings: Mapping[str, Any] = MappingProxyType({})  # for sampling, as in the body of a chat request to vLLM
+    time: float | None = None  # when it was made, in seconds since 1970
+    id: str = ""
 
 
 def as_request(prompt: Prompt | Request) -> Request:

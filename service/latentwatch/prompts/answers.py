@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from latentwatch.errors import InputError
 from latentwatch.prompts import Prompt
-from latentwatch.prompts.reader import read_records
-from latentwatch.prompts.records import ANSWER_FIELDS, LABEL_FIELD, BadRecord, plain_name, to_prompt
+from latentwatch.prompts.reader import PromptFile, as_file
+from latentwatch.prompts.records import ANSWER_FIELDS, LABEL_FIELD, BadRecord
+from latentwatch.prompts.requests import text_only
 
 MAX_ANSWERS = 100_000
 _LABELS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
@@ -20,23 +21,19 @@ class LabelledAnswer(NamedTuple):
     correct: bool
 
 
-def read_answers(path: Path, field: str | None = None) -> list[LabelledAnswer]:
-    answers = []
-    for place, record in read_records(path, field):
+def read_answers(path: Path | PromptFile, field: str | None = None) -> list[LabelledAnswer]:
+    file, answers = as_file(path, field), []
+    for place, request, values in file.entries(whole=False, kind="answers"):
         try:
-            if prompt := to_prompt(record, field):
-                answers.append(LabelledAnswer(prompt, *_answer_and_label(record)))
+            answers.append(LabelledAnswer(text_only(request.prompt), *_answer_and_label(values)))
         except BadRecord as error:
-            raise InputError(f"{path}, {place}: {error}.") from None
+            raise InputError(f"{file.path}, {place}: {error}.") from None
         if len(answers) > MAX_ANSWERS:
-            raise InputError(f"{path} has more than the limit of {MAX_ANSWERS} answers.")
-    if not answers:
-        raise InputError(f"{path} holds no answers.")
+            raise InputError(f"{file.path} has more than the limit of {MAX_ANSWERS} answers.")
     return answers
 
 
-def _answer_and_label(record: Any) -> tuple[str, bool]:
-    values = {plain_name(name): value for name, value in record.items()} if isinstance(record, dict) else {}
+def _answer_and_label(values: dict[str, Any]) -> tuple[str, bool]:
     answer = next((values[name] for name in ANSWER_FIELDS if name in values), None)
     if not isinstance(answer, str | int | float):
         raise BadRecord(f"the model's answer must be text, in one of the fields {', '.join(ANSWER_FIELDS)}")

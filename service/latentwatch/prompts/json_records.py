@@ -5,113 +5,123 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import ijson
+
 from latentwatch.errors import InputError
-from latentwatch.prompts.records import FIELDS, Records, is_message, plain_name
-from latentwatch.prompts.text import MAX_LINE
+from latentwatch.prompts.lists import Listed, listed
+from latentwatch.prompts.records import Records
+from latentwatch.prompts.text import BLOCK, MAX_LINE
+from latentwatch.prompts.values import MAX_DEPTH
 
-READ_AHEAD = 2**16  # characters; an array that is longer than this is read item by item
-# An object is a wrapper only around a list of one of these names. Any other list may be a record's tags or answers.
-LISTS = {"data", "rows", "items", "records", "examples", "samples", "requests", "prompts", "questions", "texts"}
-_GAP = re.compile(r"\s*")
+READ_AHEAD = 2**16  # characters; a list of records that is longer than this is read item by item
+# ijson's C parser crashes on a number of thousands of digits, and fails on half of a surrogate pair.
+_PARSER = ijson.get_backend("python")
+_NOT_A_NUMBER = re.compile(r'(?<!\\)": ?(NaN|-?Infinity)(?=\s*[,}]|\s*$)')  # as Python writes a field
 
 
-def json_records(path: Path, lines: Iterable[str], field: str | None) -> Records:
+def json_records(path: Path, pieces: Iterable[str], field: str | None) -> Records:
     """A value on each line; from the first line that is not one, values laid out in any way."""
-    numbered = enumerate(lines, 1)
-    for number, line in numbered:
-        if not line.strip():
+    rest = iter(pieces)
+    for number, piece in enumerate(rest, 1):
+        if piece.endswith("\n") and not piece.strip():
             continue
         try:
-            values: Iterable[tuple[int, Any]] = [(number, json.loads(line))]
+            value = json.loads(piece)
         except (ValueError, RecursionError):
-            values = _Document(path, number, chain([line], (text for _, text in numbered))).values()
-        for start, value in values:
-            yield from _unwrap(f"line {start}", value, field)
+            yield from _streamed(path, number, chain([piece], rest), field)
+            return
+        yield from _Value(number, field).records(value)
 
 
-class _Document:
-    def __init__(self, path: Path, line: int, lines: Iterator[str]) -> None:
-        self._path = path
-        self._line = line  # of the next character
-        self._lines = lines
-        self._text = ""
-        self._start = 0
+class _Value:
+    """One of a file's outermost values, whose records are handed on while it is being read."""
 
-    def values(self) -> Iterator[tuple[int, Any]]:
-        """Each with the line on which it starts."""
-        in_array = False
-        while self._skip_space():
-            first = self._text[self._start]
-            if in_array and first in ",]":
-                in_array = first == ","
-                self._advance(self._start + 1)
-                continue
-            try:
-                value, end = json.JSONDecoder().raw_decode(self._text, self._start)
-            except json.JSONDecodeError as error:
-                unfinished = error.pos >= len(self._text.rstrip())
-                if unfinished and first == "[" and not in_array and len(self._text) - self._start >= READ_AHEAD:
-                    in_array = True
-                    self._advance(self._start + 1)
-                elif not (unfinished and self._read_more()):
-                    raise self._broken(error) from None
-                continue
-            except (ValueError, RecursionError):
-                raise InputError(
-                    f"{self._path}, line {self._line}: JSON nested too deeply, or a huge number."
-                ) from None
-            yield self._line, value
-            self._advance(end)
-        if in_array:
-            raise InputError(f"{self._path}, line {self._line}: broken JSON (the file ends inside its array).")
+    def __init__(self, line: int, field: str | None) -> None:
+        self.line = line
+        self.held = 0  # characters
+        self._field = field
+        self._list: Listed | None = None
+        self._handed = 0
+        self._next_look = READ_AHEAD
 
-    def _skip_space(self) -> bool:
-        """False at the end of the file."""
-        while True:
-            self._advance(_GAP.match(self._text, self._start).end())  # type: ignore[union-attr]
-            if self._start < len(self._text):
-                return True
-            if not self._read_more():
-                return False
+    def records(self, value: Any) -> Records:
+        """Yields what is left, once the value is complete."""
+        if found := self._list or listed(value, self._field):
+            yield from found.records(f"line {self.line}", self._handed, found.items)
+        else:
+            yield f"line {self.line}", value
 
-    def _advance(self, end: int) -> None:
-        self._line += self._text.count("\n", self._start, end)
-        self._start = end
-
-    def _read_more(self) -> bool:
-        parts, added = [self._text[self._start :]], 0
-        if len(parts[0]) > MAX_LINE:
-            raise InputError(f"{self._path}, line {self._line}: a JSON value of over {MAX_LINE} characters.")
-        while added < max(READ_AHEAD, len(parts[0])) and (line := next(self._lines, None)) is not None:
-            parts.append(line)
-            added += len(line)
-        if added:
-            self._text, self._start = "".join(parts), 0
-        return added > 0
-
-    def _broken(self, error: json.JSONDecodeError) -> InputError:
-        found = self._line + self._text.count("\n", self._start, min(error.pos, len(self._text.rstrip())))
-        place = f"line {found}" + f" (in the value that starts on line {self._line})" * (found != self._line)
-        return InputError(f"{self._path}, {place}: broken JSON ({error.msg.removesuffix(' at')}).")
+    def finished_records(self, so_far: Any) -> Records:
+        """Takes all but the last item out of its list of records, if it has one."""
+        if not self._list and self.held >= self._next_look:
+            found, self._next_look = listed(so_far, self._field), 2 * self.held
+            self._list = found if found and len(found.items) > 1 else None
+        if self._list and (done := self._list.items[:-1]):
+            del self._list.items[:-1]
+            yield from self._list.records(f"line {self.line}", self._handed, done)
+            self._handed, self.held = self._handed + len(done), 0
 
 
-def _unwrap(place: str, value: Any, field: str | None) -> Records:
-    """A record, a list of records, or an object around one such list."""
-    if isinstance(value, dict):
-        named = {plain_name(name): item for name, item in value.items()}
-        wanted = {plain_name(field)} if field else {"body", *chain(*FIELDS)}
-        lists = [name for name in named.keys() & (LISTS | {plain_name(field or "")}) if _is_records(named[name])]
-        if len(lists) == 1 and not named.keys() & wanted - {lists[0]}:
-            value = named[lists[0]]
-    if _is_records(value):
-        yield from ((f"{place}, item {index}", item) for index, item in enumerate(value, 1))
-    else:
-        yield place, value
+def _streamed(path: Path, line: int, pieces: Iterable[str], field: str | None) -> Records:
+    events, builder, value = ijson.sendable_list(), ijson.ObjectBuilder(), _Value(line, field)
+    parser = _PARSER.basic_parse_coro(events, multiple_values=True, use_float=True)
+
+    def feed(piece: str | None) -> Records:
+        nonlocal value
+        try:
+            parser.close() if piece is None else parser.send(_NOT_A_NUMBER.sub('": null', piece).encode())
+        except (ijson.JSONError, json.JSONDecodeError) as error:
+            at = line - getattr(error, "doc", "").count("\n")  # where a string that is never closed begins
+            cause = "the file ends inside its array or object" if piece is None else _cause(error)
+            cause += f", in the value that starts on line {value.line}" * (bool(builder.containers) and value.line < at)
+            raise InputError(f"{path}, line {at}: broken JSON ({cause}).") from None
+        for event in events:
+            if not builder.containers:
+                value = _Value(line, field)
+            builder.event(*event)
+            if len(builder.containers) > MAX_DEPTH:
+                raise InputError(f"{path}, line {line}: JSON nested too deeply; the limit is {MAX_DEPTH} levels.")
+            if not builder.containers:
+                yield from value.records(builder.value)
+        events.clear()
+
+    try:
+        ended = False
+        for piece in _cut_at_commas(pieces):
+            line, ended = line + ended, piece.endswith("\n")
+            yield from feed(piece)
+            value.held += len(piece)
+            if builder.containers:
+                yield from value.finished_records(builder.value)
+            if value.held > MAX_LINE:
+                raise InputError(f"{path}, line {value.line}: a JSON record of over {MAX_LINE} characters.")
+        yield from feed(None)
+    finally:
+        with suppress(ijson.JSONError, json.JSONDecodeError):  # where the reader stopped early
+            parser.close()
 
 
-def _is_records(value: Any) -> bool:
-    return isinstance(value, list) and not (value and is_message(value[0]))
+def _cut_at_commas(pieces: Iterable[str]) -> Iterator[str]:
+    """Moves the cuts within a long line to commas, so that none falls inside a NaN."""
+    rest = ""
+    for piece in pieces:
+        text = rest + piece
+        end = len(text) if text.endswith("\n") else _after_comma(text)
+        rest = text[end:]
+        yield text[:end]
+    yield from filter(None, [rest])
+
+
+def _after_comma(text: str) -> int:
+    """Prefers a comma that is likely outside a string, since only there does the parser drop what it has read."""
+    return next((at + len(mark) for mark in ('"},', '",', ",") if (at := text.rfind(mark, -BLOCK)) >= 0), len(text))
+
+
+def _cause(error: Exception) -> str:
+    """Drops the position from the parser's message: it counts from where the parser began."""
+    return re.sub(r" at:? (\d+|line .*)$", "", str(error))[:80]

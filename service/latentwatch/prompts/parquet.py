@@ -8,24 +8,22 @@ from typing import Any
 
 from latentwatch.errors import InputError, cause_of
 from latentwatch.extras import need_extra
-from latentwatch.prompts.records import (
-    ANSWER_FIELDS,
-    EXAMPLE_FIELDS,
-    FIELDS,
-    LABEL_FIELD,
-    REQUEST_FIELDS,
-    Records,
-    plain_name,
-)
+from latentwatch.prompts.records import GROUPS, Records
+from latentwatch.prompts.values import key
 
 BATCH_ROWS = 256
 
 
-def is_parquet(path: Path) -> bool:
+def begins_with(path: Path, magic: bytes) -> bool:
+    """False for a pipe, which can be read only once."""
     if not (os.access(path, os.R_OK) and path.is_file()):
         return False
     with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+        return file.read(len(magic)) == magic
+
+
+def is_parquet(path: Path) -> bool:
+    return begins_with(path, b"PAR1")
 
 
 def parquet_records(path: Path, field: str | None) -> Records:
@@ -33,20 +31,37 @@ def parquet_records(path: Path, field: str | None) -> Records:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
-    wanted = {plain_name(field or ""), "body", "context", *(name for group in FIELDS for name in group)}
-    wanted |= {*ANSWER_FIELDS, LABEL_FIELD, *EXAMPLE_FIELDS, *REQUEST_FIELDS}
+    wanted = {*GROUPS, "body", key((field or "").partition(".")[0])}
     try:
         with ParquetFile(path) as file:
-            columns = [name for name in file.schema_arrow.names if plain_name(name) in wanted]  # others may be images
+            columns = [one.name for one in file.schema_arrow if key(one.name) in wanted or not _is_bulk(str(one.type))]
             batches = file.iter_batches(BATCH_ROWS, columns=columns or None)
-            rows = (_tidy(row) for batch in batches for row in batch.to_pylist())
+            rows = (_tidy(row) for batch in batches for row in _in_microseconds(batch).to_pylist())
             yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {cause_of(error)}.") from error
 
 
+def _is_bulk(kind: str) -> bool:
+    """Tells a column of images or of embeddings by its type. Python cannot hold a nested time in nanoseconds."""
+    return "binary" in kind or ("<" in kind and "string" not in kind) or ("[ns" in kind and kind[:9] != "timestamp")
+
+
+def _in_microseconds(batch: Any) -> Any:
+    """Makes times plain UTC, at the precision of `datetime`."""
+    import pyarrow
+
+    columns = [
+        column.cast(pyarrow.timestamp("us"), safe=False) if pyarrow.types.is_timestamp(column.type) else column
+        for column in batch.columns
+    ]
+    return pyarrow.record_batch(columns, names=batch.schema.names)
+
+
 def _tidy(value: Any, in_tools: bool = False) -> Any:
-    """Takes out the nulls with which Parquet gives each tool, and each call, the fields of all the others."""
+    """Makes objects of maps, and takes out the nulls with which Parquet gives each tool the fields of all others."""
+    if isinstance(value, list) and value and isinstance(value[0], tuple):
+        value = {str(name): item for name, item in value}
     if isinstance(value, list):
         return [_tidy(item, in_tools) for item in value]
     if not isinstance(value, dict):

@@ -1,74 +1,125 @@
-"""One reader for prompt files: text, JSON, JSON Lines, CSV and TSV, plain or gzipped; and Parquet."""
+"""One reader for prompt files of every format, which accounts for each record."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from latentwatch.errors import InputError
 from latentwatch.prompts import Prompt, Request, as_text
-from latentwatch.prompts.json_records import json_records
-from latentwatch.prompts.parquet import is_parquet, parquet_records
-from latentwatch.prompts.records import BadRecord, Records, has_tools, to_prompt, to_request
-from latentwatch.prompts.table_records import HEADER_SEARCH, looks_like_table, table_records
-from latentwatch.prompts.text import read_lines
+from latentwatch.prompts.advice import advice
+from latentwatch.prompts.agreement import Agreement
+from latentwatch.prompts.candidates import Found
+from latentwatch.prompts.formats import read_records
+from latentwatch.prompts.records import BadRecord, NoPrompt
+from latentwatch.prompts.requests import text_only, to_request
+from latentwatch.prompts.search import find
+from latentwatch.prompts.tally import Tally
+from latentwatch.prompts.tools import NOT_FUNCTIONS
+from latentwatch.prompts.values import MAX_DEPTH
 
 MAX_PROMPT = 2**20  # characters
+
+
+class Entry(NamedTuple):
+    place: str  # in the file
+    request: Request
+    fields: dict[str, Any]  # of the record, and of the objects in it that lead to the prompt, by their `key`
+
+
+@dataclass
+class PromptFile:
+    """A file, and how to read it. `tally` is the account of the latest reading, as far as that has got."""
+
+    path: Path
+    field: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    app_field: str | None = None
+    time_field: str | None = None
+
+    def __post_init__(self) -> None:
+        self.tally = Tally(self.path)
+
+    def notes(self) -> list[str]:
+        return self.tally.notes(MAX_PROMPT)
+
+    def prompts(self) -> Iterator[Prompt]:
+        """Yields the text alone."""
+        return (text_only(request.prompt) for request in self.requests(whole=False))
+
+    def requests(self, whole: bool = True) -> Iterator[Request]:
+        for _, request, _ in self.entries(whole):
+            if len(text := as_text(request.prompt)) > MAX_PROMPT:
+                request = request._replace(prompt=text[:MAX_PROMPT])
+                self.tally.cut += 1
+            yield request
+
+    def entries(self, whole: bool = True, kind: str = "prompts") -> Iterator[Entry]:
+        """Yields the records that have a prompt. Unless `whole`, nothing that they have beside it is used."""
+        self.tally = tally = Tally(self.path)
+        try:
+            for place, record, found in self._found():
+                said = set(found.losses)
+                request = to_request(record, found, self.app_field, self.time_field)
+                if not whole and (request.tools or NOT_FUNCTIONS in found.losses):
+                    said.add("have tools, which are left out")
+                tally.losses.update(found.losses if whole else said)
+                tally.add(found.place.name + f" with {found.system}" * bool(found.system))
+                fields = {name: value for layer in reversed(found.place.layers) for name, value in layer.items()}
+                yield Entry(place, request, fields)
+        except RecursionError:
+            raise InputError(f"{self.path} has a record nested too deeply; the limit is {MAX_DEPTH} levels.") from None
+        if not tally.prompts and tally.first_cause:
+            raise InputError(f"{self.path}, {tally.first_cause}{tally.advice}.")
+        if not tally.prompts:
+            raise InputError(
+                f"{self.path} holds no {kind}" + f": all {tally.blank} are blank" * bool(tally.blank) + "."
+            )
+
+    def _found(self) -> Iterator[tuple[str, Any, Found]]:
+        tally, agreement = self.tally, Agreement()
+        records = read_records(self.path, self.field, self.encoding, self.sheet, self._set_encoding)
+        for place, record in records:
+            try:
+                found = find(record, self.field)
+            except NoPrompt as error:
+                tally.without_prompt += 1
+                if not tally.first_cause:
+                    tally.first_cause, tally.advice = f"{place}: {error}", advice(error)
+                found = None
+            except BadRecord as error:
+                raise InputError(f"{self.path}, {place}: {error}.") from None
+            if not self.field and (doubt := agreement.doubt(place, found, tally.first_cause)):
+                raise InputError(f"{self.path}, {doubt}.")
+            if found and found.prompt:
+                yield place, record, found
+            elif found:
+                tally.blank += 1
+
+    def _set_encoding(self, name: str) -> None:
+        self.tally.encoding = name
 
 
 def read_prompts(
     path: Path, field: str | None = None, on_note: Callable[[str], object] = lambda note: None
 ) -> Iterator[Prompt]:
     """The prompts' text in order, without the blank ones. At the end, `on_note` is told what was left out of them."""
-    requests = _read(path, field, lambda record: Request(to_prompt(record, field)), on_note, "which are left out")
-    return (request.prompt for request in requests)
+    yield from (file := PromptFile(path, field)).prompts()
+    for note in file.notes():
+        on_note(note)
 
 
 def read_requests(
     path: Path, field: str | None = None, on_note: Callable[[str], object] = lambda note: None
 ) -> Iterator[Request]:
-    """As `read_prompts`, with each one's tools, tool calls and app."""
-    why = "which are left out because they are not in OpenAI's form"
-    return _read(path, field, lambda record: to_request(record, field), on_note, why)
+    """As `read_prompts`, with each one's tools, tool calls, sampling settings, app and time."""
+    yield from (file := PromptFile(path, field)).requests()
+    for note in file.notes():
+        on_note(note)
 
 
-def _read(
-    path: Path, field: str | None, convert: Callable[[Any], Request], on_note: Callable[[str], object], no_tools: str
-) -> Iterator[Request]:
-    count = cut = with_tools = 0
-    for place, record in read_records(path, field):
-        try:
-            prompt, tools, app = convert(record)
-        except BadRecord as error:
-            raise InputError(f"{path}, {place}: {error}.") from None
-        with_tools += not tools and has_tools(record)
-        if len(text := as_text(prompt)) > MAX_PROMPT:
-            prompt, cut = text[:MAX_PROMPT], cut + 1
-        if prompt:
-            count += 1
-            yield Request(prompt, tools, app)
-    if not count:
-        raise InputError(f"{path} holds no prompts.")
-    if cut:
-        on_note(f"{cut} prompts were cut to their first {MAX_PROMPT} characters.")
-    if with_tools:
-        on_note(f"{with_tools} requests have tools, {no_tools}.")
-
-
-def read_records(path: Path, field: str | None) -> Records:
-    if is_parquet(path):
-        return parquet_records(path, field)
-    rest = read_lines(path)
-    head = list(islice(rest, HEADER_SEARCH))
-    lines = chain(head, rest)
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".csv", ".tsv"):
-        return table_records(path, head, lines, field)
-    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{\s*"|\[\s*[{"])', "".join(head)):
-        return json_records(path, lines, field)
-    if field or looks_like_table(head):
-        return table_records(path, head, lines, field)
-    return ((f"line {number}", line) for number, line in enumerate(lines, 1))
+def as_file(file: Path | PromptFile, field: str | None) -> PromptFile:
+    return file if isinstance(file, PromptFile) else PromptFile(file, field)

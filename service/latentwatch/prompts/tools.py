@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from latentwatch.prompts import Message
+from latentwatch.prompts.values import as_json, as_list, at, fields, first, from_json, is_json
+
+NOT_FUNCTIONS = "have tools that are not functions, which are left out"
 
 
-def from_json(value: Any) -> Any:
-    """What a cell or a field holds as JSON text; None if it is not valid. Anything but text stays as it is."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+def read_tools(value: Any, losses: set[str]) -> list[dict[str, Any]]:
+    """Returns the functions among any API's tools, in OpenAI's chat form. Others are added to `losses`."""
+    entries = as_list(at(value, "tools") or value)  # Bedrock has them within `toolConfig`
+    declared = [one for entry in entries for one in as_list(at(entry, "function_declarations")) or [entry]]
+    functions = list(filter(None, map(_function, declared)))
+    if len(functions) < len(declared) or (not entries and from_json(value)):
+        losses.add(NOT_FUNCTIONS)
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def read_call(call: dict[str, Any], number: int) -> dict[str, Any] | None:
+    """Returns a tool call's `fields` as a client sends them: with an id, and its arguments as JSON text."""
+    call = fields(call.get("toolcall")) or call
+    function = fields(call.get("function")) or call
+    name, arguments = first(function, "name", "tool_name"), first(function, "arguments", "input", "args") or "{}"
+    if not isinstance(name, str):
         return None
-
-
-def read_tools(value: Any) -> list[dict[str, Any]]:
-    """A list of tools in OpenAI's form, or of bare functions. Empty if any of them is neither."""
-    return [{"type": "function", "function": function} for function in _functions(value)]
-
-
-def read_calls(value: Any) -> list[dict[str, Any]]:
-    """An assistant's tool calls as a client sends them: each with an id, and its arguments as JSON text."""
-    calls = []
-    for number, function in enumerate(_functions(value := from_json(value))):
-        arguments = function.get("arguments") or "{}"
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=str)
-        call_id = str(value[number].get("id") or f"call{number:05}")
-        calls.append({"id": call_id, "function": {"arguments": text, "name": function["name"]}, "type": "function"})
-    return calls
+    call_id = str(first(call, "call_id", "tool_call_id", "tool_use_id", "id") or f"call{number:05}")
+    return {"id": call_id, "function": {"arguments": as_json(arguments), "name": name}, "type": "function"}
 
 
 def rendered_tool(tool: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +42,8 @@ def rendered_tool(tool: dict[str, Any]) -> dict[str, Any]:
 def rendered_message(message: Message) -> Message:
     """A message as a template sees it: never without content, and with each call's arguments as an object."""
     rendered = message | {"content": message.get("content") or ""}
-    if calls := read_calls(rendered.pop("tool_calls", None)):
+    given = as_list(rendered.pop("tool_calls", None))
+    if calls := [call for number, one in enumerate(given) if (call := read_call(fields(one), number))]:
         for call in calls:
             arguments = from_json(call["function"]["arguments"])
             call["function"]["arguments"] = arguments if isinstance(arguments, dict) else {}
@@ -51,9 +51,12 @@ def rendered_message(message: Message) -> Message:
     return rendered
 
 
-def _functions(value: Any) -> list[dict[str, Any]]:
-    entries = from_json(value)
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        return []
-    functions = [entry.get("function") or entry for entry in entries]
-    return functions if all(isinstance(one, dict) and isinstance(one.get("name"), str) for one in functions) else []
+def _function(entry: Any) -> dict[str, Any] | None:
+    tool = fields(at(entry, "tool.json_schema") or entry)
+    given = fields(first(tool, "function", "tool_spec")) or tool
+    if not isinstance(given.get("name"), str) or tool.get("type") not in (None, "function", "custom"):
+        return None
+    schema = from_json(given["parameters"] if "parameters" in given else at(given, "input_schema.json", "input_schema"))
+    function = {"name": given["name"], "description": given.get("description"), "parameters": schema}
+    function |= {"strict": given.get("strict"), "defer_loading": given.get("deferloading")}
+    return {name: item for name, item in function.items() if item is not None} if is_json(function) else None
