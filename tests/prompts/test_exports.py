@@ -339,6 +339,7 @@ def test_of_two_copies_the_whole_request_is_read(tmp_path):
         ({"turns": [{"content": "Hi"}, {"content": "Ho"}]}, "Hi"),
         ({"system_prompt": SYSTEM, "question": ASK}, [S, Q1]),
         ({"dialogue": [S, Q1]}, [S, Q1]),
+        ({"conversation": "c-17", "messages": [Q1]}, [Q1]),
     ],
 )
 def test_users_text_stays_text_and_a_data_set_keeps_its_prompt(tmp_path, record, expected):
@@ -387,6 +388,11 @@ def test_each_advice_of_a_refusal_works(tmp_path, records, expected):
         list(read_prompts(path := jsonl(tmp_path, *records)))
     advised = re.findall(r"--field ('[^']*'|\S+)", str(refusal.value).removesuffix("."))
     assert [list(read_prompts(path, *shlex.split(field))) for field in advised] == expected
+
+
+def test_a_request_that_was_cut_short_is_no_prompt(tmp_path):
+    with pytest.raises(InputError, match="proxy_server_request are not valid JSON"):
+        list(read_prompts(jsonl(tmp_path, {"messages": "{}", "proxy_server_request": json.dumps(OTHER)[:-9]})))
 
 
 def test_spans_without_content_are_refused_with_the_cause(tmp_path):

@@ -95,7 +95,7 @@ def test_a_list_on_one_long_line_streams(tmp_path, around):
     items = [{"messages": [{"role": "user", "content": f"{n:04000}"}], "cost": float("nan")} for n in range(2500)]
     (path := tmp_path / "a.json").write_text(json.dumps(around(items)))
     tracemalloc.start()
-    numbers = [int(chat[0]["content"]) for chat in read_prompts(path)]
+    numbers = [int(chat[0]["content"][-4:]) for chat in read_prompts(path)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert numbers == list(range(2500)) and peak < path.stat().st_size / 4

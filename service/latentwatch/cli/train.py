@@ -15,7 +15,6 @@ from latentwatch.cli.terminal import complain, progress, say, table
 from latentwatch.extras import need_extra
 from latentwatch.files import check_writable
 from latentwatch.observation import MAX_LAYERS, choose_layers
-from latentwatch.prompts.answers import read_answers
 from latentwatch.reports.console import console
 
 if TYPE_CHECKING:
@@ -86,6 +85,8 @@ def phi(options: PhiOptions) -> None:
 
 
 def probe(options: ProbeOptions) -> None:
+    from latentwatch.prompts.answers import read_answers
+
     _check(options, options.answers)
     need_extra("probe", "`train probe`")
     options.check_html([options.answers, options.out])

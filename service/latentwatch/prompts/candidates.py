@@ -27,8 +27,8 @@ class Grade(IntEnum):
     TEXT = 1
     BLANK = 2
     ASIDE = 3  # a chat under an unknown name, or a request in metadata
-    NO_CHAT = 4  # as a gateway leaves where it keeps the request elsewhere
-    UNUSABLE = 5  # the prompt says why
+    UNUSABLE = 4  # the prompt says why
+    NO_CHAT = 5  # as a gateway leaves where it keeps the request elsewhere
 
 
 @dataclass(frozen=True)

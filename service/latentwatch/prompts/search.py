@@ -10,6 +10,7 @@ from typing import Any
 
 from latentwatch.prompts import as_messages, as_text
 from latentwatch.prompts.candidates import (
+    BEGINS_A_REQUEST,
     CHATS,
     LOOSE,
     MAX_WRAPPERS,
@@ -68,7 +69,7 @@ def _choose(candidates: list[Found]) -> Found:
     nearest = min(rivals, key=lambda one: (one.depth, one.rank))
     texts = [one for one in candidates if one.grade == Grade.TEXT]
     if grade == Grade.REQUEST:
-        rivals += [one for one in texts if one.depth <= nearest.depth and one.rank < LOOSE]
+        rivals += [one for one in texts if one.depth <= nearest.depth and CHATS < one.rank < LOOSE]
     elif grade == Grade.TEXT:
         rivals = [one for one in rivals if one.depth == nearest.depth or one.rank < nearest.rank]
     elif grade != Grade.ASIDE:
@@ -109,7 +110,8 @@ def _candidates(value: Any, place: Place) -> Iterator[Found]:
     if isinstance(value, str) and not is_wrapper(place):
         within = [one for one in within if one.grade == Grade.REQUEST]
     yield from within
-    if wanted and not within and (place.path or not isinstance(value, dict)):
+    is_cut = isinstance(inner, str) and BEGINS_A_REQUEST.match(inner)
+    if (wanted or is_cut) and not within and (place.path or not isinstance(value, dict)):
         yield from_text(value, inner, place)
 
 
