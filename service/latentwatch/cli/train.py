@@ -10,12 +10,11 @@ from pydantic import Field
 
 from latentwatch.cli.model_options import ServedModelOptions
 from latentwatch.cli.options import HtmlOptions
-from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts
+from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts, tell_reading
 from latentwatch.cli.terminal import complain, progress, say, table
 from latentwatch.extras import need_extra
 from latentwatch.files import check_writable
 from latentwatch.observation import MAX_LAYERS, choose_layers
-from latentwatch.prompts.answers import read_answers
 from latentwatch.reports.console import console
 
 if TYPE_CHECKING:
@@ -86,10 +85,13 @@ def phi(options: PhiOptions) -> None:
 
 
 def probe(options: ProbeOptions) -> None:
+    from latentwatch.prompts.answers import read_answers
+
     _check(options, options.answers)
     need_extra("probe", "`train probe`")
     options.check_html([options.answers, options.out])
-    answers = read_answers(options.answers, options.field)
+    answers = read_answers(file := options.file(options.answers))
+    tell_reading(file)
 
     from latentwatch.signals.attention import ProbeSettings
     from latentwatch.training.probe import train_probe
@@ -126,13 +128,14 @@ def _check(options: TrainOptions, source: Path) -> None:
 @contextmanager
 def _on_text(options: TextOptions) -> Iterator[tuple[LoadedModel, Text, Schedule]]:
     _check(options, options.text)
-    documents = opened_prompts(options.text, options.field)
+    documents = opened_prompts(file := options.file(options.text))
 
     from latentwatch.training.loop import Schedule
     from latentwatch.training.text import read_text
 
     model = options.load()
     text = read_text(model, documents, options.context, options.steps * options.batch * options.context)
+    tell_reading(file)
     with _reporting("Training", options.steps) as report:
         yield model, text, Schedule(options.steps, options.batch, options.learning_rate, options.checkpoint, report)
 
