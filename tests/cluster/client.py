@@ -35,10 +35,11 @@ def ask(url, messages):
     outcome = "failed"
     for pause in (0, 0.5, 1):
         time.sleep(pause)
+        began = time.time()
         try:
             attempt(url, messages)
         except Exception as error:
-            report["failed_attempts"].append({"time": time.time(), "cause": repr(error)})
+            report["failed_attempts"].append({"began": began, "ended": time.time(), "cause": repr(error)})
         else:
             outcome = "answered"
             break

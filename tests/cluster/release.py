@@ -104,7 +104,8 @@ class Release:
     def serving(self, during, excused=()):
         """Checks that requests were answered all through the block, and prints how many.
 
-        An attempt may fail only within 5 s of a time in `excused`, and the request must then succeed on another.
+        An attempt may fail only if it was under way at a time in `excused` or began within 5 s of one, and the request
+        must then succeed on another. One that a stopping pod has taken may hang until the pod is killed.
         """
         before, started = self.observers.report(), time.monotonic()
         yield
@@ -115,7 +116,9 @@ class Release:
         attempts = attempts[len(before["failed_attempts"]) :]
         print(f"\n{during}: {answered} requests in {seconds:.0f} s, {len(attempts)} failed attempts")
         assert after["failed"] == 0, attempts
-        assert [one for one in attempts if not any(-1 < one["time"] - moment < 5 for moment in excused)] == []
+        for one in attempts:
+            print(f"  {one['cause']}, after {one['ended'] - one['began']:.1f} s")
+            assert any(one["began"] - 5 < moment < one["ended"] + 1 for moment in excused), (attempts, excused)
         assert answered >= seconds, "fewer than one a second"
 
     @contextmanager
