@@ -14,7 +14,7 @@ SYMBOLS = 18
 END = SYMBOLS  # of a walk; a problem begins with it too
 WALK = (10, 50)  # symbols, as a range
 MEMORISED = 4  # strings, and automata
-CONDITIONS = ("memorised strings", "memorised automata", "new automata", "random strings", "copied strings")
+CONDITIONS = ("memorised strings", "memorised automata", "new automata", "random strings")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Automaton:
         """State 0 is the start, to which no edge leads. A state's edges differ in their symbols and in their ends."""
         states, symbols = rng.randrange(3, 12), rng.sample(range(SYMBOLS), rng.randrange(4, SYMBOLS))
         degrees = (rng.randrange(1, 4) for _ in range(states + 1))
-        pairs = (zip(rng.sample(symbols, count), rng.sample(range(1, states + 1), count), strict=True) for count in degrees)
+        pairs = (
+            zip(rng.sample(symbols, count), rng.sample(range(1, states + 1), count), strict=True) for count in degrees
+        )
         return cls(len(symbols), list(map(dict, pairs)))
 
     @property
@@ -72,8 +74,7 @@ class Problems:
             return problem(automaton.walk, self.length, noise, rng), automaton.complexity
         if condition == "random strings":
             return problem(random_string, self.length, noise, rng), 0.0
-        strings = self._strings if condition == "memorised strings" else [random_string(rng)]
-        return problem(lambda rng: rng.choice(strings), self.length, noise, rng), 0.0
+        return problem(lambda rng: rng.choice(self._strings), self.length, noise, rng), 0.0
 
     def batch(self, counts: Sequence[int], noise: float, rng: random.Random) -> torch.Tensor:
         """Gives so many problems of each condition."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -12,37 +11,45 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from benchmarks.deep.automata import END, Problems
 from latentwatch.engines.loading import LoadedModel
-from latentwatch.training.phi import Inserted, next_token_losses
+from latentwatch.training.phi import SCALE_WEIGHT, Inserted, next_token_losses, scale_error
 from latentwatch.training.text import Text
 
-RECENT = 2  # earlier positions
+LONGEST = 3  # tokens of context that an n-gram head matches
 
 
 @dataclass(frozen=True)
 class Recipe:
     width: int = 64
-    depth: int = 3
-    layer: int = 2  # the bottleneck comes after it
-    length: int = 192  # tokens of a problem
-    steps: int = 1500
-    beta: float = 0.3
+    depth: int = 2
+    layer: int = 1  # the bottleneck comes after it
+    length: int = 320  # tokens of a problem
+    steps: int = 8000
+    beta: float = 1.0
     rate: float = 0.01
-    noise: float = 0.2
-    mix: tuple[int, ...] = (1, 2, 6, 1, 0)  # problems of each condition in a batch
+    noise: float = 0.2  # the share of random symbols, in every other example of the training problems
+    mix: tuple[int, ...] = (2, 1, 3, 1)  # problems of each condition in a batch
 
 
-class Recent(nn.Module):
-    """Adds the positions before each to it, so that one attention layer can look up what followed them earlier.
+class NgramHeads(nn.Module):
+    """Embeds a token with what came after the same 1, 2 and 3 tokens earlier in the problem (Akyürek et al., 2024).
 
-    Without it that takes two layers, which need far more training to find it.
+    Attention can learn to look those up, but that takes most of a long training.
     """
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.mix = nn.Linear(RECENT * width, width, bias=False)
+        self.mix = nn.Linear((END + 1) * (LONGEST + 2) + LONGEST + 1, width)
 
-    def forward(self, states: torch.Tensor) -> torch.Tensor:
-        return states + self.mix(torch.cat([nn.functional.pad(states, (0, 0, n, -n)) for n in range(1, RECENT + 1)], 2))
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        codes = nn.functional.one_hot(tokens, END + 1).float()
+        following, same, features = codes.roll(-1, 1), codes @ codes.mT, [codes]
+        matches = torch.ones_like(same).tril(-1)
+        for _ in range(LONGEST + 1):
+            counts = matches @ following
+            total = counts.sum(2, keepdim=True)
+            features += [(counts / (total + 1)).sqrt(), (total + 1).rsqrt()]
+            matches, same = matches * same, nn.functional.pad(same, (1, -1, 1, -1))
+        return 4 * self.mix(torch.cat(features, 2))
 
 
 class Muon(torch.optim.Optimizer):
@@ -60,14 +67,15 @@ class Muon(torch.optim.Optimizer):
             values -= group["lr"] * (0.2 * max(values.shape) ** 0.5 * update + 0.01 * values)
 
 
-def train(
-    recipe: Recipe, problems: Problems, seed: int, on_step: Callable[[int, Inserted], None] = lambda *_: None
-) -> Inserted:
-    """Minimises the next-token loss plus beta times PHi, over whole problems, as in the paper."""
+def untrained(recipe: Recipe, problems: Problems, seed: int) -> Inserted:
     torch.manual_seed(seed)
-    rng = random.Random(seed)
-    first = problems.batch(recipe.mix, recipe.noise, rng)
-    inserted = Inserted(_model(recipe), Text(first, first), recipe.layer)
+    first = problems.batch(recipe.mix, recipe.noise, random.Random(seed))
+    return Inserted(_model(recipe), Text(first, first), recipe.layer)
+
+
+def train(inserted: Inserted, recipe: Recipe, problems: Problems, seed: int) -> None:
+    """Minimises the next-token loss plus beta times PHi, over whole problems, as in the paper."""
+    rng = random.Random(f"training {seed}")
     network, bottleneck = inserted.model.network, inserted.bottleneck
     parameters = [*network.parameters(), *bottleneck.parameters()]
     inner = {
@@ -82,15 +90,14 @@ def train(
     for step in range(recipe.steps):
         tokens, done = problems.batch(recipe.mix, recipe.noise, rng), step / recipe.steps
         found = inserted.run(tokens, step, run=recipe.length)
-        beta = recipe.beta * min(4 * done, 1)  # at full weight from the start, nothing would get through
-        (next_token_losses(found.logits, tokens).mean() + beta * found.surprise.mean()).backward()
+        beta = recipe.beta * min(step / 500, 1)  # at full weight from the start, nothing would get through
+        loss = next_token_losses(found.logits, tokens).mean() + beta * found.surprise.mean()
+        (loss + SCALE_WEIGHT * scale_error(found.posterior)).backward()
         nn.utils.clip_grad_norm_(parameters, 1.0)
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = recipe.rate * min((step + 1) / 30, 1, 2 * (1 - done))
             optimiser.step()
             optimiser.zero_grad()
-        on_step(step + 1, inserted)
-    return inserted
 
 
 def _model(recipe: Recipe) -> LoadedModel:
@@ -101,11 +108,8 @@ def _model(recipe: Recipe) -> LoadedModel:
         num_hidden_layers=recipe.depth,
         num_attention_heads=recipe.width // 32,
         max_position_embeddings=recipe.length,
-        rope_parameters={"rope_type": "default", "rope_theta": 1e12},  # most dimensions are then free for matching
         initializer_range=recipe.width**-0.5 / 2,
     )
     network = LlamaForCausalLM(config)
-    above = network.model.layers[recipe.layer]
-    above.input_layernorm = nn.Sequential(above.input_layernorm, Recent(recipe.width))
-    nn.init.normal_(network.get_input_embeddings().weight)
+    network.set_input_embeddings(NgramHeads(recipe.width))
     return LoadedModel("automata", "", network.eval(), None)

@@ -35,8 +35,8 @@ def write_probe(
         "This probe's figure is from the fifth of the prompts that it was not fitted on. For the other probes, each "
         "fifth was held out in turn. The best of many layers is partly luck, so check a choice on new answers."
     )
-    with page.plots("The AUROC of a probe on each layer alone, beside that of entropy") as (axes,):
-        draw_layers(axes, found)
+    with page.plots("The AUROC of a probe on each layer alone, beside that of entropy") as row:
+        draw_layers(row[0], found)
     page.save(path)
 
 

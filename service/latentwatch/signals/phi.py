@@ -43,27 +43,20 @@ class Gaussian(NamedTuple):
 
 
 class Prior(nn.Module):
-    """One causal attention with rotary positions, then a SwiGLU.
-
-    Unlike the paper's, a key also reads the latent before its own. So the one attention can recall what came after a
-    like latent earlier, which it otherwise learns only in far longer training.
-    """
+    """One causal attention with rotary positions, then a SwiGLU."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.head_size = math.gcd(width, 64)
         self.start = nn.Parameter(torch.zeros(width))
         self.projections, self.merge = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width, bias=False)
-        self.recall = nn.Parameter(torch.zeros(width, width))
         self.norm = nn.RMSNorm(width, 1e-6)
         self.expand, self.out = nn.Linear(width, 2 * width, bias=False), nn.Linear(width, 2 * width)
 
     def forward(self, latents: torch.Tensor) -> Gaussian:
         """For [runs, positions, width], each position from those before it."""
         earlier = torch.cat([self.start.expand(len(latents), 1, -1), latents[:, :-1]], 1)
-        queries, keys, values = self.projections(earlier).chunk(3, 2)
-        keys = keys + nn.functional.linear(nn.functional.pad(earlier, (0, 0, 1, -1)), self.recall)
-        queries, keys, values = (part.unflatten(2, (-1, self.head_size)).transpose(1, 2) for part in (queries, keys, values))
+        queries, keys, values = self.projections(earlier).unflatten(2, (3, -1, self.head_size)).permute(2, 0, 3, 1, 4)
         attended = nn.functional.scaled_dot_product_attention(_rotate(queries), _rotate(keys), values, is_causal=True)
         gate, value = self.expand(self.norm(earlier + self.merge(attended.transpose(1, 2).flatten(2)))).chunk(2, -1)
         return Gaussian.of(self.out(nn.functional.silu(gate) * value))

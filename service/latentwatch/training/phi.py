@@ -24,6 +24,7 @@ from latentwatch.training.states import means_and_scales
 from latentwatch.training.text import Text
 
 FIRST_LOG_VARIANCE = -2.0
+SCALE_WEIGHT = 0.05
 PRIOR_RATE = 0.6  # over the hidden size
 CODER_RATE = 0.1  # likewise; they start as the identity, which is nearly right
 BIAS_RATE = 0.01
@@ -87,7 +88,7 @@ def train_phi(model: LoadedModel, text: Text, schedule: Schedule, layer: int, be
         tokens = text.batch(step, schedule.batch)
         found = inserted.run(tokens, seed=step)
         loss = _distortion(_logits(model, tokens), found.logits) + beta * found.surprise.mean()
-        loss.backward()
+        (loss + SCALE_WEIGHT * scale_error(found.posterior)).backward()
         nn.utils.clip_grad_norm_(bottleneck.parameters(), 1.0)
         return loss.item()
 
@@ -107,6 +108,15 @@ def has_collapsed(figures: dict[str, float]) -> bool:
     return figures["kl"] < LEAST_KL or figures["active_share"] < LEAST_ACTIVE
 
 
+def scale_error(posterior: Gaussian) -> torch.Tensor:
+    """How far the latents' sizes are from 1.
+
+    The KL is the same at any size, so they would drift. Large ones saturate the prior's attention, which then learns
+    nothing from the context.
+    """
+    return (posterior.mean.square() + posterior.log_variance.exp()).mean((0, 1)).log().square().mean()
+
+
 def next_token_losses(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
     """[sequences, positions], from the second token on."""
     wanted = tokens[:, 1:].to(logits.device)
@@ -124,7 +134,6 @@ def _initial(mean: torch.Tensor, scale: torch.Tensor) -> Bottleneck:
         nn.init.eye_(linear.weight)
         linear.bias.zero_()
     bottleneck.encoder.bias[len(mean) :] = FIRST_LOG_VARIANCE
-    bottleneck.prior.recall.copy_(2 * bottleneck.prior.projections.weight[: len(mean)])  # as the queries are made
     for values in bottleneck.prior.out.parameters():
         values.zero_()
     return bottleneck

@@ -112,7 +112,7 @@ def _read(
     on_progress: Callable[[int], None],
 ) -> Columns:
     """Gives the probe's features under `rows`, and the survey's columns."""
-    columns = {"rows": []} | {name: list(values) for name, values in checkpoint.load().items()}
+    columns = {name: list(values) for name, values in checkpoint.load().items()} or {"rows": []}
     layers = sorted({*settings.layers, *(survey.layers if survey else ())})
 
     def stacked() -> dict[str, torch.Tensor]:
