@@ -1,14 +1,14 @@
 """Usage: python -m benchmarks.deep CORPORA [PART ...]
 
-Each part writes its figures to benchmarks/results/deep-PART.json, and docs/deep-results.md is then made from those.
-Trained parts and recordings are made when first needed, and kept in .cache/.
+Each part writes its figures to benchmarks/results/deep-PART.json, and benchmarks/deep/README.md is then made from
+those. Trained parts and recordings are made when first needed, and kept in .cache/.
 """
 
 from __future__ import annotations
 
 import torch
 
-from benchmarks.deep import answers, drift, exactness, lens, phi, report
+from benchmarks.deep import answers, drift, exactness, lens, phi, questions, report, scratch
 from benchmarks.deep.parts import Parts
 from benchmarks.running import choose_parts, save
 
@@ -16,6 +16,8 @@ PARTS = {
     "lens": lens.held_out_divergence,
     "exactness": exactness.greatest_errors,
     "answers": answers.right_and_wrong,
+    "questions": questions.wrong_answers,
+    "phi-scratch": scratch.paper_experiment,
     "phi": phi.surprise,
     "drift": drift.detection,
     "cost": drift.cost,

@@ -1,8 +1,7 @@
-"""PHi on kinds of text, on automata shown in context, on maths by level, and on pairs of rationales."""
+"""PHi and the lens's divergence in a frozen model: on kinds of text, automata, maths by level, and rationales."""
 
 from __future__ import annotations
 
-import math
 import random
 import re
 import string
@@ -10,47 +9,34 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
+from benchmarks.deep.automata import Automaton
 from benchmarks.deep.parts import Parts
 from benchmarks.deep.statistics import estimate, mean, partial_correlation
 from latentwatch.engines.tracing import Exchange, traces
-from latentwatch.signals.unembedding import Unembedding
 
 TEXTS = 12  # of each kind
 TOKENS = 96
-AUTOMATA = 80
+AUTOMATA = 150
 PROBLEMS = 150
 PAIRS = 60
+SIGNALS = ("phi", "divergence")
 
 
-def scores(parts: Parts, exchanges: Sequence[Exchange]) -> np.ndarray:
-    """[exchanges, 2]: PHi and the next-token loss, over each answer."""
-    phi, model, found = parts.signal("phi"), parts.model, np.zeros((len(exchanges), 2))
-    for index, trace in traces(model, exchanges, (phi.layer, model.config.num_hidden_layers)):
-        logits = Unembedding.of(model.network).logits(torch.tensor(trace.states[:, 1])).detach()
-        found[index] = (
-            phi.measure(trace)["phi_kl"],
-            torch.nn.functional.cross_entropy(logits, torch.tensor(trace.tokens)),
-        )
-    return found
+def scores(parts: Parts, exchanges: Sequence[Exchange]) -> dict[str, np.ndarray]:
+    """Gives each answer's PHi, the lens's divergence at the same layer, and the next-token loss."""
+    phi, lens, found = parts.signal("phi"), parts.signal("lens"), np.zeros((len(exchanges), 3))
+    for index, trace in traces(parts.model, exchanges, (phi.layer, parts.model.config.num_hidden_layers)):
+        path = lens.trajectory(trace)
+        found[index] = phi.measure(trace)["phi_kl"], path.divergence[0].mean(), -path.probability[1].log().mean()
+    return dict(zip((*SIGNALS, "loss"), found.T, strict=True))
 
 
 def automaton(rng: random.Random) -> tuple[str, float]:
-    """Walks of a random one, drawn as in the paper, and its complexity in nats."""
-    states, symbols = rng.randrange(4, 13), rng.sample(string.ascii_lowercase[:18], rng.randrange(4, 19))
-    edges = [
-        {label: rng.randrange(states) for label in rng.sample(symbols, rng.randrange(1, 5))} for _ in range(states)
-    ]
-    walks = []
-    for _ in range(20):
-        state, walk = 0, []
-        for _ in range(rng.randrange(5, 25)):
-            walk.append(rng.choice(list(edges[state])))
-            state = edges[state][walk[-1]]
-        walks.append(" ".join(walk))  # a token for each symbol
-    cost = sum(map(len, edges)) * (2 * math.log(states) + math.log(len(symbols)))
-    return " " + "\n ".join(walks), math.log(math.comb(18, len(symbols))) + cost
+    """Gives walks of a random one, with a token for each symbol, and its complexity."""
+    found = Automaton.draw(rng)
+    walks = (" ".join(string.ascii_lowercase[symbol] for symbol in found.walk(rng)) for _ in range(20))
+    return " " + "\n ".join(walks), found.complexity
 
 
 def spoil(rationale: str, rng: random.Random) -> str:
@@ -88,22 +74,17 @@ def surprise(parts: Parts) -> dict[str, Any]:
         for write in (str, lambda gold: spoil(gold, rng))
     )
 
-    def correlations(found: np.ndarray, other: Sequence[float]) -> dict[str, Any]:
-        columns = np.column_stack([other, found])
-        plain, partial = (estimate(partial_correlation, part) for part in (columns[:, :2], columns))
-        return {"count": len(other), "plain": plain, "partial": partial}
+    def correlations(found: dict[str, np.ndarray], other: Sequence[float]) -> dict[str, Any]:
+        columns = {name: np.column_stack([other, found[name], found["loss"]]) for name in SIGNALS}
+        return {"count": len(other)} | {name: estimate(partial_correlation, rows) for name, rows in columns.items()}
 
     return {
         "layer": parts.signal("phi").layer,
         "training": parts.figures("phi"),
-        "levels": {kind: {"phi": mean(found[:, 0]), "loss": mean(found[:, 1])} for kind, found in levels.items()},
-        "correlations": {
+        "levels": {kind: {name: mean(values) for name, values in found.items()} for kind, found in levels.items()},
+        "partial_correlations": {
             "automaton complexity": correlations(levels["automata"], [complexity for _, complexity in machines]),
             "MATH level": correlations(solved, [row["level"] for row in problems]),
         },
-        "rationales": {
-            "pairs": len(rows),
-            "higher PHi": mean(right[:, 0] > wrong[:, 0]),
-            "lower loss": mean(right[:, 1] < wrong[:, 1]),
-        },
+        "rationales": {"pairs": len(rows), "higher": {name: mean(right[name] > wrong[name]) for name in right}},
     }

@@ -1,6 +1,7 @@
 """What a monitor makes of real rounds: the labels, the references, and operators' decisions."""
 
 import hashlib
+import json
 from dataclasses import replace
 
 import pytest
@@ -275,7 +276,7 @@ def test_the_texts_never_change():
     texts = [
         CANARY_PROMPTS,
         prompts.PLAIN_PROMPTS,
-        prompts.TURN_PROMPTS,
+        {name: (found.prompt, found.tools) for name, found in prompts.TURN_PROMPTS.items()},
         *map(prompts.village_diary, prompts.LONG_CONTEXTS),
     ]
-    assert hashlib.sha256(ascii(texts).encode()).hexdigest()[:16] == "f34cd1972650e2ed"
+    assert hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16] == "d50b8221d02baca9"
