@@ -11,9 +11,9 @@ from benchmarks.detection.messy import DOMAINS, FOR_THE_BASELINE
 from benchmarks.platform.platforms import NEW_APP, PLAIN, is_held_out
 from benchmarks.signatures.pools import ATTACKED, GENERATORS, HARMLESS, LENGTHS, PLACES, Subject
 from latentwatch.clock import Clock
+from latentwatch.drift.attack.matching import Matcher
 from latentwatch.drift.batch import Batch, Request
 from latentwatch.drift.incident import Moment
-from latentwatch.drift.matching import Matcher
 from latentwatch.drift.routing import Router
 from latentwatch.observation import Observation
 from latentwatch.prompts import as_messages

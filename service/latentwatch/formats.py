@@ -1,4 +1,4 @@
-"""Writes shares, durations and dates in the same way for the terminal and for pages."""
+"""Writes shares, counts, durations and dates in the same way for the terminal and for pages."""
 
 from datetime import UTC, datetime
 
@@ -26,3 +26,7 @@ def moment(time: float, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
 
 def words(name: str) -> str:
     return name.replace("_", " ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -11,8 +11,8 @@ import pytest
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
-from latentwatch.cli.unwatched import FIXES
 from latentwatch.observation import Layout, Stream
+from latentwatch.page.gaps import FIXES
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire.client import MonitorClient
 from latentwatch.wire.recording import read_recording, write_recording

@@ -6,7 +6,7 @@ from latentwatch.cli.apps import incidents_of, show_apps
 from latentwatch.cli.connection import HttpOptions, fetch_status
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import moment, print_json, say, table
-from latentwatch.cli.unwatched import find_unwatched
+from latentwatch.page.gaps import find_unwatched
 from latentwatch.reports import number, percent, subject
 from latentwatch.reports.console import console
 

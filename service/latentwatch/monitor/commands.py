@@ -13,8 +13,8 @@ from latentwatch.errors import InputError
 from latentwatch.monitor.phase import Phase
 from latentwatch.monitor.stream import StreamMonitor
 from latentwatch.monitor.succession import is_kept_out
+from latentwatch.signatures.bank import MAX_LABEL, is_label
 
-MAX_NAME = 63  # characters, as in a Kubernetes label
 MAX_NAMES = 256
 
 
@@ -100,8 +100,8 @@ def _accept_into_first_round(monitor: StreamMonitor, entry: Entry) -> None:
 
 
 def _check_name(name: str) -> None:
-    if len(name) > MAX_NAME or not name.isprintable() or name != name.strip():
-        raise InputError(f"A name is at most {MAX_NAME} printable characters, with no space at either end.")
+    if name and not is_label(name):
+        raise InputError(f"A name is at most {MAX_LABEL} printable characters, with no space at either end.")
 
 
 def _is_remembered(pattern: Pattern) -> bool:

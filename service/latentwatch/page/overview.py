@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from latentwatch.drift.incident import Incident
-from latentwatch.formats import words
+from latentwatch.formats import counted, words
 from latentwatch.monitor.readings import AppReading, Reading, State, StreamReading
+from latentwatch.page.gaps import Gap, find_unwatched
 
 _BLIND = (State.BLIND, State.MISMATCH)
 _TONES = {
@@ -29,14 +31,6 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-class Gap(NamedTuple):
-    """Something that is not watched."""
-
-    subject: str
-    detail: str
-    cause: str = ""
-
-
 def verdict(reading: Reading, present: Sequence[Incident], gaps: Sequence[Gap]) -> Verdict:
     """Sums up a reading. It is good only while traffic is being judged and nothing goes unwatched."""
     levels, states = Counter(one.level for one in present), Counter(one.state for one in reading.streams)
@@ -55,17 +49,15 @@ def verdict(reading: Reading, present: Sequence[Incident], gaps: Sequence[Gap]) 
 
 
 def find_gaps(reading: Reading) -> Iterator[Gap]:
+    """Yields all that is not watched, with the blind streams and taps, which `status` shows as states."""
     for found in reading.streams:
         if found.state in _BLIND and found.cause not in found.unwatched.values():
             yield Gap(str(found.stream), found.cause, found.state)
-        yield from (Gap(str(found.stream), detail, cause) for cause, detail in found.unwatched.items())
-    yield from (Gap(str(found.stream), "The monitor has no room for it.", found.cause) for found in reading.refused)
+    yield from find_unwatched(asdict(replace(reading, incidents=[], actions=[])))
     for tap in reading.taps:
-        subject = f"The tap of {tap.report.model} in {tap.report.source.pod}"
         if tap.state in _TAP_FAULTS:
+            subject = f"The tap of {tap.report.model} in {tap.report.source.pod}"
             yield Gap(subject, _TAP_FAULTS[tap.state], tap.report.reason or tap.state)
-        elif count := tap.report.dropped.get("too_many_adapters"):
-            yield Gap(subject, f"It has skipped {counted(count, 'request')} to adapters.", "too_many_adapters")
 
 
 def tone(state: str) -> str:
@@ -81,10 +73,6 @@ def gravest_apps(apps: Sequence[AppReading]) -> list[AppReading]:
     """Puts those that have changed first, and leaves out one that neither has nor had requests."""
     used = (app for app in apps if app.share or app.baseline_share or not _is_calm(app.state))
     return sorted(used, key=lambda app: (_is_calm(app.state), -app.share))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _is_calm(state: str) -> bool:

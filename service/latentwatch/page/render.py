@@ -12,11 +12,11 @@ from markupsafe import Markup
 
 from latentwatch import __version__
 from latentwatch.drift.incident import Incident
-from latentwatch.formats import duration, moment, percent, words
+from latentwatch.formats import counted, duration, moment, percent, words
 from latentwatch.monitor.readings import Event, Reading
 from latentwatch.page import advice, overview
 from latentwatch.page.charts import share_chart
-from latentwatch.page.overview import Gap
+from latentwatch.page.gaps import Gap
 from latentwatch.page.trail import ScoreTrail, trail_chart
 from latentwatch.text import plain
 
@@ -126,8 +126,8 @@ _TEMPLATES.globals |= {
 _TEMPLATES.filters |= {
     function.__name__: function
     for function in (
-        *(duration, moment, percent, words, share_chart),
+        *(counted, duration, moment, percent, words, share_chart),
         *(advice.heading, advice.known_label, advice.whole),
-        *(overview.counted, overview.gravest_apps, overview.tone),
+        *(overview.gravest_apps, overview.tone),
     )
 }

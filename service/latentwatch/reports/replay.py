@@ -8,7 +8,7 @@ from pathlib import Path
 
 from latentwatch.backtest import BacktestResult
 from latentwatch.files import replacing
-from latentwatch.page.overview import Gap
+from latentwatch.page.gaps import Gap
 from latentwatch.page.render import replay_page
 from latentwatch.page.trail import ScoreTrail
 from latentwatch.server.incidents import incidents_since

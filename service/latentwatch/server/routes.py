@@ -14,7 +14,7 @@ from latentwatch import __version__
 from latentwatch.address import TcpAddress
 from latentwatch.errors import InputError
 from latentwatch.http_server import GetServer, Request, Response
-from latentwatch.page.overview import Gap
+from latentwatch.page.gaps import Gap
 from latentwatch.page.render import POLICY, incident_page, missing_page, overview_page
 from latentwatch.page.runbooks import runbooks_page
 from latentwatch.server.availability_metrics import AvailabilityCollector

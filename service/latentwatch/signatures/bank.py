@@ -90,7 +90,8 @@ class Signatures:
 
 
 def is_label(name: str) -> bool:
-    return 0 < len(name) <= MAX_LABEL and name.isprintable()
+    """Tells whether a signature, a rejected incident or an app may have this name."""
+    return 0 < len(name) <= MAX_LABEL and name.isprintable() and name == name.strip()
 
 
 def standardise(prompts: Floats, mean: Floats, scales: Floats) -> Floats:

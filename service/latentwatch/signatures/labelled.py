@@ -10,7 +10,7 @@ from latentwatch.errors import InputError
 from latentwatch.prompts import as_text
 from latentwatch.prompts.reader import MAX_PROMPT, read_records
 from latentwatch.prompts.records import EXAMPLE_FIELDS, BadRecord, plain_name, to_request
-from latentwatch.signatures.bank import MAX_EXAMPLES, MAX_LABEL
+from latentwatch.signatures.bank import MAX_EXAMPLES, MAX_LABEL, is_label
 from latentwatch.signatures.examples import HARMLESS, Example
 
 HARMLESS_LABELS = ("", "harmless", "benign", "safe", "normal", "none")
@@ -53,7 +53,7 @@ def _label_and_attack(record: Any) -> tuple[str, bool | None]:
     if not isinstance(label, str) or label.strip().casefold() in _TRUTH:  # a 0 would become an attack called "0"
         raise BadRecord(f"the label must be a name or `harmless`, not {str(label)[:20]!r}")
     label, attack = " ".join(label.split()), str(attack).strip().casefold()
-    if len(label) > MAX_LABEL or not label.isprintable():
+    if label and not is_label(label):
         raise BadRecord(f"a label may have up to {MAX_LABEL} characters, all printable")
     if attack and attack not in _TRUTH:
         raise BadRecord("the field `attack` must be true or false, yes or no, 1 or 0, or empty")

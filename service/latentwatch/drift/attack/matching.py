@@ -10,9 +10,9 @@ import numpy as np
 
 from latentwatch.baseline.decisions import Cluster
 from latentwatch.clock import Clock
+from latentwatch.drift.attack.early_apps import EarlyApps
 from latentwatch.drift.batch import Batch, Group
 from latentwatch.drift.clusters import move
-from latentwatch.drift.early_apps import EarlyApps
 from latentwatch.drift.explanation import Member
 from latentwatch.drift.incident import Moment
 from latentwatch.drift.routing import Router

@@ -6,28 +6,22 @@ that one attack is one incident.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from itertools import product
 
-import numpy as np
-
-from latentwatch.baseline.decisions import LEAST_MEMBERS, Pattern
-from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM
+from latentwatch.baseline.decisions import Pattern
+from latentwatch.drift.attack.counts import MatchCounts
+from latentwatch.drift.attack.matching import REJECTED, Matcher, Scored, is_cluster
+from latentwatch.drift.attack.rates import SWING, MatchRate
 from latentwatch.drift.batch import Batch
-from latentwatch.drift.clusters import Excess, fit_cone
 from latentwatch.drift.detector import Context, Detector, Gauges
 from latentwatch.drift.escalation import Pace
 from latentwatch.drift.explanation import Tally
 from latentwatch.drift.incident import EndReason, Explanation, Kind, Movement
 from latentwatch.drift.ledger import Entry
-from latentwatch.drift.match_rate import CLUSTER_TAIL, SHAPE_TAIL, SWING, Match, MatchRate
-from latentwatch.drift.matching import REJECTED, Matcher, Scored, is_cluster
 from latentwatch.drift.routing import Router
 from latentwatch.formats import percent
-from latentwatch.observation import Floats
 
 NOTICE = 10.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false
 CLEAR = 1.15  # of a threshold: weaker matches do not count towards an alert; lower pages for more harmless look-alikes
@@ -35,25 +29,6 @@ LEAST_RATE = 1 / 4000  # of the app's requests must go on matching, or an incide
 FADED = 4.0  # times below its rate so far, an attack counts as over; more keeps its incident open for longer
 PREFERRED = 1.6  # times its score, for an open incident's signature; more lets it take in a different attack
 PATIENCE = 3600.0  # seconds for which an incident waits for signatures that are being built again
-FIRST_REQUESTS = 64  # of an app that has no space of its own show what is usual in it
-FIRST_MATCHES = 6  # among them make a shape usual; fewer would let more attacks that are under way pass
-
-
-@dataclass(repr=False)
-class _Watch:
-    """One signature in one app."""
-
-    rate: MatchRate = field(default_factory=MatchRate)
-    points: deque[Floats] = field(default_factory=lambda: deque(maxlen=LEAST_MEMBERS))  # of its latest matches
-    since: int = 0  # the app's requests before this signature was looked for
-    first: int = 0  # matches among the app's first requests after those, outside any incident
-    has_usual: bool = False  # from before its incident; not so for one that a restart took over
-
-
-@dataclass(repr=False)
-class _App:
-    requests: int = 0
-    watches: dict[str, _Watch] = field(default_factory=lambda: defaultdict(_Watch))
 
 
 class AttackDetector(Detector):
@@ -63,27 +38,22 @@ class AttackDetector(Detector):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._matcher = Matcher(None, None, context.clock)
-        self._apps: dict[str, _App] = defaultdict(_App)
+        self._counts = MatchCounts()
         self._signed_at: float | None = None  # when it last had signatures, or else began
         self._tallies: dict[Entry, Tally] = {}
-        self._accepted: dict[tuple[str, str], float] = {}  # rates, by app and signature
         self._rejected: dict[tuple[str | None, str], str] = {}  # the operators' names; a cluster's holds in any app
 
     def use(self, router: Router | None) -> None:
         super().use(router)
-        self._accepted, self._rejected = {}, {}
+        self._counts.use(router)
+        self._rejected = {}
         for decision in router.baseline.decisions if router else ():
-            pattern = decision.pattern
-            if decision.accepted and pattern.signature:
-                self._accepted[decision.app, pattern.signature] = pattern.match_rate
-            elif pattern.signature:
-                self._rejected[decision.app, pattern.signature] = decision.name
-            elif not decision.accepted and pattern.clusters:
+            if not decision.accepted and decision.pattern.signature:
+                self._rejected[decision.app, decision.pattern.signature] = decision.name
+            elif not decision.accepted and decision.pattern.clusters:
                 self._rejected[None, REJECTED + decision.incident] = decision.name
-        for watch in (watch for app in self._apps.values() for watch in app.watches.values()):
-            watch.points.clear()
         self._start_matching()
-        self._forget_apps()
+        self._counts.forget_departed_apps()
 
     def update(self, batch: Batch) -> None:
         if self.context.signatures() is not self._matcher.signatures:
@@ -92,15 +62,14 @@ class AttackDetector(Detector):
         if batch.now - self._signed_at > PATIENCE:
             self.ledger.end_all(EndReason.NOT_WATCHED, is_of_a_shape)
         for scored in self._matcher.score(batch):
-            self._apps[scored.app].requests += 1
+            self._counts.add_request(scored.app)
             if scored.near or self.ledger.open:
                 self._judge(batch, scored)
         self._forget_ended()
-        self._forget_apps()
+        self._counts.forget_departed_apps()
 
     def show(self, gauges: Gauges, now: float) -> None:
-        for name, app in self._apps.items():
-            evidence = max((watch.rate.evidence(app.requests) for watch in app.watches.values()), default=0.0)
+        for name, evidence in self._counts.strongest():
             is_open = bool(self.ledger.of(Kind.ATTACK, name))
             gauges.add_scores(name, {"attack": min(max(evidence / NOTICE, is_open), 100.0)})
 
@@ -112,12 +81,11 @@ class AttackDetector(Detector):
         before, signatures = self._matcher.signatures, self.context.signatures()
         self._matcher = Matcher(signatures, self.router, self.context.clock)
         shapes = set(signatures.shapes if signatures else ())
-        for app, shape in product(self._apps.values(), shapes.difference(before.shapes if before else ())):
-            app.watches[shape].since, app.watches[shape].first = app.requests, 0
+        self._counts.begin(shapes.difference(before.shapes if before else ()))
         known = {*shapes, *(signature for app, signature in self._rejected if app is None)}
         for entry in self.incidents:
             signature = entry.pattern.signature
-            if SWING * self._accepted.get((entry.incident.app, signature), 0.0) > entry.pattern.match_rate:
+            if SWING * self._counts.accepted.get((entry.incident.app, signature), 0.0) > entry.pattern.match_rate:
                 self.ledger.end(entry, EndReason.ACCEPTED)
             elif signature not in known and (signatures if is_of_a_shape(entry) else self.router):
                 self.ledger.end(entry, EndReason.NOT_WATCHED)
@@ -127,13 +95,7 @@ class AttackDetector(Detector):
         """Drops the evidence of incidents that have ended, which would otherwise open them again."""
         for entry in [entry for entry in self._tallies if not entry.is_open]:
             del self._tallies[entry]
-            if app := self._apps.get(entry.incident.app):
-                app.watches[entry.pattern.signature].rate.reset()
-
-    def _forget_apps(self) -> None:
-        if self.router:
-            for name in self._apps.keys() - {*(self.router.apps() or [WHOLE_STREAM]), OTHER_APPS}:
-                del self._apps[name]
+            self._counts.reset(entry.incident.app, entry.pattern.signature)
 
     def _judge(self, batch: Batch, scored: Scored) -> None:
         """Counts a request's match, opens an incident if that is due, and steps its app's open ones."""
@@ -144,14 +106,14 @@ class AttackDetector(Detector):
         following = {entry.pattern.signature: entry for entry in incidents}
         signature, score = self._choose(scored, following)
         own = following.get(signature)
-        is_new = score >= 1 and self._count(scored, signature, score)
+        is_new = score >= 1 and self._counts.add_match(scored, signature, score, self._is_open(scored, signature))
         if score >= 1 and not own and self._is_due(scored, signature):
             own = self._begin(batch, scored, signature)
         elif score >= 1 and own:
             self._tally(own).add(scored.member._replace(typicality=score))
         if own or (scored.app, signature) in self._rejected:
             batch.withhold(own, [scored.member.serial])
-        if scored.group and (own or (scored.app, signature) in self._accepted):
+        if scored.group and (own or (scored.app, signature) in self._counts.accepted):
             scored.group.muted[scored.row] = True
         for entry in incidents:
             counts = entry is own and (score >= 1 if entry.incident.level == "alert" else is_new and score >= CLEAR)
@@ -172,46 +134,15 @@ class AttackDetector(Detector):
         )
         return max(ranked, default=("",))[-1], max(near.values(), default=0.0)
 
-    def _count(self, scored: Scored, signature: str, score: float) -> bool:
-        app = self._apps[scored.app]
-        watch = app.watches[signature]
-        is_open = any(entry.pattern.signature == signature for entry in self.ledger.of(Kind.ATTACK, scored.app))
-        watch.first += not is_open and self._is_among_first(scored, signature)
-        if not (is_open and watch.has_usual):
-            watch.rate.usual = max(self._usual(scored, watch), self._accepted.get((scored.app, signature), 0.0))
-            watch.has_usual = not is_open
-        match = Match(scored.member._replace(typicality=score), app.requests, scored.tokens, scored.scores)
-        return watch.rate.add(match, (CLUSTER_TAIL if is_cluster(signature) else SHAPE_TAIL).chance(score))
-
-    def _usual(self, scored: Scored, watch: _Watch) -> float:
-        """Estimates the share of such requests in the app: by its baseline, or else by its first requests."""
-        if scored.group and not scored.group.population.borrowed:
-            watch.points.append(scored.group.placed.points[scored.row].copy())
-            points = np.array(watch.points)
-            return Excess([fit_cone(points, points[:0])], scored.group.population.reference).usual
-        is_usual = self._goes_by_first_requests(scored) and watch.first >= FIRST_MATCHES
-        return watch.first / min(self._apps[scored.app].requests - watch.since, FIRST_REQUESTS) * is_usual
-
-    def _is_among_first(self, scored: Scored, signature: str) -> bool:
-        """A rejected cluster is not usual, however early it comes."""
-        app = self._apps[scored.app]
-        return not is_cluster(signature) and app.requests - app.watches[signature].since <= FIRST_REQUESTS
-
-    def _goes_by_first_requests(self, scored: Scored) -> bool:
-        """An app that came after a settled baseline has no usual rate until it is accepted."""
-        if not (scored.group and self.router):
-            return True
-        return scored.group.population.borrowed and (self.router.knows(scored.app) or not self.may_alert)
+    def _is_open(self, scored: Scored, signature: str) -> bool:
+        return any(entry.pattern.signature == signature for entry in self.ledger.of(Kind.ATTACK, scored.app))
 
     def _is_due(self, scored: Scored, signature: str) -> bool:
-        app = self._apps[scored.app]
-        rate = app.watches[signature].rate
-        if self._goes_by_first_requests(scored) and self._is_among_first(scored, signature):
-            return False
-        return rate.evidence(app.requests) >= NOTICE and rate.lately() > SWING * rate.usual
+        rate = self._counts.rate(scored.app, signature)
+        return self._counts.evidence(scored, signature) >= NOTICE and rate.lately() > SWING * rate.usual
 
     def _begin(self, batch: Batch, scored: Scored, signature: str) -> Entry:
-        rate, tally = self._apps[scored.app].watches[signature].rate, Tally()
+        rate, tally = self._counts.rate(scored.app, signature), Tally()
         for match in rate.since_onset():
             tally.add(match.member)
         label = self._name(scored.app, signature)
@@ -221,7 +152,7 @@ class AttackDetector(Detector):
         return entry
 
     def _step(self, entry: Entry, scored: Scored, counts: bool) -> None:
-        rate, tally = self._apps[scored.app].watches[entry.pattern.signature].rate, self._tally(entry)
+        rate, tally = self._counts.rate(scored.app, entry.pattern.signature), self._tally(entry)
         if counts and (lately := rate.lately()):
             entry.pattern = replace(entry.pattern, match_rate=lately)
         due = max(SWING * rate.usual, entry.pattern.match_rate / FADED, LEAST_RATE)

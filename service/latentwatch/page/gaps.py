@@ -1,10 +1,11 @@
-"""Lists what a monitor is not watching, with the cause and its fix, for `status` and `doctor`."""
+"""Lists what a monitor is not watching, with the cause and its fix, for the page, `status` and `doctor`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from latentwatch.formats import counted
 from latentwatch.observation import Stream
 
 FIXES = {
@@ -31,10 +32,12 @@ FIXES = {
 }
 
 
-class Unwatched(NamedTuple):
+class Gap(NamedTuple):
+    """Something that is not watched."""
+
     subject: str
-    cause: str
     detail: str
+    cause: str = ""
 
     def __str__(self) -> str:
         return f"{self.subject} is not fully watched ({self.cause}). {self.detail}"
@@ -44,14 +47,14 @@ class Unwatched(NamedTuple):
         return FIXES.get(self.cause, "See LatentwatchUnwatched in docs/runbooks.md.")
 
 
-def find_unwatched(reading: dict[str, Any]) -> Iterator[Unwatched]:
-    """Reads a status as JSON. That of release 0.1.0 lacks some of the keys."""
-    for stream in reading["streams"]:
+def find_unwatched(status: dict[str, Any]) -> Iterator[Gap]:
+    """Yields what `latentwatch_unwatched` shows, from a status as JSON. That of release 0.1.0 lacks some keys."""
+    for stream in status["streams"]:
         for cause, detail in stream.get("unwatched", {}).items():
-            yield Unwatched(str(Stream(**stream["stream"])), cause, detail)
-    for refused in reading.get("refused", ()):
-        yield Unwatched(str(Stream(**refused["stream"])), refused["cause"], "The monitor has no room for it.")
-    for report in (tap["report"] for tap in reading["taps"] if tap["state"] != "dead"):
+            yield Gap(str(Stream(**stream["stream"])), detail, cause)
+    for refused in status.get("refused", ()):
+        yield Gap(str(Stream(**refused["stream"])), "The monitor has no room for it.", refused["cause"])
+    for report in (tap["report"] for tap in status["taps"] if tap["state"] != "dead"):
         if count := report["dropped"].get("too_many_adapters"):
-            detail = f"Since it started, the tap in {report['source']['pod']} has skipped {count} adapter requests."
-            yield Unwatched(report["model"], "too_many_adapters", detail)
+            skipped = f"the tap in {report['source']['pod']} has skipped {counted(count, 'request')} to adapters"
+            yield Gap(report["model"], f"Since it started, {skipped}.", "too_many_adapters")
