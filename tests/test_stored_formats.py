@@ -1,18 +1,24 @@
 """Files as each released format version wrote them. They are never made again: a later release must open these."""
 
+import json
 import shutil
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from structlog.testing import capture_logs
 
-from latentwatch.baseline.file import load_baseline
+from latentwatch.baseline.canaries import ServingPath, collect
+from latentwatch.baseline.canaries.states import as_reference
+from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.baseline.reference import Repetition
-from latentwatch.monitor import Monitor
+from latentwatch.monitor import Monitor, history, learner
+from latentwatch.monitor.incident_file import load_entries, pack_entries
+from latentwatch.monitor.signature_store import SignatureStore
 from latentwatch.monitor.store import StateDir
 from latentwatch.observation import Source
 from latentwatch.profile.figures import load_profile
@@ -22,11 +28,13 @@ from latentwatch.signals.lens import Lens, load_lens
 from latentwatch.signals.loading import load_signals
 from latentwatch.signals.trained import Description, Origin
 from latentwatch.signals.unembedding import Unembedding
+from latentwatch.signatures.file import load_signatures, save_signatures
 from latentwatch.trace import Attention, Trace
 from latentwatch.training.loop import Schedule, optimise
 from latentwatch.wire.recording import read_recording, write_recording
 from latentwatch_kernels.attention import Rule
-from tests.support.format_fixtures import ACCEPTED, OPEN, REJECTED
+from tests.support.answers import FAULTS, SOUND
+from tests.support.format_fixtures import ACCEPTED, CHANGES, OPEN, REJECTED, with_answers
 from tests.support.marked import requests
 from tests.support.monitors import ADAPTER, baseline_path, folder_of, quick_fits, shifted, started, traffic_alert
 from tests.support.synthetic import LAYOUT, STREAM, canary_round, feed, scored, traffic
@@ -36,6 +44,57 @@ FIXTURES = Path(__file__).with_name("fixtures")
 
 def copied(name, folder):
     shutil.copytree(FIXTURES / name, folder, dirs_exist_ok=True, copy_function=shutil.copy)  # dated now
+
+
+def found_in_fixtures(*patterns):
+    paths = sorted(path for pattern in patterns for path in FIXTURES.glob(pattern))
+    return [pytest.param(path, id=str(path.relative_to(FIXTURES))) for path in paths]
+
+
+def document_of(path):
+    """The JSON in a safetensors file's header, with each tensor's bytes in the place of its name."""
+    with safetensors.safe_open(path, "numpy") as file:
+        text = file.metadata()[file.metadata()["format"].removeprefix("latentwatch-")]
+    tensors = safetensors.numpy.load_file(path)
+
+    def resolve(pairs):
+        return {key: tensors[one].tobytes() if isinstance(one, str) and one in tensors else one for key, one in pairs}
+
+    return json.loads(text, object_pairs_hook=resolve)
+
+
+def lost(stored, kept, place=""):
+    """Names each stored value that is missing or different once it has been read and written. New ones may be added."""
+    if isinstance(stored, dict) and isinstance(kept, dict):
+        return [name for key in stored for name in lost(stored[key], kept.get(key, ...), f"{place}/{key}")]
+    if isinstance(stored, list) and isinstance(kept, list) and len(stored) == len(kept):
+        return lost(dict(enumerate(stored)), dict(enumerate(kept)), place)
+    return [place] * (stored != kept)
+
+
+@pytest.mark.parametrize("path", found_in_fixtures("state-2*/**/*.safetensors", "signatures-1.safetensors"))
+def test_every_value_of_a_baseline_incidents_and_signatures_is_read(path, tmp_path):
+    if path.stem == "incidents":
+        (tmp_path / "again").write_bytes(pack_entries(load_entries(path, STREAM)))
+    elif path.stem == "baseline":
+        save_baseline(load_baseline(path), tmp_path / "again")
+    else:
+        save_signatures(load_signatures(path), tmp_path / "again")
+    assert lost(document_of(path), document_of(tmp_path / "again")) == []
+
+
+@pytest.mark.parametrize("path", found_in_fixtures("state-2*/**/*.json"))
+def test_every_value_of_a_history_and_of_learning_is_read(path):
+    schema = {"history": history._DOCUMENT, "learning": learner._NOTES}[path.stem]
+    assert (
+        lost(json.loads(path.read_text()), json.loads(schema.dump_json(schema.validate_json(path.read_text())))) == []
+    )
+
+
+@pytest.mark.parametrize("path", found_in_fixtures("recording-1-answers.lwr", "state-2*/**/*.lwr"))
+def test_every_byte_of_a_recording_is_read(path, tmp_path):
+    write_recording(tmp_path / "again", read_recording(path))
+    assert (tmp_path / "again").read_bytes() == path.read_bytes()
 
 
 def test_recording_format_1():
@@ -112,6 +171,46 @@ def test_state_format_2(tmp_path):
     assert [one.what for one in before.actions] == ["accept", "reject", "rename"]
     assert [(one.stream, one.learned) for one in before.streams] == [(STREAM, None), (ADAPTER, 25 / 200)]
     assert list(tmp_path.glob("*/learning.json")) and "state_not_restored" not in [line["event"] for line in lines]
+
+
+def test_whole_answers_and_every_paths_canaries_in_recording_format_1_and_baseline_format_2():
+    recorded = list(read_recording(FIXTURES / "recording-1-answers.lwr"))
+    named, *faulty = (seen for seen in recorded if not seen.canary)
+    assert (named.app, named.dated, named.cached_tokens, named.marks) == ("shop", True, 16, requests(1, 8)[0].marks)
+    for seen, answer in zip((named, *faulty), (SOUND, *FAULTS.values()), strict=True):
+        found, expected = asdict(seen.answer), asdict(answer)
+        assert found.pop("sampling") == pytest.approx(expected.pop("sampling")) and found == pytest.approx(expected)
+
+    stored = load_baseline(baseline_path(FIXTURES / "state-2-answers", STREAM))
+    assert stored.canary_states.keys() == as_reference(collect(recorded)).keys()
+    assert [(counts["all"], counts["limit"]) for counts in stored.answers.values()] == [(160, 16)] * 2
+    monitor = Monitor(baselines=[replace(stored, decisions=())])
+    assert not feed(monitor, [seen for seen in recorded if seen.canary] + with_answers(requests(100, 5)))
+    paths = {f"model_{path.name.lower()}" for path in ServingPath if path != ServingPath.EITHER}
+    assert paths <= monitor.read(200).streams[0].scores.keys()
+    assert ("answers", "notice") in feed(monitor, with_answers(requests(200, 6), "loop"), 200)
+
+
+def test_state_format_2_with_answers_canaries_signatures_and_a_relearn(tmp_path):
+    copied("state-2-answers", tmp_path)
+    with capture_logs() as lines, started(tmp_path, learn_requests=1000) as monitor:
+        monitor.use_signatures(map(load_signatures, SignatureStore(tmp_path).files()))
+        before = monitor.read(700)
+        feed(monitor, with_answers(requests(200, 4, *CHANGES), "loop"), 700)  # the loops were accepted
+        after = monitor.read(900)
+        old_template = [seen for seen in read_recording(FIXTURES / "recording-1-answers.lwr") if seen.canary]
+        assert feed(monitor, old_template, 900) == [("model", "notice")]
+    present = {one.id: (one.kind, one.label, one.level) for one in before.incidents if one.ended is None}
+    assert sorted(present.values()) == [
+        ("answers", "improbable tokens", "alert"),
+        ("attack", "encoded", "alert"),
+        ("prompt", "prompt edited", "notice"),
+        ("traffic", "new app", "alert"),
+    ]
+    assert {one.id for one in after.incidents} == {one.id for one in before.incidents}
+    assert [one.what for one in before.actions] == ["accept", "accept", "reject", "relearn"]
+    assert (before.streams[0].phase, before.streams[0].learned) == ("learning", 30 / 1000)
+    assert not {"state_not_restored", "pattern_dropped"} & {line["event"] for line in lines}
 
 
 def test_profile_format_1():
