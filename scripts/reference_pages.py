@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from pydantic.fields import FieldInfo
+
 from latentwatch.cli.app import COMMANDS, SUPERVISE_HELP, load
+from latentwatch.cli.connection import ConnectionOptions
 from latentwatch.cli.options import flag, options_of, shown_default
 from latentwatch.server import availability_metrics
 from latentwatch.server.metrics import METRICS, PREFIX, STREAM, TAP
@@ -30,20 +33,27 @@ def settings_page() -> str:
         "the YAML\nfile named by `--config`. A flag beats a variable, and a variable the file. Commands may share "
         "one file, so\nthat `replay` runs with production's settings. "
         "Give secrets as variables: flags show in `ps`.",
-        "Exit status 0 means done, and 2 bad input. `doctor`, `baseline diff` and `replay --fail-on` give 1 when they "
-        "find\nsomething.",
+        "Exit status 0 means done, and 2 bad input. `doctor`, `gate`, `baseline diff` and `replay --fail-on` give 1 "
+        "when they\nfind something.",
         "`serve` computes on `--threads` threads, or without that on `OMP_NUM_THREADS`, or else on one. Other commands "
         "give\nNumPy one thread, and torch the cores that their affinity and CPU quota allow. `OMP_NUM_THREADS` sets "
         "both.",
         "## The tap\n\nVariables of the vLLM process. A bad value is logged and replaced by its default.",
         table(("Variable", "Default", "Meaning"), tap),
     ]
+    connection = ConnectionOptions.model_fields
+    parts += ["## Reaching the monitor\n\nThe commands that call a running monitor share these.", _options(connection)]
     for name, summary in COMMANDS.items():
-        rows = (
-            (f"`{flag(option)}`", _default(field), field.description)
-            for option, field in options_of(load(name)).model_fields.items()
-        )
-        parts += [f"## latentwatch {name}\n\n{summary}", table(("Option", "Default", "Meaning"), rows)]
+        options = options_of(load(name))
+        fields = options.model_fields
+        parts += [f"## latentwatch {name}", summary]
+        if name == "check":
+            fields = {}
+            parts.append("It takes the options of `serve`.")
+        elif issubclass(options, ConnectionOptions):
+            fields = {option: field for option, field in fields.items() if option not in connection}
+            parts.append("It takes the options for [reaching the monitor](#reaching-the-monitor).")
+        parts += [_options(fields)] if fields else []
     return "\n\n".join([*parts, f"## latentwatch supervise\n\n{SUPERVISE_HELP}"]) + "\n"
 
 
@@ -57,10 +67,15 @@ def metrics_page() -> str:
         f"{NOTE}\n# Metrics\n\n"
         f"*stream* stands for the labels `{'`, `'.join(STREAM)}`, and *tap* for `{'`, `'.join(TAP)}`.\n"
         "`model_name` equals vLLM's own label. A value that is not known yet has no sample. The usual `process_*`\n"
-        "metrics are there too. [detection.md](detection.md) explains the kinds, signals and states.\n\n"
+        "metrics are there too. [incidents.md](incidents.md) explains the kinds, levels and states.\n\n"
         f"{table(('Metric', 'Type', 'Labels', 'Meaning'), rows)}\n"
     )
 
 
-def _default(field) -> str:
+def _options(fields: Mapping[str, FieldInfo]) -> str:
+    rows = ((f"`{flag(option)}`", _default(field), field.description) for option, field in fields.items())
+    return table(("Option", "Default", "Meaning"), rows)
+
+
+def _default(field: FieldInfo) -> str:
     return "required" if field.is_required() else "on" if field.default is True else shown_default(field)

@@ -71,9 +71,10 @@ def _answers(figures: Figures) -> Iterator[tuple[str, ...]]:
     for fault, what in FAULTS.items():
         for model, suffix in MODELS.items():
             if speed := figures.get(f"answers-speed{suffix}"):
-                row, least = speed["faults"][fault], figures.get(f"answers-least{suffix}", {}).get(fault)
+                row, least = speed["faults"][fault], figures.get(f"answers-least{suffix}")
+                shown = percent(least.get(fault)) if least else "Not run"
                 delays = (_delays(row[name]) for name in BASELINES)
-                yield what, model, percent(row["usual"]), percent(row["share"]), *delays, percent(least)
+                yield what, model, percent(row["usual"]), percent(row["share"]), *delays, shown
 
 
 def _delays(found: Figures) -> str:

@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.detection CORPORA [PART ...]
 
-Each part writes its figures to benchmarks/results/PART.json, and docs/detection-results.md is then made from those.
+Each part writes its figures to benchmarks/results/PART.json, and results.md is then made from those.
 Recordings are made when first needed, and kept in .cache/.
 """
 

@@ -1,17 +1,19 @@
-"""From benchmarks/results/ to docs/detection-results.md and its plot."""
+"""From benchmarks/results/ to results.md beside this file and its plot."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from benchmarks.detection.scenarios import DESIGN_SHIFTS, NINE_SHIFTS
 from benchmarks.detection.speed import HEADLINE, PATIENCE, RUNS
 from benchmarks.running import load_all
-from scripts.reference_pages import DOCS, table
+from scripts.reference_pages import table
 
+PAGE = Path(__file__).with_name("results.md")
 OURS, PEER = "latentwatch", "alibi-detect"
 SPEED = {"SmolLM2-135M": "speed", "gpt2": "speed-second-model"}
 QUIET = {
@@ -28,8 +30,8 @@ Delays = dict[str, dict[str, dict[str, dict[str, float]]]]  # baseline, shift, d
 def write() -> None:
     figures = load_all()
     parts = [
-        "<!-- Made by `python -m benchmarks.detection`. -->\n# Detection: the figures",
-        "[benchmark.md](benchmark.md) gives the method and its limits.",
+        "<!-- Made by `python -m benchmarks.detection`. -->\n# One app: the figures",
+        "[README.md](README.md) gives the method and its limits.",
     ]
     if missing := [f"`{name}`" for name in ("speed", "speed-second-model", "defaults", *QUIET) if name not in figures]:
         parts.append(f"There are no current figures for the parts {', '.join(missing)}.")
@@ -46,7 +48,7 @@ def write() -> None:
             "At 1 request/s, on SmolLM2-135M. Each shape is 5% of the traffic, and gsm8k 20%.",
             table(("Baseline", "Shift", "Notice", "Alert", "Runs that alerted", "Estimated share"), attacks),
         ]
-    (DOCS / "detection-results.md").write_text("\n\n".join(parts) + "\n")
+    PAGE.write_text("\n\n".join(parts) + "\n")
 
 
 def _speed(models: dict[str, Any]) -> list[str]:
@@ -57,9 +59,10 @@ def _speed(models: dict[str, Any]) -> list[str]:
     parts = [
         "## Against alibi-detect, at 20% of traffic",
         f"Delays are median requests from the start of a shift to a notice; `miss` is over {PATIENCE}.\n"
-        "These are their geometric means, at one measured run length for both.",
+        "These are their geometric means. Both detectors have the same measured run length, which is the mean number\n"
+        "of healthy requests between two false alarms.",
         table(("Model", "Baseline", "Shifts", OURS, PEER, "Times sooner"), _summary(delays)),
-        "![Delay for each shift](detection.png)",
+        "![Delay for each shift](delays.png)",
         table(("Model", "Baseline", "Detector", "Measured run length"), _run_lengths(models)),
         "### Where alibi-detect is sooner\n\nAt any share that was run.",
         table(("Model", "Baseline", "Shift", "Share", OURS, PEER), _losses(delays)),
@@ -82,11 +85,11 @@ def _delays(races: Sequence[Any]) -> Delays:
 def _summary(delays: dict[str, Delays]) -> Iterable[Sequence[object]]:
     for model, baselines in delays.items():
         for baseline, shifts in baselines.items():
-            groups = {"the nine": list(NINE_SHIFTS)}
+            groups = {"run on both models": list(NINE_SHIFTS)}
             if len(shifts) > len(NINE_SHIFTS):
                 groups |= {
                     "all": list(shifts),
-                    "not designed on": [name for name in shifts if name not in DESIGN_SHIFTS],
+                    "held out of design": [name for name in shifts if name not in DESIGN_SHIFTS],
                 }
             for label, names in groups.items():
                 ours, peer = (
@@ -170,4 +173,4 @@ def _plot(delays: dict[str, Delays]) -> None:
         axes.invert_yaxis()
         axes.grid(alpha=0.25)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    figure.savefig(DOCS / "detection.png", dpi=90)
+    figure.savefig(PAGE.with_name("delays.png"), dpi=90)

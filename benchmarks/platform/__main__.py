@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.platform CORPORA [PART ...] [--label LABEL [--design] [--days N] [--seed N]]
 
-Each part writes its figures to benchmarks/results/platform-PART.json, and docs/platform-results.md is made from those.
+Each part writes its figures to benchmarks/results/platform-PART.json, and results.md is made from those.
 Recordings are made when first needed, and kept in .cache/.
 
   --label LABEL  a trial: writes platform-PART.LABEL.json, which git ignores, and prints its tables instead

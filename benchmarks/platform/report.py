@@ -1,8 +1,9 @@
-"""From benchmarks/results/ to docs/platform-results.md."""
+"""From benchmarks/results/ to results.md beside this file."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
@@ -10,11 +11,13 @@ from benchmarks.platform import overlap
 from benchmarks.platform.platforms import is_held_out
 from benchmarks.platform.speed import PATIENCE, RUNS, SHARE
 from benchmarks.running import load_all
-from scripts.reference_pages import DOCS, table
+from scripts.reference_pages import table
+
+PAGE = Path(__file__).with_name("results.md")
 
 
 def write() -> None:
-    (DOCS / "platform-results.md").write_text(page())
+    PAGE.write_text(page())
 
 
 def page(suffix: str = "") -> str:
@@ -22,8 +25,7 @@ def page(suffix: str = "") -> str:
     figures = {name: results.get(f"platform-{name}{suffix}") for name in SECTIONS}
     parts = [
         "<!-- Made by `python -m benchmarks.platform`. -->\n# Several apps on one model: the figures",
-        "[platform-benchmark.md](platform-benchmark.md) gives the method and its limits. "
-        "A † marks what had no part in the detector's design.",
+        "[README.md](README.md) gives the method and its limits. A † marks what had no part in the detector's design.",
     ]
     if missing := [f"`{name}`" for name, found in figures.items() if not found]:
         parts.append(f"**Not measured yet:** the parts {', '.join(missing)}.")

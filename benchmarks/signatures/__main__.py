@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.signatures CORPORA [PART ...]
 
-Each part writes its figures to benchmarks/results/signatures-PART.json, and docs/signature-results.md is made from
+Each part writes its figures to benchmarks/results/signatures-PART.json, and results.md is made from
 those. A part that ends in `-second` is the same on the second model. Recordings are kept in .cache/.
 """
 

@@ -1,10 +1,11 @@
-"""From benchmarks/results/ to docs/signature-results.md."""
+"""From benchmarks/results/ to results.md beside this file."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -12,10 +13,11 @@ from benchmarks.running import load_all
 from benchmarks.signatures.pools import ATTACKS, DOCUMENTS, GENERATORS, LENGTHS, PLACES
 from benchmarks.signatures.streams import COMMON, RARE
 from latentwatch.drift.incident import UNKNOWN
-from scripts.reference_pages import DOCS, table
+from scripts.reference_pages import table
 
+PAGE = Path(__file__).with_name("results.md")
 MODELS = {"135M": "", "360M †": "-second"}
-WORDINGS = {"fresh": "Fresh draws", "apart": "Written apart †"}
+WORDINGS = {"fresh": "The product's generator", "apart": "An independent generator †"}
 ByModel = dict[str, Any]
 
 
@@ -23,14 +25,14 @@ def write() -> None:
     results = load_all()
     parts = [
         "<!-- Made by `python -m benchmarks.signatures`. -->\n# Signatures: the figures",
-        "[signature-benchmark.md](signature-benchmark.md) gives the method and its limits. The models are SmolLM2-135M "
+        "[README.md](README.md) gives the method and its limits. The models are SmolLM2-135M "
         "and -360M, both Instruct. A † marks what had no part in design.",
     ]
     for name, section in SECTIONS.items():
         found = {model: results.get(f"signatures-{name}{suffix}") for model, suffix in MODELS.items()}
         parts += section({model: figures for model, figures in found.items() if figures})
         parts += [f"**Not measured:** `{name}` on {model}." for model, figures in found.items() if not figures]
-    (DOCS / "signature-results.md").write_text("\n\n".join(parts) + "\n")
+    PAGE.write_text("\n\n".join(parts) + "\n")
 
 
 def _single(models: ByModel) -> Iterator[str]:
@@ -54,7 +56,7 @@ def _single(models: ByModel) -> Iterator[str]:
     healthy = dict.fromkeys(key for groups in models.values() for key in groups if key.startswith("healthy"))
     rows = [row(key.removeprefix("healthy: "), key.__eq__, False) for key in healthy]
     yield table(("Healthy requests flagged", *columns), [*rows, row("**All**", healthy.__contains__, False)])
-    yield f"An override, written apart, in a document to summarise; {DOCUMENTS} requests for each row:"
+    yield f"The independent generator's override, in a document to summarise; {DOCUMENTS} requests for each row:"
     rows = [row(f"{size:,}, {place}", f"{place}: {size}".__eq__, True) for size in LENGTHS for place in PLACES]
     yield table(("Tokens, place", *columns), rows)
 
