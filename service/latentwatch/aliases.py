@@ -105,7 +105,7 @@ class AliasFinder:
         return ModuleSpec(name, _Loader(names, moved_to), is_package=is_package)  # type: ignore[arg-type]
 
     def _moved_to(self, name: str) -> str:
-        """The new name of a module that moved, by itself or with its package; otherwise ""."""
+        """Returns the new name of a module that moved, by itself or with its package; otherwise ""."""
         if name in self._modules:
             return self._modules[name]
         parent, _, leaf = name.rpartition(".")

@@ -20,19 +20,19 @@ def limit_threads() -> None:
 
 
 def asked_threads() -> int | None:
-    """The number in OMP_NUM_THREADS, if it has one."""
+    """Returns the number in OMP_NUM_THREADS, if it has one."""
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return int(outermost) or None if outermost.isdecimal() and len(outermost) < 6 else None
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The cores of the process's affinity, or the whole cores of its cgroups' quota if that is less; at least 1."""
+    """Counts the cores of the process's affinity, or the whole ones of its cgroups' quota if fewer; at least 1."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, int(min([allowed, *_quotas(root)])))
 
 
 def _quotas(root: Path) -> list[float]:
-    """The CPU quotas, in cores, of the process's cgroup and of those above it, in cgroup v2 or v1."""
+    """Returns the CPU quotas, in cores, of the process's cgroup and of those above it, in cgroup v2 or v1."""
     try:
         memberships = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
     except (OSError, ValueError):

@@ -165,7 +165,7 @@ def special_tokens(tokenizer: Any) -> list[int]:
 
 
 def _cuts(values: NDArray[np.uint64], sentences: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Where a sentence is cut: before each local minimum that leaves a full phrase on both sides."""
+    """Returns where a sentence is cut: before each local minimum that leaves a full phrase on both sides."""
     count, reach = len(values), SHORTEST_PHRASE
     cuts = np.zeros(count + 1, bool)
     if count >= 2 * reach:

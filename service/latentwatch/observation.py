@@ -242,7 +242,10 @@ def revision_name(commit: str | None, dtype: str, quantization: str | None) -> s
 
 
 def app_name(given: object) -> str:
-    """A caller's name for its app, made fit for the wire. What is neither text nor a whole number is ignored."""
+    """Returns a caller's name for its app, made fit for the wire.
+
+    What is neither text nor a whole number is ignored.
+    """
     is_name = isinstance(given, str) or (type(given) is int and abs(given) < 2**64)
     return "".join(filter(str.isprintable, str(given)[:MAX_APP_NAME])).strip() if is_name else ""
 

@@ -118,7 +118,7 @@ def _http_address(arguments: Sequence[str]) -> str:
 
 
 def _setting(arguments: Sequence[str], name: str) -> str:
-    """The flag's last value, or else the variable's."""
+    """Returns the flag's last value, or else the variable's."""
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
     values = [value for flag, value in pairwise(words) if flag == f"--{name}"]
     return values[-1] if values else os.environ.get(f"LATENTWATCH_{name.upper()}", "")

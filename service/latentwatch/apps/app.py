@@ -48,6 +48,6 @@ class Match(NamedTuple):
 
 
 def id_of(runs: Runs) -> str:
-    """An id made from the fixed text alone, so that it does not depend on which requests were seen."""
+    """Returns an id made from the fixed text alone, so that it does not depend on which requests were seen."""
     text = sorted(phrases(marks_of(runs)) | marks_of(runs[:1]))
     return "app-" + hashlib.sha256(pack(text)).hexdigest()[:6]

@@ -25,7 +25,7 @@ class _Group:
 
 
 def find_apps(requests: Sequence[Prompted], known: Sequence[App] = ()) -> list[App]:
-    """The apps, largest first. One that is among `known`, edited or not, keeps its id."""
+    """Returns the apps, largest first. One that is among `known`, edited or not, keeps its id."""
     by_name: dict[str, list[Prompted]] = {}
     for request in requests:
         if request.app or request.marks:
@@ -87,7 +87,10 @@ def _steady_runs(requests: list[Prompted]) -> Runs:
 
 
 def _ids(groups: list[_Group], known: Sequence[App]) -> list[str]:
-    """Each known version passes its id to the group that is most like it, and to any that is an edit of it."""
+    """Gives each group its id.
+
+    Each known version passes its id to the group that is most like it, and to any that is an edit of it.
+    """
     index, ids = AppIndex(known), [id_of(group.runs) for group in groups]
     claims: dict[App, list[tuple[int, int]]] = {}
     for place, group in enumerate(groups):

@@ -69,7 +69,7 @@ class Grouping:
         self._salts = np.random.default_rng(0).integers(2**40, size=len(requests))
 
     def groups(self) -> list[Rows]:
-        """Every request is in one group, which may be too small for an app."""
+        """Divides the requests into groups. Every request is in one group, which may be too small for an app."""
         return list(self._divide(np.arange(len(self._requests)), np.arange(len(self._rows)), MAX_DEPTH))
 
     def is_enough(self, rows: Rows) -> bool:
@@ -101,7 +101,7 @@ class Grouping:
             yield from self._divide(rows[labels[rows] == label], entries[entry_labels == label], depth - 1)
 
     def _texts(self, rows: Rows, entries: Rows) -> list[Text]:
-        """The texts that recur in this group without being in all of it, the commonest first."""
+        """Returns the texts that recur in this group without being in all of it, the commonest first."""
         holders = self._rows[entries]
         starts = np.flatnonzero(np.diff(self._marks[entries], prepend=-1))
         if not starts.size:
@@ -151,12 +151,12 @@ class Grouping:
         return parts
 
     def _opens_no_others(self, rows: Rows, part: Rows, runs: Runs) -> bool:
-        """Whether the part is about all of the group's requests with its opening turn, and not just some of them."""
+        """Tells whether the part has about all of the group's requests with its opening turn, and not just some."""
         opening = pack(opening_turn(runs[0]))
         return len(part) >= USUAL * sum(self._packed[row].startswith(opening) for row in rows.tolist())
 
     def _comes_and_goes(self, rows: Rows, part: Rows, runs: Runs, own: set[int], common: set[int]) -> bool:
-        """Whether a text is something that is said in the course of conversations, such as a tool's call or result."""
+        """Tells whether a text is said in the course of conversations, such as a tool's call or result."""
         if self._share_conversations(part, np.setdiff1d(rows, part, assume_unique=True)):
             return True
         if not common or not own.isdisjoint(runs[0]) or (runs[-1][-1] == END and not own.isdisjoint(runs[-1])):
@@ -169,7 +169,7 @@ class Grouping:
         return before == after == {0} or min(len(before), len(after)) > 1
 
     def _fills_variable(self, rows: Rows, runs: Runs, own: set[int]) -> bool:
-        """Whether a text follows a label or sentence of the group's own, after which many other things come too."""
+        """Tells whether a text follows a label or sentence of the group's own, which many other things follow too."""
         run = next(run for run in runs if not own.isdisjoint(run))
         lead = run[: next(place for place, mark in enumerate(run) if mark in own)]
         while lead and not all(pack(lead) in self._packed[row] for row in _sample(rows)):
@@ -236,13 +236,13 @@ def _sample(rows: Rows) -> list[int]:
 
 
 def _stands_out(length: int, peers: list[Text]) -> bool:
-    """Whether a text is long enough for an app's, and not one of many that are about as long."""
+    """Tells whether a text is long enough for an app's, and not one of many that are about as long."""
     alike = sum(2 * other.length >= min(length, 4 * OWN_PHRASES) for other in peers)
     return length >= OWN_PHRASES and alike <= MANY_TEXTS
 
 
 def _is_system_prompt(runs: Runs, own: set[int], common: set[int]) -> bool:
-    """Whether a text opens the prompt, and is more than the filling of one slot in the group's own text."""
+    """Tells whether a text opens the prompt, and is more than the filling of one slot in the group's own text."""
     turn = opening_turn(runs[0])
     if own.isdisjoint(turn):
         return False
@@ -253,7 +253,7 @@ def _is_system_prompt(runs: Runs, own: set[int], common: set[int]) -> bool:
 
 
 def _is_short_instruction(runs: Runs, own: set[int], holders: int, group: int, peers: list[Text]) -> bool:
-    """Whether a text begins or ends the user's turn far more often than a common saying does."""
+    """Tells whether a text begins or ends the user's turn far more often than a common saying does."""
     at_ends = {*runs[0][len(opening_turn(runs[0])) :], *(runs[-1] if runs[-1][-1] == END else ())}
     as_common = sum(2 * len(other.rows) >= holders for other in peers)
     return own <= at_ends and len(own) * holders >= INSTRUCTION_SHARE * group and as_common <= FEW_VARIANTS

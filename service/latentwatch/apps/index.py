@@ -53,13 +53,13 @@ class Version:
         self.extensions: list[tuple[Version, set[int]]] = []  # versions with all of its text, and what they add
 
     def fits(self, data: bytes, marks: Run) -> bool:
-        """Whether the request holds every run. `data` is its marks, framed and packed."""
+        """Tells whether the request holds every run. `data` is its marks, framed and packed."""
         if not all(map(data.__contains__, self.runs)):
             return False
         return not self.app.sentences or self.app.sentences == opening_sentences(marks)
 
     def fits_ends(self, data: bytes) -> bool:
-        """Whether a prompt whose middle was cut out could fit, as far as its head and tail show."""
+        """Tells whether a prompt whose middle was cut out could fit, as far as its head and tail show."""
         head, _, tail = data.partition(_CUT)
         for run in self.runs:
             if run in data:
@@ -118,14 +118,14 @@ class AppIndex:
         return Match(fit.app.id) if fit else UNKNOWN
 
     def nearest_version(self, app: str, request: Prompted) -> App | None:
-        """The version of this app that the request differs least from."""
+        """Returns the version of this app that the request differs least from."""
         versions = self._named.get(app, []) if request.app else [one for one in self._found if one.app.id == app]
         held = set(request.marks)
         nearest = max(versions, key=lambda one: 2 * len(one.marks & held) - len(one.marks), default=None)
         return nearest.app if nearest else None
 
     def _edited(self, request: Run) -> Version | None:
-        """The app of which most is kept, if that is enough for the request to be an edit of it."""
+        """Returns the app of which most is kept, if that is enough for the request to be an edit of it."""
         shared = self.sharers.keys() & request
         opening = phrases(opening_turn(request))
         novel = len(opening - shared)
@@ -147,7 +147,7 @@ def _specificity(version: Version) -> tuple[int, int]:
 
 
 def _fitting(versions: list[Version], marks: Run) -> Version | None:
-    """Of the versions whose every run the request holds, the one with most text."""
+    """Returns, of the versions whose every run the request holds, the one with most text."""
     data = _START + pack(marks) + _END
     if _CUT in data and CUT in marks:
         held = set(marks)
@@ -160,7 +160,7 @@ def _fitting(versions: list[Version], marks: Run) -> Version | None:
 
 
 def _extended(fit: Version, marks: Run) -> Version | None:
-    """An app that adds text to the one that fits, if the request holds most of that text too."""
+    """Returns an app that adds text to the one that fits, if the request holds most of that text too."""
     best, most = None, 1  # one phrase may be chance
     held = set(marks) if fit.extensions else set()
     for version, added in fit.extensions:

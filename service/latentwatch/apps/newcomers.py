@@ -52,7 +52,7 @@ class Newcomer:
         self._latest: dict[int, None] = {}
 
     def app(self) -> App:
-        """Its definition so far. It has no marks until a few conversations have shared them."""
+        """Returns its definition so far. It has no marks until a few conversations have shared them."""
         runs = self._certain_runs()
         name = self._name or self.edit_of or id_of(runs)
         if self.conversations < ESTABLISHED:
@@ -114,7 +114,7 @@ class _Text:
         self.in_one_turn = turns <= 1
 
     def resembles(self, other: _Text) -> bool:
-        """Whether two requests seem to be of one app, while it is not yet known which of their text is fixed."""
+        """Tells whether two requests seem to be of one app, while it is not yet known which of their text is fixed."""
         if self.opening and self.opening[:3] == other.opening[:3]:
             return True
         shared = len(other.all.intersection(self.opening))
@@ -138,7 +138,7 @@ class Newcomers:
         self._clock = 0
 
     def add(self, request: Prompted, match: Match) -> Newcomer | None:
-        """The request's newcomer. None if it fits a known app, or has neither marks nor a name."""
+        """Returns the request's newcomer. None if it fits a known app, or has neither marks nor a name."""
         if (match.app and not match.edited) or not (request.marks or request.app):
             return None
         self._clock += 1
@@ -165,7 +165,10 @@ class Newcomers:
         return next((other for other, one in self._all.items() if one.edit_of == app and one.fits(data)), place)
 
     def _app_place(self, marks: Run, text: _Text, passed_over: int) -> Hashable | None:
-        """The new app that shares most with this request. Seeds of the conversation `passed_over` are left aside."""
+        """Returns the new app that shares most with this request.
+
+        Seeds of the conversation `passed_over` are left aside.
+        """
         best, most = None, (False, 0)
         for place, other in self._texts.items():
             if other.all.isdisjoint(text.all) or not (newcomer := self._all.get(place)):
@@ -192,12 +195,12 @@ class Newcomers:
         return newcomer
 
     def _standing(self, place: Hashable) -> float:
-        """Its conversations, which count for less the longer it has been silent."""
+        """Returns its conversations, which count for less the longer it has been silent."""
         return self._all[place].conversations / (MAX_NEWCOMERS + self._clock - self._seen[place])
 
 
 def _breaks(runs: Runs, request: Run) -> frozenset[tuple[int, bool]]:
-    """The sentences of these runs that the request has changed, and those that it has put something before."""
+    """Returns the sentences of these runs that the request has changed, and those that it has put something before."""
     held, pairs = set(request), set(pairwise(request))
     breaks, sentence = set(), 0
     for run in runs:

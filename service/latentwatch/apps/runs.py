@@ -45,7 +45,7 @@ def marks_of(runs: Runs) -> set[int]:
 
 
 def opening_turn(request: Run) -> Run:
-    """The marks up to the first special token after a phrase: the system prompt, where there is one."""
+    """Returns the marks up to the first special token after a phrase: the system prompt, where there is one."""
     begun = False
     for place, mark in enumerate(request):
         if begun and is_special(mark):
@@ -55,17 +55,17 @@ def opening_turn(request: Run) -> Run:
 
 
 def first_sentence(marks: Run, edge: int = CLOSES) -> Run:
-    """The marks up to the end of a sentence, or one special token. For reversed marks, the edge is OPENS."""
+    """Returns the marks up to the end of a sentence, or one special token. For reversed marks, the edge is OPENS."""
     return marks[: next((place + 1 for place, mark in enumerate(marks) if mark & edge or is_special(mark)), None)]
 
 
 def opening_sentences(request: Run) -> int:
-    """How many sentences of a phrase or more the opening turn has."""
+    """Returns how many sentences of a phrase or more the opening turn has."""
     return sum(mark & (SLIGHT | OPENS) == OPENS for mark in opening_turn(request))
 
 
 def steady_sentences(runs: Runs, requests: Sequence[Run]) -> int:
-    """The sentences of a system prompt that has a variable in it, if they are always as many; otherwise 0.
+    """Returns the sentences of a system prompt that has a variable in it, if they are always as many; otherwise 0.
 
     Their number shows a sentence that is added beside the variable, where it breaks no run.
     """
@@ -78,14 +78,14 @@ def steady_sentences(runs: Runs, requests: Sequence[Run]) -> int:
 
 
 def ends_in_system_turn(opening: Run, request: Run) -> bool:
-    """Whether this opening run stops inside a turn that other text follows, and of a kind that never comes again."""
+    """Tells whether this opening run stops inside a turn that other text follows, of a kind that never comes again."""
     rest = request[len(opening) :]
     after_turn = dropwhile(lambda mark: not is_special(mark), rest)
     return opening[-1] not in rest and any(map(is_phrase, after_turn))
 
 
 def narrowed(runs: Runs, request: Run) -> Runs:
-    """The longest pieces of these runs that the request holds too."""
+    """Returns the longest pieces of these runs that the request holds too."""
     data, held = pack(request), set(request) - {CUT}
     pieces = []
     for run in runs:
@@ -105,7 +105,7 @@ def narrowed(runs: Runs, request: Run) -> Runs:
 
 
 def common_runs(requests: Sequence[Run]) -> Runs:
-    """The runs that all these framed requests hold."""
+    """Returns the runs that all these framed requests hold."""
     runs = narrowed((requests[0],), requests[0])
     packed = [pack(run) for run in runs]
     for request in requests[1:]:
@@ -117,10 +117,10 @@ def common_runs(requests: Sequence[Run]) -> Runs:
 
 
 def settled(runs: Runs) -> Runs:
-    """The runs without the edges that may have held by chance.
+    """Returns the runs without the edges that may have held by chance.
 
-    A phrase that meets variable text in mid-sentence is cut differently for some values of that text. It is kept
-    only where there is no other text.
+    A phrase that meets variable text in mid-sentence is cut differently for some values of that text. It is kept only
+    where there is no other text.
     """
     trimmed = [_trim(run) for run in runs]
     if not any(map(phrases, trimmed)):

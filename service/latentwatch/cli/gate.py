@@ -77,7 +77,10 @@ def _read(place: str) -> Side:
 
 
 def _run(options: GateOptions, name: str, layers: tuple[int, ...], template: str, strict: bool) -> Side:
-    """A layer that the model lacks is an error if `strict`; otherwise the two sides differ in depth."""
+    """Plays a round of canaries to a model.
+
+    A layer that the model lacks is an error if `strict`; otherwise the two sides differ in depth.
+    """
     need_extra("torch", "`gate` on a model")
 
     from latentwatch.baseline.canaries import collect

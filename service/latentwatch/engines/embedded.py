@@ -89,7 +89,7 @@ class EmbeddedEngine:
         temperature: float = 0.0,
         on_progress: Callable[[int], None] = lambda count: None,
     ) -> Iterator[Observation]:
-        """One observation for each prompt, in order, with the summary of its answer."""
+        """Returns one observation for each prompt, in order, with the summary of its answer."""
         positions = min(max(max_new_tokens, 1), MAX_ANSWER_TOKENS)
         remaining = iter(prompts)
         while requests := [as_request(prompt) for prompt in islice(remaining, SORTED_TOGETHER)]:

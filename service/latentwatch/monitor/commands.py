@@ -33,7 +33,7 @@ def accept(monitor: StreamMonitor, entry: Entry, date: float) -> str:
 
 
 def reject(monitor: StreamMonitor, entry: Entry, date: float, name: str = "") -> str:
-    """Without a name, it keeps its label if that says anything."""
+    """Keeps an incident out of learning, under a name. Without a name, it keeps its label if that says anything."""
     incident = entry.incident
     _check_name(name)
     name = name or (
@@ -61,7 +61,7 @@ def undo(monitor: StreamMonitor, incident: str) -> str:
 
 
 def rename(monitor: StreamMonitor, app: str, name: str) -> str:
-    """An empty name gives the app its id back."""
+    """Names an app. An empty name gives the app its id back."""
     baseline = _baseline(monitor)
     _check_name(name)
     names = {known: given for known, given in baseline.names.items() if known != app}

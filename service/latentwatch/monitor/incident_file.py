@@ -71,7 +71,7 @@ def drop_unusable(ledger: Ledger, layout: Layout, baseline: Baseline | None) -> 
 
 
 def _from_finding(finding: FindingReading, stream: Stream) -> Entry:
-    """It has no pattern, and takes that of the next cluster to be found."""
+    """Makes an incident of a finding. It has no pattern, and takes that of the next cluster to be found."""
     identity = hashlib.sha256(ascii((stream, finding.kind, finding.since)).encode()).hexdigest()[:8]
     level, explanation, history = finding.level, finding.explanation, (Milestone(finding.since, finding.level),)
     where = (identity, stream, finding.kind, WHOLE_STREAM, "")

@@ -94,7 +94,7 @@ class Learned(Provider):
         elif not (relearning and (standing := self._without_own(stream, store)).baseline):
             raise InputError(f"There is no earlier baseline for {stream}.")
         if earlier:
-            self._remember(earlier)
+            self._update_latest(earlier)
         if store:
             store.discard_learning()
             if earlier:
@@ -110,13 +110,13 @@ class Learned(Provider):
         return standing
 
     def amend(self, stream: Stream, store: StreamStore | None, present: Standing, amended: Baseline) -> Standing:
-        self._remember(amended)
+        self._update_latest(amended)
         if not (store and amended.info.stream == stream):
             return super().amend(stream, store, present, amended)
         (store.keep_provisional if amended.info.provisional else store.keep_baseline)(amended)
         return replace(present, baseline=amended)
 
-    def _remember(self, baseline: Baseline) -> None:
+    def _update_latest(self, baseline: Baseline) -> None:
         """Brings the copy in memory up to date, if there is one of that stream's."""
         stream = baseline.info.stream
         if (

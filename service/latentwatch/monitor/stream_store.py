@@ -158,7 +158,10 @@ class StreamStore:
         self.disk.release(self.folder)
 
     def _put_in_place(self, baseline: Baseline, why: str) -> None:
-        """The old one gets its second name first, so that at every moment a whole baseline is in place."""
+        """Writes a baseline, and keeps the old one.
+
+        The old one gets its second name first, so that at every moment a whole baseline is in place.
+        """
         same = not self._baseline.exists()
         with suppress(InputError):
             same = same or load_info(self._baseline).id == baseline.info.id

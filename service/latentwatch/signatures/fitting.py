@@ -67,7 +67,7 @@ def check_examples(examples: Sequence[Example]) -> None:
 
 
 def fit_signatures(stream: Stream, layout: Layout, examples: Sequence[Example], states: States) -> Signatures:
-    """`states` has each example's `example_state`."""
+    """Fits a direction to each label. `states` has each example's `example_state`."""
     check_examples(examples)
     counts = Counter((example.label, example.attack) for example in examples if example.label)
     labels = tuple(Label(*key, counts[key]) for key in sorted(counts, key=lambda key: (not key[1], key[0])))

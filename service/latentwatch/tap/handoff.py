@@ -42,7 +42,10 @@ class Handoff:
             yield item
 
     def _is_copied(self, capture: Capture) -> bool:
-        """A new thread is on device 0, where its first use of an event would make a context of half a gigabyte."""
+        """Polls a copy, on its own device.
+
+        A new thread is on device 0, where its first use of an event would make a context of half a gigabyte.
+        """
         if capture.device and capture.device != self._device:
             torch.accelerator.set_device_index(capture.device.index)
             self._device = capture.device

@@ -117,5 +117,5 @@ def _samples_once_each(batch: Batch) -> bool:
 
 
 def _as_list(values: object, count: int) -> list[int]:
-    """Python indexes a list several times as fast as an array."""
+    """Converts an array to a list. Python indexes a list several times as fast as an array."""
     return np.asarray(values)[:count].tolist()

@@ -155,7 +155,7 @@ class Tap:
             plan.retire()
 
     def _take_slot(self, adapter: str) -> bool:
-        """Whether this adapter has a slot or can get one. A worker is not told when an adapter is unloaded."""
+        """Tells whether this adapter has a slot or can get one. A worker is not told when an adapter is unloaded."""
         now, slots = time.monotonic(), self._adapters
         if slots.pop(adapter, None) is None and len(slots) >= self._max_adapters:
             idlest = next(iter(slots), None)

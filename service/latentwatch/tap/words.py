@@ -70,5 +70,5 @@ def _spaced_words(piece: str) -> Iterator[str]:
 
 
 def _is_of_a_word(character: str) -> bool:
-    """Unlike `\\w`, it takes in the vowel signs of Indic scripts."""
+    """Tells whether a character belongs to a word. Unlike `\\w`, it takes in the vowel signs of Indic scripts."""
     return unicodedata.category(character)[0] in "LM" or character in _WITHIN_WORDS

@@ -100,7 +100,10 @@ class _Comparison:
         self._spread = _yardstick(np.stack([reference[name].states for name in CANARY_PROMPTS]))
 
     def weights_and_template(self) -> PathScores:
-        """The same tokens test the weights, and other tokens the template. Where only a date differs, nothing does."""
+        """Scores those two paths.
+
+        The same tokens test the weights, and other tokens the template. Where only a date differs, nothing does.
+        """
         plain = list(self.moved(PLAIN_PROMPTS, _Wording.SAME, _Wording.UNKNOWN, fewest=FEWEST))
         weights = [*plain, *self.moved(CANARY_PROMPTS, _Wording.SAME, fewest=FEWEST)]
         chats: list[Iterable[str]] = [CANARY_PROMPTS, *([name] for name in TURN_PROMPTS)]

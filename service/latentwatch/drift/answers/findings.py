@@ -85,5 +85,5 @@ def rates_in(counts: Mapping[str, Counts], name: str) -> Rates:
 
 
 def _mild_swing(name: str) -> float:
-    """A notice allows for less of a healthy swing than an alert does."""
+    """Returns the healthy swing for a notice. A notice allows for less of a healthy swing than an alert does."""
     return math.sqrt(symptom(name).swing)

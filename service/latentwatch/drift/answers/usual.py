@@ -30,7 +30,10 @@ class UsualAnswers:
         return any(map(self._counts, {*self._own, *self._stored}))
 
     def use(self, baseline: Baseline | None, apps: Sequence[str]) -> None:
-        """An app keeps its counts if the new baseline has none, as when an incident kept its answers out."""
+        """Takes up a baseline's counts.
+
+        An app keeps its counts if the new baseline has none, as when an incident kept its answers out.
+        """
         before, stored = self._stored, baseline.answers if baseline else {}
         own = {app: counts for app, counts in self._own.items() if stored.get(app) == before.get(app)}
         own |= {app: counts for app, counts in (before | self._own).items() if app not in stored}

@@ -34,7 +34,7 @@ def identify(config: Any, settings: TapSettings) -> tuple[Stream, Source]:
 
 
 def load_tokenizer(config: Any) -> Any:
-    """A tokenizer of the tap's own, as vLLM's is not safe to share between threads. None if vLLM has none."""
+    """Returns a tokenizer of the tap's own, as vLLM's is not safe to share between threads. None if vLLM has none."""
     from vllm.tokenizers import get_tokenizer
 
     model = config.model_config

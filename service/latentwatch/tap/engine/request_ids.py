@@ -35,7 +35,10 @@ class Traffic:
         return (part[1] or part[2]) if (part := _PART.match(found)) else found
 
     def _is_later_choice(self, request_id: str) -> bool:
-        """The first choice to come stands for all. Its siblings share a random suffix, which no client can foresee."""
+        """Tells whether a sibling of this request came before it.
+
+        The first choice to come stands for all. Its siblings share a random suffix, which no client can foresee.
+        """
         if not (self._has_suffixes and (choice := _CHOICE.fullmatch(request_id))):
             return False
         if len(self._first_choices) >= REMEMBERED and choice[1] not in self._first_choices:

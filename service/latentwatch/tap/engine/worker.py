@@ -166,13 +166,16 @@ class Attachment:
             self.health.degrade("kernel_check", f"plain torch does the work, which costs more ({error!r:.200}).")
 
     def _pause(self) -> None:
-        """Warm-up sends made-up requests down the real path, and elastic expert parallelism warms up while serving."""
+        """Keeps the tap out of a warm-up.
+
+        Warm-up sends made-up requests down the real path, and elastic expert parallelism warms up while serving.
+        """
         if self._adapter:
             self._adapter.paused = True
         self._prepare()
 
     def _start(self) -> None:
-        """Only after warm-up, since gRPC does not survive a fork, and compilers fork."""
+        """Starts the tap after warm-up, since gRPC does not survive a fork, and compilers fork."""
         with torch.inference_mode():
             for buffer in (*self._buffers, *self._attention_buffers):
                 buffer.zero_()  # so that a hook which ran in warm-up, but does not in serving, is caught
@@ -195,7 +198,7 @@ class Attachment:
             logger.info("latentwatch: watching layers %s for %s.", list(self.tap.layout.layers), self._settings.target)
 
     def _prompt_readers(self) -> tuple[PromptMarker, WordReader | None]:
-        """Made before serving begins, since loading a tokenizer holds the interpreter's lock."""
+        """Makes the readers before serving begins, since loading a tokenizer holds the interpreter's lock."""
         keywords = self._settings.keywords
         try:
             tokenizer = model.load_tokenizer(self._config)
