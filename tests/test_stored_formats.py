@@ -209,6 +209,7 @@ def test_state_format_2_with_answers_canaries_signatures_and_a_relearn(tmp_path)
     ]
     assert {one.id for one in after.incidents} == {one.id for one in before.incidents}
     assert [one.what for one in before.actions] == ["accept", "accept", "reject", "relearn"]
+    assert [one.ended for one in before.outages] == [1e9]
     assert (before.streams[0].phase, before.streams[0].learned) == ("learning", 30 / 1000)
     assert not {"state_not_restored", "pattern_dropped"} & {line["event"] for line in lines}
 

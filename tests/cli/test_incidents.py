@@ -1,5 +1,7 @@
 import json
+import os
 import shlex
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -9,6 +11,7 @@ from latentwatch.cli import run
 from latentwatch.errors import InputError
 from latentwatch.server.incidents import parse_since
 from latentwatch.wire.recording import write_recording
+from tests.support.monitors import started
 from tests.support.named_apps import baseline_with_apps, platform, with_two_alerts
 from tests.support.programs import samples, wait_for
 from tests.support.sidecar import serving
@@ -65,6 +68,27 @@ def test_an_operator_finds_an_incident_decides_and_takes_that_back(cli, short_di
             ("apps rename shop help", "Another app"),
         ]:
             assert cause in cli(f"{line} {http}", status=2)
+
+
+def test_the_list_says_when_the_monitor_was_down(cli, short_dir):
+    with serving(short_dir) as first:
+        assert "was down" not in cli(f"incidents --http {first.http}")
+        os.utime(short_dir / "state/lock", (1e9, 1e9))
+    with serving(short_dir):
+        pass
+    os.utime(short_dir / "state/lock", (killed := time.time() - 7200, killed))
+    with serving(short_dir) as third:
+        long, brief = json.loads(cli(f"incidents --http {third.http} --json"))["outages"]
+        assert long["began"] == pytest.approx(killed, abs=1) and brief["ended"] - brief["began"] < 60
+        assert cli(f"incidents --http {third.http} --since 1h").splitlines()[3].split()[-2:] == ["2h", "00m"]
+        assert "was down" not in cli(f"incidents --http {third.http} --since 2999-01-01")
+
+
+def test_a_running_monitor_dates_its_lock_so_that_a_kill_leaves_the_time(tmp_path):
+    with started(tmp_path) as monitor:
+        os.utime(tmp_path / "lock", (1e9, 1e9))
+        monitor.tick(0)
+        assert time.time() - (tmp_path / "lock").stat().st_mtime < 60
 
 
 def test_a_rejection_takes_its_name_to_the_monitor(cli, short_dir):

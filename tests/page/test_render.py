@@ -74,6 +74,7 @@ def test_only_the_commands_that_apply_are_offered(reading):
     assert commands() == [["accept", "ab12"], ["reject", "ab12", "--name", "NAME"], show]
     assert commands(rejected=True) == commands(history=(Milestone(20.0, "accepted"),)) == [["undo", "ab12"], show]
     assert commands(kind=Kind.POD) == commands(learner="pod-0") == [show]
+    assert commands(kind=Kind.ANSWERS) == commands(kind=Kind.MODEL) == [["accept", "ab12"], show]
     assert commands(id=odd)[0] == ["accept", odd]
     assert b"cannot be accepted" in incident_page(reading, replace(ATTACK, kind=Kind.POD))
 

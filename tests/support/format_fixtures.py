@@ -74,7 +74,7 @@ def real_rounds():
 def write_answers_and_canaries():
     """A recording and a state folder with whole answers and every path's canaries, and with signatures.
 
-    The folder has an accepted loop and template, a rejected attack, three more open incidents, and a relearn under way.
+    The folder has an accepted loop and template, a rejected attack, three more open incidents, an outage and a relearn.
     """
     before, after = real_rounds()
     faulty = [replace(seen, answer=answer) for seen, answer in zip(requests(7, 9), FAULTS.values(), strict=True)]
@@ -86,8 +86,10 @@ def write_answers_and_canaries():
     baseline_path(path, STREAM).parent.mkdir(parents=True)
     save_baseline(build_baseline(lambda: healthy), baseline_path(path, STREAM))
     SignatureStore(path).save(signatures(), first=False, in_use=())
+    StateDir(path).close()
     with closing(StateDir(path)) as state, patch("latentwatch.monitor.learner.SAVE_ANSWERS", 1):
         monitor = Monitor(MonitorSettings(learn_requests=200, alert_after=10), state=state)
+        monitor.note_start(1e9)
         monitor.use_signatures([signatures()])
         feed(monitor, after + with_answers(requests(200, 1), "loop"))
         for found in [found for found in monitor.read(300).incidents if found.ended is None]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from itertools import islice
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
 import typer
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from latentwatch.address import DEFAULT_HTTP
 from latentwatch.cli.apps import check_text
@@ -60,7 +61,11 @@ def incidents(options: IncidentsOptions) -> None:
         say("Actions")
         rows = ((moment(one["time"]), one["what"], _stream(one), one["detail"]) for one in actions[:limit])
         console().print(table(("time", "action", "stream", "outcome"), rows))
-    if limit and max(len(past), len(actions)) > limit:
+    if outages := found.get("outages", []):
+        say("The monitor was down, and saw nothing")
+        spans = ((moment(one["began"]), moment(one["ended"]), duration(one["ended"] - one["began"])) for one in outages)
+        console().print(table(("from", "to", "for"), islice(spans, limit)))
+    if limit and max(len(past), len(actions), len(outages)) > limit:
         say(f"These are the latest {limit}; --since or --json gives more.")
 
 
@@ -174,18 +179,11 @@ def _show_table(chosen: Sequence[dict[str, Any]], now: float, several_streams: b
 
 
 def _show_next_steps(found: dict[str, Any], learner: str, http: str) -> None:
-    decisions = [step["what"] for step in found["history"] if step["what"] in ("accepted", "rejected", "undone")]
-    steps = {"accept": "If it is welcome", "reject": "If it is not"}
-    if found["rejected"] or decisions[-1:] == ["accepted"]:
-        steps = {"undo": "To take the decision back"}
-    where = ["--http", http] * (http != DEFAULT_HTTP)
-    if cause := found.get("caused_by"):
-        say(f"Deal with its cause first: {shlex.join(['latentwatch', 'incidents', 'show', cause, *where])}")
-        say("If that change is meant, accept it, and run `latentwatch baseline relearn`.")
-    elif found["kind"] == "pod":
-        say("A pod that differs cannot be accepted; repair it or remove it.")
-    elif learner:
-        say(f"Decide on {learner}, which learns the baseline. It has its own id for this: see `incidents` there.")
-    else:
-        for command, when in steps.items():
-            say(f"{when + ':':<18} {shlex.join(['latentwatch', 'incidents', command, found['id'], *where])}")
+    from latentwatch.drift.incident import Incident
+    from latentwatch.page.advice import next_steps
+
+    where = f" --http {shlex.quote(http)}" * (http != DEFAULT_HTTP and not learner)
+    for step in next_steps(TypeAdapter(Incident).validate_python(found), learner):
+        say(step.text)
+        if step.command:
+            say(f"    {step.command}{where}")

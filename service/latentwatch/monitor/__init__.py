@@ -24,7 +24,7 @@ from latentwatch.monitor import commands, inheritance
 from latentwatch.monitor.history import History
 from latentwatch.monitor.keywords import NOT_KEPT, OFF, Keywords
 from latentwatch.monitor.providers import Followed, Given, Learned, Provider
-from latentwatch.monitor.readings import Action, Event, Reading, Rejected, TapReport
+from latentwatch.monitor.readings import Action, Event, Outage, Reading, Rejected, TapReport
 from latentwatch.monitor.report import named, open_incidents, read_stream
 from latentwatch.monitor.roster import Roster
 from latentwatch.monitor.store import StateDir
@@ -134,6 +134,11 @@ class Monitor:
         known = (model, reason) in self._rejected or len(self._rejected) < MAX_REJECTION_LABELS
         self._rejected[model if known else "", reason] += count
 
+    def note_start(self, date: float) -> None:
+        """Puts the time since a monitor last ran on this state folder in the history, as an outage."""
+        if (state := self._roster.provider.state) and state.disk.last_used:
+            self._history.add_outage(Outage(min(state.disk.last_used, date), date))
+
     def read(self, now: float) -> Reading:
         time, state = self._clock.steady(now), self._roster.provider.state
         return Reading(
@@ -146,6 +151,7 @@ class Monitor:
             refused=self._roster.refused(time),
             incidents=self._history.incidents + [one for monitor in self._roster for one in open_incidents(monitor)],
             actions=self._history.actions,
+            outages=self._history.outages,
         )
 
     def keywords(self, incident: str) -> Keywords:

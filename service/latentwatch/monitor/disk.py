@@ -43,6 +43,7 @@ class Disk:
         self.write_errors = 0
         self.trouble = ""  # the latest failure
         self.taken = False  # the folder vanished, and another monitor has made it its own
+        self.last_used: float | None = None  # when the monitor before this one last dated the lock
         self._lock: int | None = None
         self._leased = leased
         self._closed = False
@@ -111,6 +112,7 @@ class Disk:
         return os.path.lexists(path) and path not in self._unremoved
 
     def repair(self) -> None:
+        self._date_lock()
         for path in list(self._unremoved):
             self.remove(path)
         for path, write in list(self._kept.items()):
@@ -119,7 +121,14 @@ class Disk:
 
     def close(self) -> None:
         self._closed = True
+        self._date_lock()
         self._unlock()
+
+    def _date_lock(self) -> None:
+        """Leaves the next monitor a sign of when this one was last running, which a kill does not take away."""
+        with suppress(OSError):
+            if self._lock is not None:
+                os.utime(self._lock)
 
     def _unlock(self) -> None:
         if self._lock is not None:
@@ -146,6 +155,8 @@ class Disk:
             self._unlock()
             raise Taken(self.path, holder) if isinstance(error, BlockingIOError) else error from None
         with suppress(OSError):  # on a full disk the lock holds all the same
+            if (before := os.fstat(self._lock)).st_size:
+                self.last_used = before.st_mtime
             os.ftruncate(self._lock, 0)
             os.write(self._lock, socket.gethostname().encode())
         self._remove_leftovers()

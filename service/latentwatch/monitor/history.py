@@ -1,4 +1,4 @@
-"""Remembers ended incidents and operators' commands, across restarts and in bounded space."""
+"""Remembers ended incidents, operators' commands and the monitor's outages, across restarts and in bounded space."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from pydantic import TypeAdapter
 
 from latentwatch.drift.incident import Incident, Kind
 from latentwatch.monitor.disk import Disk, read_json
-from latentwatch.monitor.readings import Action
+from latentwatch.monitor.readings import Action, Outage
 
 log = structlog.get_logger()
 
 MAX_PAST = 500  # incidents; beyond that, the oldest that was never more than a notice goes first
 MAX_ACTIONS = 500
+MAX_OUTAGES = 100
 
 
 @dataclass
@@ -23,6 +24,7 @@ class _Document:
     version: Literal[1] = 1
     incidents: list[Incident] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
+    outages: list[Outage] = field(default_factory=list)
 
 
 _DOCUMENT = TypeAdapter(_Document)
@@ -34,6 +36,7 @@ class History:
     def __init__(self) -> None:
         self.incidents: list[Incident] = []
         self.actions: list[Action] = []
+        self.outages: list[Outage] = []
         self._disk: Disk | None = None
 
     def store_on(self, disk: Disk) -> None:
@@ -46,6 +49,7 @@ class History:
             self.incidents = sorted(merged.values(), key=lambda incident: incident.ended or 0.0)[-MAX_PAST:]
             unsaved = [action for action in self.actions if action not in saved.actions]
             self.actions = sorted([*saved.actions, *unsaved], key=lambda action: action.time)[-MAX_ACTIONS:]
+            self.outages = saved.outages
         if saved or changed:
             self._save(written=not changed)
 
@@ -64,7 +68,11 @@ class History:
         self.actions = [*self.actions, action][-MAX_ACTIONS:]
         self._save()
 
+    def add_outage(self, outage: Outage) -> None:
+        self.outages = [*self.outages, outage][-MAX_OUTAGES:]
+        self._save()
+
     def _save(self, written: bool = False) -> None:
         if self._disk:
-            document = _Document(1, self.incidents, self.actions)
+            document = _Document(1, self.incidents, self.actions, self.outages)
             self._disk.keep_bytes(self._disk.path / "history.json", lambda: _DOCUMENT.dump_json(document), written)

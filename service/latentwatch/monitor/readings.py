@@ -136,6 +136,14 @@ class Action:
 
 
 @dataclass(frozen=True)
+class Outage:
+    """A time in which the monitor did not run."""
+
+    began: float  # after a kill, up to half a minute too early
+    ended: float
+
+
+@dataclass(frozen=True)
 class Reading:
     time: float
     streams: list[StreamReading]
@@ -146,3 +154,4 @@ class Reading:
     refused: list[Refused] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)  # the past ones by their ends, and then the open ones
     actions: list[Action] = field(default_factory=list)
+    outages: list[Outage] = field(default_factory=list)

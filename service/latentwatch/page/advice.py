@@ -49,29 +49,41 @@ def whole(incident: Incident) -> str:
 
 def next_steps(incident: Incident, learner: str) -> list[Step]:
     """Lists what an operator can do. `learner` is the host that takes the decisions, if that is another."""
-
-    def command(verb: str, *more: str) -> str:
-        return shlex.join(["latentwatch", "incidents", verb, incident.id, *more])
-
-    show = Step("To read it in a terminal, with its keywords if those are turned on:", command("show"))
     decisions = [step.what for step in incident.history if step.what in ("accepted", "rejected", "undone")]
     if incident.caused_by:
-        cause = shlex.join(["latentwatch", "incidents", "show", incident.caused_by])
-        relearn = Step(
-            "If that change is meant, accept it, and learn the traffic afresh:", "latentwatch baseline relearn"
-        )
-        return [Step("Do not look for the cause in the requests. Deal with the model incident:", cause), relearn, show]
+        cause = _command("show", incident.caused_by)
+        return [
+            Step("Do not look for the cause in the requests. Deal with the model incident:", cause),
+            Step("If that change is meant, accept it, and learn the traffic afresh:", "latentwatch baseline relearn"),
+        ]
     if incident.kind == Kind.POD:
-        return [Step("A pod that differs from its peers cannot be accepted. Repair it or remove it."), show]
+        return [Step("A pod that differs from its peers cannot be accepted. Repair it or remove it.")]
     if learner:
         where = f"Decide on {learner}, which learns the baseline and has its own id for this. To find that, run there:"
-        return [Step(where, "latentwatch incidents"), show]
+        return [Step(where, "latentwatch incidents")]
     if incident.rejected or decisions[-1:] == ["accepted"]:
-        return [Step(f"It was {'rejected' if incident.rejected else 'accepted'}. To undo that:", command("undo")), show]
+        decision = "rejected" if incident.rejected else "accepted"
+        return [Step(f"It was {decision}. To undo that:", _command("undo", incident.id))]
     late = Step(f"It has ended. Only a model's {MAX_ENDED} latest ended incidents can still be accepted or rejected.")
+    return [late] * (incident.ended is not None) + _choices(incident)
+
+
+def show_step(incident: Incident) -> Step:
+    return Step("To read it in a terminal, with its keywords if those are turned on:", _command("show", incident.id))
+
+
+def _choices(incident: Incident) -> list[Step]:
+    """Offers to accept or to reject. Rejecting keeps requests out, so it is no answer to a fault of the server."""
+    accept = _command("accept", incident.id)
+    if incident.kind in (Kind.MODEL, Kind.ANSWERS):
+        repair = Step("Find what was rolled out at its onset, and roll that back. The incident then ends by itself.")
+        return [repair] * (incident.ended is None) + [Step("If the change was meant, make it the normal:", accept)]
+    reject = _command("reject", incident.id, "--name", "NAME")
     return [
-        *[late] * (incident.ended is not None),
-        Step("If it is welcome, make it a part of the normal:", command("accept")),
-        Step("If not, keep it out of learning and know it again by a NAME:", command("reject", "--name", "NAME")),
-        show,
+        Step("If it is welcome, make it a part of the normal:", accept),
+        Step("If not, keep it out of learning and know it again by a NAME:", reject),
     ]
+
+
+def _command(*arguments: str) -> str:
+    return shlex.join(["latentwatch", "incidents", *arguments])

@@ -55,7 +55,8 @@ def overview_page(reading: Reading, incidents: Sequence[Incident], gaps: Sequenc
 
 
 def incident_page(reading: Reading, incident: Incident, learner: str = "") -> bytes:
-    return _render("incident.html", reading, incident=incident, steps=advice.next_steps(incident, learner))
+    steps = [*advice.next_steps(incident, learner), advice.show_step(incident)]
+    return _render("incident.html", reading, incident=incident, steps=steps)
 
 
 def missing_page(reading: Reading, wanted: str, incidents: Sequence[Incident]) -> bytes:

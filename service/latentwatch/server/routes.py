@@ -117,9 +117,10 @@ class HttpServer(GetServer):
 
     def _status(self, request: Request) -> Response:
         reading = self.ingest.reading
-        present = replace(reading, incidents=[one for one in reading.incidents if one.ended is None], actions=[])
+        still_open = [one for one in reading.incidents if one.ended is None]
+        present = replace(reading, incidents=still_open, actions=[], outages=[])
         status = {"version": __version__, **asdict(present), **asdict(self.status)}
-        del status["actions"]
+        del status["actions"], status["outages"]
         return _json(status)
 
     def _incidents(self, request: Request) -> Response:
@@ -130,7 +131,8 @@ class HttpServer(GetServer):
             return Response(400, f"{error}\n".encode())
         incidents = [asdict(incident) for incident in incidents_since(reading, since)]
         actions = [asdict(action) for action in reversed(reading.actions) if action.time >= since]
-        return _json({"time": reading.time, "incidents": incidents, "actions": actions})
+        outages = [asdict(outage) for outage in reversed(reading.outages) if outage.ended >= since]
+        return _json({"time": reading.time, "incidents": incidents, "actions": actions, "outages": outages})
 
     def _incident(self, request: Request) -> Response:
         wanted = _id_in(request)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext, suppress
@@ -65,6 +66,8 @@ class Sharing:
 
     def open_monitor(self, executor: Executor) -> Monitor:
         monitor = self._open(executor)
+        if not self._settings.shared_dir:  # while one sidecar is away, the others watch
+            monitor.note_start(time.time())
         with suppress(InputError):  # the next refresh shows it
             self._hand_on(lambda: nullcontext(monitor))
         return monitor
