@@ -32,6 +32,12 @@ def saved(runner, folder):
     return folder
 
 
+def baseline_of(model, **round_options):
+    layout = Layout((1, 4), 128)
+    requests = [replace(seen, layout=layout, states=seen.states.repeat(2, 2)[..., :128]) for seen in traffic(200)]
+    return build_baseline(lambda: CanaryRunner(model, layout).round(**round_options) + requests)
+
+
 def test_two_folders(gate, model, tiny_model, tmp_path):
     same = gate(tiny_model(), tiny_model(), "--dtype", "bfloat16", "--json", status=0)
     assert not same["differ"] and [path["outcome"] for path in same["paths"]] == ["the same"] * 5
@@ -41,9 +47,7 @@ def test_two_folders(gate, model, tiny_model, tmp_path):
 
 
 def test_a_model_is_run_at_a_baselines_layers(gate, model, tiny_model, tmp_path):
-    layout = Layout((1, 4), 128)
-    requests = [replace(seen, layout=layout, states=seen.states.repeat(2, 2)[..., :128]) for seen in traffic(200)]
-    built = build_baseline(lambda: CanaryRunner(model, layout).round() + requests)
+    built = baseline_of(model)
     (tmp_path / "state").mkdir()
     save_baseline(built, tmp_path / "state/new.safetensors")
     save_baseline(replace(built, canary_states={}), tmp_path / "released")
@@ -53,6 +57,12 @@ def test_a_model_is_run_at_a_baselines_layers(gate, model, tiny_model, tmp_path)
     assert "not compared" in gate(tmp_path / "state", tmp_path / "state/new.safetensors", status=0)
     save_baseline(baseline(), tmp_path / "narrow")
     assert "of size 96, and the second 4 layers of size 128" in gate(tmp_path / "narrow", tmp_path / "state", status=1)
+
+
+def test_a_model_gets_the_long_canary_of_a_server_with_a_shorter_context(gate, model, tiny_model, tmp_path):
+    save_baseline(baseline_of(model, context=512), tmp_path / "old")
+    found = gate(tmp_path / "old", tiny_model(), "--json", status=0)
+    assert [path["outcome"] for path in found["paths"]] == ["the same"] * 5
 
 
 def test_what_only_a_run_can_show(played):

@@ -11,6 +11,7 @@ import pytest
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
+from latentwatch.engines.vllm_server import free_port
 from latentwatch.observation import Layout, Stream
 from latentwatch.page.gaps import FIXES
 from latentwatch.v1 import monitor_pb2 as pb
@@ -229,6 +230,15 @@ def test_install_tap_gives_a_plugin_that_others_can_read_and_shadows_nothing(cli
     (tmp_path / "checkout/latentwatch").mkdir(parents=True)
     assert "did not put there" in cli("install-tap checkout", status=2)
     assert "Cannot install" in cli("install-tap calm/tap", status=2)
+
+
+def test_doctor_does_not_blame_the_canaries_settings_while_no_tap_has_connected(cli, short_dir, monkeypatch):
+    monkeypatch.setattr("latentwatch.cli.doctor._engine", lambda has_target: ())
+    with serving(short_dir, canary_url=[f"http://127.0.0.1:{free_port()}"]) as sidecar:
+        wait_for(lambda: sidecar.status()["canary_error"])
+        found = cli(f"doctor --http {sidecar.http}", status=1)
+        assert "Canaries: No tap is connected" in cli(f"status --http {sidecar.http}")
+    assert found.count("FAULT") == 1 and "--canary-url" not in found
 
 
 def test_doctor_calls_rejections_and_dead_taps_faults(cli, short_dir, monkeypatch):

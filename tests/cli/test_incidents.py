@@ -11,6 +11,7 @@ from latentwatch.cli import run
 from latentwatch.errors import InputError
 from latentwatch.server.incidents import parse_since
 from latentwatch.wire.recording import write_recording
+from tests.support.marked import apps_baseline, requests
 from tests.support.monitors import started
 from tests.support.named_apps import baseline_with_apps, platform, with_two_alerts
 from tests.support.programs import samples, wait_for
@@ -38,7 +39,7 @@ def test_an_operator_finds_an_incident_decides_and_takes_that_back(cli, short_di
             [shop, "alert", "traffic", "shop"]
         ]
         shown = cli(f"incidents show {shop} {http}")
-        facts = ("kind", "app", "level", "peak", "duration", "onset", "share", "moved", "pods")
+        facts = ("kind", "app", "level", "peak", "duration", "onset", "last seen", "share", "moved", "pods")
         assert all(f"\n    {fact} " in shown for fact in facts)
         assert "95% interval" in shown and alerts["shop"]["explanation"]["request_ids"][0] in shown
 
@@ -50,7 +51,7 @@ def test_an_operator_finds_an_incident_decides_and_takes_that_back(cli, short_di
         assert "UTC: accepted" in shown and f"incidents undo {extra}" in shown
         listed = cli(f"incidents {http} --since 1h")
         assert listed.index(shop) < listed.index("Ended") < listed.index(extra) < listed.index("Actions")
-        assert "alert, rejected" in listed
+        assert "alert, rejected" in listed and "stream" not in listed
 
         assert "no longer rejected" in cli(f"incidents undo {shop} {http}")
         wait_for(lambda: len(json.loads(cli(f"incidents {http} --json"))["actions"]) == 3)
@@ -89,6 +90,19 @@ def test_a_running_monitor_dates_its_lock_so_that_a_kill_leaves_the_time(tmp_pat
         os.utime(tmp_path / "lock", (1e9, 1e9))
         monitor.tick(0)
         assert time.time() - (tmp_path / "lock").stat().st_mtime < 60
+
+
+def test_an_app_without_a_name_shows_requests_to_tell_it_by(cli, short_dir):
+    save_baseline(apps_baseline(), short_dir / "found")
+    with serving(short_dir, baseline=str(short_dir / "found")) as sidecar:
+        sidecar.send(sent := requests(40, 1))
+        latest = {app: [seen.request_id for seen in sent if app in seen.request_id][-3:] for app in ("shop", "chat")}
+        (shop,) = (one["id"] for one in sidecar.status()["streams"][0]["apps"] if one["request_ids"] == latest["shop"])
+        assert all(" ".join(ids) in cli(f"apps --http {sidecar.http}") for ids in latest.values())
+        cli(f"apps rename {shop} till --http {sidecar.http}")
+        wait_for(lambda: samples(sidecar.http, "app_state", app="till"))
+        shown = cli(f"apps --http {sidecar.http}")
+    assert latest["chat"][0] in shown and latest["shop"][0] not in shown
 
 
 def test_a_rejection_takes_its_name_to_the_monitor(cli, short_dir):

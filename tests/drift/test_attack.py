@@ -144,6 +144,18 @@ def test_an_alert_outlives_a_restart_and_then_ends(tmp_path):
     assert (alert.level, end.incident, end.end_reason) == ("alert", alert.incident, "recovered")
 
 
+def test_an_alert_says_when_it_was_last_seen_and_has_a_score_of_1_after_a_restart(tmp_path):
+    attack = requests(300, 1, ENCODED)
+    with closing(StateDir(tmp_path)) as state:
+        events_of(monitor := watching(state=state), attack + requests(150, 2))
+        (found,) = (one for one in monitor.read(450).incidents if one.kind == "attack")
+    last = max(place for place, seen in enumerate(attack) if seen.request_id.startswith("encoded"))
+    assert (found.level, found.explanation.last_seen) == ("alert", last)
+    with closing(StateDir(tmp_path)) as state:
+        events_of(monitor := watching(state=state), requests(10, 3), 450)
+        assert repr(max(app.scores.get("attack", 0) for app in monitor.read(460).streams[0].apps)) == "1.0"
+
+
 def test_an_alert_whose_signatures_are_gone_shows_as_unwatched_and_then_ends(tmp_path):
     with closing(StateDir(tmp_path)) as state:
         events_of(watching(state=state), requests(600, 1, ENCODED))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentwatch.baseline.canaries import Canaries, ServingPath, causes, score_paths
+from latentwatch.baseline.canaries import LONG_CONTEXTS, Canaries, ServingPath, causes, score_paths
 from latentwatch.baseline.canaries.prompts import TURN_PROMPTS
+from latentwatch.baseline.canaries.script import LONG_NAMES
 from latentwatch.baseline.canaries.states import as_reference, only
 from latentwatch.errors import InputError
 from latentwatch.observation import MAX_STATE, Layout
@@ -68,8 +70,16 @@ def compare_sides(old: Side, new: Side) -> Verdict:
     labels = [path.value for path in broken]
     summary = f"They differ: {', '.join(labels)}." if labels else "They are the same, as far as they were compared."
     if ServingPath.EITHER in scores:
-        summary += " One has only the twelve canaries, which cannot tell the weights from the template."
+        summary += (
+            " One has only the twelve canaries of 0.1.0, which cannot tell the weights from the template."
+        )
     return Verdict(labels, summary, paths)
+
+
+def context_to_match(stored: Iterable[Side]) -> int:
+    """Returns the context that gives a model the same long canary as these baselines have, if any has one."""
+    held = (context for side in stored for name, context in LONG_NAMES.items() if name in side.canaries)
+    return max(held, default=LONG_CONTEXTS[0])
 
 
 def _outright(why: str) -> Verdict:

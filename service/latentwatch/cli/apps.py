@@ -35,6 +35,7 @@ def apps(options: AppsOptions) -> None:
         say(f"{Stream(**stream['stream'])}: {stream['state'].replace('_', ' ')}")
         if stream.get("apps"):
             show_apps(stream["apps"], incidents_of(stream, reading))
+            _show_requests(stream["apps"])
         elif stream["baseline"]:
             say("  Its baseline knows no apps, so its traffic is judged as a whole.")
         else:
@@ -87,6 +88,13 @@ def show_apps(found: Sequence[dict[str, Any]], incidents: Sequence[dict[str, Any
         for app in sorted(found, key=lambda app: -app["share"])
     )
     console().print(table(("app", "id", "state", "share", "in baseline", "top score", "open incidents"), rows))
+
+
+def _show_requests(found: Sequence[dict[str, Any]]) -> None:
+    """Lists request ids of the apps that have no name, since an id such as `app-19e9b8` says nothing of whose it is."""
+    if unnamed := [app for app in found if app["name"] == app["id"] and app.get("request_ids")]:
+        say("  To tell whose an app is, look up its latest requests in your logs. `apps rename ID NAME` then names it.")
+        console().print(table(("id", "requests"), ((app["id"], " ".join(app["request_ids"])) for app in unnamed)))
 
 
 def _all_apps(reading: dict[str, Any]) -> list[dict[str, Any]]:

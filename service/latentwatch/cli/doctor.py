@@ -64,7 +64,8 @@ def _engine(has_target: bool) -> Iterator[Check]:
     else:
         yield Check("This vLLM has everything that the tap relies on.")
     if not has_target:
-        yield Check("LATENTWATCH_TARGET is not set, so the plugin does nothing.", "Set it to the monitor's --listen.")
+        fix = "Give vLLM that variable, with the monitor's --listen. If it has it already, wait until it has started."
+        yield Check("LATENTWATCH_TARGET is not set in this shell, and without it the plugin does nothing.", fix)
     for mistake in read_settings(os.environ)[1]:
         yield Check(mistake, "Correct it and restart vLLM; the tap uses the default meanwhile.")
 
@@ -100,7 +101,7 @@ def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
         yield Check("The monitor cannot write its state.", "Make --state-dir writable, or free some space there.")
     if reading["baseline_error"]:
         yield Check(reading["baseline_error"], "Repair that; the last good baseline is in use meanwhile.")
-    if reading["canary_error"]:
+    if reading["canary_error"] and reading["taps"]:  # or else it only says that there is no tap
         yield Check(reading["canary_error"], "Check --canary-url and LATENTWATCH_CANARY_API_KEY.")
     for error in filter(None, reading.get("credential_errors", {}).values()):
         yield Check(error, "Repair the file; its last good content is in use meanwhile.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,14 +45,15 @@ def gate(options: GateOptions, old: Location, new: Location) -> int:
 
 
 def _compare(options: GateOptions, old: str, new: str) -> Verdict:
-    """Reads any baseline first, since a model is then run at its layers. One model is in memory at a time."""
-    from latentwatch.baseline.gating import compare_sides
+    """Reads any baseline first, since a model is then run at its layers and context. One is in memory at a time."""
+    from latentwatch.baseline.gating import compare_sides, context_to_match
 
     template = options.read_template()
     stored = {place: _read(place) for place in (old, new) if _is_baseline(place)}
     layers = next((side.layout.layers for side in stored.values()), tuple(options.layers))
-    before = stored.get(old) or _run(options, old, layers, template, strict=not stored)
-    return compare_sides(before, stored.get(new) or _run(options, new, layers, template, strict=False))
+    run = partial(_run, options, layers, template, context_to_match(stored.values()))
+    before = stored.get(old) or run(old, strict=not stored)
+    return compare_sides(before, stored.get(new) or run(new, strict=False))
 
 
 def _is_baseline(place: str) -> bool:
@@ -76,7 +78,7 @@ def _read(place: str) -> Side:
     return Side(baseline.info.layout, canaries)
 
 
-def _run(options: GateOptions, name: str, layers: tuple[int, ...], template: str, strict: bool) -> Side:
+def _run(options: GateOptions, layers: tuple[int, ...], template: str, context: int, name: str, strict: bool) -> Side:
     """Plays a round of canaries to a model.
 
     A layer that the model lacks is an error if `strict`; otherwise the two sides differ in depth.
@@ -94,4 +96,4 @@ def _run(options: GateOptions, name: str, layers: tuple[int, ...], template: str
     depth = model.config.num_hidden_layers
     wanted = [layer for layer in layers if strict or layer <= depth]
     layout = Layout(choose_layers(depth, wanted), model.config.hidden_size)
-    return Side(layout, collect(CanaryRunner(model, layout, options.chat).round()), was_run=True)
+    return Side(layout, collect(CanaryRunner(model, layout, options.chat).round(context=context)), was_run=True)

@@ -51,16 +51,18 @@ def incidents(options: IncidentsOptions) -> None:
         return
     present = [one for one in found["incidents"] if one["ended"] is None]
     past, actions, limit = found["incidents"][len(present) :], found["actions"], None if options.since else PAST_SHOWN
+    several_streams = len({_stream(one) for one in (*found["incidents"], *actions)}) > 1
     if not present:
         say("No incident is open. `latentwatch status` says whether all is being watched.")
     for title, chosen in (("Open", present), ("Ended", past[:limit])):
         if chosen:
             say(title)
-            _show_table(chosen, found["time"], several_streams=len({_stream(one) for one in found["incidents"]}) > 1)
+            _show_table(chosen, found["time"], several_streams)
     if actions:
         say("Actions")
-        rows = ((moment(one["time"]), one["what"], _stream(one), one["detail"]) for one in actions[:limit])
-        console().print(table(("time", "action", "stream", "outcome"), rows))
+        columns = 4 if several_streams else 3
+        rows = ((moment(one["time"]), one["what"], one["detail"], _stream(one))[:columns] for one in actions[:limit])
+        console().print(table(("time", "action", "outcome", "stream")[:columns], rows))
     if outages := found.get("outages", []):
         say("The monitor was down, and saw nothing")
         spans = ((moment(one["began"]), moment(one["ended"]), duration(one["ended"] - one["began"])) for one in outages)

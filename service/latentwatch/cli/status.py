@@ -39,7 +39,9 @@ def status(options: StatusOptions) -> None:
         say(f"Building signatures for {build['model']} ({build['revision']}): {done}.")
     if reading.get("signature_builder"):
         say(f"Signatures are being built by the monitor on {reading['signature_builder']}.")
-    errors = ("baseline_error", "canary_error", "signature_file_error", "signature_build_error", "lease_error")
+    if reading["canary_error"]:
+        say(f"Canaries: {reading['canary_error']}")
+    errors = ("baseline_error", "signature_file_error", "signature_build_error", "lease_error")
     for error in filter(None, (*map(reading.get, errors), *reading.get("credential_errors", {}).values())):
         say(error)
 
@@ -47,6 +49,8 @@ def status(options: StatusOptions) -> None:
 def show_explanation(explanation: dict[str, Any]) -> None:
     say(f"    {explanation['summary']}")
     say(f"    onset     {moment(explanation['onset'])}")
+    if last_seen := explanation.get("last_seen"):
+        say(f"    last seen {moment(last_seen)}")
     if interval := explanation.get("share_interval"):
         say(f"    share     {percent(explanation['share'])} (95% interval {' to '.join(map(percent, interval))})")
     for moved in explanation["moved"]:
@@ -74,7 +78,8 @@ def _show_stream(stream: dict[str, Any], incidents: list[dict[str, Any]]) -> Non
     elif "signatures" in stream:
         say("  no signatures, so no attack shape is looked for")
     if stream["scores"]:
-        say(f"  scores (1 is a notice): {', '.join(f'{k} {number(v)}' for k, v in stream['scores'].items())}")
+        scores = (f"{signal} {number(round(score, 2))}" for signal, score in stream["scores"].items())
+        say(f"  scores (1 is a notice): {', '.join(scores)}")
     if stream.get("left_out"):
         say(f"  learning has left out {stream['left_out']} requests of open or rejected incidents")
     for found in incidents or stream["findings"]:  # release 0.1.0 has only findings

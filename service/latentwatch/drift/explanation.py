@@ -70,6 +70,7 @@ class Tally:
             moved=list(moved),
             pods=pod_shares([member.pod for member in recent]),
             request_ids=[member.request_id for member in typical],
+            last_seen=recent[0].date,
         )
 
 

@@ -76,6 +76,7 @@ class Explanation:
     pods: dict[str, float] = field(default_factory=dict)  # each one's share of the incident's latest requests
     request_ids: list[str] = field(default_factory=list)  # recent ones, as their clients saw them
     share_interval: tuple[float, float] | None = None  # 95%
+    last_seen: float | None = None  # the date of its latest request; an incident stays open for a while after that
 
 
 @dataclass(frozen=True)

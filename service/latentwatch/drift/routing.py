@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ MAX_DEFINED = 16  # variants that are followed by themselves, beside the accepte
 MAX_UNDEFINED = 64
 IDLE_VARIANT = 5000  # requests without it, after which a variant gives up its place to another
 SHARE_MEMORY = 3000  # requests over which the apps' shares are averaged
+IDS_KEPT = 3  # of each app's latest requests, by which an operator can tell what app it is
 _RESERVED = re.compile(rf"app-[0-9a-f]{{6}}|{re.escape(OTHER_APPS)}")
 
 
@@ -47,6 +48,7 @@ class Router:
         self.baseline = baseline
         self.evictions = 0  # of variants, whose incidents nothing follows any more
         self.recent: Counter[str] = before.recent if before else Counter()  # requests of each app, fading
+        self.latest_ids: dict[str, deque[str]] = before.latest_ids if before else {}
         self._whole = Population(WHOLE_STREAM, baseline.reference)
         self._others = Population(OTHER_APPS, baseline.reference, borrowed=True)
         self._populations = {
@@ -106,6 +108,7 @@ class Router:
         self.recent.update(route.app for route in routes)
         if self.recent.total() > 2 * SHARE_MEMORY:
             self.recent = Counter({app: count // 2 for app, count in self.recent.items() if count > 1})
+        self._note_ids(requests, routes)
         rows = defaultdict(list)
         for row, route in enumerate(routes):
             rows[route.population].append(row)
@@ -114,6 +117,13 @@ class Router:
             own = features if len(rows) == 1 else features[chosen]
             groups.append(_place(population, [requests[row] for row in chosen], [routes[row] for row in chosen], own))
         return groups
+
+    def _note_ids(self, requests: Sequence[Request], routes: Sequence[Route]) -> None:
+        for request, route in zip(requests, routes, strict=True):
+            if request_id := request.observation.request_id:
+                self.latest_ids.setdefault(route.app, deque(maxlen=IDS_KEPT)).append(request_id)
+        for gone in self.latest_ids.keys() - {*self._populations, OTHER_APPS}:
+            del self.latest_ids[gone]
 
     def _route(self, observation: Observation, serial: int) -> Route:
         if not self._index.apps:

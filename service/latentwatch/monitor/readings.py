@@ -58,6 +58,7 @@ class AppReading:
     share: float  # of the latest distinct requests
     baseline_share: float | None
     scores: dict[str, float]
+    request_ids: list[str] = field(default_factory=list)  # its latest, as their clients saw them
 
 
 @dataclass(frozen=True)

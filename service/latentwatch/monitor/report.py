@@ -179,6 +179,7 @@ def _apps(monitor: StreamMonitor, gauges: Gauges) -> list[AppReading]:
             router.recent[app] / total,
             learned.get(app),
             gauges.app_scores.get(app, {}),
+            list(router.latest_ids.get(app, ())),
         )
         for app in (*router.apps(), OTHER_APPS)
     ]

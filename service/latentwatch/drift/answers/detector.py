@@ -133,7 +133,7 @@ class AnswersDetector(Detector):
             if finding.evidence >= threshold and self._find(finding.name) == finding:  # or another has explained it
                 self._begin(finding, at)
         evidence = max((finding.evidence for finding in found), default=0.0)
-        self.scores["answers"] = min(max(evidence / threshold, bool(self.incidents)), 100.0)
+        self.scores["answers"] = min(max(evidence / threshold, 1.0 if self.incidents else 0.0), 100.0)
 
     def _threshold(self, time: float) -> float:
         """Rises with the number of tests in a day, so that false notices do not."""

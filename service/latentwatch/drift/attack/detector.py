@@ -70,8 +70,8 @@ class AttackDetector(Detector):
 
     def show(self, gauges: Gauges, now: float) -> None:
         for name, evidence in self._counts.strongest():
-            is_open = bool(self.ledger.of(Kind.ATTACK, name))
-            gauges.add_scores(name, {"attack": min(max(evidence / NOTICE, is_open), 100.0)})
+            least = 1.0 if self.ledger.of(Kind.ATTACK, name) else 0.0
+            gauges.add_scores(name, {"attack": min(max(evidence / NOTICE, least), 100.0)})
 
     def acceptance(self, entry: Entry) -> Pattern | None:
         return entry.pattern
