@@ -92,7 +92,7 @@ def show_apps(found: Sequence[dict[str, Any]], incidents: Sequence[dict[str, Any
 
 def _show_requests(found: Sequence[dict[str, Any]]) -> None:
     """Lists request ids of the apps that have no name, since an id such as `app-19e9b8` says nothing of whose it is."""
-    if unnamed := [app for app in found if app["name"] == app["id"] and app.get("request_ids")]:
+    if unnamed := [app for app in found if app["name"].startswith("app-") and app.get("request_ids")]:
         say("  To tell whose an app is, look up its latest requests in your logs. `apps rename ID NAME` then names it.")
         console().print(table(("id", "requests"), ((app["id"], " ".join(app["request_ids"])) for app in unnamed)))
 
