@@ -265,12 +265,12 @@ def banded(title: str, text: str, metric: str, unit: str = "") -> timeseries.Pan
     return graph(title, text, queries).override_by_query("B", [GREY]).override_by_query("C", [GREY, DASHED])
 
 
-def deep(title: str, signal: str, unit: str = "none") -> timeseries.Panel:
+def deep(title: str, signals: str, unit: str = "none") -> timeseries.Panel:
     def mean(metric: str) -> str:
-        series = watching(f'latentwatch_{metric}{{{MODEL}, signal="{signal}"}}')
-        return f"avg by (namespace, model_name, layer) {series}"
+        series = watching(f'latentwatch_{metric}{{{MODEL}, signal=~"{signals}"}}')
+        return f"avg by (namespace, model_name, signal, layer) {series}"
 
-    legend = NAME + " {{layer}}"
+    legend = NAME + " {{signal}} {{layer}}"
     queries = {legend: mean("deep_signal"), f"baseline {legend}": mean("deep_signal_baseline")}
     return graph(title, "Over the latest 64 scored requests.", queries, unit).override_by_query("B", [GREY, DASHED])
 
@@ -342,12 +342,10 @@ def rows() -> dict[str, list]:
         ],
         DEEP_ROW: [
             deep("Lens: the chosen token's probability", "lens_probability"),
-            deep("Lens: entropy", "lens_entropy"),
+            deep("Lens: entropy, and divergence from the final prediction", "lens_entropy|lens_divergence"),
             deep("Lens: prediction depth", "lens_depth"),
-            deep("Lens: divergence from the final prediction", "lens_divergence"),
             deep("PHi: nats for each dimension", "phi_kl"),
-            deep("Attention: the largest LapEigval", "attention_lap_eigval"),
-            deep("Attention after a cache hit: the largest LapEigval", "attention_computed_lap_eigval"),
+            deep("Attention: the largest LapEigval", "attention_lap_eigval|attention_computed_lap_eigval"),
             deep("Attention: answers that the probe flags", "attention_flagged", "percentunit"),
             graph(
                 "Traces",

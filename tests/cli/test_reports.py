@@ -41,7 +41,10 @@ def test_profile_gives_json_and_a_page_and_compare_takes_that_beside_a_model(tin
     assert run(["profile", "--model", tiny_model(), *small, "--json", "--html", "page"]) == 0
     Path("saved.json").write_text(output := capsys.readouterr().out)
     assert 0 < json.loads(output)["effective_rank"] < 1 and len(json.loads(output)["tasks"]) == 4
-    assert "without the first" in plots_of("page") and "compare only on the same prompts" in Path("page").read_text()
+    assert (
+        "without each prompt's first" in plots_of("page")
+        and "compare only on the same prompts" in Path("page").read_text()
+    )
     assert run(["compare", "saved.json", tiny_model("gpt2"), *small]) == 0
     assert "need 4 models" in (said := capsys.readouterr().out) and "different prompts" not in said
 
