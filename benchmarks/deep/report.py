@@ -1,20 +1,24 @@
-"""From benchmarks/results/ to docs/deep-results.md."""
+"""From benchmarks/results/ to benchmarks/deep/README.md and docs/papers.md."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from benchmarks.deep import drift
+from benchmarks.deep import drift, papers
+from benchmarks.deep.statistics import shown
 from benchmarks.running import load_all
-from scripts.reference_pages import DOCS, table
+from latentwatch.reports.probe import NAMES
+from scripts.reference_pages import table
 
 HEAD = """<!-- Made by `python -m benchmarks.deep CORPORA`. -->
 # Deep signals: the figures
 
-On SmolLM2-135M-Instruct, on one virtual core of a 2.6 GHz AMD EPYC. The parts come from `latentwatch train` at its
-defaults, on rows of [the corpora](benchmark.md#the-data) that no experiment reads. Brackets are 95% bootstrap
+[papers.md](../../docs/papers.md) has the summary. All are from one virtual core of an AMD EPYC, and on
+SmolLM2-135M-Instruct unless a section names another model. The parts come from `latentwatch train` at its defaults, on
+rows of [the corpora](../../docs/benchmark.md#the-data) that no experiment reads. Brackets are 95% bootstrap
 intervals."""
+SIGNALS = {"phi": "PHi", "phi_in_runs": "PHi in runs of 32", "divergence": "Divergence", "loss": "Next-token loss"}
 FEATURES = ("LapEigvals", "AttnEigvals", "AttnLogDet")
 SHOWN_LAYERS = (0, 4, 8, 12, 15, 18, 22, 24, 26, 28, 29, 30)
 
@@ -25,6 +29,8 @@ def write() -> None:
         "lens": _lens,
         "exactness": _exactness,
         "answers": _answers,
+        "questions": _questions,
+        "phi-scratch": _scratch,
         "phi": _phi,
         "drift": _drift,
         "cost": _cost,
@@ -33,18 +39,14 @@ def write() -> None:
     for name, section in sections.items():
         found = figures.get(f"deep-{name}")
         parts += section(found) if found else [f"**Not measured yet:** the part `{name}`."]
-    (DOCS / "deep-results.md").write_text("\n\n".join(parts) + "\n")
-
-
-def _shown(estimate: Sequence[float], digits: int = 2) -> str:
-    value, low, high = (f"{number:.{digits}f}" for number in estimate)
-    return f"{value} [{low}, {high}]"
+    Path(__file__).with_name("README.md").write_text("\n\n".join(parts) + "\n")
+    papers.write(figures)
 
 
 def _lens(found: dict[str, Any]) -> list[str]:
     layers = found["layers"]
     better, surely = (sum(layer["gain"][place] > 0 for layer in layers) for place in (0, 1))
-    rows = ((n, *(_shown(layers[n][name]) for name in ("tuned", "logit", "gain"))) for n in SHOWN_LAYERS[:-1])
+    rows = ((n, *(shown(layers[n][name]) for name in ("tuned", "logit", "gain"))) for n in SHOWN_LAYERS[:-1])
     return [
         "## The lens against the logit lens",
         f"Training took {found['minutes']:.0f} CPU minutes. On {found['texts']} other texts, its KL in nats is "
@@ -64,56 +66,132 @@ def _exactness(found: dict[str, Any]) -> list[str]:
 
 def _answers(found: dict[str, Any]) -> list[str]:
     paths = (
-        (n, *(_shown(found[name][side][n]) for name in ("probability", "lens_entropy") for side in ("right", "wrong")))
+        (n, *(shown(found[name][side][n]) for name in ("probability", "lens_entropy") for side in ("right", "wrong")))
         for n in SHOWN_LAYERS
     )
-    probes = ((name, *map(_shown, by_feature.values())) for name, by_feature in found["attention"].items())
+    probes = (
+        (name, *map(shown, by_feature.values()))
+        for name, by_feature in found["attention"].items()
+        if not name.isdigit()
+    )
     depth, probe = found["depth"], found["probe"]
     return [
-        "## Right and wrong answers",
+        "## Right and wrong sums",
         f"{found['questions']} generated sums and differences of two-digit numbers, answered greedily; "
         f"{found['right']:.0%} are right. Figures are\nfrom {found['tested']} of them, "
         "and probes are fitted on the rest.",
         "### Through the lens",
-        f"The digits' prediction depth is {_shown(depth['right'], 1)} in right answers and "
-        f"{_shown(depth['wrong'], 1)} in wrong ones:\nan AUROC of {_shown(found['depth_auroc'])}.",
+        f"The digits' prediction depth is {shown(depth['right'], 1)} in right answers and "
+        f"{shown(depth['wrong'], 1)} in wrong ones:\nan AUROC of {shown(found['depth_auroc'])}.",
         table(("Layer", "Chosen token's probability, right", "Wrong", "Entropy, right", "Wrong"), paths),
         "### By attention spectra",
         f"AUROC for a wrong answer, from each head's top 10 eigenvalues. The answer's greatest entropy alone gives\n"
-        f"{_shown(found['entropy'])}, and the question's sign with the answer's length "
-        f"{_shown(found['sign and length'])}. Published for LapEigvals\non TriviaQA, with larger models: 0.83 to 0.89. "
+        f"{shown(found['entropy'])}, and the question's sign with the answer's length "
+        f"{shown(found['sign and length'])}. "
         "`watched` is layers 8, 15, 22 and 30.",
         table(("Layers", *FEATURES), probes),
         f"`latentwatch train probe` on the other answers took {probe['minutes']:.1f} CPU minutes, and printed an AUROC "
-        f"of {_shown([probe[name] for name in ('auroc', 'auroc_low', 'auroc_high')])}.",
+        f"of {shown([probe[name] for name in ('auroc', 'auroc_low', 'auroc_high')])}.",
+    ]
+
+
+def _questions(found: dict[str, Any]) -> list[str]:
+    probes = {
+        "All 24 layers": "all_layers",
+        "The four watched layers": "watched",
+        "All layers, after a cache hit": "computed",
+        "The watched layers, after a cache hit": "computed_watched",
+    }
+    others = {
+        "The answer's mean entropy": "entropy",
+        "Its greatest entropy": "greatest_entropy",
+        "Mean entropy and the LapEigvals probe together": "with_entropy",
+        "The lengths of the question and the answer": "lengths",
+    }
+    moved = (
+        (NAMES[name], layer, *(f"{one[key]:.3f}" for key in ("whole", "computed")), f"{one['correlation']:.2f}")
+        for name, by_layer in found["on_a_hit"].items()
+        for layer, one in by_layer.items()
+    )
+    return [
+        "## Right and wrong answers to real questions",
+        f"SmolLM2-1.7B-Instruct answers the first {found['questions']:,} questions of NQ-open greedily, after three "
+        f"examples. {found['right']} answers are\nright, which means that they hold one of the data set's answers. The "
+        "paper sampled its answers and had a model judge them.\nEach figure is the AUROC for a wrong answer, with each "
+        "fifth of the questions held out in turn. A probe reads each head's top\n10 eigenvalues.",
+        table(("Probe on", *FEATURES), ((name, *map(shown, found[key].values())) for name, key in probes.items())),
+        table(("Beside", "AUROC"), ((name, shown(found[key])) for name, key in others.items())),
+        f"The probe adds {shown(found['gain_over_entropy'], 3)} to entropy.",
+        "![The AUROC of a probe on each layer alone](../../docs/probe.png)",
+        "After a cache hit, the 64 tokens of the examples have no queries. These are the monitor's values for the same "
+        "requests, read\nwhole and read after a hit: the largest LapEigval and AttnLogDet, each as a mean over the "
+        "heads.",
+        table(("Value", "Layer", "Whole", "After a hit", "Correlation over the requests"), moved),
+    ]
+
+
+def _scratch(found: dict[str, Any]) -> list[str]:
+    recipe, learning = found["recipe"], found["learning"]
+    counting = [f"{learning['counting'][order][0]:.2f}" for order in "123"]
+    conditions = ((name, *(shown(each[key], 3) for key in SIGNALS)) for name, each in found["conditions"].items())
+    columns = ("correlations", "partial_correlations", "with_noise")
+    correlations = (
+        (name, *(shown(found[column][key]) if key in found[column] else "-" for column in columns))
+        for key, name in SIGNALS.items()
+    )
+    return [
+        "## PHi in a model trained from scratch",
+        f"This repeats the paper's experiment with the product's bottleneck. A transformer of {recipe['depth']} layers "
+        f"and width {recipe['width']} is trained for\n{recipe['steps']:,} steps ({found['minutes']:.0f} CPU minutes), "
+        f"on problems of {recipe['length']} tokens, with the bottleneck after layer {recipe['layer']}. Four strings "
+        "and four automata\nare memorised. In training, every other walk has a fifth of its symbols replaced at "
+        "random, as in the authors' code. Unlike\nthe paper's model, its embedding has fixed n-gram heads, which "
+        "look up what followed the same 1 to 3 tokens earlier.",
+        f"**It learns new automata in context.** Its loss falls from {learning['first tenth'][0]:.2f} in a problem's "
+        f"first tenth to {learning['last tenth'][0]:.2f} in its last.\nThere, counting single symbols gives "
+        f"{counting[0]}, pairs {counting[1]} and triples {counting[2]}.",
+        table(("Problems", *SIGNALS.values()), conditions),
+        "The divergence is from the final prediction to a tuned lens on the embedding. The next table has the "
+        f"correlations with the\ncomplexity of {found['problems']['new automata']:,} new automata. The recipe was "
+        "chosen on another seed, and this is one training run, so the\nintervals leave out how runs differ.",
+        table(
+            ("Signal", "Plain", "Given the next-token loss", "The same, with random symbols in the walks"), correlations
+        ),
+        "In trials of 1,000 to 2,100 steps on the other seed, the correlation given the loss stayed between -0.22 "
+        "and 0.07. It did not\nturn positive with a `beta` from 0.03 to 5, an earlier bottleneck, a prior that "
+        "recalls what followed a like latent, or the\nauthors' form of the KL. It did once the latents were kept at "
+        "unit size: they had grown up to twelvefold, and the prior then\npredicted them worse than their running "
+        "mean and variance would.",
     ]
 
 
 def _phi(found: dict[str, Any]) -> list[str]:
-    trained, pairs = found["training"], found["rationales"]
-    levels = ((kind, _shown(level["phi"], 3), _shown(level["loss"])) for kind, level in found["levels"].items())
+    trained, pairs, names = found["training"], found["rationales"], ("phi", "divergence", "loss")
+    levels = ((kind, *(shown(level[name], 3) for name in names)) for kind, level in found["levels"].items())
     correlations = (
-        (name, each["count"], _shown(each["plain"]), _shown(each["partial"]), published)
-        for (name, each), published in zip(found["correlations"].items(), (0.37, 0.079), strict=True)
+        (name, each["count"], shown(each["phi"]), shown(each["divergence"]))
+        for name, each in found["partial_correlations"].items()
     )
     return [
-        "## PHi",
+        "## PHi and the divergence in a frozen model",
         f"Training took {trained['minutes']:.0f} CPU minutes, at layer {found['layer']}. On held-out text the KL is "
         f"{trained['kl']:.2f}, with {trained['active_share']:.0%} of the dimensions in use.\nThe next-token loss is "
-        f"{trained['next_token_loss']:.2f} with the bottleneck and {trained['next_token_loss_without']:.2f} without.",
-        table(("Text", "PHi", "Next-token loss"), levels),
-        "An automaton is scored on 96 tokens of its walks after 64, and a MATH problem on its solution's first 64.",
-        table(("PHi against", "Texts", "Correlation", "Controlling for next-token loss", "Published"), correlations),
-        f"Of {pairs['pairs']} GSM8K rationales, each beside a copy whose last result is off by up to 3, the right one "
-        f"has the higher PHi\nin a share of {_shown(pairs['higher PHi'])}, and the lower next-token loss in "
-        f"{_shown(pairs['lower loss'])}. Chance is 0.5.",
+        f"{trained['next_token_loss']:.2f} with the bottleneck and {trained['next_token_loss_without']:.2f} without. "
+        "The divergence is the lens's at the same layer.",
+        table(("Text", *(SIGNALS[name] for name in names)), levels),
+        "These are correlations given the next-token loss. An automaton is scored on 96 tokens of its walks after "
+        "64, and a MATH\nproblem on its solution's first 64.",
+        table(("With", "Texts", "PHi", "Divergence"), correlations),
+        f"Each of {pairs['pairs']} GSM8K rationales stands beside a copy whose last result is off by up to 3. These "
+        "are the shares in which the\nright one scores higher. Chance is 0.5.",
+        table([SIGNALS[name] for name in names], [[shown(pairs["higher"][name]) for name in names]]),
     ]
 
 
 def _drift(found: dict[str, Any]) -> list[str]:
     def cell(result: dict[str, Any]) -> str:
         late = result["delay"][0] > drift.LENGTH
-        return f"{result['raised']} of {drift.RUNS} runs" if late else _shown(result["delay"], 0)
+        return f"{result['raised']} of {drift.RUNS} runs" if late else shown(result["delay"], 0)
 
     rows = ((shift, *map(cell, results.values())) for shift, results in found.items())
     return [
@@ -134,6 +212,6 @@ def _cost(found: dict[str, Any]) -> list[str]:
     return [
         "## Their cost to the monitor",
         f"For one trace of four layers, with 200 prompt tokens and 32 positions: {found['trace_mib']:.1f} MiB"
-        " in float32.\n[performance.md](performance.md) has the cost to the tap.",
+        " in float32.\n[performance.md](../../docs/performance.md) has the cost to the tap.",
         table(("Signal", "CPU ms", "Of the model's own forward pass (range)"), rows),
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,3 +29,8 @@ def partial_correlation(rows: np.ndarray) -> float:
     """Of the first two columns, given the others."""
     precision = np.linalg.inv(np.corrcoef(rows.T))
     return -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
+
+
+def shown(figure: Sequence[float], digits: int = 2) -> str:
+    value, low, high = (f"{number:.{digits}f}" for number in figure)
+    return f"{value} [{low}, {high}]"

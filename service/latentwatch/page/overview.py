@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import NamedTuple
 
 from latentwatch.drift.incident import Incident
@@ -53,7 +53,9 @@ def find_gaps(reading: Reading) -> Iterator[Gap]:
     for found in reading.streams:
         if found.state in _BLIND and found.cause not in found.unwatched.values():
             yield Gap(str(found.stream), found.cause, found.state)
-    yield from find_unwatched(asdict(replace(reading, incidents=[], actions=[])))
+    streams = [{"stream": asdict(found.stream), "unwatched": found.unwatched} for found in reading.streams]
+    refused, taps = (list(map(asdict, some)) for some in (reading.refused, reading.taps))
+    yield from find_unwatched({"streams": streams, "refused": refused, "taps": taps})
     for tap in reading.taps:
         if tap.state in _TAP_FAULTS:
             subject = f"The tap of {tap.report.model} in {tap.report.source.pod}"
