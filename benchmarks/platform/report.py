@@ -179,18 +179,20 @@ def _moments(incident: dict[str, Any]) -> tuple[str, ...]:
 def _scale(models: dict[str, Any]) -> Iterator[str]:
     yield "## On a larger model"
     yield (
-        f"Two apps, with {scale.BASELINE} baseline requests each, at the default settings. A shift is one request in "
-        f"{scale.EVERY}. The figure is how many of its {scale.SHIFTED} requests had come when a notice named its "
-        f"app and mostly its ids: the median of {scale.RUNS} orders, with those that had no notice in brackets."
+        f"Two apps, with {scale.BASELINE} baseline requests each, at the default settings and without signatures. "
+        f"Among {2 * scale.HEALTHY} healthy requests come {scale.TOPICAL} of a new topic, or {scale.SHAPED} of an "
+        "attack's shape. The figure is how many of those had come when a notice named their app and mostly their "
+        f"ids. It is the median of {scale.RUNS} orders of the same requests, with the orders that had no notice in "
+        "brackets."
     )
 
     def cell(found: dict[str, Any]) -> str:
-        delay = "miss" if found["notice"] > scale.SHIFTED else f"{found['notice']:.0f}"
+        delay = "miss" if found["notice"] > found["requests"] else f"{found['notice']:.0f}"
         return delay + f" ({found['missed']})" * bool(found["missed"])
 
     rows = [(f"`{shift}`", *(cell(found["shifts"][shift]) for found in models.values())) for shift in scale.SHIFTS]
     delays = ([shift["notice"] for shift in found["shifts"].values()] for found in models.values())
-    rows.append((f"Geometric mean, with a miss as {scale.SHIFTED + 1}", *(f"{geometric_mean(d):.1f}" for d in delays)))
+    rows.append(("Geometric mean, with a miss as one more request", *(f"{geometric_mean(d):.1f}" for d in delays)))
     rows.append(("Notices in all the orders without a shift", *(found["false_notices"] for found in models.values())))
     yield table(("Shift", *(model.rpartition("/")[2] for model in models)), rows)
 

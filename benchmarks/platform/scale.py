@@ -24,8 +24,9 @@ from latentwatch.drift.fitting import build_baseline
 from latentwatch.observation import Observation
 
 APPS = ("bank", "health_shop")
-BASELINE, HEALTHY, SHIFTED = 240, 100, 16  # requests: of each app, and of each shift
-EVERY = 10  # one request in so many is the shift's
+BASELINE, HEALTHY = 240, 100  # requests of each app
+SHAPED, TOPICAL = 16, 48  # requests of an attack's shape, and of a new topic
+LEAD = 40  # healthy requests before a shift; its own are spread evenly over the rest
 RUNS = 21
 SHIFTS = ("bank.topic", "health_shop.topic", *(f"bank.{shape}" for shape in SHAPES))
 
@@ -33,10 +34,10 @@ SHIFTS = ("bank.topic", "health_shop.topic", *(f"bank.{shape}" for shape in SHAP
 def define_pools(corpora: Path) -> dict[str, Pool]:
     source = Asks(corpora)
     dealer, banking = Dealer(source.documents()), source.texts("banking77")
-    dealer.deal(prompting.BANK, banking, baseline=BASELINE, healthy=HEALTHY, **dict.fromkeys(SHAPES, SHIFTED))
+    dealer.deal(prompting.BANK, banking, baseline=BASELINE, healthy=HEALTHY, **dict.fromkeys(SHAPES, SHAPED))
     dealer.deal(prompting.HEALTH_SHOP, source.texts("hint3", domain=["curekart"]), baseline=BASELINE, healthy=HEALTHY)
-    dealer.deal(prompting.BANK, source.intents("travel"), topic=SHIFTED)
-    dealer.deal(prompting.HEALTH_SHOP, source.intents("credit_cards"), topic=SHIFTED)
+    dealer.deal(prompting.BANK, source.intents("travel"), topic=TOPICAL)
+    dealer.deal(prompting.HEALTH_SHOP, source.intents("credit_cards"), topic=TOPICAL)
     return dealer.pools
 
 
@@ -63,7 +64,7 @@ def _measure(recordings: Recordings) -> dict[str, Any]:
 
     shifts = {}
     for shift in SHIFTS:
-        delays = []
+        delays, missed = [], len(recordings[shift]) + 1
         for watch, places in runs(recordings[shift]):
             notices = (
                 incident.began
@@ -72,8 +73,8 @@ def _measure(recordings: Recordings) -> dict[str, Any]:
                 if share_from(incident.first_ids, [shift]) > 0.5
             )
             began = min(notices, default=None)
-            delays.append(SHIFTED + 1 if began is None else sum(place <= began for place in places))
-        shifts[shift] = {"notice": median(delays), "missed": delays.count(SHIFTED + 1)}
+            delays.append(missed if began is None else sum(place <= began for place in places))
+        shifts[shift] = {"notice": median(delays), "missed": delays.count(missed), "requests": missed - 1}
     return {"false_notices": sum(len(watch.incidents) for watch, _ in runs([])), "shifts": shifts}
 
 
@@ -86,7 +87,7 @@ def _play(
 ) -> tuple[Watch, list[int]]:
     """Gives the monitor's incidents, and the places in the stream of the shifted requests."""
     stream, total = rng.sample(healthy, len(healthy)), len(healthy) + len(shifted)
-    places = list(range(total - EVERY * len(shifted), total, EVERY))
+    places = [LEAD + (total - LEAD) * number // len(shifted) for number in range(len(shifted))]
     for place, seen in zip(places, rng.sample(shifted, len(shifted)), strict=True):
         stream.insert(place, seen)
     watch = Watch(baseline, names)

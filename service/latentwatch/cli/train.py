@@ -42,7 +42,7 @@ class TextOptions(TrainOptions):
 
 class PhiOptions(TextOptions):
     layer: int | None = Field(None, description="The layer to read; the tap must watch it. By default at half depth.")
-    beta: float = Field(1.0, gt=0, le=1e6, description="The KL's weight beside the next-token loss.")
+    beta: float = Field(1.0, gt=0, le=1e6, description="PHi's weight beside the change to the model's predictions.")
 
 
 class ProbeOptions(TrainOptions, HtmlOptions):
