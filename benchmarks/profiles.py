@@ -42,14 +42,14 @@ def selection(corpora: Path, corpus: str, samples: int) -> Selection:
 
 def profile(corpora: Path, name: str, corpus: str = "dolly", samples: int = 100) -> ModelProfile:
     path = CACHE / f"{name.split('/')[-1]}-{corpus}-{samples}.json"
+    CACHE.mkdir(parents=True, exist_ok=True)
     if not path.exists():
-        model = load_model(name)
-        found = measure_profile(model, selection(corpora, corpus, samples))
-        if (corpus, samples) == ("dolly", 100):
-            add_tasks(found, model, 100, 0)
-        CACHE.mkdir(parents=True, exist_ok=True)
+        path.write_text(measure_profile(load_model(name), selection(corpora, corpus, samples)).model_dump_json())
+    found = load_profile(path)
+    if (corpus, samples) == ("dolly", 100) and not found.tasks:
+        add_tasks(found, load_model(name), 100, 0)
         path.write_text(found.model_dump_json())
-    return load_profile(path)
+    return found
 
 
 def headlines(found: ModelProfile) -> Sequence[str]:

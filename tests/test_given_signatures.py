@@ -38,6 +38,7 @@ def test_a_watcher_uses_signatures_that_fit_and_refuses_others(tmp_path, monkeyp
 
     monkeypatch.setattr("latentwatch.notebook.as_loaded", lambda *_: None)
     monkeypatch.setattr("latentwatch.notebook.EmbeddedEngine", lambda _: Engine())
+    monkeypatch.setattr("latentwatch.notebook.CanaryRunner", lambda *_: None)
     save_baseline(baseline_for(STREAM), tmp_path / "base")
     save_signatures(signatures(), tmp_path / "own")
     save_signatures(replace(signatures(), model="another"), tmp_path / "other")

@@ -68,7 +68,8 @@ def test_a_fault_of_the_server_is_one_incident_with_its_label_pods_and_ids(label
     struck = [name.startswith("struck") for name in incident.explanation.request_ids]
     assert sum(struck) >= (3 if label == "cut" else 5)
     assert max(incident.explanation.pods, key=incident.explanation.pods.get) == "pod-b"
-    assert 250 <= incident.explanation.onset <= 345 and played.stream().state == "drifting"
+    latest = 380 if label == "cut" else 345  # among the usual cut answers of `help`, the first few do not stand out
+    assert 250 <= incident.explanation.onset <= latest and played.stream().state == "drifting"
     assert (label, incident.app, "quiet") in played.play(answered(900, 3)) and not played.open()
 
 

@@ -18,6 +18,7 @@ from latentwatch.signals.lens import Lens, Trajectory
 from latentwatch.trace import Trace
 
 BATCH = 25
+CACHED_TOKENS = 8192  # of a batch, whose prompts each hold a copy of the demonstrations' keys and values
 Progress = Callable[[int], None]
 
 
@@ -44,8 +45,9 @@ def replies(
     if needed > (model.context or needed):
         raise InputError(f"The tasks need a context of {needed} tokens, which {model.name} lacks; pass --no-tasks.")
     prefixes, stop = PrefixCache(model.network), model.tokenizer.eos_token_id
-    for start in range(0, len(prompts), BATCH):
-        decoding, chosen, states = Decoding(model.network, prefixes, prompts[start : start + BATCH]), [], []
+    size = max(min(BATCH, CACHED_TOKENS // needed), 1)
+    for start in range(0, len(prompts), size):
+        decoding, chosen, states = Decoding(model.network, prefixes, prompts[start : start + size]), [], []
         for _ in range(tokens):
             output = decoding.forward(hidden_states=True)
             width = output.hidden_states[0].shape[2]  # a few models project their final states to another

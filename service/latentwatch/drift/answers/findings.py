@@ -14,6 +14,7 @@ from latentwatch.drift.answers.rates import SHARES, Numbers, Rates, Windows, log
 from latentwatch.drift.answers.usual import UsualAnswers
 
 LEAST_HITS = 3  # beyond the usual; with fewer, one user's bad luck would be an incident
+LEAST_SIGN = 0.5  # nats, for an app to count as showing a rise
 HEAVIEST = 3.0  # nats for one answer, while an incident is followed
 
 
@@ -55,7 +56,11 @@ def find(windows: Windows, usual: UsualAnswers, name: str, since: int, taken: Co
     every = ratios.sum(axis=2).max(axis=0) - alone[:, ~is_free].sum(axis=1)
     every *= is_recent & (hits[:, is_free].sum(axis=1) >= LEAST_HITS) & (np.count_nonzero(hits, axis=1) > 1)
     if every.max() > one.max():
-        return Finding(float(every.max()), name, WHOLE_STREAM, int(every.argmax()))
+        best = int(every.argmax())
+        # An app that often has the symptom cannot refute a small share, which is no reason to blame it.
+        shown = np.flatnonzero(ratios[:, best].max(axis=0) >= LEAST_SIGN)
+        is_alone = len(shown) == 1 and is_free[shown[0]]
+        return Finding(float(every.max()), name, windows.apps[shown[0]] if is_alone else WHOLE_STREAM, best)
     window, app = np.unravel_index(one.argmax(), one.shape)
     return Finding(float(one.max()), name, windows.apps[app], int(window)) if one.any() else None
 

@@ -100,6 +100,8 @@ def find_attention(config: Any, blocks: list[torch.nn.Module], layers: Sequence[
         return Limit("tensor_parallel", "the heads are spread over ranks")
     if max(layers) > len(blocks):
         return Limit("bad_setting", f"this model has layers 1 to {len(blocks)}")
+    if getattr(config.model_config, "is_mm_prefix_lm", True):
+        return Limit("unknown_attention", "an image's tokens attend to later ones")
     found = {layer: list(filter(_is_plain_attention, blocks[layer - 1].modules())) for layer in sorted(layers)}
     shapes = {(module.num_heads, module.num_kv_heads, module.head_size) for each in found.values() for module in each}
     if len(shapes) != 1 or any(len(modules) != 1 for modules in found.values()):
@@ -114,7 +116,7 @@ def rule_of(attention: Any) -> Rule:
 
 def _is_plain_attention(module: Any) -> bool:
     """An attribute that a release has renamed counts against it."""
-    unusual = ("has_sink", "use_mm_prefix", "kv_sharing_target_layer_name")
+    unusual = ("has_sink", "kv_sharing_target_layer_name")
     return (
         type(module).__name__ == "Attention"
         and getattr(module, "attn_type", None) == "decoder"
