@@ -11,10 +11,11 @@ from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.loading import load_model
 from latentwatch.errors import InputError
 from latentwatch.prompts.answers import read_answers
+from latentwatch.signals.phi import Gaussian
 from latentwatch.signals.trained import load_trained
 from latentwatch.training import loop
 from latentwatch.training.lens import train_lens
-from latentwatch.training.phi import train_phi
+from latentwatch.training.phi import scale_error, train_phi
 from latentwatch.training.probe import cached_tokens
 from latentwatch.training.separation import auroc, cross_validated, fit_probe
 from latentwatch.training.text import read_text
@@ -77,6 +78,16 @@ def test_record_and_profile_use_the_trained_parts(figures, folder, tiny_model, c
 def test_a_bottleneck_does_not_learn_the_texts_domain(figures):
     """A random model knows nothing of this text, so the next-token loss would have much to teach it."""
     assert figures["phi"]["next_token_loss"] > figures["phi"]["next_token_loss_without"] - 0.02
+
+
+def test_the_scale_error_sees_what_the_kl_does_not():
+    posterior, prior = (
+        Gaussian(torch.full((1, 2, 4), 0.6), torch.full((1, 2, 4), 0.64).log()),
+        Gaussian.of(torch.ones(8)),
+    )
+    larger, its_prior = (Gaussian(10 * mean, spread + np.log(100)) for mean, spread in (posterior, prior))
+    torch.testing.assert_close(larger.divergence(its_prior), posterior.divergence(prior))
+    assert [scale_error(posterior), scale_error(larger)] == pytest.approx([0, np.log(100) ** 2], abs=1e-4)
 
 
 def test_the_probes_page_draws_every_layer_beside_entropy(train, folder):
