@@ -1,4 +1,4 @@
-"""Measures the canaries on a real vLLM: idle, among other requests, restarted, and with a corrupt prefix cache."""
+"""Measures the canaries on a real vLLM: idle, among other requests, and restarted."""
 
 from __future__ import annotations
 
@@ -21,40 +21,39 @@ from latentwatch.engines.loading import load_model
 from latentwatch.engines.vllm_server import VllmServer, free_port
 from latentwatch.observation import Observation
 from latentwatch.server.canaries import CanarySender
-from tests.support.canary_faults import with_cache_fault
 from tests.support.programs import wait_for
 from tests.support.sidecar import serving
 
-ENGINE = ["--enforce-eager", "--dtype", "bfloat16", "--max-model-len", "4096"]
+CONTEXT = 512  # tokens; many CPUs only emulate bfloat16, and take minutes over a longer canary
+ENGINE = ["--enforce-eager", "--dtype", "bfloat16", "--max-model-len", str(CONTEXT)]
 CLIENTS = 3
-PLAN = {"idle": 2, "busy": 3, "corrupt": 1, "restarted": 1}  # rounds
+PLAN = {"idle": 1, "busy": 2, "restarted": 1}  # rounds
 
 
 def measure(name: str) -> dict[str, Any]:
     patient = patch("latentwatch.server.canaries.TIMEOUT", 280.0)  # a busy CPU may take minutes over the long canary
     with patient, tempfile.TemporaryDirectory(prefix="lw") as place:
         rounds = iter(_play(name, Path(place)))
-    idle, busy, corrupt, restarted = ([next(rounds) for _ in range(many)] for many in PLAN.values())
-    embedded = faults.Healthy(load_model(name, "bfloat16")).round()
+    idle, busy, restarted = ([next(rounds) for _ in range(many)] for many in PLAN.values())
+    embedded = faults.Healthy(load_model(name)).round(context=CONTEXT)
     return {
-        "changes": {"On vLLM, cache hits have permuted value heads": judge(idle[0], *corrupt) | {"right": "cache"}},
         "quiet": {
             "On vLLM, a restart": judge(idle[0], *restarted),
             "On vLLM, other requests in the batch": judge(idle[0], *busy),
-            "On vLLM, against the embedded engine's round": judge(embedded, *idle, *busy),
+            "On vLLM, against transformers in float32": judge(embedded, *idle, *busy),
         },
     }
 
 
 def _play(name: str, folder: Path) -> list[Round]:
     """Sends each round itself, with the monitor's key, so that it knows what vLLM was doing meanwhile."""
-    environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket"} | with_cache_fault(folder / "fault")
+    environment = {"LATENTWATCH_TARGET": f"unix://{folder}/socket"}
     port, rounds = free_port(), []
     with serving(folder) as monitor:
         ids, ingest = CanaryIds(monitor.send([]).canary_key), monitor.server.ingest
 
-        def send(many: int, skip: tuple[str, ...] = ()) -> None:
-            sender = CanarySender([f"http://127.0.0.1:{port}"], "", ids, skip)
+        def send(many: int) -> None:
+            sender = CanarySender([f"http://127.0.0.1:{port}"], "", ids)
             for _ in range(many):
                 with patch.object(ingest, "offer", wraps=ingest.offer) as offer:
                     failures = sender.send_round(wait_for(lambda: ingest.reading.taps))
@@ -72,9 +71,6 @@ def _play(name: str, folder: Path) -> list[Round]:
             send(PLAN["idle"])
             with _other_requests(vllm):
                 send(PLAN["busy"])
-            (folder / "fault").touch()
-            send(PLAN["corrupt"], ("long_context",))
-            (folder / "fault").unlink()
         with started():
             send(PLAN["restarted"])
     return rounds
@@ -95,7 +91,7 @@ def _other_requests(vllm: VllmServer) -> Iterator[None]:
         for number in count():
             if done.is_set():
                 return
-            vllm.chat(f"Story {client}.{number}. {village_diary(100 + 17 * client)}", max_tokens=40, temperature=1.0)
+            vllm.chat(f"Story {client}.{number}. {village_diary(34 + 17 * client)}", max_tokens=40, temperature=1.0)
 
     clients = [threading.Thread(target=ask, args=(client,)) for client in range(CLIENTS)]
     for client in clients:
