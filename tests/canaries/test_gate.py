@@ -46,6 +46,15 @@ def test_two_folders(gate, model, tiny_model, tmp_path):
     assert "They differ: weights." in shown and "moved with weights" in shown
 
 
+def test_each_side_can_have_a_template_of_its_own(gate, model, tiny_model, tmp_path):
+    (edited := tmp_path / "new.jinja").write_text(faults.dropping("tool")(model)._model.tokenizer.chat_template)
+    both = tiny_model(), tiny_model(), "--json"
+    for option in ("--old-chat-template", "--new-chat-template"):
+        assert gate(*both, option, edited, status=1)["labels"] == ["template"]
+    assert not gate(*both, "--chat-template", edited, status=0)["differ"]
+    assert "is a baseline" in gate(tmp_path, tiny_model(), "--old-chat-template", edited, status=2)
+
+
 def test_a_model_is_run_at_a_baselines_layers(gate, model, tiny_model, tmp_path):
     built = baseline_of(model)
     (tmp_path / "state").mkdir()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from pydantic import Field
 
 from latentwatch.cli.model_options import EngineOptions, ModelOptions
 from latentwatch.cli.options import JsonOptions
@@ -25,7 +26,8 @@ Location = Annotated[
 
 
 class GateOptions(EngineOptions, ModelOptions, JsonOptions):
-    pass
+    old_chat_template: Path | None = Field(None, description="As `--chat-template`, for the old model alone.")
+    new_chat_template: Path | None = Field(None, description="As `--chat-template`, for the new model alone.")
 
 
 def gate(options: GateOptions, old: Location, new: Location) -> int:
@@ -48,12 +50,19 @@ def _compare(options: GateOptions, old: str, new: str) -> Verdict:
     """Reads any baseline first, since a model is then run at its layers and context. One is in memory at a time."""
     from latentwatch.baseline.gating import compare_sides, context_to_match
 
-    template = options.read_template()
+    old_template = _template(options, old, options.old_chat_template)
+    new_template = _template(options, new, options.new_chat_template)
     stored = {place: _read(place) for place in (old, new) if _is_baseline(place)}
     layers = next((side.layout.layers for side in stored.values()), tuple(options.layers))
-    run = partial(_run, options, layers, template, context_to_match(stored.values()))
-    before = stored.get(old) or run(old, strict=not stored)
-    return compare_sides(before, stored.get(new) or run(new, strict=False))
+    run = partial(_run, options, layers, context_to_match(stored.values()))
+    before = stored.get(old) or run(old, old_template, strict=not stored)
+    return compare_sides(before, stored.get(new) or run(new, new_template, strict=False))
+
+
+def _template(options: GateOptions, place: str, own: Path | None) -> str:
+    if own and _is_baseline(place):
+        raise InputError(f"The chat template {own} is for a side that is a baseline, whose canaries are already run.")
+    return options.read_template(own)
 
 
 def _is_baseline(place: str) -> bool:
@@ -78,7 +87,7 @@ def _read(place: str) -> Side:
     return Side(baseline.info.layout, canaries)
 
 
-def _run(options: GateOptions, layers: tuple[int, ...], template: str, context: int, name: str, strict: bool) -> Side:
+def _run(options: GateOptions, layers: tuple[int, ...], context: int, name: str, template: str, strict: bool) -> Side:
     """Plays a round of canaries to a model.
 
     A layer that the model lacks is an error if `strict`; otherwise the two sides differ in depth.

@@ -41,11 +41,11 @@ class EngineOptions(Options):
     chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
     chat_template: Path | None = Field(None, description="A Jinja file to use instead, as given to vLLM.")
 
-    def read_template(self) -> str:
-        if not (path := self.chat_template):
+    def read_template(self, instead: Path | None = None) -> str:
+        if not (path := instead or self.chat_template):
             return ""
         if not self.chat:
-            raise InputError("--chat-template has no use with --no-chat.")
+            raise InputError("A chat template has no use with --no-chat.")
         try:
             with path.open(encoding="utf-8") as file:
                 template = file.read(MAX_TEMPLATE + 1)
