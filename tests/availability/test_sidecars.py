@@ -1,6 +1,8 @@
 """A sidecar's incidents outlive its pod."""
 
+import os
 import shutil
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -109,3 +111,16 @@ def test_an_incident_that_three_sidecars_see_pages_once_while_all_of_them_are_re
         wait_for(lambda: query(f'incident:latentwatch_shown_onset:timestamp{{incident="{paged}", {link}}}'))
         assert [one["metric"]["incident"] for one in query('ALERTS{alertname="LatentwatchTrafficDrift"}')] == [paged]
         assert list(pages()) == [("firing", paged)]
+
+
+def test_only_a_time_without_any_sidecar_is_an_outage(pod, short_dir):
+    def outages(sidecar):
+        return fetch_json(f"http://{sidecar.http}/api/v1/incidents")["outages"]
+
+    with pod("first"), pod("beside it") as follower:
+        assert not outages(follower)
+    with pod("at once") as learner:
+        assert not outages(learner), "others may have been about to take over"
+    os.utime(short_dir / "shared/lock", (killed := time.time() - 7200, killed))
+    with pod("hours later") as learner:
+        assert [outage["began"] for outage in outages(learner)] == [pytest.approx(killed, abs=1)]

@@ -1,6 +1,8 @@
 """A pair of monitors, as real processes. benchmarks/failover.py times the same faults with the real waits."""
 
+import os
 import threading
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from latentwatch.baseline.file import save_baseline
 from latentwatch.errors import InputError
 from latentwatch.v1 import monitor_pb2 as pb
-from latentwatch.web import HttpError, fetch
+from latentwatch.web import HttpError, fetch, fetch_json
 from latentwatch.wire.client import batches
 from tests.support.monitoring import paging
 from tests.support.monitors import sent_heartbeat, shifted
@@ -91,6 +93,22 @@ def test_learning_goes_on_in_the_standby_when_the_leader_is_stopped(member, monk
             first.send(traffic(100))
             pod.close()
             assert wait_for(lambda: leads(second) and second.status()["streams"])[0]["learned"] == 0.25
+
+
+def test_a_takeover_is_listed_as_an_outage_from_the_last_beat(member, short_dir):
+    def outages(monitor):
+        return fetch_json(f"http://{monitor.http}/api/v1/incidents")["outages"]
+
+    with member() as first:
+        wait_for(lambda: leads(first))
+        os.utime(short_dir / "state/lock", (1e9, 1e9))
+        wait_for(lambda: (short_dir / "state/lock").stat().st_mtime > 1e9)
+        assert not outages(first)
+    os.utime(short_dir / "state/lock", (killed := time.time() - 7200, killed))
+    with member() as second:
+        wait_for(lambda: leads(second))
+        (outage,) = wait_for(lambda: outages(second))
+        assert outage["began"] == pytest.approx(killed, abs=1) and outage["ended"] >= killed + 7200
 
 
 def test_a_leader_whose_ingest_is_stuck_is_replaced_and_shows_no_stale_series(member, monkeypatch):

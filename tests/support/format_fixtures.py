@@ -89,7 +89,7 @@ def write_answers_and_canaries():
     StateDir(path).close()
     with closing(StateDir(path)) as state, patch("latentwatch.monitor.learner.SAVE_ANSWERS", 1):
         monitor = Monitor(MonitorSettings(learn_requests=200, alert_after=10), state=state)
-        monitor.note_start(1e9)
+        monitor.note_outage(1e9, 1e9)
         monitor.use_signatures([signatures()])
         feed(monitor, after + with_answers(requests(200, 1), "loop"))
         for found in [found for found in monitor.read(300).incidents if found.ended is None]:

@@ -134,10 +134,9 @@ class Monitor:
         known = (model, reason) in self._rejected or len(self._rejected) < MAX_REJECTION_LABELS
         self._rejected[model if known else "", reason] += count
 
-    def note_start(self, date: float) -> None:
-        """Puts the time since a monitor last ran on this state folder in the history, as an outage."""
-        if (state := self._roster.provider.state) and state.disk.last_used:
-            self._history.add_outage(Outage(min(state.disk.last_used, date), date))
+    def note_outage(self, began: float, ended: float) -> None:
+        """Puts a time in which no monitor watched in the history. `began` may be by another machine's clock."""
+        self._history.add_outage(Outage(min(began, ended), ended))
 
     def read(self, now: float) -> Reading:
         time, state = self._clock.steady(now), self._roster.provider.state

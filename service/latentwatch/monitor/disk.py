@@ -112,7 +112,7 @@ class Disk:
         return os.path.lexists(path) and path not in self._unremoved
 
     def repair(self) -> None:
-        self._date_lock()
+        date_lock(self._lock)
         for path in list(self._unremoved):
             self.remove(path)
         for path, write in list(self._kept.items()):
@@ -121,14 +121,8 @@ class Disk:
 
     def close(self) -> None:
         self._closed = True
-        self._date_lock()
+        date_lock(self._lock)
         self._unlock()
-
-    def _date_lock(self) -> None:
-        """Leaves the next monitor a sign of when this one was last running, which a kill does not take away."""
-        with suppress(OSError):
-            if self._lock is not None:
-                os.utime(self._lock)
 
     def _unlock(self) -> None:
         if self._lock is not None:
@@ -154,11 +148,7 @@ class Disk:
             holder = os.read(self._lock, MAX_TEXT).decode(errors="replace")
             self._unlock()
             raise Taken(self.path, holder) if isinstance(error, BlockingIOError) else error from None
-        with suppress(OSError):  # on a full disk the lock holds all the same
-            if (before := os.fstat(self._lock)).st_size:
-                self.last_used = before.st_mtime
-            os.ftruncate(self._lock, 0)
-            os.write(self._lock, socket.gethostname().encode())
+        self.last_used = sign_lock(self._lock, socket.gethostname())
         self._remove_leftovers()
 
     def _remove_leftovers(self) -> None:
@@ -171,6 +161,21 @@ class Disk:
         self.taken = isinstance(error, Taken)
         self.trouble = str(error)
         log.error("state_not_written", cause=self.trouble)
+
+
+def sign_lock(lock: int, host: str) -> float | None:
+    """Writes its holder's name into a lock. Returns when it was last dated, if it has had a holder before."""
+    before = os.fstat(lock)
+    with suppress(OSError):  # on a full disk the lock holds all the same
+        os.ftruncate(lock, os.pwrite(lock, host.encode(), 0))
+    return before.st_mtime if before.st_size else None
+
+
+def date_lock(lock: int | None) -> None:
+    """Leaves the next monitor a sign of when this one was last running, which a kill does not take away."""
+    with suppress(OSError):
+        if lock is not None:
+            os.utime(lock)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -24,6 +24,7 @@ from urllib.parse import quote, unquote
 from latentwatch.address import TcpAddress
 from latentwatch.errors import InputError
 from latentwatch.files import replacing
+from latentwatch.monitor.disk import date_lock, sign_lock
 
 SECONDS = 10.0  # less takes over sooner, and from a leader that only paused
 FREE = "free"
@@ -52,6 +53,7 @@ class Lease:
         self.state = state
         self.leader: Holder | None = None  # another monitor, as last seen
         self.confirmed = -math.inf  # when the baton was last known to be this monitor's
+        self.last_used: float | None = None  # when the monitor before this one last dated the lock
         self._me = me
         self._folder = state / "lease"
         self._batons = self._folder / "baton"
@@ -168,6 +170,7 @@ class Lease:
                 return False
             raise
         self._mine, self._renewed, self.confirmed = mine, began, began
+        date_lock(self._lock)
         return True
 
     def _exclude_plain_monitors(self) -> bool:
@@ -180,8 +183,7 @@ class Lease:
         except BlockingIOError:
             self._unlock()
             return False
-        with suppress(OSError):
-            os.ftruncate(self._lock, os.write(self._lock, self._me.host.encode()))
+        self.last_used = sign_lock(self._lock, self._me.host)
         return True
 
     def _unlock(self) -> None:

@@ -97,6 +97,9 @@ class Server:
             fenced = settings.model_copy(update={"listen": listen, "state_dir": lease.path})
             try:
                 with closing(self._start_watch(fenced, lambda: lease.held, RETURN_SECONDS)) as watch:
+                    if lease.last_used:
+                        with watch.ingest.monitor() as monitor:
+                            monitor.note_outage(lease.last_used, time.time())
                     self.http.show(watch.ingest)
                     yield watch
                     self.http.leading = False

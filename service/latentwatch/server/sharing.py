@@ -27,6 +27,8 @@ from latentwatch.web import is_url, upload
 
 log = structlog.get_logger()
 
+DESERTED_AFTER = 60.0  # seconds, within which any running sidecar would have taken the shared folder and dated its lock
+
 
 class _Unlockable(InputError):
     pass
@@ -66,8 +68,8 @@ class Sharing:
 
     def open_monitor(self, executor: Executor) -> Monitor:
         monitor = self._open(executor)
-        if not self._settings.shared_dir:  # while one sidecar is away, the others watch
-            monitor.note_start(time.time())
+        if began := self._unwatched_since():
+            monitor.note_outage(began, time.time())
         with suppress(InputError):  # the next refresh shows it
             self._hand_on(lambda: nullcontext(monitor))
         return monitor
@@ -114,6 +116,13 @@ class Sharing:
                 raise
             self._note(str(error))
         return start(offered, state=self._own_state(), follower=follower)
+
+    def _unwatched_since(self) -> float | None:
+        """Says when a monitor last ran, unless other sidecars may have been watching since."""
+        if not self._settings.shared_dir:
+            return self._own_state().disk.last_used
+        last = self._shared.disk.last_used if self._shared else None
+        return last if last and time.time() - last > DESERTED_AFTER else None
 
     def _own_state(self) -> StateDir:
         self._own = self._own or StateDir(self._settings.state_dir, self._leased)
