@@ -8,9 +8,9 @@ from typing import Any
 
 from latentwatch.prompts.candidates import BEGINS_A_REQUEST, MAX_WRAPPERS, NEVER
 from latentwatch.prompts.lists import has_requests
-from latentwatch.prompts.records import NoPrompt
+from latentwatch.prompts.records import GROUPS, OTHER_STEP, NoPrompt
 from latentwatch.prompts.spans import is_span
-from latentwatch.prompts.values import key, opened
+from latentwatch.prompts.values import fields, key, opened
 
 Path = tuple[str, ...]
 
@@ -20,8 +20,12 @@ def advice(error: NoPrompt) -> str:
     if is_span(error.record):
         return "; spans hold prompts only where their instrumentation is set to capture content"
     named = error.record.items() if isinstance(error.record, dict) else ()
+    if str(error) == OTHER_STEP and (given := next((name for name, _ in named if key(name) in GROUPS), "")):
+        return f"; export the model's calls, or read every step with --field {shlex.quote(given)}"
     if lists := [name for name, item in named if isinstance(item, list) and has_requests(item)]:
         return "; choose a list of requests with " + " or ".join(f"--field {shlex.quote(name)}" for name in lists[:10])
+    if "customid" in (own := fields(error.record)) and own.keys() & {"response", "result"}:
+        return "; these are a batch's results, so give the file of its requests"
     words, path = max(_texts(error.record, (), may_list=True), key=lambda text: text[0], default=(0, ()))
     return f"; name the prompt's field, such as with --field {shlex.quote('.'.join(path))}" if words and path else ""
 

@@ -12,6 +12,7 @@ from typing import Any
 from latentwatch.prompts import Prompt, as_messages
 from latentwatch.prompts.messages import is_chat, read_chat, text_of
 from latentwatch.prompts.records import GROUPS, BadRecord
+from latentwatch.prompts.sampling import with_options
 from latentwatch.prompts.values import clean, fields, first, is_empty, key, keys, opened
 
 MAX_WRAPPERS = 8  # around a request
@@ -121,7 +122,7 @@ def from_text(value: Any, inner: Any, place: Place) -> Found:
     if not (text := clean(_unquoted(value) if place.in_trace else value)):
         return Found(place, Grade.BLANK)
     is_api = place.key in ("prompt", "input", "contents") and first(place.holder, "model", "instructions") is not None
-    in_request = is_api or place.in_span
+    in_request = is_api or place.in_span or "calltype" in place.holder
     found = Found(place, Grade.REQUEST if in_request else Grade.TEXT, text, losses)
     return _with_system(found) if in_request or not place.named else found
 
@@ -139,10 +140,11 @@ def _unquoted(text: str) -> str:
 
 def _with_system(found: Found) -> Found:
     """Puts first the system prompt that most APIs give beside the messages."""
-    name = next((name for name in _SYSTEM if key(name) != found.place.key and first(found.place.holder, name)), "")
+    holder = with_options(found.place.holder) if found.grade == Grade.REQUEST else found.place.holder
+    name = next((name for name in _SYSTEM if key(name) != found.place.key and first(holder, name)), "")
     if not name or [key(step) for step in found.place.path[-2:-1]] in (["genai"], ["llm"]):  # there, the provider
         return found
-    given, messages = found.place.holder.get(key(name)), as_messages(found.prompt)
+    given, messages = holder[key(name)], as_messages(found.prompt)
     parts = opened(given)
     given = parts if isinstance(parts, list) and parts and all("text" in fields(part) for part in parts) else given
     if is_chat(given):

@@ -10,8 +10,8 @@ from latentwatch.prompts.candidates import NEVER, Grade
 from latentwatch.prompts.messages import is_chat, is_message
 from latentwatch.prompts.records import GROUPS, BadRecord, Records
 from latentwatch.prompts.search import find
-from latentwatch.prompts.spans import is_message_event, is_span
-from latentwatch.prompts.values import fields, first, key, keys, opened
+from latentwatch.prompts.spans import is_message_event, is_span, step_kinds
+from latentwatch.prompts.values import as_list, at, fields, first, key, keys, opened
 
 # A list by any other name may be a record's tags or documents, so it counts only if it has whole requests.
 LISTS = {"data", "rows", "items", "records", "examples", "samples", "requests", "prompts", "questions", "texts"}
@@ -19,6 +19,7 @@ LOOKED_AT = 20  # items of such a list
 MAX_ENVELOPES = 3  # objects around a list
 _SCOPES = keys("batches", "resource_spans", "scope_spans", "instrumentation_library_spans", "spans")
 _SCOPES |= keys("resource_logs", "scope_logs", "log_records")
+_MODEL_CALLS = {"llm", "generation", "chat_model"}
 
 
 class Listed(NamedTuple):
@@ -29,7 +30,7 @@ class Listed(NamedTuple):
         for index, item in enumerate(items, start + 1):
             for name in reversed(self.within):
                 item = {name: item}
-            yield from _spans(f"{place}, item {index}", item)
+            yield from _spans(f"{place}, item {index}", _as_object(item))
 
 
 def listed(value: Any, field: str | None, depth: int = MAX_ENVELOPES) -> Listed | None:
@@ -76,8 +77,14 @@ def _holds_records(name: str, items: list[Any]) -> bool:
 
 
 def has_requests(items: list[Any]) -> bool:
-    records = (item for item in items[:LOOKED_AT] if isinstance(item, dict))
+    records = (item for item in map(_as_object, items[:LOOKED_AT]) if isinstance(item, dict))
     return any(is_span(record) or _scope(record) or _has_request(record) for record in records)
+
+
+def _as_object(item: Any) -> Any:
+    """CloudWatch's Logs Insights gives a record as a list of names and values."""
+    is_row = isinstance(item, list) and item and all(isinstance(one, dict) and "field" in one for one in item)
+    return {str(one["field"]): one.get("value") for one in item} if is_row else item
 
 
 def _has_request(record: Any) -> bool:
@@ -92,6 +99,8 @@ def _scope(value: Any) -> list[Any] | None:
     named = {key(name): item for name, item in value.items()} if isinstance(value, dict) else {}
     if named.keys() & GROUPS.keys():
         return None
+    if "stream" in named and (lines := as_list(named.get("values"))):  # Loki
+        return [dict(zip(("time", "line"), as_list(line), strict=False)) for line in lines]
     lists = (items for name in _SCOPES & named.keys() if isinstance(items := named[name], list))
     return next((items for items in lists if items and isinstance(items[0], dict)), None)
 
@@ -110,16 +119,21 @@ def _leaves(value: Any, shared: dict[str, Any], depth: int) -> Iterator[Any]:
         yield shared | value if isinstance(value, dict) else value
         return
     shared = shared | ({"resource": value["resource"]} if "resource" in value else {})
-    for item in _joined(items):
+    for item in items:
         yield from _leaves(item, shared, depth - 1)
 
 
-def _joined(items: list[Any]) -> Iterator[Any]:
-    """Makes one span of a run of log records that each hold one message of its chat."""
-    for span, run in groupby(items, lambda item: is_message_event(one := fields(item)) and [one.get("spanid")]):
-        if not span:
-            yield from run
+def by_call(records: Records, field: str | None) -> Records:
+    """Joins log records that each hold one message of a chat, and splits a trace that holds a model's calls."""
+    for span, run in groupby(records, lambda pair: is_message_event(one := fields(pair[1])) and [one.get("spanid")]):
+        if span:
+            places, events = zip(*run, strict=True)
+            yield places[0], fields(events[0]) | {"eventname": "chat", "body": None, "events": list(events)}
             continue
-        events = list(run)
-        time = first(fields(events[0]), "time_unix_nano", "observed_time_unix_nano")
-        yield {"time": time, "attributes": events[0].get("attributes"), "events": events}
+        for place, record in run:
+            own = fields(record) if isinstance(record, dict) else {}
+            steps = as_list(first(own, "spans", "observations") or at(own.get("data"), "spans"))
+            if any(step_kinds(fields(step)) & _MODEL_CALLS for step in steps) and not (field and at(record, field)):
+                yield from ((f"{place}, span {number}", step) for number, step in enumerate(steps, 1))
+            else:
+                yield place, record

@@ -7,7 +7,7 @@ from typing import Any
 
 from latentwatch.prompts import Message
 from latentwatch.prompts.records import BadRecord
-from latentwatch.prompts.tools import read_call
+from latentwatch.prompts.tools import is_definition, read_call
 from latentwatch.prompts.values import as_json, as_list, clean, fields, first, from_json, key, keys
 
 NOT_TEXT = "have images, audio or files, which are left out"
@@ -38,7 +38,7 @@ def is_chat(value: Any) -> bool:
 def read_chat(items: list[Any], losses: set[str]) -> list[Message]:
     """Returns a chat up to its last request. What it cannot hold is added to `losses`."""
     messages: list[Message] = []
-    for item in map(_unwrapped, items):
+    for item in (_unwrapped(one) for one in items if not is_definition(one)):
         if _role(item):
             messages += _turn(item, losses)
         elif _kind(item) in _RESULTS:
@@ -89,7 +89,7 @@ def _unwrapped(item: Any) -> dict[str, Any]:
 
 
 def _role(item: dict[str, Any]) -> str:
-    given = first(item, "role", "from", "sender", "author")
+    given = first(item, "role", "from", "sender", "author") or ("user" if item.keys() == {"parts"} else None)  # Gemini
     given = given.get("role") if isinstance(given, dict) else given
     return _ROLES.get(_kind(item), "") if given is None else _ROLES.get(str(given).lower(), str(given).lower())
 

@@ -13,6 +13,7 @@ from latentwatch.prompts.advice import advice
 from latentwatch.prompts.agreement import Agreement
 from latentwatch.prompts.candidates import Found
 from latentwatch.prompts.formats import read_records
+from latentwatch.prompts.lists import by_call
 from latentwatch.prompts.records import BadRecord, NoPrompt
 from latentwatch.prompts.requests import text_only, to_request
 from latentwatch.prompts.search import find
@@ -75,14 +76,13 @@ class PromptFile:
         if not tally.prompts and tally.first_cause:
             raise InputError(f"{self.path}, {tally.first_cause}{tally.advice}.")
         if not tally.prompts:
-            raise InputError(
-                f"{self.path} holds no {kind}" + f": all {tally.blank} are blank" * bool(tally.blank) + "."
-            )
+            cause = f": all {tally.blank} are blank, as in a log that is not set to store them" * bool(tally.blank)
+            raise InputError(f"{self.path} holds no {kind}{cause}.")
 
     def _found(self) -> Iterator[tuple[str, Any, Found]]:
         tally, agreement = self.tally, Agreement()
         records = read_records(self.path, self.field, self.encoding, self.sheet, self._set_encoding)
-        for place, record in records:
+        for place, record in by_call(records, self.field):
             try:
                 found = find(record, self.field)
             except NoPrompt as error:

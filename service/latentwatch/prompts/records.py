@@ -20,6 +20,7 @@ FIELDS = (
 GROUPS = {key(name): rank for rank, group in enumerate(FIELDS) for name in group}
 ANSWER_FIELDS = ("response", "completion", "output", "answer")  # the first that it has: `answer` may be the gold one
 LABEL_FIELD = "correct"
+OTHER_STEP = "a step that is no call to a model"
 
 
 class Line(str):

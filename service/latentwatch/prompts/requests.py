@@ -7,11 +7,11 @@ from typing import Any
 from latentwatch.observation import APP_ARGUMENT, app_name
 from latentwatch.prompts import Prompt, Request
 from latentwatch.prompts.candidates import Found
-from latentwatch.prompts.sampling import read_settings
+from latentwatch.prompts.sampling import read_settings, with_options
 from latentwatch.prompts.search import find
 from latentwatch.prompts.times import TIME_FIELDS, read_time
-from latentwatch.prompts.tools import read_tools
-from latentwatch.prompts.values import at, first, key
+from latentwatch.prompts.tools import is_definition, read_tools
+from latentwatch.prompts.values import as_list, at, first, key
 
 _TOOLS = ("tools", "functions", "tool_config")
 _APP_HOLDERS = ("vllm_xargs", "extra_body", "metadata")
@@ -27,8 +27,10 @@ def to_request(record: Any, found: Found, app_field: str | None = None, time_fie
     """Completes the prompt that was found in a record. What has to be left out is added to `found.losses`."""
     *outer, holder = found.place.layers or [{}]
     layers = [*outer, {name: value for name, value in holder.items() if name != found.place.key}]
-    tools = read_tools(next(filter(None, (first(layer, *_TOOLS) for layer in reversed(layers))), None), found.losses)
-    settings = read_settings(layers, found.losses)
+    options = list(map(with_options, layers))
+    among_turns = [one["content"] for one in as_list(holder.get(found.place.key)) if is_definition(one)]
+    given = next(filter(None, (first(layer, *_TOOLS) for layer in reversed(options))), among_turns)
+    tools, settings = read_tools(given, found.losses), read_settings(options, found.losses)
     if not tools:  # vLLM refuses a choice among none
         settings.pop("tool_choice", None)
     apps = [at(record, app_field)] if app_field else map(_app, reversed(layers))

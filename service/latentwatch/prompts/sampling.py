@@ -12,7 +12,7 @@ from latentwatch.prompts.values import as_list, at, fields, from_json, is_empty,
 
 INVALID = "have sampling settings that are out of range, which are left out"
 _HOLDERS = [*map(key, ("model_parameters", "invocation_params", "sampling_params", "parameters", "options"))]
-_HOLDERS += map(key, ("generation_config", "inference_config", "extra_body"))
+_HOLDERS += map(key, ("generation_config", "inference_config", "extra_body", "config"))
 Number = Annotated[float, BeforeValidator(lambda given: re.sub(r"^(-?\d),(?=\d+$)", r"\1.", str(given)))]
 Object = Annotated[dict[str, Any], BeforeValidator(from_json)]
 
@@ -47,11 +47,17 @@ class _Settings(BaseModel):
 _NAMES = {*map(key, _Settings.model_fields), "maxcompletiontokens", "maxoutputtokens", "stopsequences"}
 
 
+def with_options(layer: dict[str, Any]) -> dict[str, Any]:
+    """Adds to an object's `fields` those that it keeps apart as the call's options. LangSmith has them in `extra`."""
+    given = fields(layer.get("extra")) | layer
+    holders = (*(fields(given[name]) for name in _HOLDERS if name in given), layer)
+    return {name: value for holder in holders for name, value in holder.items() if not is_empty(value)}
+
+
 def read_settings(layers: Sequence[dict[str, Any]], losses: set[str]) -> dict[str, Any]:
-    """Reads the `fields` of a request and of its wrappers; the innermost wins. Faulty ones are added to `losses`."""
-    holders = [one for layer in layers for one in (*(fields(layer[name]) for name in _HOLDERS if name in layer), layer)]
+    """Reads a request and its wrappers, each `with_options`; the innermost wins. Faulty ones are added to `losses`."""
     given = _of_responses(layers[-1]) if layers else {}
-    given |= {name: one[name] for one in holders for name in _NAMES & one.keys() if not is_empty(one[name])}
+    given |= {name: one[name] for one in layers for name in _NAMES & one.keys()}
     settings: dict[str, Any] = {}
     for name, value in sorted(given.items(), reverse=True):  # so that `max_completion_tokens` beats `max_tokens`
         try:

@@ -24,23 +24,40 @@ from latentwatch.prompts.candidates import (
     is_wrapper,
 )
 from latentwatch.prompts.messages import is_chat, is_message, shown_branch
-from latentwatch.prompts.records import GROUPS, BadRecord, Line, NoPrompt
+from latentwatch.prompts.records import GROUPS, OTHER_STEP, BadRecord, Line, NoPrompt
 from latentwatch.prompts.spans import ATTRIBUTES, SpanRequest, is_other_step, span_request
 from latentwatch.prompts.values import MISSING, clean, fields, first, key, keys, opened, trail
 
 _ASIDE = re.compile(r"meta(data)?$|result")
 _WRAPPER = re.compile(r"request|input|body|payload|^(req|params|kwargs|data|row|source|fields|item|vars)$")
+_REDACTED = ("redacted-by-litellm", "__REDACTED__")  # the second is OpenInference's
+_SIGNS = {
+    re.compile(r"\(litellm_truncated "): "were shortened by LiteLLM; its MAX_STRING_LENGTH_PROMPT_IN_DB sets the limit",
+    re.compile(r'"messages": ?\[\{"(role|content)"'): "have a request's JSON within their text, and are read as text",
+}
 
 
 def find(record: Any, path: str | None = None) -> Found:
     """Returns the prompt at a dotted path, or wherever the record has it. A blank one is ""."""
     if isinstance(record, Line):
-        return Found(Place(), Grade.TEXT, clean(record))
+        return _checked(Found(Place(), Grade.TEXT, clean(record)))
     place, value = _follow(record, path) if path and isinstance(record, dict) else (Place(), record)
     if not (candidates := list(_candidates(value, place))):
-        raise NoPrompt(f"no prompt field among {list(value)[:10]}", record)
+        cause = OTHER_STEP if is_other_step(fields(value)) else f"no prompt field among {list(value)[:10]}"
+        raise NoPrompt(cause, record)
     if (found := _choose(candidates)).grade == Grade.UNUSABLE:
         raise NoPrompt(str(found.prompt), record)
+    return _checked(found)
+
+
+def _checked(found: Found) -> Found:
+    """Refuses a placeholder, and adds to `found.losses` any sign that the prompt is not what the model was given."""
+    if any(message["content"] in _REDACTED for message in as_messages(found.prompt)):
+        raise NoPrompt("the prompt was redacted when it was logged", None)
+    text = as_text(found.prompt)
+    found.losses.update(loss for sign, loss in _SIGNS.items() if sign.search(text))
+    if first(found.place.holder, "previous_response_id"):
+        found.losses.add("continue an earlier response, whose turns they do not hold")
     return found
 
 
@@ -79,7 +96,9 @@ def _choose(candidates: list[Found]) -> Found:
         names = [one.place.name for one in candidates if one is best or one is other]
         options = " or ".join(f"--field {shlex.quote(name)}" for name in names)
         raise BadRecord(f"both {names[0]!r} and {names[1]!r} could be the prompt; choose with {options}")
-    passed = (one.place.name for one in texts if grade == Grade.REQUEST and not _is_part(one, best))
+    passed = [one.place.name for one in texts if grade == Grade.REQUEST and not _is_part(one, best)]
+    path = best.place.path  # a log's `message` holds a request in some lines, and any text in the others
+    passed += (".".join(path[:end]) for end in range(1, len(path)) if key(path[end - 1]) == "message")
     return replace(best, passed_over=frozenset(passed))
 
 
@@ -142,6 +161,8 @@ def _within(value: dict[str, Any], place: Place) -> Iterator[Found]:
     ]
     is_open = not place.path or place.named or place.key in GROUPS or _WRAPPER.search(place.key)
     direct = [one for one in found if one.depth == len(place.path) + 1 and one.grade != Grade.ASIDE]
+    if any(one.grade == Grade.REQUEST for one in direct):  # beside a request, a `conversation` in text is an id
+        direct = [one for one in direct if (one.place.key, one.grade) != ("conversation", Grade.TEXT)]
     leading = min((one.rank for one in direct if one.grade <= Grade.BLANK), default=CHATS)
     yield from (one for one in found if one.depth > len(place.path) + 1 or one.grade == Grade.ASIDE)
     for one in direct:

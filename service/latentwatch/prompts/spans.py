@@ -8,14 +8,19 @@ from typing import Any, NamedTuple
 from latentwatch.prompts.values import any_value, as_list, at, fields, first, from_json, key, keys, opened
 
 ATTRIBUTES = ("attributes", "span_attributes", "tags")
-_NAMESPACES = keys("gen_ai", "llm", "ai", "openinference")
+_NAMESPACES = keys("gen_ai", "llm", "ai", "openinference", "mlflow", "traceloop")
 _PROMPTS = ("gen_ai.input.messages", "gen_ai.prompt", "llm.input_messages", "llm.prompts", "ai.prompt.messages")
 _TOOLS = ("gen_ai.tool.definitions", "gen_ai.request.tools", "llm.request.functions", "llm.tools", "ai.prompt.tools")
 _SETTINGS = ("llm.invocation_parameters", "llm", "ai.settings", "gen_ai.request")
 _APPS = ("latentwatch.app", "latentwatch_app", "app")
-_OPERATIONS = ("embeddings", "execute_tool", "invoke_agent", "create_agent", "invoke_workflow", "retrieval")
-_EMBEDDING = re.compile(r"a?embedding|(/v1)?/embeddings")
+_KINDS = ("openinference.span.kind", "gen_ai.operation.name", "mlflow.spanType")
+_OTHER_STEP = re.compile(
+    r"(invoke_|create_|execute_)?(agent|workflow|tool)|span|event|chain|task|prompt|parser|memory|retriev(er|al)"
+    r"|guardrail|evaluator|a?(embeddings?|rerank(er)?|moderations?|image_generation|speech|transcription)"
+    r"|(|.*/v\d|.*/deployments/[^/]+)/(embeddings|moderations|rerank|images/generations|audio/speech)(\?.*)?"
+)
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+_CHAT_EVENT = re.compile(rf"{_MESSAGE_EVENT.pattern}|gen_ai\.choice")  # by itself, no request
 
 
 class SpanRequest(NamedTuple):
@@ -31,11 +36,20 @@ def is_span(record: Any) -> bool:
 
 def is_other_step(record: dict[str, Any]) -> bool:
     """Tells by its `fields` a step that generates nothing: an embedding, or an agent's span around a model's."""
-    attributes, call = _attributes(record), first(record, "call_type", "url", "endpoint")
-    if isinstance(call, str) and _EMBEDDING.fullmatch(call):
-        return True
-    kind, operation = at(attributes, "openinference.span.kind"), at(attributes, "gen_ai.operation.name")
-    return kind not in (None, "LLM") or operation in _OPERATIONS
+    if "unknown" in (kinds := step_kinds(record)) and is_span(record):
+        return not span_request(record)
+    return any(map(_OTHER_STEP.fullmatch, kinds)) or bool(_CHAT_EVENT.fullmatch(_event_name(record)))
+
+
+def step_kinds(record: dict[str, Any]) -> set[str]:
+    """Returns what a gateway or tracer calls the step with these `fields`, in lower case."""
+    url = str(first(record, "request_path", "url", "endpoint"))
+    given = [first(record, "call_type", "run_type", "span_kind"), url if re.search("/|embed", url) else None]
+    if "traceid" in record and str(record.get("type")).isupper():  # Langfuse
+        given.append(record["type"])
+    if attributes := _attributes(record):
+        given += [at(attributes, "llm.request.type", "traceloop.span.kind"), *(at(attributes, path) for path in _KINDS)]
+    return {kind.strip('"').lower() for kind in given if isinstance(kind, str)}
 
 
 def span_request(span: dict[str, Any]) -> SpanRequest | None:
@@ -86,6 +100,8 @@ def _event_message(event: dict[str, Any]) -> dict[str, Any] | None:
 def _with_parts(prompt: Any) -> Any:
     if not isinstance(prompt, list):
         return prompt
+    if len(prompt) == 1 and fields(prompt[0]).keys() == {"user"}:  # a completion, from OpenLLMetry
+        return at(prompt, "0.user")
     return [
         one | {"content": _parts(one["content"])} if isinstance(one, dict) and "content" in one else one
         for one in map(from_json, prompt)

@@ -13,7 +13,8 @@ from latentwatch.prompts import Request, as_text
 
 TIME_FIELDS = (
     *("start_time", "start_time_unix_nano", "request_time", "timestamp", "time", "time_unix_nano", "ts"),
-    *("created_at", "create_time", "created", "datetime", "date"),
+    *("created_at", "create_time", "created", "request_created_at", "logging_time", "datetime", "date"),
+    "observed_time_unix_nano",
 )
 UNREADABLE = "have a time that is neither ISO 8601 (2026-01-31T09:00:00Z) nor Unix time, which is left out"
 EARLIEST, LATEST = 1e9, 1e10  # 2001 and 2286; a number outside is a duration or a count

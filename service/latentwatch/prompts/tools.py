@@ -20,6 +20,12 @@ def read_tools(value: Any, losses: set[str]) -> list[dict[str, Any]]:
     return [{"type": "function", "function": function} for function in functions]
 
 
+def is_definition(message: Any) -> bool:
+    """Tells a tool that is on offer from a tool's result: Langfuse's LangChain handler lists both as messages."""
+    is_bare = isinstance(message, dict) and message.keys() == {"role", "content"} and message["role"] == "tool"
+    return is_bare and isinstance(tool := message["content"], dict) and bool(tool.keys() & {"function", "input_schema"})
+
+
 def read_call(call: dict[str, Any], number: int) -> dict[str, Any] | None:
     """Returns a tool call's `fields` as a client sends them: with an id, and its arguments as JSON text."""
     call = fields(call.get("toolcall")) or call
