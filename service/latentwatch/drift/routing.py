@@ -19,7 +19,8 @@ from latentwatch.baseline.space import Placed
 from latentwatch.drift.batch import Group, Request
 from latentwatch.drift.incident import Kind
 from latentwatch.drift.ledger import Entry
-from latentwatch.drift.populations import Population, Recentring, Variant
+from latentwatch.drift.populations import Population, Variant
+from latentwatch.drift.recentring import Recentring
 from latentwatch.observation import Observation
 
 CONVERSATIONS_TO_DEFINE = 8  # a variant; with fewer, one user's own words could pass for its fixed text
