@@ -38,7 +38,7 @@ class Damping(NamedTuple):
         return cls(directions, 1 - np.sqrt(kept / variances[wide]))
 
     def apply(self, points: Floats) -> Floats:
-        return points - (points @ self.directions.T * self.cuts) @ self.directions
+        return np.asarray(points - (points @ self.directions.T * self.cuts) @ self.directions, np.float32)
 
 
 class Recentring:
