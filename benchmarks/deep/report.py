@@ -199,8 +199,7 @@ def _drift(found: dict[str, Any]) -> list[str]:
         f"Median requests to a score of 1, at the defaults and with every request traced. The baseline is "
         f"{drift.BASELINE} Alpaca prompts,\nand a shift is a quarter of the next {drift.LENGTH} requests. Where most "
         "runs end without it, the cell counts those that had it.\nThe runs are orders of the same requests, so the "
-        "intervals leave out the choice of prompts.\nThe baseline's answers are greedy. This table has not "
-        "been measured with `lens_divergence`,\nand its PHi was trained on the next-token loss, as in the paper.",
+        "intervals leave out the choice of prompts.\nThe baseline's answers are greedy.",
         table(("Shift", "Default signals", "Lens", "PHi", "Attention"), rows),
     ]
 
