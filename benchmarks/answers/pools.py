@@ -6,11 +6,6 @@ import zlib
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-import torch
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from benchmarks.answers.faults import CUT_AT, FOREIGN_AT, LOOP_FROM, NAN_FROM, ImitatingEngine
 from benchmarks.detection.prompt_sets import read_corpus
@@ -108,21 +103,4 @@ class Pools:
 
 @cache
 def _model(name: str) -> LoadedModel:
-    model = load_model(name, "bfloat16")
-    ALL_ATTENTION_FUNCTIONS["sdpa"] = _attend
-    return model
-
-
-def _attend(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, **options: Any
-) -> tuple[torch.Tensor, None]:
-    """Attends in float32, with one token's query heads grouped by key head. A CPU is slow at it in bfloat16."""
-    if query.shape[2] > 1:
-        return sdpa_attention_forward(module, query.float(), key.float(), value.float(), mask, **options)[
-            0
-        ].bfloat16(), None
-    grouped = query.view(len(query), key.shape[1], -1, query.shape[3]).float()
-    found = torch.nn.functional.scaled_dot_product_attention(
-        grouped, key.float(), value.float(), mask, scale=options["scaling"]
-    )
-    return found.reshape(len(query), 1, -1, query.shape[3]).bfloat16(), None
+    return load_model(name, "float32")
