@@ -125,15 +125,20 @@ def _leaves(value: Any, shared: dict[str, Any], depth: int) -> Iterator[Any]:
 
 def by_call(records: Records, field: str | None) -> Records:
     """Joins log records that each hold one message of a chat, and splits a trace that holds a model's calls."""
-    for span, run in groupby(records, lambda pair: is_message_event(one := fields(pair[1])) and [one.get("spanid")]):
+    named = ((place, record, fields(record)) for place, record in records)
+    for span, run in groupby(named, lambda one: is_message_event(one[2]) and [one[2].get("spanid")]):
         if span:
-            places, events = zip(*run, strict=True)
-            yield places[0], fields(events[0]) | {"eventname": "chat", "body": None, "events": list(events)}
+            places, events, their_fields = zip(*run, strict=True)
+            yield places[0], their_fields[0] | {"eventname": "chat", "body": None, "events": list(events)}
             continue
-        for place, record in run:
-            own = fields(record) if isinstance(record, dict) else {}
-            steps = as_list(first(own, "spans", "observations") or at(own.get("data"), "spans"))
-            if any(step_kinds(fields(step)) & _MODEL_CALLS for step in steps) and not (field and at(record, field)):
+        for place, record, own in run:
+            if (steps := _steps(own) if isinstance(record, dict) else []) and not (field and at(record, field)):
                 yield from ((f"{place}, span {number}", step) for number, step in enumerate(steps, 1))
             else:
                 yield place, record
+
+
+def _steps(trace: dict[str, Any]) -> list[Any]:
+    """Returns the steps among a trace's `fields`, if any of them is a call to a model."""
+    steps = as_list(first(trace, "spans", "observations") or at(trace.get("data"), "spans"))
+    return steps if any(step_kinds(fields(step)) & _MODEL_CALLS for step in steps) else []
