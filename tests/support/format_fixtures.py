@@ -86,7 +86,6 @@ def write_answers_and_canaries():
     baseline_path(path, STREAM).parent.mkdir(parents=True)
     save_baseline(build_baseline(lambda: healthy), baseline_path(path, STREAM))
     SignatureStore(path).save(signatures(), first=False, in_use=())
-    StateDir(path).close()
     with closing(StateDir(path)) as state, patch("latentwatch.monitor.learner.SAVE_ANSWERS", 1):
         monitor = Monitor(MonitorSettings(learn_requests=200, alert_after=10), state=state)
         monitor.note_outage(1e9, 1e9)

@@ -16,7 +16,7 @@ FIT_EVERY = 16  # of those, between two fits of the damping
 # These two are multiples of the usual squared distance.
 FAR = 1.7  # lower sees more while a prompt is new, and takes rare requests for a shift
 OUTLYING = 3.0  # lower leaves the widest kinds of request undamped; higher damps an attack that is under way
-USUAL_VARIANCE = 0.5  # that a direction may keep; a space leaves held-out requests about this much in its widest
+USUAL_VARIANCE = 0.5  # that a direction may keep; lower damps more directions
 ABOVE_NOISE = 3.0  # times the median variance, below which a few requests cannot show that a direction is wide
 
 
@@ -47,8 +47,9 @@ class Recentring:
     It moves all of them, so each is measured from the mean of those before it, which leaves the results uncorrelated.
     It also moves each kind of request its own way. So the directions of those moves are damped, without which healthy
     pairs would be many times as alike as the thresholds expect, and the first requests become examples of what is
-    familiar. Far requests count for none of this, and so an attack that is under way meanwhile stays in sight. A new
-    app has no normal for them to be far from, so there all of the first requests are examples, and none is damped.
+    familiar. Far requests are no examples, and outlying ones damp nothing, so an attack that is under way meanwhile
+    stays in sight. A new app has no normal for them to be far from, so there all of the first requests are examples,
+    and none is damped.
     """
 
     def __init__(self, space: str, is_new_app: bool = False) -> None:
