@@ -10,6 +10,7 @@ import structlog
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
+pytest_plugins = ["tests.support.monitor_faults"]
 
 ROOT = Path(__file__).parent.parent
 os.environ["PATH"] = f"{ROOT}/.tools/usr/bin:{ROOT}/.tools/conda/bin:{os.environ['PATH']}"

@@ -167,6 +167,7 @@ def test_replay_names_incidents_apps_and_times_and_can_fail(replay, tmp_path):
     replay("over", "--fail-on alert --alert-after 0 --rate 1", status=1)
 
 
+@pytest.mark.monitor_faults
 def test_a_replay_whose_detector_fails_says_so(replay, monkeypatch):
     assert "not fully watched" not in replay("calm", "--fail-on alert")
     monkeypatch.setattr("latentwatch.drift.traffic.TrafficDetector.update", lambda *_: 1 / 0)

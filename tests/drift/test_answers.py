@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from dataclasses import replace
-from unittest.mock import patch
 
 import pytest
 
@@ -34,10 +33,9 @@ class Played:
             self.now += not isinstance(sample, LateAnswer)
             times.append(self.now)
         events = []
-        with patch("latentwatch.monitor.activity.Activity.note_fault", side_effect=AssertionError):
-            for start in range(0, len(sent), 100):
-                events += self.monitor.observe(sent[start : start + 100], times[start : start + 100])
-            events += self.monitor.tick(self.now)
+        for start in range(0, len(sent), 100):
+            events += self.monitor.observe(sent[start : start + 100], times[start : start + 100])
+        events += self.monitor.tick(self.now)
         return [(event.label, event.app, event.level) for event in events if event.kind == "answers"]
 
     def open(self):

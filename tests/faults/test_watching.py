@@ -204,6 +204,7 @@ def test_a_baseline_for_something_else_shows_with_its_cause(short_dir, fields, c
         assert [sample.labels["cause"] for sample in samples(running.http, "unwatched")] == [cause]
 
 
+@pytest.mark.monitor_faults
 def test_an_exception_in_one_streams_detectors_touches_no_other():
     monitor = Monitor(baselines=[baseline(), baseline_for(ADAPTER)])
     feed(monitor, traffic(200, stream=ADAPTER))
@@ -215,6 +216,7 @@ def test_an_exception_in_one_streams_detectors_touches_no_other():
     assert (list(found[STREAM].unwatched), list(found[ADAPTER].unwatched)) == ([], ["fault"])
 
 
+@pytest.mark.monitor_faults
 @pytest.mark.parametrize("step", ["providers.Learned.open", "stream.StreamMonitor.admits", "stream.Pipeline.gauges"])
 def test_an_exception_in_opening_admitting_or_reading_one_stream_touches_no_other(tmp_path, monkeypatch, step):
     def failing_for_the_adapter(self, *arguments):

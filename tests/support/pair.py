@@ -17,6 +17,7 @@ from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.web import fetch, fetch_json
 from latentwatch.wire.client import Credentials, MonitorClient
 from tests.support.links import Link
+from tests.support.monitor_faults import watch_log
 from tests.support.programs import samples, wait_for
 
 TOKEN = "sesame"
@@ -44,6 +45,7 @@ class Pod:
         stack.callback(self.kill)
 
     def start(self):
+        watch_log(self.log)
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self.command, stderr=log)
 

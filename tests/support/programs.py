@@ -18,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from latentwatch.engines.vllm_server import free_port
 from latentwatch.web import HttpError, fetch, fetch_json
+from tests.support.monitor_faults import watch_log
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/alerts.yaml"
@@ -53,6 +54,7 @@ class Sidecar:
     def start(self, *more, **options):
         command = [sys.executable, "-m", "latentwatch", self.command, "--listen", self.target, "--http", self.http]
         command += ["--state-dir", str(self.folder / "state"), *self.arguments, *more]
+        watch_log(self.folder / "sidecar.log")
         with (self.folder / "sidecar.log").open("ab") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | self.environment, **options)
         wait_for(lambda: self.process.poll() is not None or fetch(f"http://{self.http}/readyz"))
