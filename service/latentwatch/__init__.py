@@ -3,15 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from latentwatch import aliases
 from latentwatch.errors import InputError
 
 if TYPE_CHECKING:
     from latentwatch.monitor.readings import Event
     from latentwatch.notebook import ModelWatcher, profile_model
     from latentwatch.profile.figures import ModelProfile
-
-aliases.install()
 
 __version__ = "0.2.0"
 __all__ = ["Event", "InputError", "ModelProfile", "ModelWatcher", "__version__", "profile_model"]

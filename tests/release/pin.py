@@ -4,7 +4,7 @@ import json
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.v1 import monitor_pb2 as pb
-from tests.release import python_api, scenarios
+from tests.release import scenarios
 from tests.release.scenarios import PINS
 from tests.release.surface import SURFACES
 
@@ -25,8 +25,6 @@ def pin():
         write_json(f"scores-{name}", scenarios.trail(scenario()))
     for name, facts in SURFACES.items():
         (PINS / f"{name}.txt").write_text("".join(f"{fact}\n" for fact in sorted(set(facts()))))
-    write_json("python_api", python_api.describe())
-    write_json("python_names", python_api.defined_names())
     (PINS / "monitor.descriptor").write_bytes(pb.DESCRIPTOR.serialized_pb)
 
 

@@ -5,13 +5,13 @@ import numpy as np
 
 from latentwatch.conversation import ConversationHints
 from latentwatch.drift.fitting import chunks
-from latentwatch.signals.repeats import TURNS_COUNTED, WINDOW, Repeats
+from latentwatch.signals.repeats import TURNS_COUNTED, WINDOW, Deduplicator
 from latentwatch.signals.vectors import count_sketch
 from tests.support.synthetic import traffic
 
 
 def distinct(observations):
-    repeats = Repeats()
+    repeats = Deduplicator()
     return [sighting.distinct for chunk in chunks(observations) for sighting in repeats.add(chunk)]
 
 

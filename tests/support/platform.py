@@ -5,8 +5,7 @@ import random
 from functools import cache
 from typing import NamedTuple
 
-from latentwatch.prompts.demo import everyday_prompts
-
+from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.marks import PromptMarker
 from latentwatch.prompts import Request
