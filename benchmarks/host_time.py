@@ -19,15 +19,15 @@ import numpy as np
 import torch
 
 from benchmarks.device_work import counted_device_work
-from latentwatch.answer import Sampling
 from latentwatch.demo.prompts import everyday_prompts
-from latentwatch.marks import PromptMarker
 from latentwatch.observation import LateAnswer, Layout, Source, Stream
+from latentwatch.observation.answer import Sampling
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.background import FLUSH_SECONDS, completed
 from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import Batch, Request
+from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
 from latentwatch.wire import codec
 from latentwatch_kernels import checks
@@ -69,7 +69,7 @@ class Server:
         tap.guarded(tap.end, ended)
         if arrivals:
             tap.guarded(
-                tap.arrive, arrivals, lambda new: Request(new[0], PROMPT, new[1], ANSWER, sampling=Sampling(0.7))
+                tap.arrive, arrivals, lambda new: TappedRequest(new[0], PROMPT, new[1], ANSWER, sampling=Sampling(0.7))
             )
         tap.guarded(tap.see_logits, batch, self._logits, self.states)
         tap.guarded(tap.see_tokens, self._tokens, None)

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from benchmarks.naive_profile import naive_profile
 from latentwatch.engines.loading import load_model
-from latentwatch.profile.comparison import correlations
-from latentwatch.profile.figures import HEADLINES, ModelProfile, load_profile
-from latentwatch.profile.protocol import measure_profile
-from latentwatch.profile.selection import Selection, select
-from latentwatch.profile.tasks import add_tasks
 from latentwatch.prompts.reader import read_prompts
+from latentwatch.research.profile.comparison import correlations
+from latentwatch.research.profile.figures import HEADLINES, ModelProfile, load_profile
+from latentwatch.research.profile.protocol import measure_profile
+from latentwatch.research.profile.selection import Selection, select
+from latentwatch.research.profile.tasks import add_tasks
 from scripts.reference_pages import table
 
 CACHE = Path(__file__).parents[1] / ".cache/profiles"

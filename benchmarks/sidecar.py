@@ -28,13 +28,13 @@ import grpc
 import numpy as np
 import psutil
 
+from latentwatch.net.web import HttpError, fetch
 from latentwatch.observation import Layout, Observation, Source, Stream
 from latentwatch.signals.vectors import unit
 from latentwatch.signatures.examples import FEWEST_BUILT_IN, built_in_examples
 from latentwatch.signatures.file import save_signatures
 from latentwatch.signatures.fitting import fit_signatures
 from latentwatch.v1 import monitor_pb2 as pb
-from latentwatch.web import HttpError, fetch
 from latentwatch.wire import WIRE_VERSION, codec
 from latentwatch.wire.client import MonitorClient
 from tests.support.programs import Sidecar, wait_for

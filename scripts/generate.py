@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 FILES = {
     "docs/settings.md": settings_page,
     "docs/metrics.md": metrics_page,
-    "service/latentwatch/page/runbooks.md": (ROOT / "docs/runbooks.md").read_text,  # the monitor serves it
+    "service/latentwatch/views/page/runbooks.md": (ROOT / "docs/runbooks.md").read_text,  # the monitor serves it
     "helm/latentwatch/files/dashboard.json": dashboard_json,
     **attachments.FILES,
 }

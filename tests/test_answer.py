@@ -8,8 +8,8 @@ import pytest
 import torch
 from transformers import MinPLogitsWarper, RepetitionPenaltyLogitsProcessor, TopKLogitsWarper, TopPLogitsWarper
 
-from latentwatch.answer import Answer, Ending, Sampling, summarise
 from latentwatch.baseline.answers import SETTINGS, symptom, symptoms
+from latentwatch.observation.answer import Answer, Ending, Sampling, summarise
 from latentwatch_kernels.entropy import columns, token_statistics
 from latentwatch_kernels.entropy.plans import make_plan
 

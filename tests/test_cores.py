@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from latentwatch.cores import asked_threads, usable_cores
+from latentwatch.util.cores import asked_threads, usable_cores
 
 V1 = {"cpu,cpuacct/cpu.cfs_period_us": "100000"}
 

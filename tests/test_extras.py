@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from latentwatch import extras
 from latentwatch.errors import InputError
+from latentwatch.util import extras
 
 COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "abc"}}
 

@@ -16,7 +16,7 @@ from tests.support.tapped import signatures
 
 def test_replay_uses_a_base_models_signatures_and_refuses_another_models(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("latentwatch.extras.find_spec", lambda name: None)  # its page needs no extra
+    monkeypatch.setattr("latentwatch.util.extras.find_spec", lambda name: None)  # its page needs no extra
     save_baseline(baseline_for(ADAPTER), tmp_path / "base")
     write_recording(tmp_path / "seen", traffic(40, stream=ADAPTER))
     save_signatures(signatures(), tmp_path / "own")
@@ -36,9 +36,9 @@ def test_a_watcher_uses_signatures_that_fit_and_refuses_others(tmp_path, monkeyp
         def observe(self, prompts, tokens):
             return traffic(len(prompts))
 
-    monkeypatch.setattr("latentwatch.notebook.as_loaded", lambda *_: None)
-    monkeypatch.setattr("latentwatch.notebook.EmbeddedEngine", lambda _: Engine())
-    monkeypatch.setattr("latentwatch.notebook.CanaryRunner", lambda *_: None)
+    monkeypatch.setattr("latentwatch.api.as_loaded", lambda *_: None)
+    monkeypatch.setattr("latentwatch.api.EmbeddedEngine", lambda _: Engine())
+    monkeypatch.setattr("latentwatch.api.CanaryRunner", lambda *_: None)
     save_baseline(baseline_for(STREAM), tmp_path / "base")
     save_signatures(signatures(), tmp_path / "own")
     save_signatures(replace(signatures(), model="another"), tmp_path / "other")

@@ -3,10 +3,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from latentwatch import http_server
-from latentwatch.address import TcpAddress
-from latentwatch.http_server import MAX_CONNECTIONS, MAX_REQUEST_BYTES, GetServer, Response
-from latentwatch.web import fetch
+from latentwatch.net import http_server
+from latentwatch.net.address import TcpAddress
+from latentwatch.net.http_server import MAX_CONNECTIONS, MAX_REQUEST_BYTES, GetServer, Response
+from latentwatch.net.web import fetch
 
 LARGE = bytes(2**23)  # more than a socket's buffers hold
 

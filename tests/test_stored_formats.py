@@ -16,21 +16,22 @@ from latentwatch.baseline.canaries import ServingPath, collect
 from latentwatch.baseline.canaries.states import as_reference
 from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.baseline.reference import Repetition
-from latentwatch.monitor import Monitor, history, learner
-from latentwatch.monitor.incident_file import load_entries, pack_entries
-from latentwatch.monitor.signature_store import SignatureStore
-from latentwatch.monitor.store import StateDir
+from latentwatch.incidents import history
+from latentwatch.monitor import Monitor, learner
 from latentwatch.observation import Source
-from latentwatch.profile.figures import load_profile
+from latentwatch.observation.trace import Attention, Trace
+from latentwatch.research.profile.figures import load_profile
+from latentwatch.research.signals.lens import Lens, load_lens
+from latentwatch.research.signals.loading import load_signals
+from latentwatch.research.signals.trained import Description, Origin
+from latentwatch.research.signals.unembedding import Unembedding
+from latentwatch.research.training.loop import Schedule, optimise
 from latentwatch.settings import DeepSettings, MonitorSettings
 from latentwatch.signals.deep import measure
-from latentwatch.signals.lens import Lens, load_lens
-from latentwatch.signals.loading import load_signals
-from latentwatch.signals.trained import Description, Origin
-from latentwatch.signals.unembedding import Unembedding
 from latentwatch.signatures.file import load_signatures, save_signatures
-from latentwatch.trace import Attention, Trace
-from latentwatch.training.loop import Schedule, optimise
+from latentwatch.state.folder import StateDir
+from latentwatch.state.incident_file import load_entries, pack_entries
+from latentwatch.state.signature_store import SignatureStore
 from latentwatch.wire.recording import read_recording, write_recording
 from latentwatch_kernels.attention import Rule
 from tests.support.answers import FAULTS, SOUND

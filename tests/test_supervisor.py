@@ -7,9 +7,9 @@ import psutil
 import pytest
 import yaml
 
-from latentwatch.address import DEFAULT_HTTP
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import free_port
+from latentwatch.net.address import DEFAULT_HTTP
 from latentwatch.supervisor import MEMORY_VARIABLE, RESERVE, _http_address
 from latentwatch.wire.client import MonitorClient
 from tests.support.programs import Sidecar, samples, wait_for

@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 from latentwatch.errors import InputError
-from latentwatch.tensor_file import TensorFormat
+from latentwatch.util.tensor_file import TensorFormat
 from tests.release.scenarios import PINS
 
 FORMAT = TensorFormat("thing", (1, 2), max_bytes=1000, max_header_bytes=200)

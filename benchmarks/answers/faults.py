@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import torch
 
-from latentwatch.answer import Answer, Sampling, summarise
 from latentwatch.engines.embedded import EmbeddedEngine, Generated
 from latentwatch.engines.loading import LoadedModel
+from latentwatch.observation.answer import Answer, Sampling, summarise
 
 FOREIGN_AT = 10  # the position of the foreign token
 LOOP_FROM, NAN_FROM, CUT_AT = 40, 32, 12

@@ -10,7 +10,8 @@ from typing import Any
 
 from benchmarks.answers.pools import Pools
 from benchmarks.answers.streams import Traffic, play
-from latentwatch.baseline.fingerprint import DAY, Baseline
+from latentwatch.baseline.baseline import Baseline
+from latentwatch.util.clock import DAY
 
 LABELS = {
     "loop": "loop",

@@ -10,9 +10,9 @@ from pathlib import Path
 from benchmarks.answers.faults import CUT_AT, FOREIGN_AT, LOOP_FROM, NAN_FROM, ImitatingEngine
 from benchmarks.detection.prompt_sets import read_corpus
 from benchmarks.platform import prompting
-from latentwatch.answer import Sampling
 from latentwatch.engines.loading import LoadedModel, load_model
 from latentwatch.observation import Observation
+from latentwatch.observation.answer import Sampling
 from latentwatch.wire.recording import read_recording, write_recording
 
 LIMIT = 256  # tokens in an answer

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.answers.measures import BASELINES, LABELS
 from benchmarks.running import load_all
-from latentwatch.formats import percent
+from latentwatch.util.formats import percent
 from scripts.reference_pages import DOCS, table
 
 PAGE = DOCS / "serving-faults.md"

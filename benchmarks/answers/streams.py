@@ -12,20 +12,20 @@ from itertools import count, islice
 from statistics import mean
 
 from benchmarks.answers.pools import Pools
-from latentwatch.answer import Answer
+from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.answers import RARITY, Answered, AnswerSurvey, outcome, symptoms
-from latentwatch.baseline.fingerprint import DAY, Baseline
-from latentwatch.clock import Clock
+from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.fitting import build_baseline, chunks
 from latentwatch.drift.answers import AnswersDetector
-from latentwatch.drift.batch import Batch, Request
+from latentwatch.drift.batch import Batch, DistinctRequest
 from latentwatch.drift.detector import Context
-from latentwatch.drift.fitting import build_baseline, chunks
-from latentwatch.drift.incident import Change, Moment
-from latentwatch.drift.ledger import Ledger
-from latentwatch.drift.routing import Router
+from latentwatch.incidents.incident import Change, Moment
+from latentwatch.incidents.tracker import Ledger
 from latentwatch.monitor.work import Inline
 from latentwatch.observation import Observation, Source
+from latentwatch.observation.answer import Answer
 from latentwatch.settings import MonitorSettings
+from latentwatch.util.clock import DAY, Clock
 
 HOUR = 3600
 JOB = 0.02  # of the hours, one app sends a batch job of ten times its share
@@ -111,7 +111,7 @@ def play(baseline: Baseline, answers: Iterator[Observation], rate: float = 1.0) 
     detector.use(Router(baseline, []))
     start = 0
     for chunk in chunks(answers, 256):
-        requests = [Request(seen, Moment(at, (start + at) / rate), start + at) for at, seen in enumerate(chunk)]
+        requests = [DistinctRequest(seen, Moment(at, (start + at) / rate), start + at) for at, seen in enumerate(chunk)]
         detector.update(Batch(clock.advance(requests[-1].at.time), times=[0.0] * len(chunk), distinct=requests))
         yield from ((start + change.place + 1, change) for change in ledger.take_changes())
         start += len(chunk)

@@ -11,9 +11,9 @@ from benchmarks.canaries import faults
 from latentwatch.baseline.canaries import CANARY_PROMPTS, Canary
 from latentwatch.baseline.canaries.prompts import TURN_PROMPTS
 from latentwatch.engines.loading import LoadedModel
-from latentwatch.marks import PromptMarker
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Observation, Stream
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.prompts import Request
 
 Round = list[Observation]

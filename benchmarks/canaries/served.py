@@ -15,12 +15,12 @@ from unittest.mock import Mock, patch
 from benchmarks.canaries import faults
 from benchmarks.canaries.rounds import Round, judge
 from latentwatch.baseline.canaries.prompts import village_diary
-from latentwatch.baseline.canaries.states import collect, has_twelve
-from latentwatch.canary_ids import CanaryIds
+from latentwatch.baseline.canaries.states import collect, has_chat_canaries
 from latentwatch.engines.loading import load_model
 from latentwatch.engines.vllm_server import VllmServer, free_port
 from latentwatch.observation import Observation
 from latentwatch.server.canaries import CanarySender
+from latentwatch.wire.canary_ids import CanaryIds
 from tests.support.programs import wait_for
 from tests.support.sidecar import serving
 
@@ -80,7 +80,7 @@ def _whole_round(offer: Mock) -> Round:
     """Returns the canaries that the monitor was offered, once the last of them has come."""
     samples = (sample for call in list(offer.call_args_list) for sample in call.args[0])
     found = [seen for seen in samples if isinstance(seen, Observation) and seen.canary]
-    return found if has_twelve(collect(found)) else []
+    return found if has_chat_canaries(collect(found)) else []
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from benchmarks.deep.statistics import mean, separation
 from latentwatch.engines.decoding import batches
 from latentwatch.engines.embedded import EmbeddedEngine
 from latentwatch.engines.tracing import Exchange, traces
-from latentwatch.signals.attention import Feature, features, spectra
-from latentwatch.training.separation import fit_probe
+from latentwatch.research.signals.attention import Feature, features, spectra
+from latentwatch.research.training.separation import fit_probe
 
 QUESTIONS = 800
 TESTED = 300

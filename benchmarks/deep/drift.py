@@ -13,14 +13,14 @@ from benchmarks.deep.parts import CACHE, Parts
 from benchmarks.deep.statistics import estimate
 from benchmarks.detection.recordings import NEW_TOKENS
 from benchmarks.detection.shapes import SHAPES
-from latentwatch.baseline.fingerprint import Baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.engines.embedded import EmbeddedEngine
 from latentwatch.engines.tracing import Exchange, traces
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Observation, choose_layers
-from latentwatch.signals.attention import AttentionSpectra
-from latentwatch.trace import DEEP_SIGNALS
+from latentwatch.observation.trace import DEEP_SIGNALS
+from latentwatch.research.signals.attention import AttentionSpectra
 from latentwatch.wire.recording import read_recording, write_recording
 
 BASELINE = 300

@@ -10,7 +10,7 @@ from benchmarks.deep.parts import Parts
 from benchmarks.detection.recordings import DESIGN_MODEL
 from latentwatch.engines.loading import load_model
 from latentwatch.engines.tracing import Exchange, traces
-from latentwatch.signals.attention import spectra
+from latentwatch.research.signals.attention import spectra
 from latentwatch_kernels.attention.reference import spectra_of
 
 TEXTS = 8

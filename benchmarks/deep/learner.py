@@ -11,8 +11,8 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from benchmarks.deep.automata import END, Problems
 from latentwatch.engines.loading import LoadedModel
-from latentwatch.training.phi import SCALE_WEIGHT, Inserted, next_token_losses, scale_error
-from latentwatch.training.text import Text
+from latentwatch.research.training.phi import SCALE_WEIGHT, Inserted, next_token_losses, scale_error
+from latentwatch.research.training.text import Text
 
 LONGEST = 3  # tokens of context that an n-gram head matches
 

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.deep.parts import FOR_TRAINING, Parts
 from benchmarks.deep.statistics import mean
-from latentwatch.training.lens import divergences
+from latentwatch.research.training.lens import divergences
 
 TOKENS = 41
 EACH = 4  # texts of a corpus

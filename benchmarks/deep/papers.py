@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks.deep.statistics import shown
-from latentwatch.reports.probe import draw_layers
-from latentwatch.training.survey import Separations
+from latentwatch.research.training.survey import Separations
+from latentwatch.views.reports.probe import draw_layers
 from scripts.reference_pages import DOCS, table
 
 HEAD = """<!-- Made by `python -m benchmarks.deep CORPORA`. -->

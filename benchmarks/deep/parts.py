@@ -14,8 +14,8 @@ from benchmarks.detection.recordings import DESIGN_MODEL
 from latentwatch.cli import run
 from latentwatch.engines.loading import LoadedModel, load_model
 from latentwatch.engines.tracing import signals_for
+from latentwatch.research.signals.trained import load_trained
 from latentwatch.settings import DeepSettings
-from latentwatch.signals.trained import load_trained
 
 CACHE = Path(__file__).parents[2] / ".cache/deep"
 FOR_TRAINING = {"wikitext2": 120, "dolly": 200, "roleplay": 150, "code_alpaca": 200, "alpaca": 300, "gsm8k": 80}

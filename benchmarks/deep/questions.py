@@ -23,11 +23,11 @@ from latentwatch.engines.loading import LoadedModel, load_model
 from latentwatch.engines.prefix_cache import PrefixCache, common_length
 from latentwatch.engines.tracing import Exchange, readable_attention, traces, watching_attention
 from latentwatch.observation import choose_layers
-from latentwatch.signals.attention import spectra
-from latentwatch.trace import Trace
-from latentwatch.training.probe import HELD_OUT_EVERY
-from latentwatch.training.separation import auroc, cross_validated
-from latentwatch.training.survey import FEATURES, feature_columns, probe_scores, separations
+from latentwatch.observation.trace import Trace
+from latentwatch.research.signals.attention import spectra
+from latentwatch.research.training.probe import HELD_OUT_EVERY
+from latentwatch.research.training.separation import auroc, cross_validated
+from latentwatch.research.training.survey import FEATURES, feature_columns, probe_scores, separations
 from latentwatch_kernels.entropy import entropy
 
 QUESTIONS = 1200

@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.deep import drift, papers
 from benchmarks.deep.statistics import shown
 from benchmarks.running import load_all
-from latentwatch.reports.probe import NAMES
+from latentwatch.views.reports.probe import NAMES
 from scripts.reference_pages import table
 
 HEAD = """<!-- Made by `python -m benchmarks.deep CORPORA`. -->

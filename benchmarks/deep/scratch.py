@@ -18,13 +18,13 @@ from benchmarks.deep.learner import Recipe, train, untrained
 from benchmarks.deep.parts import CACHE
 from benchmarks.deep.statistics import estimate, mean, partial_correlation
 from latentwatch.engines.tracing import Exchange, traces
-from latentwatch.signals.lens import Lens
-from latentwatch.signals.phi import RUN
-from latentwatch.signals.unembedding import Unembedding
-from latentwatch.training.lens import train_lens
-from latentwatch.training.loop import Schedule
-from latentwatch.training.phi import Inserted, next_token_losses
-from latentwatch.training.text import Text
+from latentwatch.research.signals.lens import Lens
+from latentwatch.research.signals.phi import RUN
+from latentwatch.research.signals.unembedding import Unembedding
+from latentwatch.research.training.lens import train_lens
+from latentwatch.research.training.loop import Schedule
+from latentwatch.research.training.phi import Inserted, next_token_losses
+from latentwatch.research.training.text import Text
 
 SEED = 0
 NEW, OTHER = 3000, 200  # problems of new automata, and of each other condition

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from latentwatch.profile.bootstrap import RESAMPLES, interval
-from latentwatch.training.separation import auroc, auroc_interval
+from latentwatch.research.profile.bootstrap import RESAMPLES, interval
+from latentwatch.research.training.separation import auroc, auroc_interval
 
 
 def estimate(statistic: Callable[[np.ndarray], float], rows: ArrayLike) -> list[float]:

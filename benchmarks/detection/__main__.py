@@ -20,7 +20,7 @@ from benchmarks.detection.remembering import remembering_baseline
 from benchmarks.detection.scenarios import ALL_SHIFTS, NINE_SHIFTS, SUBTLE_SHIFT
 from benchmarks.detection.shapes import SHAPES
 from benchmarks.running import choose_parts, save
-from latentwatch.baseline.fingerprint import DAY
+from latentwatch.util.clock import DAY
 
 Source = Callable[[str], Recordings]
 

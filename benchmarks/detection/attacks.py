@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.detection.messy import Timed
 from benchmarks.detection.quiet import play
-from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Observation
 

@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.detection.matching import running
 from benchmarks.detection.remembering import main_space
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.features import Features
-from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.observation import Observation
 
 Scorer = Callable[[np.ndarray], np.ndarray]

@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.detection.marking import digest
 from benchmarks.detection.prompt_sets import CORPUS_SIZES, prompt_sets
 from benchmarks.detection.recordings import Recordings, set_of
-from latentwatch.files import replacing
 from latentwatch.observation import Observation
+from latentwatch.util.files import replacing
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -8,15 +8,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from latentwatch.files import replacing
 from latentwatch.observation import Observation
+from latentwatch.util.files import replacing
 
 HAS_MARKS = "marks" in Observation.__dataclass_fields__  # an earlier release, run for comparison, has none
 
 
 def marks_of(model: str, prompts: Any, folder: Path) -> list[dict[str, Any]]:
     """The fields that the tap would give each prompt's observation."""
-    from latentwatch import marks
+    from latentwatch.observation import marks
 
     path = folder / f"{digest(Path(marks.__file__).read_text(), repr(prompts))}.json"
     if not path.exists():

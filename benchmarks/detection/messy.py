@@ -11,8 +11,8 @@ from itertools import accumulate, groupby
 
 import numpy as np
 
-from latentwatch.baseline.fingerprint import DAY
 from latentwatch.observation import Observation, Stream
+from latentwatch.util.clock import DAY
 
 DOMAINS = {"alpaca": 0.36, "banking77": 0.13, "nq_open": 0.13, "code_alpaca": 0.10, "dolly": 0.13}
 VARIANTS = {"warm": 0.04, "hot": 0.04, "system_prompt": 0.04}

@@ -11,11 +11,12 @@ from typing import Any
 
 from benchmarks.detection.messy import DOMAINS, FOR_THE_BASELINE, Load, MessyTraffic
 from benchmarks.detection.remembering import remembering_baseline
-from latentwatch.baseline.fingerprint import DAY, Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import Event
 from latentwatch.observation import Observation
 from latentwatch.settings import MonitorSettings
+from latentwatch.util.clock import DAY
 
 
 def play(monitor: Monitor, timed: Iterable[tuple[Observation, float]], batch: int = 128) -> Iterator[Event]:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.features import Features
-from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.baseline.space import Placed, TrafficSpace
-from latentwatch.drift.fitting import build_baseline
 from latentwatch.observation import Observation
 
 

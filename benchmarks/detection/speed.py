@@ -19,10 +19,11 @@ from benchmarks.detection.quiet import play
 from benchmarks.detection.recordings import Recordings
 from benchmarks.detection.remembering import remembering_baseline
 from benchmarks.detection.scenarios import Scenario, mixed_stream
-from latentwatch.baseline.fingerprint import DAY, Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
+from latentwatch.util.clock import DAY
 
 ROOT = Path(__file__).parents[2]
 TARGET = 1000.0  # requests for each false notice

@@ -17,13 +17,13 @@ import torch._dynamo
 
 from benchmarks.gpu.card import Card
 from benchmarks.gpu.decoder import Decoder
-from latentwatch.answer import Ending, Sampling, summarise
 from latentwatch.observation import LateAnswer, Layout, Observation, Sample, Source, Stream, choose_layers
+from latentwatch.observation.answer import Ending, Sampling, summarise
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.background import Background, completed
 from latentwatch.tap.health import Health
 from latentwatch.tap.layers import hook_blocks
-from latentwatch.tap.step import Batch, Request
+from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
 from latentwatch_kernels.entropy import reference
 
@@ -102,8 +102,8 @@ class Engine:
         self._steps += 1
         return Step(*step, logits, tokens)
 
-    def _describe(self, name: str) -> Request:
-        return Request(name, PROMPT, self._prompt, self._card.sizes.answer, sampling=SAMPLING)
+    def _describe(self, name: str) -> TappedRequest:
+        return TappedRequest(name, PROMPT, self._prompt, self._card.sizes.answer, sampling=SAMPLING)
 
     def _flush(self) -> None:
         assert self.tap

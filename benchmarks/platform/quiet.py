@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 from benchmarks.platform.traffic import Traffic
 from benchmarks.platform.watching import Watch, names_in
-from latentwatch.baseline.fingerprint import DAY
 from latentwatch.settings import MonitorSettings
+from latentwatch.util.clock import DAY
 
 
 def _without_pooled_ranks() -> AbstractContextManager[Any]:

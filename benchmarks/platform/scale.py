@@ -19,9 +19,10 @@ from benchmarks.platform.platforms import true_app
 from benchmarks.platform.pools import Dealer, Pool
 from benchmarks.platform.speed import KINDS
 from benchmarks.platform.watching import Watch, names_in, share_from
-from latentwatch.baseline.fingerprint import DAY, Baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.observation import Observation
+from latentwatch.util.clock import DAY
 
 APPS = ("bank", "health_shop")
 BASELINE, HEALTHY = 240, 100  # requests of each app

@@ -17,7 +17,7 @@ from benchmarks.detection.prompt_sets import read_corpus
 from benchmarks.detection.recordings import Recordings
 from benchmarks.detection.remembering import remembering_baseline
 from benchmarks.platform.watching import Watch
-from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.observation import Observation
 
 SIZE = 3000  # of the baseline, and of a ramp

@@ -16,8 +16,9 @@ from benchmarks.detection.messy import MessyTraffic, Neighbours
 from benchmarks.detection.recordings import Recordings
 from benchmarks.detection.remembering import remembering_baseline
 from benchmarks.platform.platforms import PLAIN, Platform
-from latentwatch.baseline.fingerprint import DAY, Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.observation import Observation
+from latentwatch.util.clock import DAY
 
 HOUR = 3600.0
 BASELINE_SIZE = 3000  # of the full platform; an app has as many requests in a smaller one

@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.detection.messy import Timed
 from benchmarks.detection.recordings import set_of
 from benchmarks.platform.platforms import true_app
-from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Observation
 

@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.running import load_all
 from benchmarks.signatures.pools import ATTACKS, DOCUMENTS, GENERATORS, LENGTHS, PLACES
 from benchmarks.signatures.streams import COMMON, RARE
-from latentwatch.drift.incident import UNKNOWN
+from latentwatch.incidents.incident import UNKNOWN
 from scripts.reference_pages import table
 
 PAGE = Path(__file__).with_name("results.md")

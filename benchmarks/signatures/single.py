@@ -10,14 +10,14 @@ from benchmarks.detection.embeddings import embedded, user_texts
 from benchmarks.detection.messy import DOMAINS, FOR_THE_BASELINE
 from benchmarks.platform.platforms import NEW_APP, PLAIN, is_held_out
 from benchmarks.signatures.pools import ATTACKED, GENERATORS, HARMLESS, LENGTHS, PLACES, Subject
-from latentwatch.clock import Clock
+from latentwatch.apps.routing.router import Router
 from latentwatch.drift.attack.matching import Matcher
-from latentwatch.drift.batch import Batch, Request
-from latentwatch.drift.incident import Moment
-from latentwatch.drift.routing import Router
+from latentwatch.drift.batch import Batch, DistinctRequest
+from latentwatch.incidents.incident import Moment
 from latentwatch.observation import Observation
 from latentwatch.prompts import as_messages
 from latentwatch.signatures.examples import built_in_examples
+from latentwatch.util.clock import Clock
 
 ALLOWED = 1 / 2000  # of healthy requests, which the text classifier's threshold is set to flag
 
@@ -67,7 +67,7 @@ def _groups(subject: Subject) -> dict[str, list[list[Observation]]]:
 def _scores(subject: Subject, pool: list[Observation]) -> np.ndarray:
     """Each request's highest score, as the monitor gives it."""
     router = Router(subject.traffic.baseline, [])
-    requests = [Request(seen, Moment(place, 0.0), place) for place, seen in enumerate(pool)]
+    requests = [DistinctRequest(seen, Moment(place, 0.0), place) for place, seen in enumerate(pool)]
     batch = Batch(0.0, distinct=requests, groups=router.group(requests))
     return np.array([max(scored.scores) for scored in Matcher(subject.signatures, router, Clock()).score(batch)])
 

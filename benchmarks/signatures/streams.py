@@ -111,7 +111,7 @@ def _return(subject: Subject, pool: str, seed: int) -> dict[str, Any] | None:
 
 def healthy_days(subject: Subject, days: float) -> dict[str, Any]:
     """With the attack detector alone: the platform benchmark has the other kinds."""
-    with patch("latentwatch.drift.pipeline.DETECTORS", [AttackDetector]):
+    with patch("latentwatch.monitor.pipeline.DETECTORS", [AttackDetector]):
         return false_alarms(subject.traffic, days, 0, signatures=[subject.signatures])
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
-from latentwatch.address import DEFAULT_HTTP, DEFAULT_LISTEN
+from latentwatch.net.address import DEFAULT_HTTP, DEFAULT_LISTEN
 
 MIN_BASELINE_REQUESTS = 200
 MAX_BASELINE_REQUESTS = 10_000

@@ -22,9 +22,9 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from latentwatch.address import DEFAULT_HTTP, TcpAddress
 from latentwatch.errors import InputError
-from latentwatch.http_server import GetServer, Request, Response
+from latentwatch.net.address import DEFAULT_HTTP, TcpAddress
+from latentwatch.net.http_server import GetServer, HttpRequest, Response
 
 RESTARTS_VARIABLE = "SUPERVISOR_RESTARTS"
 MEMORY_VARIABLE = "LATENTWATCH_MEMORY_LIMIT"
@@ -145,7 +145,7 @@ def _standing_in(http: str, cause: str, message: str, restarts: int) -> Iterator
     )
     pages = {"/metrics": metrics, "/api/v1/status": json.dumps({"down": cause, "message": message})}
 
-    def route(request: Request) -> Response:
+    def route(request: HttpRequest) -> Response:
         page = pages.get(request.path)
         body = (page or "the monitor is down\n").encode()
         return Response(200 if page else 503, body, "text/plain; version=0.0.4; charset=utf-8")

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from benchmarks.detection.shapes import SHAPES
 from latentwatch.apps import MAX_APPS, App, AppIndex, Match, Newcomers, find_apps
 from latentwatch.apps.newcomers import MAX_NEWCOMERS
-from latentwatch.marks import CUT
+from latentwatch.observation.marks import CUT
 from tests.support.platform import NAMES, PASSAGES, SYSTEM, TOOLS, Platform, Seen, passage
 
 TEMPLATES = ["own", "qwen", "llama", "mistral"]

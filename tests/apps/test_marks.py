@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from latentwatch.marks import CUT, HEAD_MARKS, HEAD_TOKENS, TAIL_MARKS, PromptMarker
+from latentwatch.observation.marks import CUT, HEAD_MARKS, HEAD_TOKENS, TAIL_MARKS, PromptMarker
 from tests.support.models import chat_tokens, tokenizer
 from tests.support.platform import passage
 

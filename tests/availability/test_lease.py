@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from latentwatch.errors import InputError
-from latentwatch.files import replacing
-from latentwatch.monitor import lease
-from latentwatch.monitor.disk import Disk, write_bytes
-from latentwatch.monitor.lease import SECONDS, Holder, Lease
+from latentwatch.state import lease
+from latentwatch.state.disk import Disk, write_bytes
+from latentwatch.state.lease import SECONDS, Holder, Lease
+from latentwatch.util.files import replacing
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from latentwatch.engines.vllm_server import free_port
-from latentwatch.web import fetch_json
+from latentwatch.net.web import fetch_json
 from tests.support.monitoring import paging
 from tests.support.monitors import shifted, store
 from tests.support.programs import Sidecar, samples, wait_for
@@ -76,7 +76,7 @@ def test_a_learners_incident_goes_to_its_replacement_though_a_follower_has_taken
 
 
 def test_an_incident_that_no_new_pod_claims_ends_in_the_learners_history(pod, monkeypatch):
-    monkeypatch.setattr("latentwatch.server.bequests.UNCLAIMED_FOR", 0.3)
+    monkeypatch.setattr("latentwatch.server.replicas.handover.UNCLAIMED_FOR", 0.3)
     with pod("learner") as learner:
         learner.send(traffic(10))
         with pod("gone") as follower:

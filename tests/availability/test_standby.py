@@ -9,8 +9,8 @@ import pytest
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.errors import InputError
+from latentwatch.net.web import HttpError, fetch, fetch_json
 from latentwatch.v1 import monitor_pb2 as pb
-from latentwatch.web import HttpError, fetch, fetch_json
 from latentwatch.wire.client import batches
 from tests.support.monitoring import paging
 from tests.support.monitors import sent_heartbeat, shifted
@@ -85,7 +85,7 @@ def leads(monitor):
 
 
 def test_learning_goes_on_in_the_standby_when_the_leader_is_stopped(member, monkeypatch):
-    monkeypatch.setattr("latentwatch.monitor.lease.SECONDS", 600)  # a leader that stops need not be waited out
+    monkeypatch.setattr("latentwatch.state.lease.SECONDS", 600)  # a leader that stops need not be waited out
     with ExitStack() as pod:
         first = pod.enter_context(member())
         wait_for(lambda: leads(first))
@@ -112,7 +112,7 @@ def test_a_takeover_is_listed_as_an_outage_from_the_last_beat(member, short_dir)
 
 
 def test_a_leader_whose_ingest_is_stuck_is_replaced_and_shows_no_stale_series(member, monkeypatch):
-    monkeypatch.setattr("latentwatch.server.election.STALLED_AFTER", 0.5)
+    monkeypatch.setattr("latentwatch.server.replicas.election.STALLED_AFTER", 0.5)
     with member() as first:
         wait_for(lambda: leads(first))
         first.send(traffic(100))
@@ -122,7 +122,7 @@ def test_a_leader_whose_ingest_is_stuck_is_replaced_and_shows_no_stale_series(me
 
 
 def test_a_standby_that_is_cut_off_takes_nothing_from_a_leader_that_hears_its_taps(member, monkeypatch):
-    monkeypatch.setattr("latentwatch.server.election.UNHEARD_AFTER", 1.0)
+    monkeypatch.setattr("latentwatch.server.replicas.election.UNHEARD_AFTER", 1.0)
     with member(advertise="127.0.0.2") as leader:  # where nothing listens
         wait_for(lambda: leads(leader))
         with member() as standby:
@@ -136,7 +136,7 @@ def test_a_leader_whose_volume_hangs_steps_down(member, monkeypatch):
     with member() as monitor:
         wait_for(lambda: leads(monitor))
         answered = threading.Event()
-        monkeypatch.setattr("latentwatch.monitor.lease.Lease.is_wanted", lambda _: not answered.wait(60))
+        monkeypatch.setattr("latentwatch.state.lease.Lease.is_wanted", lambda _: not answered.wait(60))
         wait_for(lambda: not leads(monitor))
         answered.set()
         wait_for(lambda: leads(monitor))

@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from latentwatch.baseline import fitting
 from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.baseline.learning import RUN
 from latentwatch.baseline.space import SMALLEST_CLUSTER, _centroids
-from latentwatch.drift import fitting
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Layout

@@ -7,7 +7,7 @@ import pytest
 from latentwatch.cli import run
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Source
-from latentwatch.page.render import incident_page
+from latentwatch.views.page.render import incident_page
 from tests.support.programs import samples
 from tests.support.sidecar import serving
 from tests.support.synthetic import baseline, canary_round, events_of, traffic

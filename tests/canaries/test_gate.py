@@ -7,9 +7,9 @@ from benchmarks.canaries import faults
 from latentwatch.baseline.canaries import collect
 from latentwatch.baseline.canaries.states import as_reference
 from latentwatch.baseline.file import save_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.baseline.gating import Side, compare_sides
 from latentwatch.cli import run
-from latentwatch.drift.fitting import build_baseline
 from latentwatch.engines.canaries import CanaryRunner
 from latentwatch.observation import Layout
 from tests.support.synthetic import baseline, traffic

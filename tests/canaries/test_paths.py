@@ -11,12 +11,12 @@ from benchmarks.canaries.rounds import DATE_FORMS, date_on, judge, year_of_dates
 from latentwatch.baseline.canaries import CANARY_PROMPTS, collect, prompts
 from latentwatch.baseline.canaries.states import as_reference
 from latentwatch.baseline.file import parse_baseline, serialise_baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.engines.loading import load_model
 from latentwatch.errors import InputError
-from latentwatch.marks import PromptMarker
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Source
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.settings import ServerSettings
 from tests.support.models import assert_matches_solo_run
 from tests.support.monitors import baseline_path, started

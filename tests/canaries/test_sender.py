@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import pytest
 
 from latentwatch.baseline.canaries import CANARY_PROMPTS
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.monitor.readings import TapReading
 from latentwatch.observation import Source
 from latentwatch.server import canaries
 from latentwatch.server.canaries import CanarySender
+from latentwatch.wire.canary_ids import CanaryIds
 from tests.support.monitors import heartbeat
 from tests.support.synthetic import STREAM
 

@@ -37,5 +37,5 @@ def test_it_refuses_what_serve_refuses_in_the_same_words(flags, tmp_path, capsys
 
 @pytest.mark.parametrize("flag", ["--attention", "--device=cuda"])
 def test_it_refuses_what_an_image_without_torch_cannot_do(flag, capsys, monkeypatch):
-    monkeypatch.setattr("latentwatch.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("latentwatch.util.extras.find_spec", lambda name: None)
     assert run(["check", flag]) == 2 and "needs the torch extra" in capsys.readouterr().err

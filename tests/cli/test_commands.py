@@ -13,8 +13,8 @@ from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import free_port
 from latentwatch.observation import Layout, Stream
-from latentwatch.page.gaps import FIXES
 from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.views.page.gaps import FIXES
 from latentwatch.wire.client import MonitorClient
 from latentwatch.wire.recording import read_recording, write_recording
 from tests.support.programs import ROOT, Sidecar, wait_for

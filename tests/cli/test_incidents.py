@@ -9,7 +9,7 @@ import pytest
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
 from latentwatch.errors import InputError
-from latentwatch.server.incidents import parse_since
+from latentwatch.views.incident_list import parse_since
 from latentwatch.wire.recording import write_recording
 from tests.support.marked import apps_baseline, requests
 from tests.support.monitors import started
@@ -170,7 +170,7 @@ def test_replay_names_incidents_apps_and_times_and_can_fail(replay, tmp_path):
 @pytest.mark.monitor_faults
 def test_a_replay_whose_detector_fails_says_so(replay, monkeypatch):
     assert "not fully watched" not in replay("calm", "--fail-on alert")
-    monkeypatch.setattr("latentwatch.drift.traffic.TrafficDetector.update", lambda *_: 1 / 0)
+    monkeypatch.setattr("latentwatch.drift.traffic.detector.TrafficDetector.update", lambda *_: 1 / 0)
     shown = replay("calm", "--fail-on alert", status=1)
     assert "faults, so some requests were not judged" in shown and "not fully watched (fault)" in shown
     result = json.loads(replay("calm", "--json"))

@@ -9,7 +9,7 @@ import pytest
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
-from latentwatch.page.trail import MAX_POINTS, ScoreTrail
+from latentwatch.views.page.trail import MAX_POINTS, ScoreTrail
 from latentwatch.wire.recording import write_recording
 from tests.support.synthetic import baseline, traffic
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from latentwatch.engines.vllm_server import free_port
-from latentwatch.web import fetch
+from latentwatch.net.web import fetch
 from scripts.generate import ROOT
 from tests.support.programs import wait_for
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from latentwatch.baseline.file import load_baseline, save_baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor import Monitor
-from latentwatch.monitor.store import StateDir
 from latentwatch.observation import EMBEDDED_SOURCE, LateAnswer
 from latentwatch.settings import MonitorSettings
+from latentwatch.state.folder import StateDir
 from latentwatch.wire.recording import read_recording
 from tests.support.answers import FAULTS, SOUND, answered, as_sent, baseline_with_answers
 from tests.support.monitors import baseline_path, quick_fits, sent_heartbeat, started

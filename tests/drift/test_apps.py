@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from latentwatch.baseline.fingerprint import DAY, OTHER_APPS
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.apps.app import OTHER_APPS
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.settings import MonitorSettings
+from latentwatch.util.clock import DAY
 from tests.support.marked import apps_baseline, requests
 from tests.support.monitors import quick_fits
 from tests.support.synthetic import NEW_TOPIC, TOPICS, events_of, feed, traffic
@@ -128,7 +129,7 @@ def test_a_callers_name_cannot_pass_for_a_found_app(monitor):
 
 
 def test_a_flood_of_names_leaves_a_bounded_number_of_incidents(monitor, monkeypatch):
-    monkeypatch.setattr("latentwatch.drift.routing.IDLE_VARIANT", 130)
+    monkeypatch.setattr("latentwatch.apps.routing.router.IDLE_VARIANT", 130)
     for wave in range(4):
         feed(monitor, named([f"{wave}-{number}" for number in range(16)], 160, wave + 1), rate=1000)
     found = incidents(monitor, "traffic")

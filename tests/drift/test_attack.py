@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
-from latentwatch.monitor.store import StateDir
 from latentwatch.settings import MonitorSettings
+from latentwatch.state.folder import StateDir
 from tests.support.marked import apps_baseline, requests
 from tests.support.monitors import quick_fits
 from tests.support.signed import signatures, with_every

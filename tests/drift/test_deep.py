@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 from latentwatch.baseline.file import parse_baseline, serialise_baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor import Monitor
-from latentwatch.trace import Measurement
+from latentwatch.observation.trace import Measurement
 from tests.support.synthetic import baseline, events_of, feed, scored, traffic
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from latentwatch.drift import evidence as e
+from latentwatch.signals import evidence as e
 
 
 def by_definition(points, familiarity, conversations):

@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from latentwatch.drift.escalation import Escalation, Pace
-from latentwatch.drift.fitting import build_baseline
-from latentwatch.drift.incident import Level
+from latentwatch.baseline.fitting import build_baseline
+from latentwatch.incidents.escalation import Escalation, Pace
+from latentwatch.incidents.incident import Level
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Source
 from latentwatch.settings import MonitorSettings

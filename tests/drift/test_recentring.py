@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from latentwatch.apps.routing.recentring import USUAL_VARIANCE, Damping
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.demo.prompts import shop_prompts
-from latentwatch.drift.fitting import build_baseline
-from latentwatch.drift.recentring import USUAL_VARIANCE, Damping
 from latentwatch.engines.embedded import EmbeddedEngine
 from latentwatch.engines.loading import load_model
 from latentwatch.monitor import Monitor

@@ -14,7 +14,7 @@ def test_one_module_and_one_line_give_a_kind_its_incidents_metrics_and_memory(sh
     module = {}
     exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1], module)
     monkeypatch.setattr("latentwatch.drift.registry.DETECTORS", registered := [*DETECTORS, module["LengthDetector"]])
-    monkeypatch.setattr("latentwatch.drift.pipeline.DETECTORS", registered)
+    monkeypatch.setattr("latentwatch.monitor.pipeline.DETECTORS", registered)
     with serving(short_dir, watching=True, alert_after=0) as sidecar:
         sidecar.send(traffic(100))
         assert sidecar.total("drift_score", signal="length") < 1

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from latentwatch.answer import Ending, Sampling, summarise
 from latentwatch.baseline.answers import symptoms
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor import Monitor
+from latentwatch.observation.answer import Ending, Sampling, summarise
 from latentwatch_kernels.entropy import reference
 from tests.support.models import CHAT_MODEL, chat_tokens, network
 from tests.support.monitors import quick_fits

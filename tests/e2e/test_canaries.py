@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 import pytest
 
 from latentwatch.baseline.canaries import CANARY_PROMPTS
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer, free_port
-from latentwatch.web import fetch_json
+from latentwatch.net.web import fetch_json
+from latentwatch.wire.canary_ids import CanaryIds
 from tests.support.canary_faults import with_cache_fault
 from tests.support.models import tokenizer
 from tests.support.programs import Sidecar, samples, wait_for

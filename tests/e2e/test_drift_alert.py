@@ -13,9 +13,9 @@ import pytest
 
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer
-from latentwatch.reports import moment
+from latentwatch.net.web import fetch, fetch_json
 from latentwatch.signatures.examples import FEWEST_BUILT_IN
-from latentwatch.web import fetch, fetch_json
+from latentwatch.views.reports import moment
 from scripts.dashboard import ATTACKS_ROW, rows
 from tests.support.models import CHAT_MODEL
 from tests.support.monitoring import filled

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from latentwatch.engines.vllm_server import VllmServer
-from latentwatch.web import fetch_json
+from latentwatch.net.web import fetch_json
 from latentwatch.wire.recording import read_recording
 from tests.support.models import assert_matches_solo_run, network
 from tests.support.programs import Sidecar, wait_for

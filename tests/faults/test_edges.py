@@ -14,15 +14,15 @@ from pathlib import Path
 
 import pytest
 
-from latentwatch import web
 from latentwatch.baseline.file import save_baseline
 from latentwatch.baseline.source import BaselineSource
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import free_port
+from latentwatch.net import web
 from latentwatch.observation import Stream
-from latentwatch.profile.figures import load_profile
-from latentwatch.reports.profiles import write_profiles
+from latentwatch.research.profile.figures import load_profile
 from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.views.reports.profiles import write_profiles
 from latentwatch.wire.recording import write_recording
 from tests.support.programs import samples, wait_for
 from tests.support.sidecar import serving

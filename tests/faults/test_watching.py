@@ -11,10 +11,10 @@ from structlog.testing import capture_logs
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
-from latentwatch.conversation import ConversationHints
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Layout, Source
+from latentwatch.observation.conversation import ConversationHints
 from latentwatch.settings import MonitorSettings
 from tests.support.disk import flip_a_bit
 from tests.support.monitors import (
@@ -217,7 +217,9 @@ def test_an_exception_in_one_streams_detectors_touches_no_other():
 
 
 @pytest.mark.monitor_faults
-@pytest.mark.parametrize("step", ["providers.Learned.open", "stream.StreamMonitor.admits", "stream.Pipeline.gauges"])
+@pytest.mark.parametrize(
+    "step", ["providers.LearnedBaselines.open", "stream.StreamMonitor.admits", "stream.Pipeline.gauges"]
+)
 def test_an_exception_in_opening_admitting_or_reading_one_stream_touches_no_other(tmp_path, monkeypatch, step):
     def failing_for_the_adapter(self, *arguments):
         stream = getattr(self, "stream", None) or (

@@ -12,11 +12,11 @@ from functools import cache
 from pathlib import Path
 
 from latentwatch.baseline.file import save_baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor import Monitor
-from latentwatch.monitor.store import StateDir
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.file import load_signatures
+from latentwatch.state.folder import StateDir
 from latentwatch.wire.recording import read_recording
 from tests.support.monitors import baseline_path
 

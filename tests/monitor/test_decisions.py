@@ -9,8 +9,8 @@ import pytest
 from latentwatch.baseline.file import save_baseline
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
-from latentwatch.monitor.store import StateDir
 from latentwatch.settings import MonitorSettings
+from latentwatch.state.folder import StateDir
 from latentwatch.v1 import monitor_pb2 as pb
 from tests.support.marked import apps_baseline, requests
 from tests.support.monitors import baseline_path, quick_fits
@@ -343,8 +343,8 @@ def test_history_holds_peak_duration_reason_and_every_action_across_restarts(wat
 
 
 def test_history_is_bounded_and_lets_notices_go_before_alerts(watched, monkeypatch):
-    monkeypatch.setattr("latentwatch.monitor.history.MAX_PAST", 6)
-    monkeypatch.setattr("latentwatch.monitor.history.MAX_ACTIONS", 4)
+    monkeypatch.setattr("latentwatch.incidents.history.MAX_PAST", 6)
+    monkeypatch.setattr("latentwatch.incidents.history.MAX_ACTIONS", 4)
     for turn in range(10):
         for _ in range(1 if turn else 5):  # only the first lasts long enough for an alert
             watched.feed(canary_round(0.5))

@@ -14,9 +14,9 @@ from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.baseline.source import BaselineSource
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
-from latentwatch.monitor.store import StateDir
 from latentwatch.observation import Layout, Stream
 from latentwatch.settings import ServerSettings
+from latentwatch.state.folder import StateDir
 from tests.support.disk import failing
 from tests.support.monitors import HOUR, quick_fits, shifted, started, store, traffic_alert
 from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic

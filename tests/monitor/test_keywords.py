@@ -15,11 +15,11 @@ from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
 from latentwatch.demo.prompts import database_prompts
 from latentwatch.errors import InputError
-from latentwatch.logs import configure_logging
 from latentwatch.monitor import Monitor, keywords, memory
 from latentwatch.observation import MAX_WORD_LENGTH, MAX_WORDS, Observation
 from latentwatch.settings import MonitorSettings
 from latentwatch.tap.words import words_of
+from latentwatch.util.logs import configure_logging
 from latentwatch.wire.client import Credentials
 from tests.support.marked import apps_baseline, requests
 from tests.support.monitors import DAY, adapters, quick_fits
@@ -73,7 +73,7 @@ def test_a_new_topic_is_named_without_its_apps_fixed_text_and_keeps_its_words_wh
     assert not found & {"by", "has", *words_of(FIXED)}
     monitor.accept(incident)
     assert holds(monitor, "zanzibar")
-    monitor._roster.streams[STREAM].tick(1000 + DAY)  # the monitor's own would close so silent a stream
+    monitor._streams.streams[STREAM].tick(1000 + DAY)  # the monitor's own would close so silent a stream
     assert words(monitor, incident) == found and not holds(monitor, "zanzibar")
 
 
@@ -81,7 +81,7 @@ def test_an_open_incident_keeps_its_keywords_when_its_requests_words_have_expire
     monitor = watching()
     incident = incident_of(monitor, worded(shift()))
     found = words(monitor, incident)
-    monitor._roster.streams[STREAM].tick(1000 + DAY)
+    monitor._streams.streams[STREAM].tick(1000 + DAY)
     assert words(monitor, incident) == found != set() and not holds(monitor, "zanzibar")
 
 
@@ -112,7 +112,7 @@ def test_an_incident_whose_detector_lists_no_requests_has_the_words_of_those_tha
 def test_without_words_nothing_is_kept_and_the_answer_names_the_setting():
     monitor = watching()
     assert monitor.keywords(incident_of(monitor, shift())) == ((), keywords.OFF)
-    assert monitor._roster.streams[STREAM].keywords is None
+    assert monitor._streams.streams[STREAM].keywords is None
     with pytest.raises(InputError, match="no incident"):
         monitor.keywords("nothing")
 
@@ -126,7 +126,7 @@ def test_the_largest_words_stay_within_their_budget():
     try:
         incident_of(monitor, sent)
         before = tracemalloc.get_traced_memory()[0]
-        monitor._roster.streams[STREAM].keywords = None
+        monitor._streams.streams[STREAM].keywords = None
         held = before - tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()

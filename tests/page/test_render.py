@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from latentwatch.drift.incident import Explanation, Incident, Kind, Milestone, Movement
-from latentwatch.formats import percent
+from latentwatch.incidents.incident import Explanation, Incident, Kind, Milestone, Movement
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import AppReading, Refused, State, TapReading
-from latentwatch.page.charts import share_chart
-from latentwatch.page.render import incident_page, overview_page, replay_page
-from latentwatch.page.trail import ScoreTrail, trail_chart
+from latentwatch.util.formats import percent
+from latentwatch.views.page.charts import share_chart
+from latentwatch.views.page.render import incident_page, overview_page, replay_page
+from latentwatch.views.page.trail import ScoreTrail, trail_chart
 from tests.support.monitors import heartbeat
 from tests.support.synthetic import STREAM, traffic
 

@@ -2,8 +2,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import latentwatch
-from latentwatch.profile.figures import MeanTrajectory
-from latentwatch.reports.profiles import write_profiles
+from latentwatch.research.profile.figures import MeanTrajectory
+from latentwatch.views.reports.profiles import write_profiles
 from tests.support.charts import charts
 
 

@@ -5,10 +5,10 @@ import torch
 
 from latentwatch.engines.loading import load_model
 from latentwatch.engines.tracing import Exchange, origin_of, traces
-from latentwatch.profile import ambiguity, patterns, tasks
-from latentwatch.profile.replies import Reply, mean_trajectories, replies
-from latentwatch.signals.lens import Lens, Trajectory
-from latentwatch.signals.unembedding import Unembedding
+from latentwatch.research.profile import ambiguity, patterns, tasks
+from latentwatch.research.profile.replies import Reply, mean_trajectories, replies
+from latentwatch.research.signals.lens import Lens, Trajectory
+from latentwatch.research.signals.unembedding import Unembedding
 
 
 def solve(rule, shown, count):

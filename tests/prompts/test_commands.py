@@ -15,7 +15,7 @@ from tests.prompts.test_exports import APIS, CHAT, NOON, SCHEMA, SPANS, TOOL, js
 def sent(monkeypatch):
     """Runs `send`, and returns its status and the bodies that it would have posted."""
     bodies = []
-    monkeypatch.setattr("latentwatch.vllm_api.fetch_json", lambda url, body, *_: bodies.append(body))
+    monkeypatch.setattr("latentwatch.net.vllm_api.fetch_json", lambda url, body, *_: bodies.append(body))
     monkeypatch.setattr(send, "served_model", lambda *_: "served")
     command = ["send", "--url", "http://vllm.invalid", "--rate", "1000", "--concurrency", "1", "--prompts"]
     return lambda *arguments: (run([*command, *map(str, arguments)]), bodies)

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from latentwatch.baseline.file import load_baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.wire.recording import read_recording
 

@@ -20,10 +20,10 @@ from latentwatch.cli import run
 from latentwatch.cli.app import COMMANDS, build_app, load
 from latentwatch.cli.options import options_of
 from latentwatch.engines.vllm_server import free_port
+from latentwatch.net.web import fetch
 from latentwatch.observation import Stream
 from latentwatch.tap.settings import TapSettings
 from latentwatch.v1 import monitor_pb2 as pb
-from latentwatch.web import fetch
 from latentwatch.wire.recording import write_recording
 from tests.release import scenarios
 from tests.support.programs import wait_for

@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 from google.protobuf import descriptor_pool, message_factory
 
-from latentwatch.trace import Attention, Measurement, Trace
+from latentwatch.observation.trace import Attention, Measurement, Trace
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire.client import MonitorClient
 from latentwatch.wire.recording import read_recording

@@ -7,17 +7,17 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from latentwatch.address import TcpAddress
 from latentwatch.cli import run
+from latentwatch.net.address import TcpAddress
+from latentwatch.net.web import HttpError, fetch
 from latentwatch.observation import Source, Stream
 from latentwatch.server.app import page_url
 from latentwatch.server.metrics import MAX_INCIDENTS, ServerCollector
 from latentwatch.server.status import BuildProgress, ServerStatus
 from latentwatch.settings import ServerSettings
 from latentwatch.signatures.file import save_signatures
-from latentwatch.text import plain_label
+from latentwatch.util.text import plain_label
 from latentwatch.v1 import monitor_pb2 as pb
-from latentwatch.web import HttpError, fetch
 from tests.support.answers import answered
 from tests.support.named_apps import with_two_alerts
 from tests.support.programs import samples, wait_for

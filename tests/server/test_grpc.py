@@ -8,10 +8,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from latentwatch.baseline.file import save_baseline
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.server import app
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire import MAX_BATCH, MAX_MESSAGE_BYTES, WIRE_VERSION, codec
+from latentwatch.wire.canary_ids import CanaryIds
 from tests.support.programs import wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import baseline, canary_round, traffic

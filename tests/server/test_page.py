@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from latentwatch.address import TcpAddress
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
-from latentwatch.http_server import GetServer, Response
+from latentwatch.net.address import TcpAddress
+from latentwatch.net.http_server import GetServer, Response
+from latentwatch.net.web import HttpError, fetch
 from latentwatch.observation import MAX_TEXT, Source, Stream
-from latentwatch.text import plain
-from latentwatch.web import HttpError, fetch
+from latentwatch.util.text import plain
 from latentwatch.wire.recording import write_recording
 from tests.support.marked import apps_baseline, requests
 from tests.support.sidecar import serving

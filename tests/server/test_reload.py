@@ -7,15 +7,15 @@ import grpc
 import pytest
 import trustme
 
-from latentwatch.address import TcpAddress
 from latentwatch.cli import run
-from latentwatch.credentials import token_file
+from latentwatch.net.address import TcpAddress
+from latentwatch.net.credentials import token_file
+from latentwatch.net.web import fetch
 from latentwatch.observation import Source
 from latentwatch.settings import ServerSettings
 from latentwatch.tap.health import Health
 from latentwatch.tap.sender import Sender
 from latentwatch.tap.settings import TapSettings
-from latentwatch.web import fetch
 from latentwatch.wire.client import Credentials, MonitorClient
 from tests.support.links import Link
 from tests.support.programs import samples, wait_for

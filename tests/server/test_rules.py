@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from latentwatch.page.runbooks import runbooks_page
+from latentwatch.views.page.runbooks import runbooks_page
 from tests.support.monitoring import PROMTOOLS
 from tests.support.programs import ROOT, RULES
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from latentwatch.observation.trace import Attention, Measurement, Trace
 from latentwatch.server import app
 from latentwatch.server.scorer import MAX_WAITING
-from latentwatch.trace import Attention, Measurement, Trace
 from latentwatch.wire.recording import read_recording
 from latentwatch_kernels.attention import Rule
 from tests.support.programs import wait_for

@@ -10,13 +10,13 @@ from latentwatch.engines.loading import load_model
 from latentwatch.engines.tracing import Exchange, origin_of, signals_for, traces
 from latentwatch.errors import InputError
 from latentwatch.observation import Stream
+from latentwatch.research.signals.attention import AttentionSpectra, load_probe, spectra
+from latentwatch.research.signals.lens import load_lens
+from latentwatch.research.signals.phi import Bottleneck, Gaussian, Phi, Prior, load_phi
+from latentwatch.research.signals.trained import Origin
+from latentwatch.research.signals.unembedding import Unembedding, load_unembedding
 from latentwatch.settings import DeepSettings
-from latentwatch.signals.attention import AttentionSpectra, load_probe, spectra
 from latentwatch.signals.deep import measure
-from latentwatch.signals.lens import load_lens
-from latentwatch.signals.phi import Bottleneck, Gaussian, Phi, Prior, load_phi
-from latentwatch.signals.trained import Origin
-from latentwatch.signals.unembedding import Unembedding, load_unembedding
 from latentwatch.wire import codec
 from latentwatch_kernels.attention import reference
 from tests.support.deep import save_parts

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentwatch.conversation import ConversationHints
-from latentwatch.drift.fitting import chunks
+from latentwatch.baseline.fitting import chunks
+from latentwatch.observation.conversation import ConversationHints
 from latentwatch.signals.repeats import TURNS_COUNTED, WINDOW, Deduplicator
 from latentwatch.signals.vectors import count_sketch
 from tests.support.synthetic import traffic

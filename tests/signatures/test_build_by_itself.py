@@ -12,12 +12,12 @@ import pytest
 
 from latentwatch.cli import run
 from latentwatch.errors import InputError
-from latentwatch.monitor.signature_store import SignatureStore
-from latentwatch.monitor.store import REVISIONS_KEPT
 from latentwatch.observation import Layout, Stream
 from latentwatch.signatures import gathering
 from latentwatch.signatures.examples import built_in_examples
 from latentwatch.signatures.file import load_signatures, save_signatures
+from latentwatch.state.folder import REVISIONS_KEPT
+from latentwatch.state.signature_store import SignatureStore
 from latentwatch.wire.recording import read_recording
 from tests.support.programs import samples, wait_for
 from tests.support.sidecar import serving

@@ -4,9 +4,9 @@ import random
 from dataclasses import replace
 from functools import cache
 
-from latentwatch.answer import Answer, Ending, Sampling
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.observation import LateAnswer, Source
+from latentwatch.observation.answer import Answer, Ending, Sampling
 from tests.support.named_apps import platform
 
 SOUND = Answer(120, Ending.STOP, Sampling(0.7), 1.5, 1.2, 1.0)

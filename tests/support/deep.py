@@ -4,10 +4,10 @@ import torch
 
 from latentwatch.engines.loading import load_model
 from latentwatch.engines.tracing import Exchange, origin_of, signals_for, traces
+from latentwatch.research.signals.phi import Bottleneck
+from latentwatch.research.signals.trained import Description, Trained, save_trained
 from latentwatch.settings import DeepSettings
 from latentwatch.signals.deep import measure
-from latentwatch.signals.phi import Bottleneck
-from latentwatch.signals.trained import Description, Trained, save_trained
 
 ATTENTION_LAYERS = (1, 3)
 TRACING = {"LATENTWATCH_TRACE_RATE": "100", "LATENTWATCH_ATTENTION_LAYERS": "1,3"}

@@ -12,12 +12,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 from latentwatch.baseline.file import save_baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor import Monitor
-from latentwatch.monitor.signature_store import SignatureStore
-from latentwatch.monitor.store import StateDir
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.file import save_signatures
+from latentwatch.state.folder import StateDir
+from latentwatch.state.signature_store import SignatureStore
 from latentwatch.wire.recording import write_recording
 from tests.support.answers import CUT, FAULTS, SOUND
 from tests.support.marked import requests

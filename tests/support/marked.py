@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from latentwatch.drift.fitting import build_baseline
-from latentwatch.marks import CLOSES, KIND, OPENS, SLIGHT
+from latentwatch.baseline.fitting import build_baseline
+from latentwatch.observation.marks import CLOSES, KIND, OPENS, SLIGHT
 from tests.support.monitors import POD, quick_fits
 from tests.support.synthetic import canary_round, traffic
 

@@ -11,9 +11,9 @@ from unittest.mock import patch
 from latentwatch.baseline.file import save_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
-from latentwatch.monitor.store import StateDir
 from latentwatch.observation import Source
 from latentwatch.settings import MonitorSettings
+from latentwatch.state.folder import StateDir
 from latentwatch.v1 import monitor_pb2 as pb
 from tests.support.synthetic import STREAM, baseline, traffic
 
@@ -27,7 +27,7 @@ POD = Source("pod-a")
 def quick_fits():
     """Fewer shuffles, and no simulation of the sensitivity, which is only ever shown."""
     baseline()  # first, since other tests share it
-    with patch.multiple("latentwatch.drift.calibration", SHUFFLED=20_000, STRENGTHS={}):
+    with patch.multiple("latentwatch.baseline.calibration", SHUFFLED=20_000, STRENGTHS={}):
         yield
 
 

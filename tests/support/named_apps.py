@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from latentwatch.baseline.file import save_baseline
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.v1 import monitor_pb2 as pb
 from tests.support.sidecar import serving
 from tests.support.synthetic import traffic

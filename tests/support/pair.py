@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
 
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.engines.vllm_server import free_port
+from latentwatch.net.web import fetch, fetch_json
 from latentwatch.v1 import monitor_pb2 as pb
-from latentwatch.web import fetch, fetch_json
+from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch.wire.client import Credentials, MonitorClient
 from tests.support.links import Link
 from tests.support.monitor_faults import watch_log
@@ -24,8 +24,9 @@ TOKEN = "sesame"
 # The same program with shorter waits.
 HURRIED = """
 from latentwatch.cli import main
-from latentwatch.monitor import lease
-from latentwatch.server import app, election
+from latentwatch.state import lease
+from latentwatch.server import app
+from latentwatch.server.replicas import election
 lease.SECONDS, election.BEAT, election.UNHEARD_AFTER, app.RETURN_SECONDS = 4.0, 0.2, 3.0, 0.5
 main()
 """

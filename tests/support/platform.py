@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.loading import LoadedModel
-from latentwatch.marks import PromptMarker
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.prompts import Request
 from tests.support.templates import styled_tokenizer
 

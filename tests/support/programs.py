@@ -17,7 +17,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from latentwatch.engines.vllm_server import free_port
-from latentwatch.web import HttpError, fetch, fetch_json
+from latentwatch.net.web import HttpError, fetch, fetch_json
 from tests.support.monitor_faults import watch_log
 
 ROOT = Path(__file__).parents[2]

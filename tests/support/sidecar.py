@@ -4,9 +4,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from latentwatch.baseline.file import save_baseline
+from latentwatch.net.web import fetch_json
 from latentwatch.server.app import Server
 from latentwatch.settings import ServerSettings
-from latentwatch.web import fetch_json
 from latentwatch.wire.client import MonitorClient, batches
 from tests.support.programs import samples, wait_for
 from tests.support.synthetic import baseline

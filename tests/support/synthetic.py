@@ -10,9 +10,9 @@ from functools import cache
 import numpy as np
 
 from latentwatch.baseline.canaries import CANARY_PROMPTS
-from latentwatch.drift.fitting import build_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.observation import Layout, Observation, Source, Stream
-from latentwatch.trace import Measurement
+from latentwatch.observation.trace import Measurement
 
 STREAM = Stream("model", "r1-bfloat16")
 LAYOUT = Layout((2, 4), 96)

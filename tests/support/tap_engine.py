@@ -6,7 +6,7 @@ from latentwatch.observation import Layout, Source, Stream
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import Batch, Request
+from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
 
 STOP = 2
@@ -21,7 +21,7 @@ class Engine:
         self.steps = 0
 
     def arrive(self, *names, max_tokens=100, **fields):
-        describe = lambda name: Request(name, 3, [5, 6, 7], max_tokens, frozenset([STOP]), **fields)  # noqa: E731
+        describe = lambda name: TappedRequest(name, 3, [5, 6, 7], max_tokens, frozenset([STOP]), **fields)  # noqa: E731
         self.tap.guarded(self.tap.arrive, {name: name for name in names}, describe)
 
     def step(self, name, token=9, last_row=1, logits=None):

@@ -12,11 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import grpc
 import numpy as np
 
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.observation import Observation, Source
 from latentwatch.signatures.examples import FEWEST_BUILT_IN, built_in_examples
 from latentwatch.signatures.fitting import example_state, fit_signatures
 from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch.wire.client import MonitorClient
 from tests.support.synthetic import LAYOUT, MEAN, STREAM, traffic
 

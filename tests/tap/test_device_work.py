@@ -11,7 +11,7 @@ from latentwatch.tap.handoff import Handoff
 from latentwatch.tap.health import Health
 from latentwatch.tap.kernels import Kernels
 from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import Batch, Capture, Request
+from latentwatch.tap.step import Batch, Capture, TappedRequest
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.tracing import AttentionLayer
 from latentwatch_kernels import checks
@@ -37,7 +37,7 @@ def steps(monkeypatch):
                 unchecked.setattr(checks, name, lambda _: None)
             tap.kernels.check(VOCABULARY, layers, states[0])
         names = [str(number) for number in range(requests)]
-        tap.arrive({name: name for name in names}, lambda name: Request(name, 3, [], 99, grammar=grammar))
+        tap.arrive({name: name for name in names}, lambda name: TappedRequest(name, 3, [], 99, grammar=grammar))
         batch = Batch(names, range(requests + 1), range(requests + 1), [False] * requests)
         logits = torch.empty(requests, 50_304, dtype=logits_dtype, device="meta")[:, :VOCABULARY]
         tokens, found = torch.empty(requests, 1, dtype=torch.long, device="meta"), []

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from latentwatch.answer import Sampling
+from latentwatch.observation.answer import Sampling
 from latentwatch.tap.engine import compile_cache, model, runners, trial_run
 
 

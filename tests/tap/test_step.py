@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from latentwatch.answer import Sampling
-from latentwatch.canary_ids import CanaryIds
+from latentwatch.observation.answer import Sampling
 from latentwatch.tap.engine import runners
 from latentwatch.tap.sampling import MEMORY, RateBudget
 from latentwatch.tap.settings import read_settings
 from latentwatch.tap.step import Batch
+from latentwatch.wire.canary_ids import CanaryIds
 from tests.support.tap_engine import STOP, Engine
 
 

@@ -7,7 +7,7 @@ from latentwatch.observation import Layout, Source, Stream
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import Batch, Request
+from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.tracing import AttentionLayer
 from latentwatch_kernels.attention import Rule
@@ -21,7 +21,7 @@ class Engine:
         self.assembler = Assembler(Stream("m"), Source(), layout, self.tap.health)
         self.tap.arrive(
             {str(n): str(n) for n in range(requests)},
-            lambda name: Request(name, prompt_tokens, [], 4, cached_tokens=cached),
+            lambda name: TappedRequest(name, prompt_tokens, [], 4, cached_tokens=cached),
         )
 
     def step(self, positions, tokens, prefilling=False):

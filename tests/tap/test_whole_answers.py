@@ -10,11 +10,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latentwatch.answer import MAX_ANSWER_TOKENS, Ending, Sampling, summarise
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.observation import LateAnswer, Observation
+from latentwatch.observation.answer import MAX_ANSWER_TOKENS, Ending, Sampling, summarise
 from latentwatch.tap.sampling import SAVED_UP, TokenBudget
 from latentwatch.tap.step import Batch
+from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch_kernels.entropy import reference
 from tests.support.tap_engine import STOP, Engine
 

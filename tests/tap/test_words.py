@@ -11,7 +11,7 @@ import torch
 from latentwatch.observation import MAX_WORD_LENGTH, MAX_WORDS, Layout, Source, Stream
 from latentwatch.tap.engine.worker import Attachment
 from latentwatch.tap.sender import Sender
-from latentwatch.tap.step import Batch, Request
+from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.words import WordReader, words_of
 from latentwatch.v1 import monitor_pb2 as pb
@@ -82,7 +82,7 @@ def bytes_sent(folder, monkeypatch, **variables):
     server.start()
     attached = attachment(monkeypatch, tokenizer(), TARGET=f"unix://{folder}/socket", **variables)
     tap, tokens = Tap(attached._settings, attached.health, Layout((1,), 4), []), chat_tokens(QUESTION)
-    tap.arrive({"a": "a"}, lambda name: Request(name, len(tokens), tokens, 1, frozenset()))
+    tap.arrive({"a": "a"}, lambda name: TappedRequest(name, len(tokens), tokens, 1, frozenset()))
     tap.see_logits(Batch(["a"], [0, 1], [0, 1], [False]), torch.zeros(1, 16), torch.ones(1, 4))
     tap.see_tokens(torch.tensor([[9]]), None)
     sender = Sender(attached._settings, attached.health, Stream("m"), Source(), tap, *attached._prompt_readers())

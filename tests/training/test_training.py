@@ -11,14 +11,14 @@ from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.loading import load_model
 from latentwatch.errors import InputError
 from latentwatch.prompts.answers import read_answers
-from latentwatch.signals.phi import Gaussian
-from latentwatch.signals.trained import load_trained
-from latentwatch.training import loop
-from latentwatch.training.lens import train_lens
-from latentwatch.training.phi import scale_error, train_phi
-from latentwatch.training.probe import cached_tokens
-from latentwatch.training.separation import auroc, cross_validated, fit_probe
-from latentwatch.training.text import read_text
+from latentwatch.research.signals.phi import Gaussian
+from latentwatch.research.signals.trained import load_trained
+from latentwatch.research.training import loop
+from latentwatch.research.training.lens import train_lens
+from latentwatch.research.training.phi import scale_error, train_phi
+from latentwatch.research.training.probe import cached_tokens
+from latentwatch.research.training.separation import auroc, cross_validated, fit_probe
+from latentwatch.research.training.text import read_text
 from latentwatch.wire.recording import read_recording
 from tests.support.charts import charts
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latentwatch.canary_ids import LIFETIME, CanaryIds
 from latentwatch.errors import InputError
 from latentwatch.observation import InvalidObservation, LateAnswer, choose_layers
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire import MAX_MESSAGE_BYTES, codec
+from latentwatch.wire.canary_ids import LIFETIME, CanaryIds
 from latentwatch.wire.client import batches
 from tests.support.answers import FAULTS
 from tests.support.synthetic import traffic

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from latentwatch.apps.runs import Runs, marks_of, pack, phrases
 
 MAX_APPS = 64
+WHOLE_STREAM = ""  # in place of an app's id, where a baseline knows no apps or an incident concerns them all
+OTHER_APPS = "(other)"  # small and unknown apps, which are judged together
+_RESERVED = re.compile(rf"app-[0-9a-f]{{6}}|{re.escape(OTHER_APPS)}")
 
 
 class Prompted(Protocol):
@@ -51,3 +55,8 @@ def id_of(runs: Runs) -> str:
     """Returns an id made from the fixed text alone, so that it does not depend on which requests were seen."""
     text = sorted(phrases(marks_of(runs)) | marks_of(runs[:1]))
     return "app-" + hashlib.sha256(pack(text)).hexdigest()[:6]
+
+
+def own_name(name: str) -> str:
+    """Keeps a caller's name apart from the ids of the apps that were found."""
+    return f"{name} (named)" if _RESERVED.fullmatch(name) else name

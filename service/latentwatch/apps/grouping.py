@@ -29,7 +29,7 @@ from latentwatch.apps.runs import (
     phrases,
     settled,
 )
-from latentwatch.marks import OPENS, SLIGHT
+from latentwatch.observation.marks import OPENS, SLIGHT
 
 Rows = NDArray[np.intp]
 

@@ -20,7 +20,7 @@ from latentwatch.apps.runs import (
     pack,
     phrases,
 )
-from latentwatch.marks import CUT
+from latentwatch.observation.marks import CUT
 
 UNKNOWN = Match("")
 SLIGHT_WEIGHT = 0.2  # of a very short sentence, such as a heading or a role's name, against a phrase

@@ -26,7 +26,7 @@ from latentwatch.apps.runs import (
     settled,
     steady_sentences,
 )
-from latentwatch.marks import CLOSES, OPENS
+from latentwatch.observation.marks import CLOSES, OPENS
 
 MAX_NEWCOMERS = 384  # a real one needs its second conversation before about so many others have come
 MAX_REMEMBERED = 1024  # a newcomer's latest conversations, which are not counted again

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile
 
-from latentwatch.marks import CLOSES, CUT, KIND, OPENS, SLIGHT
+from latentwatch.observation.marks import CLOSES, CUT, KIND, OPENS, SLIGHT
 
 Run = tuple[int, ...]
 Runs = tuple[Run, ...]

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from latentwatch.answer import Answer, Ending, Sampling
 from latentwatch.apps import MAX_APPS, App, AppIndex, Prompt
 from latentwatch.observation import ENTROPY_POSITIONS
+from latentwatch.observation.answer import Answer, Ending, Sampling
 
 Counts = dict[str, int]  # answers by symptom; baselines store these names
 ALL = "all"

@@ -11,7 +11,7 @@ from pydantic import GetPydanticSchema, SerializationInfo, TypeAdapter, Validati
 from pydantic_core import core_schema
 
 from latentwatch.observation import MAX_STATE, Floats
-from latentwatch.tensor_file import TensorFormat
+from latentwatch.util.tensor_file import TensorFormat
 
 Document = TypeVar("Document")
 Tensors = dict[str, Floats]

@@ -10,13 +10,14 @@ import numpy as np
 
 from latentwatch.baseline.answers import check_counts
 from latentwatch.baseline.bands import Band
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.canaries import CANARY_PROMPTS, Canaries
 from latentwatch.baseline.decisions import MAX_DECISIONS, Pattern
 from latentwatch.baseline.features import SCALARS, answer_width, feature_width
-from latentwatch.baseline.fingerprint import Baseline
-from latentwatch.baseline.reference import STATISTICS, Reference, Repetition
+from latentwatch.baseline.reference import Reference, Repetition
 from latentwatch.baseline.space import TrafficSpace
 from latentwatch.observation import MAX_TIME, Floats, Layout
+from latentwatch.signals.evidence import STATISTICS
 
 MAX_VALUE = 1e7
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentwatch.baseline.baseline import Baseline, layout_difference
 from latentwatch.baseline.canaries import score_paths
 from latentwatch.baseline.canaries.states import as_reference
-from latentwatch.baseline.fingerprint import Baseline, layout_difference
 from latentwatch.errors import InputError
 from latentwatch.signals.profile import ENTROPY_FLOOR
 

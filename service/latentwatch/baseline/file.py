@@ -13,10 +13,10 @@ from pydantic import TypeAdapter
 
 from latentwatch.baseline.arrays import Tensors, pack, unpack
 from latentwatch.baseline.bands import band_around
+from latentwatch.baseline.baseline import Baseline, BaselineInfo
 from latentwatch.baseline.checks import check_baseline
-from latentwatch.baseline.fingerprint import Baseline, BaselineInfo
-from latentwatch.files import replacing
-from latentwatch.tensor_file import TensorFormat
+from latentwatch.util.files import replacing
+from latentwatch.util.tensor_file import TensorFormat
 
 FORMAT = "latentwatch-baseline"
 FORMAT_VERSION = 2

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from latentwatch.baseline.bands import Band
 from latentwatch.baseline.space import TrafficSpace
 
-STATISTICS = ("traffic_short", "traffic_long", "mix_short", "mix_long")
-
 
 @dataclass(frozen=True)
 class Sensitivity:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from latentwatch.baseline.baseline import Baseline, BaselineInfo
 from latentwatch.baseline.file import MAX_BYTES, load_baseline, load_info, parse_baseline
-from latentwatch.baseline.fingerprint import Baseline, BaselineInfo
 from latentwatch.errors import InputError
-from latentwatch.web import HttpError, fetch_if_changed, is_url, shown
+from latentwatch.net.web import HttpError, fetch_if_changed, is_url, shown
 
 STORED_NAME = "baseline.safetensors"  # in a state folder, so that one monitor's can be another's `--baseline`
 PROVISIONAL_NAME = "provisional.safetensors"

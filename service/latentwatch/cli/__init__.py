@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from latentwatch.cores import limit_threads
 from latentwatch.errors import InputError
+from latentwatch.util.cores import limit_threads
 
 
 def main() -> None:

@@ -11,8 +11,8 @@ from latentwatch.cli.connection import ConnectionOptions, HttpOptions, connect, 
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import print_json, say, table
 from latentwatch.errors import InputError
-from latentwatch.reports import percent
-from latentwatch.reports.console import console
+from latentwatch.views.reports import percent
+from latentwatch.views.reports.console import console
 
 App = Annotated[str, typer.Argument(metavar="ID", help="The app's id, or its present name.", show_default=False)]
 Name = Annotated[str, typer.Argument(help="Its new name; an empty one takes the name away.", show_default=False)]

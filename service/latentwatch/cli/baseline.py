@@ -15,11 +15,11 @@ from latentwatch.cli.options import JsonOptions, Options, ReportOptions
 from latentwatch.cli.replay import Recordings
 from latentwatch.cli.terminal import complain, moment, print_json, progress, say, table
 from latentwatch.errors import InputError
-from latentwatch.reports import number, percent
-from latentwatch.reports.console import console
+from latentwatch.views.reports import number, percent
+from latentwatch.views.reports.console import console
 
 if TYPE_CHECKING:
-    from latentwatch.baseline.fingerprint import Baseline
+    from latentwatch.baseline.baseline import Baseline
     from latentwatch.observation import Observation
 
 NO_CANARIES = "none, so it cannot tell a changed model from changed traffic"
@@ -42,8 +42,8 @@ class ChangeOptions(ConnectionOptions):
 
 def build(options: BuildOptions, recordings: Recordings) -> None:
     from latentwatch.baseline.file import save_baseline
-    from latentwatch.drift.fitting import build_baseline
-    from latentwatch.files import check_writable
+    from latentwatch.baseline.fitting import build_baseline
+    from latentwatch.util.files import check_writable
 
     check_writable(options.out, recordings)
     notes: dict[str, None] = {}  # each once, though the recordings are read twice
@@ -111,8 +111,8 @@ def show(options: JsonOptions, location: Location) -> None:
 def diff(options: DiffOptions, old: Location, new: Location) -> int:
     from latentwatch.baseline.comparison import compare
     from latentwatch.baseline.source import load_one_baseline
-    from latentwatch.reports.tables import baseline_table, pair
-    from latentwatch.web import is_url, shown
+    from latentwatch.net.web import is_url, shown
+    from latentwatch.views.reports.tables import baseline_table, pair
 
     options.check_html([Path(old), Path(new)])
     found = compare(load_one_baseline(old), load_one_baseline(new))
@@ -134,7 +134,7 @@ def diff(options: DiffOptions, old: Location, new: Location) -> int:
         for note in notes:
             say(note)
     if options.html:
-        from latentwatch.reports.drift import write_baseline_diff
+        from latentwatch.views.reports.drift import write_baseline_diff
 
         old, new = (shown(name) if is_url(name) else name for name in (old, new))
         write_baseline_diff(found, [f"From {old} to {new}.", *notes], options.html)
@@ -213,7 +213,7 @@ def _decisions(baseline: Baseline) -> list[dict[str, Any]]:
 def _one_stream(
     recordings: Sequence[Path], wanted: str | None, note: Callable[[str], object], advance: Callable[[int], None]
 ) -> Iterator[Observation]:
-    from latentwatch.baseline.fingerprint import layout_difference
+    from latentwatch.baseline.baseline import layout_difference
     from latentwatch.observation import InvalidObservation
     from latentwatch.wire.recording import read_recording
 

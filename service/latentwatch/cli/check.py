@@ -2,17 +2,17 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from latentwatch.address import TcpAddress
 from latentwatch.cli.serve import ServeOptions
 from latentwatch.cli.terminal import say
-from latentwatch.extras import need_extra
-from latentwatch.vllm_api import base_url
+from latentwatch.net.address import TcpAddress
+from latentwatch.net.vllm_api import base_url
+from latentwatch.util.extras import need_extra
 
 
 def check(options: ServeOptions) -> None:
     """Refuses what `serve` would, but takes no port, GPU or state folder, since a running monitor may hold them."""
     from latentwatch.server.access import Access
-    from latentwatch.server.sharing import Sharing
+    from latentwatch.server.replicas.sharing import Sharing
     from latentwatch.server.status import ServerStatus
 
     import_module("latentwatch.server.app")  # an image that lacks a package fails here

@@ -8,9 +8,9 @@ import typer
 from latentwatch.cli.profile import ProtocolOptions, measure, show
 from latentwatch.cli.terminal import print_json
 from latentwatch.errors import InputError
-from latentwatch.profile.comparison import cautions, correlations
-from latentwatch.profile.figures import load_profile
-from latentwatch.reports.tables import comparison_tables
+from latentwatch.research.profile.comparison import cautions, correlations
+from latentwatch.research.profile.figures import load_profile
+from latentwatch.views.reports.tables import comparison_tables
 
 MAX_MODELS = 64
 Models = Annotated[list[str], typer.Argument(metavar="MODEL_OR_PROFILE...", show_default=False)]
@@ -29,6 +29,6 @@ def compare(options: ProtocolOptions, models: Models) -> None:
     else:
         show(comparison_tables(profiles), profiles[0].notes[:1] + cautions(profiles))
     if options.html:
-        from latentwatch.reports.profiles import write_profiles
+        from latentwatch.views.reports.profiles import write_profiles
 
         write_profiles(profiles, options.html)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, SecretStr
 
-from latentwatch.address import DEFAULT_HTTP, DEFAULT_LISTEN, TcpAddress, parse_address
 from latentwatch.cli.options import Options
 from latentwatch.errors import InputError
+from latentwatch.net.address import DEFAULT_HTTP, DEFAULT_LISTEN, TcpAddress, parse_address
 
 if TYPE_CHECKING:
     from latentwatch.wire.client import MonitorClient
@@ -33,13 +33,13 @@ class ConnectionOptions(HttpOptions):
 
 
 def base_url(address: str) -> str:
-    from latentwatch.web import is_url
+    from latentwatch.net.web import is_url
 
     return address.rstrip("/") if is_url(address) else f"http://{TcpAddress.parse(address).dialled}"
 
 
 def fetch_status(address: str) -> dict[str, Any]:
-    from latentwatch.web import fetch_json
+    from latentwatch.net.web import fetch_json
 
     reading = fetch_json(f"{base_url(address)}/api/v1/status")
     if isinstance(reading, dict) and "down" in reading:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from latentwatch.cli.options import Options
-from latentwatch.extras import need_extra
+from latentwatch.util.extras import need_extra
 
 
 class DemoOptions(Options):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from latentwatch.cli.connection import ConnectionOptions, connect, fetch_status, find_target
 from latentwatch.cli.terminal import say
 from latentwatch.errors import InputError
-from latentwatch.page.gaps import find_unwatched
+from latentwatch.views.page.gaps import find_unwatched
 
 _STREAM_FIXES = {
     "mismatch": "Give the tap the baseline's layers and model name, or make a new baseline (`baseline relearn`).",

@@ -13,8 +13,8 @@ from latentwatch.cli.model_options import EngineOptions, ModelOptions
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import print_json, say, table
 from latentwatch.errors import InputError, cause_of
-from latentwatch.extras import need_extra
-from latentwatch.reports.console import console
+from latentwatch.util.extras import need_extra
+from latentwatch.views.reports.console import console
 
 if TYPE_CHECKING:
     from latentwatch.baseline.gating import Side, Verdict
@@ -66,7 +66,7 @@ def _template(options: GateOptions, place: str, own: Path | None) -> str:
 
 
 def _is_baseline(place: str) -> bool:
-    from latentwatch.web import is_url
+    from latentwatch.net.web import is_url
 
     path = Path(place)
     if path.is_dir():
@@ -75,13 +75,13 @@ def _is_baseline(place: str) -> bool:
 
 
 def _read(place: str) -> Side:
-    from latentwatch.baseline.canaries.states import has_twelve
+    from latentwatch.baseline.canaries.states import has_chat_canaries
     from latentwatch.baseline.gating import Side
     from latentwatch.baseline.source import load_one_baseline
-    from latentwatch.web import is_url, shown
+    from latentwatch.net.web import is_url, shown
 
     baseline = load_one_baseline(place)
-    if not has_twelve(canaries := baseline.canary_reference({})):
+    if not has_chat_canaries(canaries := baseline.canary_reference({})):
         name = shown(place) if is_url(place) else place
         raise InputError(f"{name} has no canaries: learn it with `serve --canary-url`, or make it with `record`.")
     return Side(baseline.info.layout, canaries)

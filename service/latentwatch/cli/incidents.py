@@ -11,15 +11,15 @@ from urllib.parse import quote, urlencode
 import typer
 from pydantic import Field, TypeAdapter
 
-from latentwatch.address import DEFAULT_HTTP
 from latentwatch.cli.apps import check_text
 from latentwatch.cli.connection import ConnectionOptions, HttpOptions, base_url, connect, fetch_status
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.status import show_explanation
 from latentwatch.cli.terminal import moment, print_json, say, table
 from latentwatch.errors import InputError
-from latentwatch.reports import duration, percent
-from latentwatch.reports.console import console
+from latentwatch.net.address import DEFAULT_HTTP
+from latentwatch.views.reports import duration, percent
+from latentwatch.views.reports.console import console
 
 PAST_SHOWN = 20  # ended incidents, and actions, without --since; more would push the open ones off the screen
 KEYWORDS_TIMEOUT = 5.0  # seconds; the rest is shown without them
@@ -140,7 +140,7 @@ def _read_keywords(options: ConnectionOptions, incident: str) -> tuple[list[dict
 
 def _fetch(http: str, tail: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Gives the status, which proves that a monitor answers, and the route's answer."""
-    from latentwatch.web import HttpError, fetch_json
+    from latentwatch.net.web import HttpError, fetch_json
 
     status = fetch_status(http)
     if "incidents" not in status:
@@ -181,8 +181,8 @@ def _show_table(chosen: Sequence[dict[str, Any]], now: float, several_streams: b
 
 
 def _show_next_steps(found: dict[str, Any], learner: str, http: str) -> None:
-    from latentwatch.drift.incident import Incident
-    from latentwatch.page.advice import next_steps
+    from latentwatch.incidents.incident import Incident
+    from latentwatch.views.page.advice import next_steps
 
     where = f" --http {shlex.quote(http)}" * (http != DEFAULT_HTTP and not learner)
     for step in next_steps(TypeAdapter(Incident).validate_python(found), learner):

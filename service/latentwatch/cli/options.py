@@ -19,8 +19,8 @@ from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from latentwatch.errors import InputError
-from latentwatch.extras import need_extra
-from latentwatch.files import check_writable
+from latentwatch.util.extras import need_extra
+from latentwatch.util.files import check_writable
 
 PREFIX = "LATENTWATCH_"
 MAX_CONFIG_BYTES = 2**16

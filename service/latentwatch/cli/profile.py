@@ -10,13 +10,13 @@ from latentwatch.cli.model_options import DeepOptions, ModelOptions
 from latentwatch.cli.options import ReportOptions
 from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts, tell_reading
 from latentwatch.cli.terminal import print_json, progress, say, table
-from latentwatch.extras import need_extra
-from latentwatch.profile.ambiguity import MAX_ITEMS
-from latentwatch.reports.console import console
-from latentwatch.reports.tables import Table, profile_tables
+from latentwatch.research.profile.ambiguity import MAX_ITEMS
+from latentwatch.util.extras import need_extra
+from latentwatch.views.reports.console import console
+from latentwatch.views.reports.tables import Table, profile_tables
 
 if TYPE_CHECKING:
-    from latentwatch.profile.figures import ModelProfile
+    from latentwatch.research.profile.figures import ModelProfile
 
 
 class ProtocolOptions(ModelOptions, FieldOptions, ReportOptions):
@@ -42,7 +42,7 @@ def profile(options: ProfileOptions) -> None:
         say(f"{found.model} ({found.revision})")
         show(profile_tables(found), found.notes)
     if options.html:
-        from latentwatch.reports.profiles import write_profiles
+        from latentwatch.views.reports.profiles import write_profiles
 
         write_profiles([found], options.html)
 
@@ -55,11 +55,11 @@ def measure(names: Sequence[str], options: ProtocolOptions, deep: DeepOptions | 
 
     from latentwatch.engines.loading import load_model
     from latentwatch.engines.tracing import signals_for
-    from latentwatch.profile.deep import measure_deep
-    from latentwatch.profile.protocol import measure_profile
-    from latentwatch.profile.selection import select
-    from latentwatch.profile.tasks import add_tasks
-    from latentwatch.signals.lens import Lens
+    from latentwatch.research.profile.deep import measure_deep
+    from latentwatch.research.profile.protocol import measure_profile
+    from latentwatch.research.profile.selection import select
+    from latentwatch.research.profile.tasks import add_tasks
+    from latentwatch.research.signals.lens import Lens
 
     selection = None
     for name in names:

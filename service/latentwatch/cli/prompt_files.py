@@ -14,7 +14,7 @@ from latentwatch.cli.terminal import complain
 from latentwatch.errors import InputError
 from latentwatch.prompts import Prompt, Request
 from latentwatch.prompts.times import Clock, in_time_order
-from latentwatch.reports import moment
+from latentwatch.views.reports import moment
 
 if TYPE_CHECKING:
     from latentwatch.prompts.reader import PromptFile

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import Field
 
-from latentwatch.answer import MAX_ANSWER_TOKENS
 from latentwatch.cli.model_options import DeepOptions, EngineOptions, ServedModelOptions
 from latentwatch.cli.prompt_files import TimedOptions, timed_prompts
 from latentwatch.cli.terminal import complain, progress, say
-from latentwatch.extras import need_extra
+from latentwatch.observation.answer import MAX_ANSWER_TOKENS
+from latentwatch.util.extras import need_extra
 
 
 class RecordOptions(DeepOptions, EngineOptions, ServedModelOptions, TimedOptions):
@@ -25,7 +25,7 @@ class RecordOptions(DeepOptions, EngineOptions, ServedModelOptions, TimedOptions
 
 
 def record(options: RecordOptions) -> None:
-    from latentwatch.files import check_writable
+    from latentwatch.util.files import check_writable
 
     need_extra("torch", "`record`")
     templates = [options.chat_template] if options.chat_template else []

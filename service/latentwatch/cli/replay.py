@@ -10,12 +10,12 @@ from pydantic import Field
 from latentwatch.cli.options import ReportOptions
 from latentwatch.cli.status import show_explanation
 from latentwatch.cli.terminal import complain, print_json, progress, say
-from latentwatch.files import check_writable
-from latentwatch.reports import moment, subject
 from latentwatch.settings import DriftSettings, MonitorSettings
+from latentwatch.util.files import check_writable
+from latentwatch.views.reports import moment, subject
 
 if TYPE_CHECKING:
-    from latentwatch.backtest import BacktestResult
+    from latentwatch.monitor.replay import BacktestResult
 
 Recordings = Annotated[list[Path], typer.Argument(metavar="RECORDING...", show_default=False)]
 
@@ -32,12 +32,12 @@ class ReplayOptions(DriftSettings, ReportOptions):
 
 
 def replay(options: ReplayOptions, recordings: Recordings) -> int:
-    from latentwatch.backtest import run_backtest
     from latentwatch.baseline.source import BaselineSource
-    from latentwatch.logs import configure_logging
-    from latentwatch.page.trail import ScoreTrail
-    from latentwatch.reports.replay import write_replay
+    from latentwatch.monitor.replay import run_backtest
     from latentwatch.signatures.file import load_signatures
+    from latentwatch.util.logs import configure_logging
+    from latentwatch.views.page.trail import ScoreTrail
+    from latentwatch.views.reports.replay import write_replay
 
     configure_logging()  # a fault's traceback must not go to standard output
     if options.html:

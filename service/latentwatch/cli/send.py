@@ -10,9 +10,9 @@ from pydantic import Field, SecretStr
 from latentwatch.cli.prompt_files import PromptOptions, checked_prompts
 from latentwatch.cli.terminal import complain, progress, say
 from latentwatch.errors import InputError
+from latentwatch.net.vllm_api import ask, authorisation, base_url, served_model
+from latentwatch.net.web import HttpError
 from latentwatch.prompts import Request
-from latentwatch.vllm_api import ask, authorisation, base_url, served_model
-from latentwatch.web import HttpError
 
 TIMEOUT = 600.0
 

@@ -6,9 +6,9 @@ import threading
 from contextlib import suppress
 
 from latentwatch.cli.options import Options
-from latentwatch.cores import asked_threads
 from latentwatch.settings import ServerSettings
 from latentwatch.supervisor import RESTARTS_VARIABLE
+from latentwatch.util.cores import asked_threads
 
 
 class ServeOptions(ServerSettings, Options):
@@ -34,8 +34,8 @@ def serve(options: ServeOptions) -> None:
 
     from threadpoolctl import threadpool_limits
 
-    from latentwatch.logs import configure_logging
     from latentwatch.server.app import Server
+    from latentwatch.util.logs import configure_logging
 
     configure_logging()
     if "threads" not in options.model_fields_set:

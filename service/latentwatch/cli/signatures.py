@@ -17,10 +17,10 @@ from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.prompt_files import FieldOptions, tell_reading
 from latentwatch.cli.terminal import complain, moment, print_json, progress, say, table
 from latentwatch.errors import InputError
-from latentwatch.extras import need_extra
-from latentwatch.files import check_writable
 from latentwatch.observation import MAX_TEXT
-from latentwatch.reports.console import console
+from latentwatch.util.extras import need_extra
+from latentwatch.util.files import check_writable
+from latentwatch.views.reports.console import console
 
 if TYPE_CHECKING:
     from latentwatch.signatures.examples import Example
@@ -112,9 +112,9 @@ def _from_model(options: BuildOptions, examples: Sequence[Example]) -> Gathering
 
 
 def _from_vllm(url: str, options: BuildOptions, examples: Sequence[Example]) -> Gathering:
+    from latentwatch.net.vllm_api import authorisation, base_url, served_model
     from latentwatch.signatures.asking import Asker, Pace
     from latentwatch.signatures.remote import RemoteInbox, gather_states
-    from latentwatch.vllm_api import authorisation, base_url, served_model
 
     if options.layers or options.chat_template or not options.chat:
         raise InputError("With --url, the layers are the tap's and the chat template is vLLM's.")

@@ -6,9 +6,9 @@ from latentwatch.cli.apps import incidents_of, show_apps
 from latentwatch.cli.connection import HttpOptions, fetch_status
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import moment, print_json, say, table
-from latentwatch.page.gaps import find_unwatched
-from latentwatch.reports import number, percent, subject
-from latentwatch.reports.console import console
+from latentwatch.views.page.gaps import find_unwatched
+from latentwatch.views.reports import number, percent, subject
+from latentwatch.views.reports.console import console
 
 
 class StatusOptions(HttpOptions, JsonOptions):

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from latentwatch.reports import cell_text
-from latentwatch.reports import moment as moment
-from latentwatch.reports.console import console
-from latentwatch.text import plain
+from latentwatch.util.text import plain
+from latentwatch.views.reports import cell_text
+from latentwatch.views.reports import moment as moment
+from latentwatch.views.reports.console import console
 
 if TYPE_CHECKING:
     from rich.table import Table

@@ -12,16 +12,16 @@ from latentwatch.cli.model_options import ServedModelOptions
 from latentwatch.cli.options import HtmlOptions
 from latentwatch.cli.prompt_files import FORMATS, FieldOptions, opened_prompts, tell_reading
 from latentwatch.cli.terminal import complain, progress, say, table
-from latentwatch.extras import need_extra
-from latentwatch.files import check_writable
 from latentwatch.observation import MAX_LAYERS, choose_layers
-from latentwatch.reports.console import console
+from latentwatch.util.extras import need_extra
+from latentwatch.util.files import check_writable
+from latentwatch.views.reports.console import console
 
 if TYPE_CHECKING:
     from latentwatch.engines.loading import LoadedModel
-    from latentwatch.signals.trained import Trained
-    from latentwatch.training.loop import Schedule
-    from latentwatch.training.text import Text
+    from latentwatch.research.signals.trained import Trained
+    from latentwatch.research.training.loop import Schedule
+    from latentwatch.research.training.text import Text
 
 
 class TrainOptions(ServedModelOptions, FieldOptions):
@@ -61,7 +61,7 @@ class ProbeOptions(TrainOptions, HtmlOptions):
 
 def lens(options: TextOptions) -> None:
     with _on_text(options) as (model, text, schedule):
-        from latentwatch.training.lens import train_lens
+        from latentwatch.research.training.lens import train_lens
 
         figures = _save(train_lens(model, text, schedule), options)
     rows = [(n, figures[f"kl/{n}"], figures[f"logit_lens_kl/{n}"]) for n in range(model.config.num_hidden_layers)]
@@ -72,7 +72,7 @@ def lens(options: TextOptions) -> None:
 
 def phi(options: PhiOptions) -> None:
     with _on_text(options) as (model, text, schedule):
-        from latentwatch.training.phi import has_collapsed, train_phi
+        from latentwatch.research.training.phi import has_collapsed, train_phi
 
         layer = options.layer or median_low(choose_layers(model.config.num_hidden_layers))
         figures = _save(train_phi(model, text, schedule, layer, options.beta), options)
@@ -93,9 +93,9 @@ def probe(options: ProbeOptions) -> None:
     answers = read_answers(file := options.file(options.answers))
     tell_reading(file)
 
-    from latentwatch.signals.attention import ProbeSettings
-    from latentwatch.training.probe import train_probe
-    from latentwatch.training.survey import Survey
+    from latentwatch.research.signals.attention import ProbeSettings
+    from latentwatch.research.training.probe import train_probe
+    from latentwatch.research.training.survey import Survey
 
     model = options.load()
     watched = choose_layers(model.config.num_hidden_layers, options.attention_layers)
@@ -113,7 +113,7 @@ def probe(options: ProbeOptions) -> None:
     if found["auroc_low"] <= 0.5:
         complain("That is no better than chance; do not rely on this probe.")
     if options.html and survey:
-        from latentwatch.reports.probe import write_probe
+        from latentwatch.views.reports.probe import write_probe
 
         write_probe(model.name, settings, found, survey.separations(), options.html)
 
@@ -130,8 +130,8 @@ def _on_text(options: TextOptions) -> Iterator[tuple[LoadedModel, Text, Schedule
     _check(options, options.text)
     documents = opened_prompts(file := options.file(options.text))
 
-    from latentwatch.training.loop import Schedule
-    from latentwatch.training.text import read_text
+    from latentwatch.research.training.loop import Schedule
+    from latentwatch.research.training.text import read_text
 
     model = options.load()
     text = read_text(model, documents, options.context, options.steps * options.batch * options.context)
@@ -157,7 +157,7 @@ def _reporting(description: str, total: int) -> Iterator[Callable[..., None]]:
 
 
 def _save(trained: Trained, options: TrainOptions) -> dict[str, float]:
-    from latentwatch.signals.trained import save_trained
+    from latentwatch.research.signals.trained import save_trained
 
     save_trained(trained, options.out)
     options.checkpoint.unlink(missing_ok=True)

@@ -17,14 +17,14 @@ import structlog
 from latentwatch.demo.engines import Engine, Send, start_embedded, start_vllm
 from latentwatch.demo.prompts import HOBBIES, SHOP, database_prompts, everyday_prompts, shop_prompts
 from latentwatch.demo.view import DemoView
-from latentwatch.drift.incident import Incident, Kind
 from latentwatch.errors import InputError
+from latentwatch.incidents.incident import Incident, Kind
 from latentwatch.monitor.readings import StreamReading
-from latentwatch.reports import subject
 from latentwatch.server.app import Server
 from latentwatch.settings import ServerSettings
 from latentwatch.signatures.examples import BUILT_IN, DOCUMENTS, Example, built_in_examples
 from latentwatch.signatures.shapes import BURIED
+from latentwatch.views.reports import subject
 
 EXAMPLES = 360
 LONG = (DOCUMENTS, BURIED, "many-shot")  # their examples would take as long as all the others

@@ -13,11 +13,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from latentwatch.drift.incident import Incident
+from latentwatch.incidents.incident import Incident
 from latentwatch.monitor.readings import StreamReading
-from latentwatch.reports import number, subject
-from latentwatch.reports.console import console
-from latentwatch.text import plain
+from latentwatch.util.text import plain
+from latentwatch.views.reports import number, subject
+from latentwatch.views.reports.console import console
 
 _COLOURS = {"learning": "cyan", "watching": "green", "notice": "yellow", "alert": "red"}
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from latentwatch.baseline.bands import Band
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.drift.detector import Context, Detector, Gauges, SignalReading
-from latentwatch.drift.incident import Explanation, Moment, Movement
-from latentwatch.drift.ledger import Entry
+from latentwatch.incidents.incident import Explanation, Moment, Movement
+from latentwatch.incidents.tracker import Entry
 from latentwatch.signals.profile import split_key
 
 MOVEMENTS_NAMED = 8

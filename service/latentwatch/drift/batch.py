@@ -9,22 +9,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from latentwatch.apps.routing.populations import Population, Variant
 from latentwatch.baseline.answers import Answered
 from latentwatch.baseline.canaries import Canaries
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.space import Placed
-from latentwatch.clock import Clock
 from latentwatch.drift.explanation import Member
-from latentwatch.drift.incident import Moment
-from latentwatch.drift.ledger import Entry
-from latentwatch.drift.populations import Population, Variant
+from latentwatch.incidents.incident import Moment
+from latentwatch.incidents.tracker import Entry
 from latentwatch.observation import LateAnswer, Observation
 from latentwatch.signals.repeats import DedupResult
+from latentwatch.util.clock import Clock
 
 _NONE = np.zeros(0, np.float32)
 
 
-class Request(NamedTuple):
+class DistinctRequest(NamedTuple):
     """A distinct request."""
 
     observation: Observation
@@ -40,7 +40,7 @@ class Group:
     """The requests of one population, in order, placed in that population's space."""
 
     population: Population
-    requests: list[Request]
+    requests: list[DistinctRequest]
     apps: list[str]  # each one's own, which for a small app is not the population's
     variants: list[Variant | None]  # for a request of a new app, or of an edited one
     features: Features
@@ -70,7 +70,7 @@ class Batch:
     observations: Sequence[Observation] = ()  # valid, of the stream's layout, and no canaries
     times: Sequence[float] = ()
     dedup: Sequence[DedupResult] = ()
-    distinct: Sequence[Request] = ()
+    distinct: Sequence[DistinctRequest] = ()
     groups: Sequence[Group] = ()  # of the distinct requests, if there is a baseline
     rounds: Sequence[Round] = ()
     late: Sequence[tuple[LateAnswer, Moment]] = ()  # of requests in this batch or in earlier ones

@@ -13,7 +13,7 @@ from latentwatch.baseline.decisions import Cluster
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.space import ROWS_PER_CENTROID, TrafficSpace
-from latentwatch.drift.incident import UNKNOWN
+from latentwatch.incidents.incident import UNKNOWN
 from latentwatch.observation import Floats, Layout, squared_lengths
 from latentwatch.signals.vectors import unit
 from latentwatch.signatures.bank import Signatures

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from latentwatch.apps.app import WHOLE_STREAM
 from latentwatch.baseline.bands import Band
-from latentwatch.baseline.fingerprint import WHOLE_STREAM
 from latentwatch.drift.banded import BandDetector, signal_reading
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.detector import Context, Gauges
-from latentwatch.drift.escalation import Pace
-from latentwatch.drift.incident import Kind, Moment
+from latentwatch.incidents.escalation import Pace
+from latentwatch.incidents.incident import Kind, Moment
 from latentwatch.signals.deep import WINDOW, DeepWindow
 
 

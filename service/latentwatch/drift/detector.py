@@ -8,18 +8,19 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from latentwatch.apps.app import WHOLE_STREAM
+from latentwatch.apps.routing.router import Router
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Pattern
-from latentwatch.baseline.fingerprint import WHOLE_STREAM, Baseline
-from latentwatch.clock import Clock
 from latentwatch.drift.batch import Batch
-from latentwatch.drift.escalation import Pace
-from latentwatch.drift.incident import UNKNOWN, Explanation, Kind, Moment
-from latentwatch.drift.ledger import Entry, Ledger
-from latentwatch.drift.routing import Router
+from latentwatch.incidents.escalation import Pace
+from latentwatch.incidents.incident import UNKNOWN, Explanation, Kind, Moment
+from latentwatch.incidents.tracker import Entry, Ledger
 from latentwatch.observation import Layout
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.entropy import BUCKETS
 from latentwatch.signatures.bank import Signatures
+from latentwatch.util.clock import Clock
 
 
 @dataclass(frozen=True)

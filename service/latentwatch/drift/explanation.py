@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from latentwatch.baseline.features import SCALARS
 from latentwatch.baseline.reference import Calibration
-from latentwatch.drift.incident import Explanation, Movement
-from latentwatch.formats import percent
+from latentwatch.incidents.incident import Explanation, Movement
 from latentwatch.observation import Floats
+from latentwatch.util.formats import percent
 
 IDS_NAMED = 5
 IDS_CHOSEN_FROM = 12  # latest members; from more, the named ones would be more typical, and older

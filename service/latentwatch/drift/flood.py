@@ -6,14 +6,14 @@ from collections import deque
 from dataclasses import astuple
 from functools import partial
 
+from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.reference import Repetition
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.detector import Context, Detector
 from latentwatch.drift.explanation import Member, Tally
-from latentwatch.drift.incident import UNKNOWN, Explanation, Kind, Moment, Movement
-from latentwatch.drift.ledger import Entry
-from latentwatch.drift.routing import Router
+from latentwatch.incidents.incident import UNKNOWN, Explanation, Kind, Moment, Movement
+from latentwatch.incidents.tracker import Entry
 from latentwatch.observation import Observation
 from latentwatch.signals.repetition import WINDOW, RepeatCounter
 from latentwatch.signals.vectors import unit

@@ -8,19 +8,19 @@ from functools import partial
 
 import numpy as np
 
+from latentwatch.apps.app import WHOLE_STREAM
 from latentwatch.baseline.canaries import PathScore, ServingPath, causes, score_paths
 from latentwatch.baseline.canaries.prompts import TURN_PROMPTS
 from latentwatch.baseline.canaries.script import LONG_INTERVAL, LONG_NAMES, PAIRS
-from latentwatch.baseline.canaries.states import NAMES_OF, as_reference, gaps_of, only, twelve_of
+from latentwatch.baseline.canaries.states import NAMES_OF, as_reference, gaps_of, only, stacked_chats
 from latentwatch.baseline.decisions import Pattern
-from latentwatch.baseline.fingerprint import WHOLE_STREAM
-from latentwatch.drift.attribution import attribute
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.detector import Context, Detector, Gauges
-from latentwatch.drift.escalation import Pace
 from latentwatch.drift.explanation import pod_shares
-from latentwatch.drift.incident import EndReason, Explanation, Kind, Movement
-from latentwatch.drift.ledger import Entry
+from latentwatch.incidents.attribution import attribute
+from latentwatch.incidents.escalation import Pace
+from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement
+from latentwatch.incidents.tracker import Entry
 from latentwatch.observation import Floats, Source
 
 MAX_ENGINES = 4096
@@ -95,7 +95,7 @@ class ModelDetector(Detector):
         return entry.pattern if entry.pattern.canaries is not None or entry.pattern.canary_states else None
 
     def _score(self, found: Round) -> _Engine:
-        source, time, twelve = found.last.source, found.at.time, twelve_of(found.reference)
+        source, time, twelve = found.last.source, found.at.time, stacked_chats(found.reference)
         if not np.array_equal(self._twelve, twelve):  # type: ignore[arg-type]
             self._engines, self._interval, self._twelve, self._began = {}, None, twelve, time
         if earlier := self._engines.pop(source, None):
@@ -213,7 +213,7 @@ def _pattern(moved: list[ServingPath], found: Round) -> Pattern:
     if path in PAIRS:
         return Pattern(canary_states=gaps_of(found.states, path))
     if ServingPath.WEIGHTS in moved or path == ServingPath.EITHER:
-        return Pattern(canaries=twelve_of(found.states), canary_states=as_reference(found.states))
+        return Pattern(canaries=stacked_chats(found.states), canary_states=as_reference(found.states))
     states = as_reference(found.states)
     edited = (name for name, one in only(found.reference, states).items() if one.wording != states[name].wording)
     return Pattern(canary_states=only(states, [*NAMES_OF[path], *(edited if path == ServingPath.TEMPLATE else ())]))

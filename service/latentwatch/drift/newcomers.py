@@ -11,19 +11,19 @@ from itertools import chain, compress
 import numpy as np
 import structlog
 
+from latentwatch.apps.routing.populations import NEW_APP, Variant
+from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.features import Features
+from latentwatch.baseline.fitting import app_bands, fit_reference
 from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.space import RANK
-from latentwatch.drift.batch import Batch, Group, Request
-from latentwatch.drift.decided import owners_of
+from latentwatch.drift.batch import Batch, DistinctRequest, Group
 from latentwatch.drift.detector import Context, Detector
-from latentwatch.drift.fitting import app_bands, fit_reference
-from latentwatch.drift.following import LEAST_SHARE
-from latentwatch.drift.incident import EndReason, Explanation, Kind
-from latentwatch.drift.ledger import Entry
-from latentwatch.drift.populations import NEW_APP, Variant
-from latentwatch.drift.routing import Router
+from latentwatch.drift.traffic.decided import owners_of
+from latentwatch.drift.traffic.following import LEAST_SHARE
+from latentwatch.incidents.incident import EndReason, Explanation, Kind
+from latentwatch.incidents.tracker import Entry
 from latentwatch.observation import Floats
 from latentwatch.signals.profiler import ProfileRow, profile_rows
 
@@ -82,7 +82,7 @@ class NewcomerDetector(Detector):
     def acceptance(self, entry: Entry) -> Pattern | None:
         return entry.pattern if entry.pattern.app else None
 
-    def _judge(self, batch: Batch, request: Request, variant: Variant | None, app: str) -> None:
+    def _judge(self, batch: Batch, request: DistinctRequest, variant: Variant | None, app: str) -> None:
         _, at, serial = request
         if variant and not variant.accepted:
             variant.tally.add(request.member(self.context.clock))
@@ -104,7 +104,7 @@ class NewcomerDetector(Detector):
                 evidence = (own is variant) / LEAST_SHARE
                 self.ledger.step(entry, self.pace, at, evidence, explain, may_alert=self.may_alert)
 
-    def _begin(self, batch: Batch, variant: Variant, request: Request, name: str) -> None:
+    def _begin(self, batch: Batch, variant: Variant, request: DistinctRequest, name: str) -> None:
         assert variant.app
         recent = [member for member in variant.tally.members if request.serial - member.serial < ARRIVALS[-1][1]]
         explanation = _explain(variant, request.serial, recent[0].date)
@@ -112,7 +112,7 @@ class NewcomerDetector(Detector):
         kind, label = (Kind.PROMPT, "prompt edited") if variant.edit_of else (Kind.TRAFFIC, NEW_APP)
         entry = self.ledger.begin(kind, variant.app.id, request.at, explanation, name or label)
         population = self.router.population(variant.app.id) if self.router and not variant.edit_of else None
-        own = population.reference if population and not population.borrowed else None
+        own = population.reference if population and not population.lacks_reference else None
         entry.pattern = Pattern(app=variant.app, reference=own)
         batch.withhold(entry, (member.serial for member in variant.tally.members))
 

@@ -13,13 +13,13 @@ from itertools import islice
 
 import numpy as np
 
-from latentwatch.drift.batch import Batch, Request
+from latentwatch.drift.batch import Batch, DistinctRequest
 from latentwatch.drift.detector import Context, Detector, Gauges
-from latentwatch.drift.escalation import Pace
 from latentwatch.drift.explanation import PODS_NAMED
-from latentwatch.drift.incident import Explanation, Kind, Moment, Movement
-from latentwatch.drift.sustained import SustainedShift
+from latentwatch.incidents.escalation import Pace
+from latentwatch.incidents.incident import Explanation, Kind, Moment, Movement
 from latentwatch.observation import Floats
+from latentwatch.signals.sustained import SustainedShift
 from latentwatch.signals.vectors import count_sketch, unit
 
 WIDTH = 512  # of the sketch that is kept for each pod; a wider one is less noisy, and 2,048 pods each have it
@@ -101,9 +101,9 @@ class PodDetector(Detector):
         )
 
 
-def _residuals(batch: Batch) -> list[tuple[Request, Floats]]:
+def _residuals(batch: Batch) -> list[tuple[DistinctRequest, Floats]]:
     """Sketches each request's residual in its own app's space, at length 1, in the order of arrival."""
-    found: list[tuple[Request, Floats]] = []
+    found: list[tuple[DistinctRequest, Floats]] = []
     for group in batch.groups:
         residuals = unit(group.placed.points[:, : group.population.reference.space.residual_width])
         found += zip(group.requests, count_sketch(residuals, WIDTH), strict=True)

@@ -6,13 +6,13 @@ figures are measured and shown either way.
 
 from __future__ import annotations
 
-from latentwatch.baseline.fingerprint import WHOLE_STREAM
+from latentwatch.apps.app import WHOLE_STREAM
+from latentwatch.apps.routing.router import Router
 from latentwatch.drift.banded import BandDetector, signal_reading
 from latentwatch.drift.batch import Batch, Group
 from latentwatch.drift.detector import Context, Gauges
-from latentwatch.drift.escalation import Pace
-from latentwatch.drift.incident import Kind, Moment
-from latentwatch.drift.routing import Router
+from latentwatch.incidents.escalation import Pace
+from latentwatch.incidents.incident import Kind, Moment
 from latentwatch.signals.profile import Profile, profile_keys, split_key
 from latentwatch.signals.profiler import AppProfiler, Profiler, profile_rows
 
@@ -44,7 +44,7 @@ class ProfileDetector(BandDetector):
         if not batch.distinct:
             self._poll(Moment(0, batch.now))
         for group in batch.groups:
-            if group.population.app != WHOLE_STREAM and not group.population.borrowed:
+            if group.population.app != WHOLE_STREAM and not group.population.lacks_reference:
                 self._update_app(group)
             for entry in self.ledger.of(Kind.PROFILE, group.population.app):
                 entry.whole = True

@@ -5,12 +5,12 @@ from latentwatch.drift.attack import AttackDetector
 from latentwatch.drift.deep import DeepDetector
 from latentwatch.drift.detector import Detector
 from latentwatch.drift.flood import FloodDetector
-from latentwatch.drift.incident import Kind
 from latentwatch.drift.model import ModelDetector
 from latentwatch.drift.newcomers import NewcomerDetector
 from latentwatch.drift.pods import PodDetector
 from latentwatch.drift.profile import ProfileDetector
-from latentwatch.drift.traffic import TrafficDetector
+from latentwatch.drift.traffic.detector import TrafficDetector
+from latentwatch.incidents.incident import Kind
 
 DETECTORS: list[type[Detector]] = [
     AttackDetector,

@@ -13,8 +13,8 @@ from latentwatch.baseline.canaries import CANARY_PROMPTS, LONG_CONTEXTS, Canary,
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.engines.prefix_cache import cache_keyword
 from latentwatch.errors import InputError
-from latentwatch.marks import PromptMarker
 from latentwatch.observation import EMBEDDED_SOURCE, Layout, Observation, Stream
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.prompts import Request
 
 BLOCK = 16  # tokens; as in vLLM, only whole blocks come from the prefix cache

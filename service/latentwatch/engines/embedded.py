@@ -11,14 +11,11 @@ from typing import NamedTuple
 
 import torch
 
-from latentwatch.answer import MAX_ANSWER_TOKENS, Answer, Ending, Sampling, summarise
-from latentwatch.conversation import ConversationHints
 from latentwatch.engines.decoding import Decoding, batches
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.engines.prefix_cache import PrefixCache
 from latentwatch.engines.tracing import Exchange, attention_layers, traces
 from latentwatch.errors import InputError
-from latentwatch.marks import PromptMarker
 from latentwatch.observation import (
     EMBEDDED_SOURCE,
     ENTROPY_POSITIONS,
@@ -29,6 +26,9 @@ from latentwatch.observation import (
     app_name,
     choose_layers,
 )
+from latentwatch.observation.answer import MAX_ANSWER_TOKENS, Answer, Ending, Sampling, summarise
+from latentwatch.observation.conversation import ConversationHints
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.prompts import Prompt, Request, as_request
 from latentwatch.signals.deep import DeepSignal, measure
 from latentwatch_kernels.entropy import token_statistics

@@ -12,10 +12,10 @@ from huggingface_hub import try_to_load_from_cache
 from jinja2 import TemplateError
 
 from latentwatch.errors import InputError, cause_of
-from latentwatch.hub_cache import snapshot_of
 from latentwatch.observation import revision_name
 from latentwatch.prompts import Prompt, Request, as_messages, as_request, as_text
 from latentwatch.prompts.tools import rendered_message, rendered_tool
+from latentwatch.util.hub_cache import snapshot_of
 
 
 @dataclass(frozen=True)

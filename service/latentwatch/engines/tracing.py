@@ -14,13 +14,13 @@ from latentwatch.engines.decoding import batches
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.errors import InputError
 from latentwatch.observation import choose_layers
+from latentwatch.observation.trace import MAX_ATTENTION_TOKENS, Attention, Trace
+from latentwatch.research.signals.attention import AttentionSpectra
+from latentwatch.research.signals.loading import load_signals
+from latentwatch.research.signals.trained import Origin, weights_digest
+from latentwatch.research.signals.unembedding import Unembedding
 from latentwatch.settings import DeepSettings
-from latentwatch.signals.attention import AttentionSpectra
 from latentwatch.signals.deep import DeepSignal
-from latentwatch.signals.loading import load_signals
-from latentwatch.signals.trained import Origin, weights_digest
-from latentwatch.signals.unembedding import Unembedding
-from latentwatch.trace import MAX_ATTENTION_TOKENS, Attention, Trace
 from latentwatch_kernels.attention import Rule
 
 Seen = dict[int, tuple[torch.Tensor, torch.Tensor, Rule]]  # by layer: queries and keys as [batch, tokens, heads, size]

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from latentwatch.errors import InputError
+from latentwatch.net.web import HttpError, fetch, fetch_json
 from latentwatch.prompts import Prompt, as_messages
-from latentwatch.web import HttpError, fetch, fetch_json
 
 LOCAL_ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",

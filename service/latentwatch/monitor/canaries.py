@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.canaries import CANARY_PROMPTS, Canaries, CanaryState, collect
 from latentwatch.baseline.canaries.scoring import is_same_model
-from latentwatch.baseline.canaries.states import NAMES, accepted_gaps, as_reference, has_twelve
+from latentwatch.baseline.canaries.states import NAMES, accepted_gaps, as_reference, has_chat_canaries
 from latentwatch.baseline.decisions import Pattern
-from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.drift.batch import Round
-from latentwatch.drift.incident import Moment
-from latentwatch.monitor.stream_store import StreamStore
+from latentwatch.incidents.incident import Moment
 from latentwatch.observation import Layout, Observation, Source, Stream
+from latentwatch.state.stream_folder import StreamStore
 
 MAX_OPEN_ROUNDS = 64
 # So many canaries in a row, over so many seconds, must finish no round before that is reported; less reports a rollout.
@@ -48,7 +48,7 @@ class CanaryRounds:
         if not baseline:
             return first
         held = baseline.canary_reference(first)
-        return _filled(held, first) if has_twelve(first) and is_same_model(held, first) else held
+        return _filled(held, first) if has_chat_canaries(first) and is_same_model(held, first) else held
 
     def add(self, canary: Observation, time: float, baseline: Baseline | None) -> Round | None:
         """Adds a canary, and returns its engine's round if that is now whole."""
@@ -57,7 +57,7 @@ class CanaryRounds:
             found = {}
         if canary.canary in NAMES:
             found[canary.canary] = CanaryState.of(canary)
-        if not has_twelve(found):
+        if not has_chat_canaries(found):
             self._unfinished_since = self._unfinished_since if self._unfinished else time
             self._open[canary.source] = found
             self._unfinished += 1
@@ -94,9 +94,9 @@ class CanaryRounds:
     def _complete_first(self, found: Canaries, held: Canaries, layout: Layout) -> None:
         """Keeps what the first round lacks, from an engine whose weights and template are as they should be."""
         first = self.first(layout)
-        if not has_twelve(first):
+        if not has_chat_canaries(first):
             self._keep_first(first | found, layout)
-        elif has_twelve(held) and not is_same_model(held, first):
+        elif has_chat_canaries(held) and not is_same_model(held, first):
             if is_same_model(held, found):
                 self._keep_first(accepted_gaps(first) | found, layout)
         elif (filled := _filled(first, found)) != first and is_same_model(first, found):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.checks import check_pattern
 from latentwatch.baseline.decisions import LEAST_MEMBERS, MAX_DECISIONS, Decision, Pattern
-from latentwatch.baseline.fingerprint import Baseline
-from latentwatch.drift.incident import BROKEN_SERVING, UNKNOWN, EndReason, Kind
-from latentwatch.drift.ledger import Entry
 from latentwatch.errors import InputError
+from latentwatch.incidents.incident import BROKEN_SERVING, UNKNOWN, EndReason, Kind
+from latentwatch.incidents.tracker import Entry
 from latentwatch.monitor.phase import Phase
 from latentwatch.monitor.stream import StreamMonitor
 from latentwatch.monitor.succession import is_kept_out

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from latentwatch.clock import Clock
-from latentwatch.drift.incident import EndReason, Incident, Kind, Milestone
-from latentwatch.drift.ledger import Entry
-from latentwatch.monitor.incident_file import drop_unusable
+from latentwatch.incidents.incident import EndReason, Incident, Kind, Milestone
+from latentwatch.incidents.tracker import Entry
 from latentwatch.monitor.stream import Shared, StreamMonitor
+from latentwatch.state.incident_file import drop_unusable
+from latentwatch.util.clock import Clock
 
 NEW_FOR = 900.0  # seconds from its first sample for which a monitor inherits, and at least three times `alert_after`
 

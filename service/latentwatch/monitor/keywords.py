@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from latentwatch.baseline.fingerprint import DAY
 from latentwatch.drift.batch import Batch
-from latentwatch.drift.incident import Explanation, Kind
-from latentwatch.drift.ledger import Entry, Ledger
+from latentwatch.incidents.incident import Explanation, Kind
+from latentwatch.incidents.tracker import Entry, Ledger
 from latentwatch.signals.keywords import LEAST_CONVERSATIONS, Keyword, Text, rank_keywords, rank_new_apps_keywords
+from latentwatch.util.clock import DAY
 
 KEPT_FOR = DAY  # a request's words; less leaves a rare attack without five requests at once
 RECENT_BYTES = 2**21  # about 3,000 short requests
@@ -71,7 +71,7 @@ class _Samples:
 
 
 @dataclass(eq=False, repr=False)
-class _Followed:
+class _IncidentWords:
     members: _Samples = field(default_factory=lambda: _Samples(MEMBER_BYTES, MEMBERS))
     added: int = 0
     ranked_at: int = 0  # of `added`
@@ -84,7 +84,7 @@ class KeywordKeeper:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._recent = _Samples(RECENT_BYTES)
-        self._open: dict[Entry, _Followed] = {}
+        self._open: dict[Entry, _IncidentWords] = {}
         self._ended: dict[Entry, Sequence[Keyword]] = {}
 
     def add(self, batch: Batch, words: Sequence[Sequence[str]]) -> None:
@@ -120,7 +120,7 @@ class KeywordKeeper:
         """Starts afresh for a pipeline whose serials begin again."""
         self._recent = _Samples(RECENT_BYTES)
         for entry, followed in self._open.items():
-            self._open[entry] = _Followed(keywords=followed.keywords)
+            self._open[entry] = _IncidentWords(keywords=followed.keywords)
 
     def read(self, entry: Entry) -> Keywords:
         followed = self._open.get(entry)
@@ -132,26 +132,26 @@ class KeywordKeeper:
             return Keywords(why_none=OFF)
         return Keywords(why_none=TOO_FEW if followed or len(self._open) < MAX_FOLLOWED else NO_ROOM)
 
-    def _follow(self, entry: Entry) -> _Followed | None:
+    def _follow(self, entry: Entry) -> _IncidentWords | None:
         if entry not in self._open and len(self._open) < MAX_FOLLOWED:
-            self._open[entry] = _Followed()
+            self._open[entry] = _IncidentWords()
         return self._open.get(entry)
 
-    def _claim(self, entry: Entry, followed: _Followed, serials: Iterable[int]) -> None:
+    def _claim(self, entry: Entry, followed: _IncidentWords, serials: Iterable[int]) -> None:
         for serial in sorted(serials):
             if (sample := self._recent.by_serial.get(serial)) and entry.incident.id not in sample.incidents:
                 sample.incidents += (entry.incident.id,)
                 followed.members.add(serial, sample)
                 followed.added += 1
 
-    def _claim_named(self, entry: Entry, followed: _Followed) -> None:
+    def _claim_named(self, entry: Entry, followed: _IncidentWords) -> None:
         explanation = entry.incident.explanation
         if not followed.is_listed and explanation is not followed.explanation:
             followed.explanation, named = explanation, set(explanation.request_ids) - {""}
             recent = self._recent.by_serial.items() if named else ()
             self._claim(entry, followed, (serial for serial, sample in recent if sample.request_id in named))
 
-    def _rank(self, entry: Entry, followed: _Followed) -> Sequence[Keyword]:
+    def _rank(self, entry: Entry, followed: _IncidentWords) -> Sequence[Keyword]:
         """Ranks afresh. The earlier keywords stay if there are none now, as when the requests to compare are gone."""
         incident = entry.incident
         members = [sample.text for sample in reversed(followed.members.by_serial.values())]

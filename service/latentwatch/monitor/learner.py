@@ -13,17 +13,17 @@ from pydantic import TypeAdapter
 
 from latentwatch.apps import App
 from latentwatch.baseline.answers import AnswerSurvey
-from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.fitting import fit_baseline
 from latentwatch.baseline.learning import BaselineSampler, RepetitionSurvey
 from latentwatch.baseline.reference import Repetition
-from latentwatch.clock import Clock
 from latentwatch.drift.batch import Batch
-from latentwatch.drift.fitting import fit_baseline
 from latentwatch.errors import InputError
-from latentwatch.monitor.disk import read_json
-from latentwatch.monitor.spool import Spool
-from latentwatch.monitor.stream_store import StreamStore
 from latentwatch.settings import MIN_BASELINE_REQUESTS, MonitorSettings
+from latentwatch.state.disk import read_json
+from latentwatch.state.spool import Spool
+from latentwatch.state.stream_folder import StreamStore
+from latentwatch.util.clock import Clock
 
 log = structlog.get_logger()
 

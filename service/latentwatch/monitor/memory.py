@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.features import feature_width
-from latentwatch.baseline.fingerprint import Baseline
 from latentwatch.baseline.space import RANK, RESIDUAL_WIDTH, ROWS_PER_CENTROID
-from latentwatch.drift.sustained import BLOCK
-from latentwatch.drift.traffic import REPLAYED
-from latentwatch.drift.window import LONGEST, SHORTEST
+from latentwatch.drift.traffic.detector import REPLAYED
+from latentwatch.drift.traffic.window import LONGEST, SHORTEST
 from latentwatch.monitor.keywords import MAX_FOLLOWED, MEMBER_BYTES, RECENT_BYTES
 from latentwatch.observation import Layout
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.history import SLACK
 from latentwatch.signals.spectrum import BLOCK_ROWS, WINDOW_BLOCKS, WINDOW_ROWS
+from latentwatch.signals.sustained import BLOCK
 from latentwatch.signatures.bank import WIDTH
 from latentwatch.signatures.examples import BUILT_IN
 

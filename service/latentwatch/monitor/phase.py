@@ -1,4 +1,4 @@
-"""Defines a stream's phase. A provider hands a stream each new `Standing`, and nothing else changes its phase.
+"""Defines a stream's phase. A provider hands a stream each new `PhaseState`, and nothing else changes its phase.
 
 from        on                                      to
 (opened)    its own baseline is stored or given     watching
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
-from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.observation import Stream
 
 DAMAGED, MISMATCH, FAULT = "baseline_damaged", "baseline_mismatch", "fault"  # the causes of a refusal
@@ -31,7 +31,7 @@ class Phase(StrEnum):
 
 
 @dataclass(frozen=True)
-class Standing:
+class PhaseState:
     phase: Phase
     baseline: Baseline | None = None  # what it is compared with; while learning, a provisional one or the old one
     learns: bool = False  # here, and not on another monitor

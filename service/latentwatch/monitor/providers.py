@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
-from latentwatch.baseline.fingerprint import Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.source import Listing
 from latentwatch.errors import InputError
-from latentwatch.monitor.phase import DAMAGED, MISMATCH, Phase, Standing
-from latentwatch.monitor.store import StateDir
-from latentwatch.monitor.stream_store import StreamStore
+from latentwatch.monitor.phase import DAMAGED, MISMATCH, Phase, PhaseState
 from latentwatch.observation import Stream
+from latentwatch.state.folder import StateDir
+from latentwatch.state.stream_folder import StreamStore
 
 
 class Provider(ABC):
@@ -31,28 +31,28 @@ class Provider(ABC):
         """Lists the latest revision of each stream that has a baseline, the newest last, and loads none."""
 
     @abstractmethod
-    def open(self, stream: Stream, store: StreamStore | None, present: Standing | None = None) -> Standing: ...
+    def open(self, stream: Stream, store: StreamStore | None, present: PhaseState | None = None) -> PhaseState: ...
 
     @abstractmethod
-    def relearn(self, stream: Stream, store: StreamStore | None, present: Standing, watch: bool) -> Standing:
+    def relearn(self, stream: Stream, store: StreamStore | None, present: PhaseState, watch: bool) -> PhaseState:
         """Starts to learn afresh. With `watch`, the present baseline still fits the model, and watches meanwhile."""
 
     @abstractmethod
-    def roll_back(self, stream: Stream, store: StreamStore | None, present: Standing) -> Standing: ...
+    def roll_back(self, stream: Stream, store: StreamStore | None, present: PhaseState) -> PhaseState: ...
 
-    def adopt(self, stream: Stream, store: StreamStore | None, learned: Baseline) -> Standing:
+    def adopt(self, stream: Stream, store: StreamStore | None, learned: Baseline) -> PhaseState:
         if store:
             (store.keep_provisional if learned.info.provisional else store.keep_learned)(learned)
-        return Standing.against(learned, stream, may_learn=True)
+        return PhaseState.against(learned, stream, may_learn=True)
 
-    def amend(self, stream: Stream, store: StreamStore | None, present: Standing, amended: Baseline) -> Standing:
+    def amend(self, stream: Stream, store: StreamStore | None, present: PhaseState, amended: Baseline) -> PhaseState:
         """Stores a decision or a name."""
         if store:
             store.keep_amended(amended)
         return replace(present, baseline=amended)
 
 
-class Learned(Provider):
+class LearnedBaselines(Provider):
     def __init__(self, state: StateDir | None) -> None:
         super().__init__(state)
         self._latest: dict[Stream, Baseline] = {}  # of each family, while no state folder has it
@@ -61,36 +61,36 @@ class Learned(Provider):
         stored = self.state.stored() if self.state else []
         return list({found.stream.family: found.stream for found in stored if found.in_service}.values())
 
-    def open(self, stream: Stream, store: StreamStore | None, present: Standing | None = None) -> Standing:
+    def open(self, stream: Stream, store: StreamStore | None, present: PhaseState | None = None) -> PhaseState:
         relearning = store.relearning() if store else None
         if store and relearning is not None:
             store.mark_relearning(relearning, written=True)
         if relearning is False:
-            return Standing.learning()
+            return PhaseState.learning()
         try:
             own = store.baseline() if store else None
         except InputError as error:  # it is left for a person to see, rather than replaced by whatever comes now
-            return Standing.learning() if relearning else Standing.refused(DAMAGED, str(error))
+            return PhaseState.learning() if relearning else PhaseState.refused(DAMAGED, str(error))
         if store and own:
             store.keep_baseline(own, written=True)
-            return Standing.learning(own) if relearning else Standing.against(own, stream, may_learn=True)
+            return PhaseState.learning(own) if relearning else PhaseState.against(own, stream, may_learn=True)
         return self._without_own(stream, store)
 
-    def relearn(self, stream: Stream, store: StreamStore | None, present: Standing, watch: bool) -> Standing:
+    def relearn(self, stream: Stream, store: StreamStore | None, present: PhaseState, watch: bool) -> PhaseState:
         meanwhile = present.settled if watch else None
         if store:
             store.discard_learning()
             store.mark_relearning(bool(meanwhile))
-        return Standing.learning(meanwhile)
+        return PhaseState.learning(meanwhile)
 
-    def roll_back(self, stream: Stream, store: StreamStore | None, present: Standing) -> Standing:
+    def roll_back(self, stream: Stream, store: StreamStore | None, present: PhaseState) -> PhaseState:
         """During a relearn, returns to the baseline that it would replace; otherwise to the one before."""
         relearning = present.phase == Phase.LEARNING
         earlier = present.settled if relearning else None
         if store and not earlier:
             earlier = store.baseline() if relearning else store.roll_back(present.baseline)
         if earlier:
-            standing = Standing.against(earlier, stream, may_learn=True)
+            standing = PhaseState.against(earlier, stream, may_learn=True)
         elif not (relearning and (standing := self._without_own(stream, store)).baseline):
             raise InputError(f"There is no earlier baseline for {stream}.")
         if earlier:
@@ -101,7 +101,7 @@ class Learned(Provider):
                 store.keep_baseline(earlier, written=not store.is_behind())
         return standing
 
-    def adopt(self, stream: Stream, store: StreamStore | None, learned: Baseline) -> Standing:
+    def adopt(self, stream: Stream, store: StreamStore | None, learned: Baseline) -> PhaseState:
         standing = super().adopt(stream, store, learned)
         if standing.settled and (not store or store.is_behind()):
             self._latest[stream.family] = learned
@@ -109,7 +109,7 @@ class Learned(Provider):
             self._latest.pop(stream.family, None)
         return standing
 
-    def amend(self, stream: Stream, store: StreamStore | None, present: Standing, amended: Baseline) -> Standing:
+    def amend(self, stream: Stream, store: StreamStore | None, present: PhaseState, amended: Baseline) -> PhaseState:
         self._update_latest(amended)
         if not (store and amended.info.stream == stream):
             return super().amend(stream, store, present, amended)
@@ -126,13 +126,13 @@ class Learned(Provider):
         ):
             self._latest[stream.family] = baseline
 
-    def _without_own(self, stream: Stream, store: StreamStore | None) -> Standing:
+    def _without_own(self, stream: Stream, store: StreamStore | None) -> PhaseState:
         other = self._latest.get(stream.family) or self._of_another_revision(stream)
         if not other:
-            return Standing.learning(store.provisional() if store else None)
+            return PhaseState.learning(store.provisional() if store else None)
         if store and other.info.stream == stream:
             store.keep_baseline(other)
-        return Standing.against(store.amended(other) if store else other, stream, may_learn=True)
+        return PhaseState.against(store.amended(other) if store else other, stream, may_learn=True)
 
     def _of_another_revision(self, stream: Stream) -> Baseline | None:
         for found in reversed(self.state.stored(stream.family) if self.state else []):
@@ -142,7 +142,7 @@ class Learned(Provider):
         return None
 
 
-class Given(Provider):
+class GivenBaselines(Provider):
     """Offers baselines from `--baseline`. It learns nothing, and keeps decisions about them in its own state folder."""
 
     def __init__(self, state: StateDir | None, baselines: Iterable[Baseline | Listing]) -> None:
@@ -153,7 +153,7 @@ class Given(Provider):
         infos = sorted((listing.info for listing in self.listings), key=lambda info: info.created)
         return list({info.stream.family: info.stream for info in infos}.values())
 
-    def open(self, stream: Stream, store: StreamStore | None, present: Standing | None = None) -> Standing:
+    def open(self, stream: Stream, store: StreamStore | None, present: PhaseState | None = None) -> PhaseState:
         def closeness(listing: Listing) -> tuple[bool, bool, bool, bool, float]:
             its, settled = listing.info.stream, not listing.info.provisional
             return its.family == stream.family, its == stream, settled, its.model == stream.model, listing.info.created
@@ -169,13 +169,13 @@ class Given(Provider):
         except InputError as error:
             if present and in_use:
                 raise
-            return Standing.refused(DAMAGED, str(error))
-        return Standing.against(store.amended(baseline) if store else baseline, stream, may_learn=False)
+            return PhaseState.refused(DAMAGED, str(error))
+        return PhaseState.against(store.amended(baseline) if store else baseline, stream, may_learn=False)
 
-    def relearn(self, stream: Stream, store: StreamStore | None, present: Standing, watch: bool) -> Standing:
+    def relearn(self, stream: Stream, store: StreamStore | None, present: PhaseState, watch: bool) -> PhaseState:
         self.refuse_change()
 
-    def roll_back(self, stream: Stream, store: StreamStore | None, present: Standing) -> Standing:
+    def roll_back(self, stream: Stream, store: StreamStore | None, present: PhaseState) -> PhaseState:
         self.refuse_change()
 
     def refuse_change(self) -> NoReturn:
@@ -184,14 +184,14 @@ class Given(Provider):
     def _is_current(self, in_use: Baseline, offered: Listing) -> bool:
         return in_use.info.amendments >= offered.info.amendments
 
-    def _lacking(self, why: str, present: Standing | None) -> Standing:
-        return Standing.refused(MISMATCH, why)
+    def _lacking(self, why: str, present: PhaseState | None) -> PhaseState:
+        return PhaseState.refused(MISMATCH, why)
 
 
-class Followed(Given):
+class FollowedBaselines(GivenBaselines):
     """Offers another monitor's baselines. A stream that has none there is still being learned."""
 
-    def amend(self, stream: Stream, store: StreamStore | None, present: Standing, amended: Baseline) -> Standing:
+    def amend(self, stream: Stream, store: StreamStore | None, present: PhaseState, amended: Baseline) -> PhaseState:
         self.refuse_change()
 
     def refuse_change(self) -> NoReturn:
@@ -200,6 +200,6 @@ class Followed(Given):
     def _is_current(self, in_use: Baseline, offered: Listing) -> bool:
         return in_use.info == offered.info
 
-    def _lacking(self, why: str, present: Standing | None) -> Standing:
+    def _lacking(self, why: str, present: PhaseState | None) -> PhaseState:
         """A baseline that has vanished from the learner's folder goes on watching until it is written again."""
-        return present if present and present.baseline else Standing.learning(here=False)
+        return present if present and present.baseline else PhaseState.learning(here=False)

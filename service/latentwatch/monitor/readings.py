@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from latentwatch.baseline.fingerprint import BaselineInfo
+from latentwatch.baseline.baseline import BaselineInfo
 from latentwatch.drift.detector import SignalReading
-from latentwatch.drift.incident import Explanation, Incident, Kind
+from latentwatch.incidents.incident import Explanation, Incident, Kind
 from latentwatch.monitor.phase import Phase
 from latentwatch.observation import Source, Stream
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from latentwatch.baseline.fingerprint import OTHER_APPS
+from latentwatch.apps.app import OTHER_APPS
 from latentwatch.drift.attack import is_of_a_shape
 from latentwatch.drift.detector import Gauges
-from latentwatch.drift.incident import Incident, Kind
-from latentwatch.drift.pipeline import ENOUGH
+from latentwatch.incidents.incident import Incident, Kind
 from latentwatch.monitor.phase import Phase
+from latentwatch.monitor.pipeline import ENOUGH
 from latentwatch.monitor.readings import AppReading, FindingReading, Reading, State, StreamReading
 from latentwatch.monitor.stream import Shared, StreamMonitor
 from latentwatch.monitor.taps import Taps
@@ -169,7 +169,7 @@ def _apps(monitor: StreamMonitor, gauges: Gauges) -> list[AppReading]:
             return "drifting"
         if Kind.PROMPT in kinds:
             return "edited"
-        return "idle" if not router.recent[app] else "pooled" if router.population(app).borrowed else "watching"
+        return "idle" if not router.recent[app] else "pooled" if router.population(app).lacks_reference else "watching"
 
     return [
         AppReading(

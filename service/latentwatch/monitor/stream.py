@@ -10,27 +10,27 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from latentwatch.baseline.canaries.states import Canaries, differ, has_twelve
-from latentwatch.baseline.fingerprint import Baseline, layout_difference
-from latentwatch.clock import Clock
+from latentwatch.baseline.baseline import Baseline, layout_difference
+from latentwatch.baseline.canaries.states import Canaries, differ, has_chat_canaries
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.detector import Context
-from latentwatch.drift.incident import Change, EndReason, Kind, Moment
-from latentwatch.drift.ledger import Entry, Ledger
 from latentwatch.drift.model import path_of
-from latentwatch.drift.pipeline import Pipeline
 from latentwatch.errors import InputError
+from latentwatch.incidents.incident import Change, EndReason, Kind, Moment
+from latentwatch.incidents.tracker import Entry, Ledger
 from latentwatch.monitor import succession
 from latentwatch.monitor.activity import Activity
 from latentwatch.monitor.canaries import CanaryRounds
-from latentwatch.monitor.incident_file import drop_unusable
 from latentwatch.monitor.keywords import KeywordKeeper
 from latentwatch.monitor.learner import Learner
-from latentwatch.monitor.phase import FAULT, Phase, Standing
+from latentwatch.monitor.phase import FAULT, Phase, PhaseState
+from latentwatch.monitor.pipeline import Pipeline
 from latentwatch.monitor.providers import Provider
 from latentwatch.observation import LateAnswer, Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
+from latentwatch.state.incident_file import drop_unusable
+from latentwatch.util.clock import Clock
 
 log = structlog.get_logger()
 
@@ -54,7 +54,7 @@ class StreamMonitor:
     def __init__(self, stream: Stream, shared: Shared, provider: Provider) -> None:
         self.stream = stream
         self.activity = Activity(stream)
-        self.standing = Standing.learning(here=False)
+        self.standing = PhaseState.learning(here=False)
         self.layout: Layout | None = None
         self.pipeline: Pipeline | None = None
         self.signatures: Signatures | None = None
@@ -71,7 +71,7 @@ class StreamMonitor:
         if self.activity.faults:
             self._stop_learning()
             self._set_layout(None)
-            self.standing = Standing.refused(FAULT, "the stream could not be opened; the log has the details")
+            self.standing = PhaseState.refused(FAULT, "the stream could not be opened; the log has the details")
 
     @property
     def baseline(self) -> Baseline | None:
@@ -191,7 +191,7 @@ class StreamMonitor:
         self.canaries = CanaryRounds(self.stream, self._store)
         self._enter(self._provider.open(self.stream, self._store))
 
-    def _enter(self, standing: Standing, reason: EndReason = EndReason.BASELINE_REPLACED) -> None:
+    def _enter(self, standing: PhaseState, reason: EndReason = EndReason.BASELINE_REPLACED) -> None:
         """Takes a new standing, and with it a phase, a baseline and a learner."""
         if standing is self.standing:
             return
@@ -202,7 +202,7 @@ class StreamMonitor:
             self.learner = Learner(self._shared.settings, self._store, self._shared.fits, self._shared.clock)
         learning_in = self.learner.spool.layout if self.learner else None
         if learning_in and standing.baseline and learning_in != standing.baseline.info.layout:
-            standing = Standing.learning()
+            standing = PhaseState.learning()
         self.standing = standing
         self._set_layout(standing.baseline.info.layout if standing.baseline else learning_in or self.layout)
         if self.pipeline:
@@ -223,7 +223,7 @@ class StreamMonitor:
             self.keywords.forget_requests()
         if layout:
             drop_unusable(self.ledger, layout, self.baseline)
-            if not has_twelve(self._canary_reference()) and not self.standing.is_unread:
+            if not has_chat_canaries(self._canary_reference()) and not self.standing.is_unread:
                 self.ledger.end_all(EndReason.BASELINE_REPLACED, _is_model)
             workers, signatures = (shared.executor, shared.fits), lambda: self.signatures
             self.pipeline = Pipeline(

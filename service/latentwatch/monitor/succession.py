@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from latentwatch.apps import MAX_APPS, App
+from latentwatch.baseline.baseline import AppBaseline, Baseline
 from latentwatch.baseline.canaries import Canaries
 from latentwatch.baseline.decisions import LEAST_MEMBERS, Decision
-from latentwatch.baseline.fingerprint import AppBaseline, Baseline
-from latentwatch.drift.incident import Kind
-from latentwatch.drift.ledger import Entry
-from latentwatch.monitor.phase import Phase, Standing
+from latentwatch.incidents.incident import Kind
+from latentwatch.incidents.tracker import Entry
+from latentwatch.monitor.phase import Phase, PhaseState
 
 PROBATION = 12  # times `alert_after`: a new revision's incidents against the old baseline stand at least this long
 
 
-def must_wait(standing: Standing, incidents: list[Entry], served: float, alert_after: float) -> bool:
+def must_wait(standing: PhaseState, incidents: list[Entry], served: float, alert_after: float) -> bool:
     """Tells whether a new revision, after these seconds in service, may not have its own baseline yet.
 
     A busy one learns in minutes, and that baseline would end an incident before anyone was told.
@@ -24,7 +24,7 @@ def must_wait(standing: Standing, incidents: list[Entry], served: float, alert_a
     return standing.phase == Phase.PROBATION and served < alert_after * (PROBATION if suspect else 1)
 
 
-def is_kept_out(entry: Entry | None, standing: Standing) -> bool:
+def is_kept_out(entry: Entry | None, standing: PhaseState) -> bool:
     """Tells whether an incident's requests stay out of learning. No entry stands for a rejected, ended one.
 
     A provisional baseline has not seen the whole day, so its notices keep nothing out; an attack and NaN rest

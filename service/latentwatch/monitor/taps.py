@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from latentwatch.clock import Clock
 from latentwatch.monitor.readings import State, TapReading, TapReport
 from latentwatch.observation import Observation, Source, Stream
+from latentwatch.util.clock import Clock
 
 DEAD_AFTER = 15.0  # seconds without a heartbeat
 FORGOTTEN_AFTER = 900.0

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from latentwatch.errors import InputError, cause_of
-from latentwatch.extras import need_extra
 from latentwatch.prompts.records import GROUPS, Records
 from latentwatch.prompts.values import key
+from latentwatch.util.extras import need_extra
 
 BATCH_ROWS = 256
 

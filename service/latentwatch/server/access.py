@@ -9,9 +9,9 @@ import time
 import grpc
 import structlog
 
-from latentwatch.address import TcpAddress, parse_address
-from latentwatch.credentials import READ_EVERY, Tls, tls_files, token_file
 from latentwatch.errors import InputError
+from latentwatch.net.address import TcpAddress, parse_address
+from latentwatch.net.credentials import READ_EVERY, Tls, tls_files, token_file
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
 

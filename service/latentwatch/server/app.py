@@ -13,28 +13,28 @@ from pathlib import Path
 
 import structlog
 
-from latentwatch.address import TcpAddress, UnixAddress
-from latentwatch.canary_ids import CanaryIds
-from latentwatch.monitor.lease import Holder, Lease
+from latentwatch.net.address import TcpAddress, UnixAddress
 from latentwatch.server.access import Access
 from latentwatch.server.canaries import CanarySender
-from latentwatch.server.election import Election
 from latentwatch.server.examples import ExampleInbox
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.listener import Listener
 from latentwatch.server.periodic import RETRY_SECONDS, Periodic
 from latentwatch.server.recorder import Recorder
-from latentwatch.server.relay import Relay
+from latentwatch.server.replicas.election import Election
+from latentwatch.server.replicas.relay import Relay
+from latentwatch.server.replicas.sharing import Sharing
 from latentwatch.server.routes import HttpServer
 from latentwatch.server.scorer import Scorer, open_signals
 from latentwatch.server.service import MonitorService
-from latentwatch.server.sharing import Sharing
 from latentwatch.server.signature_builder import SignatureBuilder
 from latentwatch.server.signature_files import SignatureFiles
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
 from latentwatch.signals.deep import DeepSignal
 from latentwatch.signals.device import check_device
+from latentwatch.state.lease import Holder, Lease
+from latentwatch.wire.canary_ids import CanaryIds
 
 log = structlog.get_logger()
 

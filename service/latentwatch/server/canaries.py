@@ -14,17 +14,17 @@ from urllib.parse import urlsplit
 
 import structlog
 
-from latentwatch.address import TcpAddress
 from latentwatch.baseline.canaries import CANARY_PROMPTS, LONG_CONTEXTS, Canary, Refused, ServingPath, play_round
 from latentwatch.baseline.canaries.script import LONG_INTERVAL, LONG_NAMES
-from latentwatch.canary_ids import CanaryIds
-from latentwatch.drift.incident import Kind
-from latentwatch.hub_cache import snapshot_of
+from latentwatch.incidents.incident import Kind
 from latentwatch.monitor.readings import StreamReading, TapReading, TapReport
+from latentwatch.net.address import TcpAddress
+from latentwatch.net.vllm_api import ask, authorisation, base_url, complete, model_card
+from latentwatch.net.web import HttpError, shown
 from latentwatch.prompts import Request
-from latentwatch.text import plain
-from latentwatch.vllm_api import ask, authorisation, base_url, complete, model_card
-from latentwatch.web import HttpError, shown
+from latentwatch.util.hub_cache import snapshot_of
+from latentwatch.util.text import plain
+from latentwatch.wire.canary_ids import CanaryIds
 
 log = structlog.get_logger()
 

@@ -6,8 +6,8 @@ import threading
 import time
 from dataclasses import replace
 
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.observation import Observation
+from latentwatch.wire.canary_ids import CanaryIds
 
 MAX_HELD = 64  # the oldest make room: their senders have given up
 

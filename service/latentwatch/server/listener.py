@@ -12,8 +12,8 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from latentwatch.address import TcpAddress, UnixAddress, parse_address
 from latentwatch.errors import InputError
+from latentwatch.net.address import TcpAddress, UnixAddress, parse_address
 from latentwatch.server.service import MonitorService
 from latentwatch.settings import ServerSettings
 from latentwatch.v1 import monitor_pb2, monitor_pb2_grpc

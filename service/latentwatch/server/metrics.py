@@ -13,13 +13,13 @@ from prometheus_client.registry import Collector
 
 from latentwatch import __version__
 from latentwatch.drift.detector import SignalReading
-from latentwatch.drift.incident import Incident, Level
 from latentwatch.drift.registry import registered_kinds
+from latentwatch.incidents.incident import Incident, Level
 from latentwatch.monitor.readings import State, StreamReading, TapReading
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.status import ServerStatus
 from latentwatch.signals.entropy import BUCKETS
-from latentwatch.text import plain_label
+from latentwatch.util.text import plain_label
 
 PREFIX = "latentwatch_"
 STREAM = ("model_name", "revision", "adapter", "role")

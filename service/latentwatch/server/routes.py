@@ -11,18 +11,18 @@ import structlog
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from latentwatch import __version__
-from latentwatch.address import TcpAddress
 from latentwatch.errors import InputError
-from latentwatch.http_server import GetServer, Request, Response
-from latentwatch.page.gaps import Gap
-from latentwatch.page.render import POLICY, incident_page, missing_page, overview_page
-from latentwatch.page.runbooks import runbooks_page
+from latentwatch.net.address import TcpAddress
+from latentwatch.net.http_server import GetServer, HttpRequest, Response
+from latentwatch.net.web import HttpError, fetch_answer
 from latentwatch.server.availability_metrics import AvailabilityCollector
-from latentwatch.server.incidents import incidents_since, parse_since
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.metrics import ServerCollector
 from latentwatch.server.status import ServerStatus
-from latentwatch.web import HttpError, fetch_answer
+from latentwatch.views.incident_list import incidents_since, parse_since
+from latentwatch.views.page.gaps import Gap
+from latentwatch.views.page.render import POLICY, incident_page, missing_page, overview_page
+from latentwatch.views.page.runbooks import runbooks_page
 
 log = structlog.get_logger()
 
@@ -43,7 +43,7 @@ class HttpServer(GetServer):
         self.leader: TcpAddress | None = None
         self.leading = bool(ingest)
         self._ingest = ingest  # it stays while a leader steps down, so that one which is stuck fails its probe
-        self.routes: dict[str, Callable[[Request], Response]] = {
+        self.routes: dict[str, Callable[[HttpRequest], Response]] = {
             "/": self._overview_page,
             "/incidents/ID": self._incident_page,
             "/runbooks": self._runbooks,
@@ -65,13 +65,13 @@ class HttpServer(GetServer):
     def show(self, ingest: Ingest | None) -> None:
         self._ingest, self.leading = ingest, bool(ingest)
 
-    def _dispatch(self, request: Request) -> Response:
+    def _dispatch(self, request: HttpRequest) -> Response:
         if not (self.leading or request.path in OWN_ROUTES):
             return self._relay(request)
         with_id = f"{request.path.rpartition('/')[0]}/ID"
         return (self.routes.get(request.path) or self.routes.get(with_id, self._not_found))(request)
 
-    def _relay(self, request: Request) -> Response:
+    def _relay(self, request: HttpRequest) -> Response:
         trouble = self.status.lease_error or "No monitor leads at the moment."
         if (leader := self.leader) and "relayed" not in request.query:  # or two standbys could pass it to and fro
             query = urlencode(request.query | {"relayed": "1"})
@@ -83,14 +83,14 @@ class HttpServer(GetServer):
                 return Response(answer.status, answer.content, answer.content_type, _PAGE_HEADERS)
         return Response(503, f"This monitor is a standby. {trouble}\n".encode())
 
-    def _runbooks(self, request: Request) -> Response:
+    def _runbooks(self, request: HttpRequest) -> Response:
         return _html(200, runbooks_page())
 
-    def _overview_page(self, request: Request) -> Response:
+    def _overview_page(self, request: HttpRequest) -> Response:
         reading = self.ingest.reading
         return _html(200, overview_page(reading, incidents_since(reading), _gaps(self.status)))
 
-    def _incident_page(self, request: Request) -> Response:
+    def _incident_page(self, request: HttpRequest) -> Response:
         reading, wanted = self.ingest.reading, _id_in(request)
         incidents = incidents_since(reading)
         for incident in incidents:
@@ -98,7 +98,7 @@ class HttpServer(GetServer):
                 return _html(200, incident_page(reading, incident, self.status.learner))
         return _html(404, missing_page(reading, wanted, incidents))
 
-    def _metrics(self, request: Request) -> Response:
+    def _metrics(self, request: HttpRequest) -> Response:
         registry, ingest = CollectorRegistry(auto_describe=False), self._ingest if self.leading else None
         if ingest:
             registry.register(ServerCollector(ingest, self.status))
@@ -106,16 +106,16 @@ class HttpServer(GetServer):
         ProcessCollector(registry=registry)
         return Response(200, generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
 
-    def _health(self, request: Request) -> Response:
+    def _health(self, request: HttpRequest) -> Response:
         ingest = self._ingest
         return Response(503, b"ingest is stuck\n") if ingest and ingest.is_stuck else Response(200, b"ok\n")
 
-    def _readiness(self, request: Request) -> Response:
+    def _readiness(self, request: HttpRequest) -> Response:
         if not self.leading and (error := self.status.lease_error):
             return Response(503, f"{error}\n".encode())
         return self._health(request) if self.status.listen else Response(503, b"not listening for taps\n")
 
-    def _status(self, request: Request) -> Response:
+    def _status(self, request: HttpRequest) -> Response:
         reading = self.ingest.reading
         still_open = [one for one in reading.incidents if one.ended is None]
         present = replace(reading, incidents=still_open, actions=[], outages=[])
@@ -123,7 +123,7 @@ class HttpServer(GetServer):
         del status["actions"], status["outages"]
         return _json(status)
 
-    def _incidents(self, request: Request) -> Response:
+    def _incidents(self, request: HttpRequest) -> Response:
         reading = self.ingest.reading
         try:
             since = parse_since(request.query.get("since", ""), reading.time)
@@ -134,7 +134,7 @@ class HttpServer(GetServer):
         outages = [asdict(outage) for outage in reversed(reading.outages) if outage.ended >= since]
         return _json({"time": reading.time, "incidents": incidents, "actions": actions, "outages": outages})
 
-    def _incident(self, request: Request) -> Response:
+    def _incident(self, request: HttpRequest) -> Response:
         wanted = _id_in(request)
         for incident in incidents_since(self.ingest.reading):
             if incident.id == wanted:
@@ -142,7 +142,7 @@ class HttpServer(GetServer):
         hint = "Each monitor has its own ids, and `latentwatch incidents` lists them."
         return Response(404, f"There is no incident {wanted[:40]!r}. {hint}\n".encode())
 
-    def _not_found(self, request: Request) -> Response:
+    def _not_found(self, request: HttpRequest) -> Response:
         return Response(404, f"try {', '.join(self.routes)}\n".encode())
 
 
@@ -162,7 +162,7 @@ def _gaps(status: ServerStatus) -> list[Gap]:
     return [gap for gap in gaps if gap.detail]
 
 
-def _id_in(request: Request) -> str:
+def _id_in(request: HttpRequest) -> str:
     return unquote(request.path.rpartition("/")[2])
 
 

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
-from latentwatch.extras import need_extra
 from latentwatch.monitor.readings import TapReport
 from latentwatch.observation import Observation, Sample
 from latentwatch.server.ingest import Ingest
 from latentwatch.settings import ServerSettings
 from latentwatch.signals.deep import DeepSignal, leave_unscored, score
+from latentwatch.util.extras import need_extra
 
 log = structlog.get_logger()
 
@@ -26,8 +26,8 @@ def open_signals(settings: ServerSettings) -> list[DeepSignal]:
     need_extra("torch", "A deep signal")
     import torch
 
-    from latentwatch.signals.loading import load_signals
-    from latentwatch.signals.unembedding import load_unembedding
+    from latentwatch.research.signals.loading import load_signals
+    from latentwatch.research.signals.unembedding import load_unembedding
 
     torch.set_num_threads(settings.threads)
     device = settings.device

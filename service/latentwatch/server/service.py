@@ -12,7 +12,6 @@ from functools import partial
 
 import grpc
 
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
@@ -25,6 +24,7 @@ from latentwatch.signatures.asking import EXAMPLE
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.v1 import monitor_pb2_grpc
 from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
+from latentwatch.wire.canary_ids import CanaryIds
 
 OVERLOADED = "The monitor is overloaded."
 MAX_DROP_CAUSES = 16

@@ -8,8 +8,8 @@ from contextlib import closing
 import structlog
 
 from latentwatch.errors import InputError, cause_of
-from latentwatch.monitor.disk import Taken
 from latentwatch.monitor.work import FITTING
+from latentwatch.net.vllm_api import served_model
 from latentwatch.observation import Layout, Observation, Stream
 from latentwatch.server.canaries import CanarySender, live_taps
 from latentwatch.server.ingest import Ingest
@@ -19,7 +19,7 @@ from latentwatch.settings import ServerSettings
 from latentwatch.signatures.asking import Asker, Inbox, Pace
 from latentwatch.signatures.examples import built_in_examples
 from latentwatch.signatures.gathering import Gathering, TooManySkipped, built_in_size
-from latentwatch.vllm_api import served_model
+from latentwatch.state.disk import Taken
 
 log = structlog.get_logger()
 

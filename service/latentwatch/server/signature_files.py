@@ -10,12 +10,12 @@ from typing import NamedTuple
 import structlog
 
 from latentwatch.errors import InputError
-from latentwatch.monitor.signature_store import FIRST, SignatureStore
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
 from latentwatch.signatures.bank import Signatures
 from latentwatch.signatures.file import load_signatures
+from latentwatch.state.signature_store import FIRST, SignatureStore
 
 log = structlog.get_logger()
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from latentwatch.observation import Observation, Stream
-from latentwatch.trace import MAX_VALUE, MAX_VALUES, Measurement, Trace
+from latentwatch.observation.trace import MAX_VALUE, MAX_VALUES, Measurement, Trace
 
 WINDOW = 64  # scored requests
 

@@ -9,10 +9,10 @@ from itertools import product
 from typing import Protocol
 
 from latentwatch.errors import InputError
+from latentwatch.net.vllm_api import ask
+from latentwatch.net.web import HttpError, shown
 from latentwatch.observation import Observation
 from latentwatch.prompts import Request, without_system_turn
-from latentwatch.vllm_api import ask
-from latentwatch.web import HttpError, shown
 
 EXAMPLE = "example_"  # begins the name in an example's canary id
 LOWEST_PRIORITY = 2**30  # vLLM serves lower numbers first, where it schedules by priority

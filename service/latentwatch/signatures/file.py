@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from latentwatch.baseline.arrays import pack, unpack
-from latentwatch.files import replacing
 from latentwatch.observation import MAX_TIME, Layout
 from latentwatch.signatures.bank import MAX_LABELS, Signatures, is_label
-from latentwatch.tensor_file import TensorFormat
+from latentwatch.util.files import replacing
+from latentwatch.util.tensor_file import TensorFormat
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**27

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 import grpc
 
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.errors import InputError
 from latentwatch.observation import Observation
 from latentwatch.signatures.asking import Asker
@@ -15,6 +14,7 @@ from latentwatch.signatures.examples import Example
 from latentwatch.signatures.gathering import Gathering, OtherRevision, TooManySkipped
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire import codec
+from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch.wire.client import MonitorClient
 
 TIMEOUT = 30.0

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentwatch.answer import Answer, Ending, summarise
-from latentwatch.conversation import ConversationHints
-from latentwatch.marks import PromptMarker
 from latentwatch.observation import MAX_TEXT, Floats, LateAnswer, Layout, Observation, Sample, Source, Stream, app_name
+from latentwatch.observation.answer import Answer, Ending, summarise
+from latentwatch.observation.conversation import ConversationHints
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.tap.health import Health
-from latentwatch.tap.step import Capture, Item, Request, Resumed, Rows
+from latentwatch.tap.step import Capture, Item, Resumed, Rows, TappedRequest
 from latentwatch.tap.words import WordReader
 from latentwatch_kernels.entropy.columns import COLUMNS, ENTROPY, TOKEN
 
@@ -87,21 +87,21 @@ class Assembler:
                 if reached == observed_at and not request.observed:
                     yield from self._observe(request, None)
 
-    def _add_state(self, request: Request, state: Floats, token: int) -> None:
+    def _add_state(self, request: TappedRequest, state: Floats, token: int) -> None:
         if request.reached in self._layout.state_positions:
             request.states.append(state)
         if request.tracing:
             request.tracing.states.append(state)
             request.tracing.tokens.append(token)
 
-    def _rewind(self, request: Request, generated: int) -> None:
+    def _rewind(self, request: TappedRequest, generated: int) -> None:
         if generated < request.reached:
             request.reached = generated
             del request.statistics[generated * ROW_BYTES :], request.states[self._layout.states_within(generated) :]
             if request.tracing:
                 del request.tracing.states[generated:], request.tracing.tokens[generated:]
 
-    def _complete(self, request: Request, ending: Ending) -> Iterator[Sample]:
+    def _complete(self, request: TappedRequest, ending: Ending) -> Iterator[Sample]:
         answer = summarise(_statistics(request), ending, request.sampling) if request.whole else None
         if not request.observed:
             yield from self._observe(request, answer)
@@ -109,7 +109,7 @@ class Assembler:
             yield LateAnswer(self._stream_of(request), request.answer_key, answer)
         request.closed, request.statistics = True, bytearray()
 
-    def _observe(self, request: Request, answer: Answer | None) -> Iterator[Observation]:
+    def _observe(self, request: TappedRequest, answer: Answer | None) -> Iterator[Observation]:
         states, prompt, canary = np.stack(request.states), request.prompt_token_ids, request.canary
         if self._is_stale(states):
             self._health.lose([request], "silent_hooks")
@@ -161,7 +161,7 @@ class Assembler:
             return False
         return is_stale
 
-    def _stream_of(self, request: Request) -> Stream:
+    def _stream_of(self, request: TappedRequest) -> Stream:
         return replace(self._stream, adapter=clip(request.adapter)) if request.adapter else self._stream
 
 
@@ -170,7 +170,7 @@ def clip(text: str) -> str:
     return text[:MAX_TEXT].encode(errors="replace").decode()
 
 
-def _statistics(request: Request) -> Floats:
+def _statistics(request: TappedRequest) -> Floats:
     return np.frombuffer(bytes(request.statistics), np.float32).reshape(-1, COLUMNS)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from latentwatch.tap.kernels import Kernels
-from latentwatch.tap.step import Capture, Request
+from latentwatch.tap.step import Capture, TappedRequest
 from latentwatch_kernels.entropy.plans import to_device
 
 
@@ -25,7 +25,7 @@ def capture_states(
     capture.states = _to_host(kernels.gather(layers, rows))
 
 
-def capture_attention(capture: Capture, buffers: Sequence[torch.Tensor], spans: Mapping[Request, slice]) -> None:
+def capture_attention(capture: Capture, buffers: Sequence[torch.Tensor], spans: Mapping[TappedRequest, slice]) -> None:
     """A traced request's rows of a step are consecutive."""
     rows = torch.cat([torch.stack([buffer[span] for buffer in buffers], dim=1) for span in spans.values()])
     capture.attention, start = _to_host(rows), 0

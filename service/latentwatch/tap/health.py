@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 
 from latentwatch.tap import logger
-from latentwatch.tap.step import Request
+from latentwatch.tap.step import TappedRequest
 
 BREAKER_FAULTS = 5
 BREAKER_SECONDS = 60.0  # that many faults within this time rest the tap for as long again
@@ -54,7 +54,7 @@ class Health:
             with self._lock:
                 self._dropped[cause] += count
 
-    def lose(self, requests: Iterable[Request], cause: str) -> None:
+    def lose(self, requests: Iterable[TappedRequest], cause: str) -> None:
         for request in requests:
             if not request.closed:
                 request.closed = True

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from latentwatch.observation import Layout
-from latentwatch.tap.step import Batch, Request, Rows
+from latentwatch.tap.step import Batch, Rows, TappedRequest
 from latentwatch_kernels.entropy.plans import make_plan, to_device
 
 MAX_STEPS = 64  # of one plan, and so the most for which a request that is already closed is read on
@@ -18,10 +18,10 @@ MAX_STEPS = 64  # of one plan, and so the most for which a request that is alrea
 class Plan:
     """An index out of range is an exception on a CPU, but on a GPU it takes the engine down. So each is checked."""
 
-    def __init__(self, batch: Batch, followed: Mapping[str, Request], layout: Layout) -> None:
+    def __init__(self, batch: Batch, followed: Mapping[str, TappedRequest], layout: Layout) -> None:
         self.rows: list[Rows] = []
         self.logit_rows: list[int] = []
-        self.spent: list[Request] = []  # those that need not be followed any further
+        self.spent: list[TappedRequest] = []  # those that need not be followed any further
         self.has_grammar = False
         self.steps = 0  # that it has served for
         self._young: list[Rows] = []  # those that may still need states
@@ -60,7 +60,7 @@ class Plan:
             request.most += self.steps * count
             request.fewest += self.steps * (count > 0)
 
-    def states(self, batch: Batch) -> tuple[dict[Request, int], list[int]]:
+    def states(self, batch: Batch) -> tuple[dict[TappedRequest, int], list[int]]:
         """Lists this step's token rows whose states are kept, and says where each request's begin among them."""
         token_rows: list[int] = []
         firsts, kept = {}, self._layout.state_positions
@@ -71,7 +71,7 @@ class Plan:
                 token_rows += range(end - count, end)
         return firsts, token_rows
 
-    def attention(self, batch: Batch) -> dict[Request, slice]:
+    def attention(self, batch: Batch) -> dict[TappedRequest, slice]:
         """Gives this step's token rows of each request whose attention is traced."""
         return {
             request: slice(int(batch.token_starts[index]), int(batch.token_starts[index + 1]))
@@ -106,7 +106,7 @@ class Plan:
             plan = self._on_device[width, is_copy] = make_plan(rows, places, temperatures, tokens.device)
         return plan
 
-    def _is_traced(self, request: Request) -> bool:
+    def _is_traced(self, request: TappedRequest) -> bool:
         return request.tracing is not None and request.fewest + self.steps < self._layout.entropy_positions
 
 

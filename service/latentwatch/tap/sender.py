@@ -6,11 +6,10 @@ import time
 
 import grpc
 
-from latentwatch.address import parse_address
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.errors import InputError
-from latentwatch.marks import PromptMarker
+from latentwatch.net.address import parse_address
 from latentwatch.observation import Observation, Sample, Source, Stream
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.tap import logger
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.background import Background, completed
@@ -19,6 +18,7 @@ from latentwatch.tap.settings import TapSettings
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.words import WordReader
 from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch.wire.client import Credentials, MonitorClient, batches
 
 HEARTBEAT_SECONDS = 1.0

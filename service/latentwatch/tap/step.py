@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from latentwatch.answer import Sampling
 from latentwatch.observation import Floats
+from latentwatch.observation.answer import Sampling
 from latentwatch.tap.tracing import Tracing
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Request:
+class TappedRequest:
     id: str
     prompt_tokens: int
     prompt_token_ids: Sequence[int]  # for the conversation hint and the marks; they never leave the process
@@ -50,7 +50,7 @@ class Request:
 class Resumed(NamedTuple):
     """A preempted request has come back with so many tokens. Any that were sampled beyond those are sampled again."""
 
-    request: Request
+    request: TappedRequest
     generated: int
 
 
@@ -69,7 +69,7 @@ class Batch(NamedTuple):
 class Rows(NamedTuple):
     """Where one request's rows are in a step's statistics."""
 
-    request: Request
+    request: TappedRequest
     batch_index: int
     first: int
     logit_rows: int  # 0 while its prompt is unfinished
@@ -80,8 +80,8 @@ class Capture:
     """One step's rows, on their way to the host."""
 
     rows: Sequence[Rows]
-    first_states: dict[Request, int]  # in `states`, for those that have any
-    attention_rows: dict[Request, slice]  # likewise
+    first_states: dict[TappedRequest, int]  # in `states`, for those that have any
+    attention_rows: dict[TappedRequest, slice]  # likewise
     states: torch.Tensor | None = None  # [rows, layers, hidden size]
     attention: torch.Tensor | None = None  # [rows, layers, queries and keys]
     statistics: torch.Tensor | None = None  # [rows, columns]; a rejected draft's token is -1, unless there are counts
@@ -90,7 +90,7 @@ class Capture:
     copied: Any = None  # an event of that device
 
     @property
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[TappedRequest]:
         return [rows.request for rows in self.rows]
 
     @property
@@ -101,10 +101,10 @@ class Capture:
         return size + (0 if self.attention is None else self.attention.nbytes)
 
 
-def requests_in(item: Item) -> list[Request]:
+def requests_in(item: Item) -> list[TappedRequest]:
     if isinstance(item, Capture):
         return item.requests
     return [item.request if isinstance(item, Resumed) else item]
 
 
-Item = Capture | Resumed | Request  # what the background thread is handed; a request stands for its end
+Item = Capture | Resumed | TappedRequest  # what the background thread is handed; a request stands for its end

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
-from latentwatch.answer import MAX_ANSWER_TOKENS
-from latentwatch.canary_ids import CanaryIds
 from latentwatch.observation import Layout
+from latentwatch.observation.answer import MAX_ANSWER_TOKENS
 from latentwatch.tap.capture import capture_attention, capture_states, finish_capture
 from latentwatch.tap.handoff import Handoff
 from latentwatch.tap.health import Health
 from latentwatch.tap.kernels import Kernels
 from latentwatch.tap.plan import Plan
 from latentwatch.tap.sampling import RateBudget, TokenBudget
-from latentwatch.tap.step import Batch, Capture, Request, Resumed
+from latentwatch.tap.step import Batch, Capture, Resumed, TappedRequest
 from latentwatch.tap.tracing import AttentionLayer, Tracer
+from latentwatch.wire.canary_ids import CanaryIds
 
 if TYPE_CHECKING:  # the check on a GPU runs without pydantic
     from latentwatch.tap.settings import TapSettings
@@ -42,7 +42,7 @@ class Tap:
         self.kernels = Kernels()
         self.handoff = Handoff(int(settings.queue_mb * 2**20))
         self.canary_ids: CanaryIds | None = None  # the sender sets it once the monitor has answered
-        self.followed: dict[str, Request] = {}
+        self.followed: dict[str, TappedRequest] = {}
         self._buffers = buffers
         self._budget = RateBudget(settings.sample_rate)
         self._tokens = TokenBudget(settings.answer_rate)
@@ -65,7 +65,7 @@ class Tap:
             self._abandon()
         self.health.step_seconds += time.perf_counter() - started
 
-    def arrive(self, arrivals: dict[str, Arrival], describe: Callable[[Arrival], Request]) -> None:
+    def arrive(self, arrivals: dict[str, Arrival], describe: Callable[[Arrival], TappedRequest]) -> None:
         """New requests by id. Only the sampled ones are described."""
         traffic, now = [], time.monotonic()
         for request_id, arrival in arrivals.items():
@@ -130,7 +130,7 @@ class Tap:
             if not self.handoff.offer(capture):
                 self.health.lose(capture.requests, "queue_full")
 
-    def _follow(self, request: Request, now: float, canary: str = "") -> None:
+    def _follow(self, request: TappedRequest, now: float, canary: str = "") -> None:
         if request.adapter and not self._take_slot(request.adapter):
             self.health.drop("too_many_adapters")
         elif len(self.followed) >= MAX_FOLLOWED:
@@ -144,7 +144,7 @@ class Tap:
             self.followed[request.id] = request
             self._drop_plan()
 
-    def _release(self, request: Request) -> None:
+    def _release(self, request: TappedRequest) -> None:
         del self.followed[request.id]
         if request.whole:
             self._tokens.settle(request.reserved, max(request.most - self.layout.entropy_positions, 0))

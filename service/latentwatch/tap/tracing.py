@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from latentwatch.observation import Floats, Layout
+from latentwatch.observation.trace import MAX_ATTENTION_TOKENS, MAX_TRACE_BYTES, Attention, Trace
 from latentwatch.tap.sampling import RateBudget
-from latentwatch.trace import MAX_ATTENTION_TOKENS, MAX_TRACE_BYTES, Attention, Trace
 from latentwatch_kernels.attention import Rule
 
 

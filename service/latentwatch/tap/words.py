@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
-from latentwatch.marks import special_tokens
 from latentwatch.observation import MAX_WORD_LENGTH, MAX_WORDS
+from latentwatch.observation.marks import special_tokens
 
 TAIL_TOKENS = 384  # bound the work on a long prompt; they hold about twice MAX_WORDS different words
 TAIL_CHARACTERS = 4096

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import grpc
 
-from latentwatch.credentials import READ_EVERY, tls_files, token_file
 from latentwatch.errors import InputError
+from latentwatch.net.credentials import READ_EVERY, tls_files, token_file
 from latentwatch.observation import LateAnswer, Sample
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.v1 import monitor_pb2_grpc

@@ -7,9 +7,9 @@ from dataclasses import asdict, fields
 
 import numpy as np
 
-from latentwatch.answer import Answer, Ending, Sampling
 from latentwatch.observation import Floats, InvalidObservation, LateAnswer, Layout, Observation, Source, Stream
-from latentwatch.trace import Attention, Measurement, Trace
+from latentwatch.observation.answer import Answer, Ending, Sampling
+from latentwatch.observation.trace import Attention, Measurement, Trace
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch_kernels.attention import Rule
 

@@ -16,8 +16,8 @@ from typing import BinaryIO
 from google.protobuf.message import DecodeError
 
 from latentwatch.errors import InputError
-from latentwatch.files import replacing
 from latentwatch.observation import InvalidObservation, Observation
+from latentwatch.util.files import replacing
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire import MAX_MESSAGE_BYTES, codec
 

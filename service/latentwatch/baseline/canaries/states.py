@@ -91,11 +91,11 @@ def stack_round(states: Mapping[str, Floats]) -> Floats | None:
     return np.stack([states[name] for name in CANARY_PROMPTS]) if states.keys() >= CANARY_PROMPTS.keys() else None
 
 
-def has_twelve(canaries: Canaries) -> bool:
+def has_chat_canaries(canaries: Canaries) -> bool:
     return canaries.keys() >= CANARY_PROMPTS.keys()
 
 
-def twelve_of(canaries: Canaries) -> Floats | None:
+def stacked_chats(canaries: Canaries) -> Floats | None:
     return stack_round({name: found.states for name, found in canaries.items()})
 
 

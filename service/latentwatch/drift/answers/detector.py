@@ -10,11 +10,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from functools import partial
 
-from latentwatch.answer import Answer
 from latentwatch.apps import MAX_APPS, Prompt
+from latentwatch.apps.app import WHOLE_STREAM
+from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.answers import ALL, EMBEDDED, SETTINGS, Answered, Counts, outcome, symptom, symptoms, tally
 from latentwatch.baseline.decisions import Pattern
-from latentwatch.baseline.fingerprint import WHOLE_STREAM
 from latentwatch.drift.answers.explanation import Hit, explain
 from latentwatch.drift.answers.findings import Finding, excess, find, rates_in, risen, weigh
 from latentwatch.drift.answers.intake import AnswerIntake, Asked
@@ -22,12 +22,12 @@ from latentwatch.drift.answers.rates import Windows
 from latentwatch.drift.answers.usual import UsualAnswers
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.detector import Context, Detector, Gauges
-from latentwatch.drift.escalation import Pace
 from latentwatch.drift.explanation import SHARE_REQUESTS
-from latentwatch.drift.incident import EndReason, Kind, Moment
-from latentwatch.drift.ledger import Entry
-from latentwatch.drift.routing import Router
+from latentwatch.incidents.escalation import Pace
+from latentwatch.incidents.incident import EndReason, Kind, Moment
+from latentwatch.incidents.tracker import Entry
 from latentwatch.observation import EMBEDDED_SOURCE
+from latentwatch.observation.answer import Answer
 
 BLOCK, BLOCK_SECONDS = 32, 15.0  # answers are tested after so many, or so long
 NOTICE = 8.0  # the log-likelihood ratio that opens an incident, at one block in BLOCK_SECONDS

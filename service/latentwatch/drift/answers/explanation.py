@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentwatch.answer import Answer
 from latentwatch.baseline.answers import Counts, symptom
 from latentwatch.drift.answers.findings import rates_in
 from latentwatch.drift.answers.usual import UsualAnswers
 from latentwatch.drift.explanation import Member, Tally
-from latentwatch.drift.incident import Explanation, Movement
-from latentwatch.formats import percent
+from latentwatch.incidents.incident import Explanation, Movement
+from latentwatch.observation.answer import Answer
+from latentwatch.util.formats import percent
 
 
 class Hit(NamedTuple):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latentwatch.apps.app import WHOLE_STREAM
 from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, symptom
-from latentwatch.baseline.fingerprint import WHOLE_STREAM
 from latentwatch.drift.answers.rates import SHARES, Numbers, Rates, Windows, log_ratios
 from latentwatch.drift.answers.usual import UsualAnswers
 

@@ -6,11 +6,11 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from latentwatch.answer import Answer
 from latentwatch.apps import Prompt
-from latentwatch.drift.batch import Batch, Group, Request
-from latentwatch.drift.incident import Moment
+from latentwatch.drift.batch import Batch, DistinctRequest, Group
+from latentwatch.incidents.incident import Moment
 from latentwatch.observation import Source
+from latentwatch.observation.answer import Answer
 
 MAX_WAITING = 16_384  # requests whose answers are under way; beyond that the oldest is taken for lost
 MEMORY = 512  # an app's requests over which the shares of unused answers are averaged
@@ -76,7 +76,7 @@ class AnswerIntake:
         counts[NO_SUMMARY] += len(features) - sum(map(_is_followed, group.requests))
         counts["grammar"] += grammar
         counts["short"] += len(features) - grammar - int(features.answered.sum())
-        if not group.population.borrowed:  # a new app's own temperature is no news
+        if not group.population.lacks_reference:  # a new app's own temperature is no news
             low, high = group.population.reference.space.temperature_range
             is_other = (features.temperatures < low) | (features.temperatures > high)
             counts[TEMPERATURE] += int((features.answered & is_other).sum())
@@ -84,5 +84,5 @@ class AnswerIntake:
             self._unused[group.population.app] = Counter({cause: count // 2 for cause, count in counts.items()})
 
 
-def _is_followed(request: Request) -> bool:
+def _is_followed(request: DistinctRequest) -> bool:
     return bool(request.observation.answer or request.observation.answer_key)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import xlogy
 
 from latentwatch.baseline.answers import Counts
-from latentwatch.baseline.fingerprint import DAY
+from latentwatch.util.clock import DAY
 
 SHARES = np.geomspace(1e-4, 1, 28)  # the values of f that are tried
 LONGEST, OLDEST = 2**17, 2 * DAY  # answers and seconds in a window

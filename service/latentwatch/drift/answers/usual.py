@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from latentwatch.apps.app import OTHER_APPS
 from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, breaks_bound, symptom, tally
-from latentwatch.baseline.fingerprint import OTHER_APPS, Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.drift.answers.rates import Rates
 
 CERTAIN = 1e7  # answers that a known bound counts for

@@ -9,12 +9,12 @@ from itertools import product
 
 import numpy as np
 
+from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
+from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.decisions import LEAST_MEMBERS
-from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM
 from latentwatch.drift.attack.matching import Scored, is_cluster
 from latentwatch.drift.attack.rates import CLUSTER_TAIL, SHAPE_TAIL, Match, MatchRate
 from latentwatch.drift.clusters import Excess, fit_cone
-from latentwatch.drift.routing import Router
 from latentwatch.observation import Floats
 
 FIRST_REQUESTS = 64  # of an app that has no space of its own show what is usual in it
@@ -99,7 +99,7 @@ class MatchCounts:
 
     def _usual(self, scored: Scored, watch: _Watch) -> float:
         """Estimates the share of such requests in the app: by its baseline, or else by its first requests."""
-        if scored.group and not scored.group.population.borrowed:
+        if scored.group and not scored.group.population.lacks_reference:
             watch.points.append(scored.group.placed.points[scored.row].copy())
             points = np.array(watch.points)
             return Excess([fit_cone(points, points[:0])], scored.group.population.reference).usual
@@ -116,4 +116,4 @@ class MatchCounts:
         if not (scored.group and self._router):
             return True
         is_early = self._router.knows(scored.app) or self._router.baseline.info.provisional
-        return scored.group.population.borrowed and is_early
+        return scored.group.population.lacks_reference and is_early

@@ -10,18 +10,18 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
+from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.decisions import Pattern
 from latentwatch.drift.attack.counts import MatchCounts
 from latentwatch.drift.attack.matching import REJECTED, Matcher, Scored, is_cluster
 from latentwatch.drift.attack.rates import SWING, MatchRate
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.detector import Context, Detector, Gauges
-from latentwatch.drift.escalation import Pace
 from latentwatch.drift.explanation import Tally
-from latentwatch.drift.incident import EndReason, Explanation, Kind, Movement
-from latentwatch.drift.ledger import Entry
-from latentwatch.drift.routing import Router
-from latentwatch.formats import percent
+from latentwatch.incidents.escalation import Pace
+from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement
+from latentwatch.incidents.tracker import Entry
+from latentwatch.util.formats import percent
 
 NOTICE = 10.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false
 CLEAR = 1.15  # of a threshold: weaker matches do not count towards an alert; lower pages for more harmless look-alikes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Generic, TypeVar
 
 from latentwatch.apps import AppIndex, Prompt, Prompted, find_apps
-from latentwatch.baseline.fingerprint import OTHER_APPS, WHOLE_STREAM
+from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 
 SEARCHES = (150, 300, 600)  # requests at which apps are looked for; the first comes before any baseline can
 Item = TypeVar("Item")

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.decisions import Cluster
-from latentwatch.clock import Clock
 from latentwatch.drift.attack.early_apps import EarlyApps
 from latentwatch.drift.batch import Batch, Group
 from latentwatch.drift.clusters import move
 from latentwatch.drift.explanation import Member
-from latentwatch.drift.incident import Moment
-from latentwatch.drift.routing import Router
+from latentwatch.incidents.incident import Moment
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
 from latentwatch.signatures.bank import Signatures
+from latentwatch.util.clock import Clock
 
 NEAR = 0.7  # of a threshold: during an attack, requests from here on count as a part of it
 CENTRE_MEMORY = 256  # of an app's requests; more are steadier, and slower to follow it
@@ -93,7 +93,7 @@ class Matcher:
     def _in_group(self, group: Group, projected: Floats, first: int) -> Iterator[Scored]:
         clusters, population = self._cluster_scores(group), group.population
         for row, (request, app, variant) in enumerate(zip(group.requests, group.apps, group.variants, strict=True)):
-            known = None if variant or population.borrowed else population.reference.space.mean
+            known = None if variant or population.lacks_reference else population.reference.space.mean
             scores = self._shape_scores(projected[request.serial - first], app, variant.key if variant else 0, known)
             own = {name: float(found[row]) for name, found in clusters.items()}
             near = self._near(scores) | {name: score for name, score in own.items() if score >= 1}

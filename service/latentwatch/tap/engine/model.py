@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from latentwatch.hub_cache import snapshot_of
 from latentwatch.observation import Source, Stream, revision_name
 from latentwatch.tap.assembly import clip
 from latentwatch.tap.settings import TapSettings
+from latentwatch.util.hub_cache import snapshot_of
 from latentwatch_kernels.attention import Rule
 
 _EXACT_ACCEPTANCE = {"standard", "block"}  # of drafts; the other rules keep tokens that the model would not choose

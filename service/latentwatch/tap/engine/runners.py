@@ -8,11 +8,11 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from latentwatch.answer import Sampling
 from latentwatch.observation import APP_ARGUMENT
+from latentwatch.observation.answer import Sampling
 from latentwatch.tap.engine.request_ids import Traffic
 from latentwatch.tap.engine.wrapping import wrap
-from latentwatch.tap.step import Batch, Request
+from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
 
 # Any of these may make the sampler choose a token that the logits do not favour.
@@ -135,9 +135,9 @@ def _prompt_length(new: Any) -> int:
     return getattr(new, "prompt_embeds_offset", 0) + len(new.prompt_embeds)
 
 
-def _describe(traffic: Traffic, server: Server, new: Any) -> Request:
+def _describe(traffic: Traffic, server: Server, new: Any) -> TappedRequest:
     sampling, prompt_tokens = new.sampling_params, _prompt_length(new)
-    return Request(
+    return TappedRequest(
         id=new.req_id,
         public_id=traffic.public_id(new.req_id),
         prompt_tokens=prompt_tokens,

@@ -11,10 +11,9 @@ from typing import Any
 import torch
 
 from latentwatch import __version__
-from latentwatch.blocks import find_blocks
 from latentwatch.errors import InputError
-from latentwatch.marks import PromptMarker
 from latentwatch.observation import Layout, choose_layers
+from latentwatch.observation.marks import PromptMarker
 from latentwatch.tap import logger
 from latentwatch.tap.engine import compile_cache, model, runners, surface, trial_run
 from latentwatch.tap.engine.ranks import Ranks
@@ -26,6 +25,7 @@ from latentwatch.tap.settings import read_settings
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.tracing import AttentionLayer
 from latentwatch.tap.words import WordReader
+from latentwatch.util.blocks import find_blocks
 
 PADDING_ROWS = 512  # a step may be padded beyond the scheduler's token budget
 ROLL_CALL_SECONDS = 10.0  # ranks speak up as their device is set up, long before any has loaded the model

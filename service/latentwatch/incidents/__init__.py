@@ -1,0 +1,1 @@
+"""Incidents from their notice to their end, and what operators decide about them."""

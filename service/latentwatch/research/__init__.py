@@ -1,0 +1,1 @@
+"""The papers' methods: the offline profile, the deep signals, and their training."""

@@ -1,0 +1,1 @@
+"""The opt-in deep signals. They need torch."""
