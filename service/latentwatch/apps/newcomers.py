@@ -6,6 +6,8 @@ import secrets
 from collections.abc import Container, Hashable
 from itertools import groupby, pairwise
 
+from cachetools import LRUCache
+
 from latentwatch.apps.app import App, Match, Prompted, id_of
 from latentwatch.apps.grouping import OWN_PHRASES
 from latentwatch.apps.index import KEPT_SHARE, AppIndex
@@ -49,7 +51,7 @@ class Newcomer:
         self._runs: Runs = ()
         self._settled: list[bytes] = []
         self._unlike: dict[int, Run] = {}  # a request for each of two lengths of the opening turn
-        self._latest: dict[int, None] = {}
+        self._latest: LRUCache[int, None] = LRUCache(MAX_REMEMBERED)
 
     def app(self) -> App:
         """Returns its definition so far. It has no marks until a few conversations have shared them."""
@@ -64,8 +66,6 @@ class Newcomer:
         if not conversation or conversation not in self._latest:
             self.conversations += 1
             self._latest[conversation] = None
-            if len(self._latest) > MAX_REMEMBERED:
-                del self._latest[next(iter(self._latest))]
         if request == framed(()):
             return False
         if len(self._unlike) < 2:

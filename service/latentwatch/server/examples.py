@@ -6,6 +6,8 @@ import threading
 import time
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from latentwatch.observation import Observation
 from latentwatch.wire.canary_ids import CanaryIds
 
@@ -15,7 +17,7 @@ MAX_HELD = 64  # the oldest make room: their senders have given up
 class ExampleInbox:
     def __init__(self, ids: CanaryIds) -> None:
         self._ids = ids
-        self._held: dict[str, Observation] = {}
+        self._held: LRUCache[str, Observation] = LRUCache(MAX_HELD)
         self._lock = threading.Lock()
 
     def issue(self, name: str) -> str:
@@ -25,8 +27,6 @@ class ExampleInbox:
         kept = replace(seen, states=seen.states[:1].copy(), entropies=seen.entropies[:1].copy(), trace=None)
         with self._lock:
             self._held[seen.canary] = kept
-            if len(self._held) > MAX_HELD:
-                del self._held[next(iter(self._held))]
 
     def collect(self, name: str) -> Observation | None:
         with self._lock:

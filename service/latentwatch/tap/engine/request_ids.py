@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from cachetools import LRUCache
+
 REMEMBERED = 4096  # requests with several choices, whose later ones may wait long in vLLM's queue
 _CHOICE = re.compile(r"[0-9]+_(.+-[0-9a-f]{8})", re.DOTALL)  # with n > 1 the children are `0_ID`, `1_ID`...
 _RESPONSE = re.compile(r"_[0-9]+(-[0-9a-f]{8})?\Z")  # only /v1/responses lets a client choose how an id begins
@@ -23,7 +25,7 @@ class Traffic:
 
     def __init__(self, has_suffixes: bool = True) -> None:
         self._has_suffixes = has_suffixes
-        self._first_choices: dict[str, str] = {}  # by the parent's id, the oldest first
+        self._first_choices: LRUCache[str, str] = LRUCache(REMEMBERED)  # by the parent's id
 
     def counts(self, new: Any) -> bool:
         """Tells whether a newly scheduled request is one that somebody asked the model to answer."""
@@ -41,8 +43,6 @@ class Traffic:
         """
         if not (self._has_suffixes and (choice := _CHOICE.fullmatch(request_id))):
             return False
-        if len(self._first_choices) >= REMEMBERED and choice[1] not in self._first_choices:
-            del self._first_choices[next(iter(self._first_choices))]
         return self._first_choices.setdefault(choice[1], request_id) != request_id
 
 
