@@ -25,6 +25,7 @@ from pathlib import Path
 from latentwatch.errors import InputError
 from latentwatch.net.address import DEFAULT_HTTP, TcpAddress
 from latentwatch.net.http_server import GetServer, HttpRequest, Response
+from latentwatch.util.backoff import Backoff
 
 RESTARTS_VARIABLE = "SUPERVISOR_RESTARTS"
 MEMORY_VARIABLE = "LATENTWATCH_MEMORY_LIMIT"
@@ -51,7 +52,7 @@ def supervise(arguments: Sequence[str]) -> int:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    restarts, pause, memory = 0, FIRST_PAUSE, _memory_for_the_child()
+    restarts, backoff, memory = 0, Backoff(FIRST_PAUSE, LONGEST_PAUSE), _memory_for_the_child()
     while True:
         started = time.monotonic()
         try:
@@ -61,12 +62,14 @@ def supervise(arguments: Sequence[str]) -> int:
         if stop.is_set():
             return 0
         cause = "bad_setting" if status == 2 else "memory" if "memory" in last_line.lower() else "crash"
-        pause = FIRST_PAUSE if time.monotonic() - started > STEADY_AFTER else pause
+        if time.monotonic() - started > STEADY_AFTER:
+            backoff.reset()
+        pause = backoff.fail()
         _log("monitor_down", cause=cause, exit_status=status, message=last_line, retry_in=pause)
         with _standing_in(_http_address(arguments), cause, last_line, restarts):
             if stop.wait(pause):
                 return 0
-        restarts, pause = restarts + 1, min(2 * pause, LONGEST_PAUSE)
+        restarts += 1
 
 
 def _run(arguments: Sequence[str], restarts: int, memory: int | None, stop: threading.Event) -> tuple[int, str]:

@@ -117,7 +117,8 @@ def test_it_builds_on_a_model_whose_template_refuses_a_system_turn(tiny_model, t
 
 def test_it_builds_through_a_running_vllm_apart_from_the_traffic(short_dir, monkeypatch):
     monkeypatch.setattr("latentwatch.signatures.asking.ARRIVAL", 0.05)
-    monkeypatch.setattr("latentwatch.signatures.remote.WAITS", (0.01, 0.01))
+    monkeypatch.setattr("latentwatch.signatures.remote.RETRY_SECONDS", (0.01, 0.01))
+    monkeypatch.setattr("latentwatch.signatures.remote.RETRIES", 2)
     (own := short_dir / "own.csv").write_text(OWN)
     with serving(short_dir) as sidecar, tapped(short_dir, lambda _: {9: LOST, 30: 503}.get(len(vllm.times))) as vllm:
         wait_for(lambda: vllm.ids)

@@ -34,6 +34,7 @@ from latentwatch.settings import ServerSettings
 from latentwatch.signals.deep import DeepSignal
 from latentwatch.signals.device import check_device
 from latentwatch.state.lease import Holder, Lease
+from latentwatch.util.backoff import Backoff
 from latentwatch.wire.canary_ids import CanaryIds
 
 log = structlog.get_logger()
@@ -133,7 +134,7 @@ class _Watch:
         first_round: float,
     ) -> None:
         self.status = status
-        self._canary_wait = RETRY_SECONDS
+        self._canary_backoff = Backoff(RETRY_SECONDS, settings.canary_interval)
         reloads, rounds, builds = Periodic(), Periodic(), Periodic()
         self._sharing = Sharing(settings, status, leased)
         self._signatures, examples = SignatureFiles(settings, status), ExampleInbox(canary_ids)
@@ -202,10 +203,10 @@ class _Watch:
         self.status.canary_error = failures[0] if failures else ""
         for failure in failures:
             log.warning("canaries_failed", cause=failure)
-        # A tap reports before its server takes requests, so the first round of a new pod often fails.
-        wait = min(self._canary_wait, interval) if failures else interval
-        self._canary_wait = 2 * wait if failures else RETRY_SECONDS
-        return wait
+        if failures:  # a tap reports before its server takes requests, so the first round of a new pod often fails
+            return self._canary_backoff.fail()
+        self._canary_backoff.reset()
+        return interval
 
 
 def page_url(settings: ServerSettings, http: TcpAddress) -> str:

@@ -20,6 +20,7 @@ from latentwatch.signatures.asking import Asker, Inbox, Pace
 from latentwatch.signatures.examples import built_in_examples
 from latentwatch.signatures.gathering import Gathering, TooManySkipped, built_in_size
 from latentwatch.state.disk import Taken
+from latentwatch.util.backoff import Backoff
 
 log = structlog.get_logger()
 
@@ -50,7 +51,7 @@ class SignatureBuilder:
         self._closed = threading.Event()
         self._pace = Pace(settings.signature_rate, self._sleep)
         self._gathering: Gathering | None = None  # it outlives failures, so that a build goes on where it was
-        self._retry = RETRY_SECONDS[0]
+        self._backoff = Backoff(*RETRY_SECONDS)
 
     def run(self) -> float:
         """Builds one set if one is missing, and returns the seconds until it should be called again."""
@@ -147,13 +148,12 @@ class SignatureBuilder:
 
     def _note(self, progress: BuildProgress | None) -> None:
         self._status.signature_build, self._status.signature_build_error = progress, ""
-        self._retry = RETRY_SECONDS[0]
+        self._backoff.reset()
 
     def _fail(self, cause: str) -> float:
         log.warning("signature_build_failed", cause=cause)
         self._status.signature_build_error = f"Signatures cannot be built for now. {cause}"
-        wait, self._retry = self._retry, min(2 * self._retry, RETRY_SECONDS[1])
-        return wait
+        return self._backoff.fail()
 
     def _sleep(self, seconds: float) -> None:
         if self._closed.wait(seconds):

@@ -12,13 +12,15 @@ from latentwatch.observation import Observation
 from latentwatch.signatures.asking import Asker
 from latentwatch.signatures.examples import Example
 from latentwatch.signatures.gathering import Gathering, OtherRevision, TooManySkipped
+from latentwatch.util.backoff import Backoff
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire import codec
 from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch.wire.client import MonitorClient
 
 TIMEOUT = 30.0
-WAITS = (1.0, 2.0, 4.0, 8.0, 16.0)  # seconds after each failure in a row; one more ends the build
+RETRY_SECONDS = (1.0, 16.0)  # after the first failure, and at most
+RETRIES = 5  # in a row; one more failure ends the build
 
 
 class RemoteInbox:
@@ -47,21 +49,21 @@ def gather_states(asker: Asker, examples: Sequence[Example], on_progress: Callab
     seen = asker.probe()
     if seen.stream.adapter:
         raise InputError(f"{seen.stream.adapter!r} is an adapter; it uses the signatures of {seen.stream.model!r}.")
-    gathering, failures = Gathering(seen.stream, seen.layout, examples), 0
+    gathering, backoff = Gathering(seen.stream, seen.layout, examples), Backoff(*RETRY_SECONDS)
     while gathering.waiting:
         before = gathering.done
         try:
-            if failures:
+            if backoff.failures:
                 asker.probe()
             gathering.ask(asker)
-            failures = 0
+            backoff.reset()
         except (OtherRevision, TooManySkipped):
             raise
         except InputError as error:
-            failures = 0 if gathering.done > before else failures
-            if failures == len(WAITS):
+            if gathering.done > before:
+                backoff.reset()
+            if backoff.failures == RETRIES:
                 raise InputError(f"After {gathering.done} of {len(examples)} examples: {error}") from error
-            time.sleep(WAITS[failures])
-            failures += 1
+            time.sleep(backoff.fail())
         on_progress(gathering.done - before)
     return gathering
