@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import html
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -35,27 +35,26 @@ _PLOTS: Any = {
     "font.family": "sans-serif",
     "text.parse_math": False,  # a model's name may hold a dollar sign
 }
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2420; background: #fff; max-width: 68rem; margin: 2rem auto;
-  padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.6rem; border-bottom: 3px solid #0b6e4f; padding-bottom: .3rem } h2 { font-size: 1.1rem }
-.row { display: flex; flex-wrap: wrap; gap: 0 3rem; align-items: flex-start } img { width: 100%; margin-top: 1rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem 1.2rem .2rem 0; text-align: left; border-bottom: 1px solid #dfe5e2; overflow-wrap: break-word }
-th, footer { color: #5a6660; font-weight: 500 } footer { margin-top: 2rem }
-"""
+_TEMPLATES = Environment(
+    loader=PackageLoader("latentwatch.views.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters |= {"plain": plain, "cell_text": cell_text}
 
 
 class Page:
     def __init__(self, title: str, notes: Sequence[str]) -> None:
-        self._title = title
-        self._parts = [f"<h1>{_markup(title)}</h1><p>{'<br>'.join(map(_markup, notes))}</p>"]
+        self._title, self._notes = title, notes
+        self._parts: list[tuple[str, object]] = []  # the template's macro for each, and its argument
 
     def text(self, paragraph: str) -> None:
-        self._parts.append(f"<p>{_markup(paragraph)}</p>")
+        self._parts.append(("text", paragraph))
 
     def tables(self, tables: Sequence[Table]) -> None:
-        self._parts.append(f'<div class="row">{"".join(map(_table, tables))}</div>')
+        self._parts.append(("tables", tables))
 
     @contextmanager
     def plots(self, description: str, count: int = 1) -> Iterator[Sequence[Any]]:
@@ -71,32 +70,16 @@ class Page:
             if named:
                 figure.legend(list(named.values()), list(named), loc="outside lower center", ncols=3)
             figure.savefig(picture, format="svg", metadata={"Date": None})
-        source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
-        self._parts.append(f'<img alt="{_markup(description)}" src="{source}">')
+        encoded = base64.b64encode(picture.getvalue()).decode()
+        self._parts.append(("plots", {"description": description, "base64": encoded}))
 
     def save(self, path: Path) -> None:
-        head = (
-            '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-            """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; """
-            f"""style-src 'unsafe-inline'"><title>{_markup(self._title)}</title><style>{_STYLE}</style>"""
-        )
+        template = _TEMPLATES.get_template("report.html")
+        text = template.render(title=self._title, notes=self._notes, parts=self._parts, version=__version__)
         with replacing(path) as file:
-            text = "\n".join([head, *self._parts, f"<footer>latentwatch {__version__}</footer></html>\n"])
             file.write(text.encode(errors="replace"))
 
 
 def label(text: str) -> str:
     """Shortens a name for a legend, and spells out the control characters that would break an SVG."""
     return plain(text)[-40:].lstrip("_")
-
-
-def _markup(text: str) -> str:
-    return html.escape(plain(text))
-
-
-def _table(table: Table) -> str:
-    def row(tag: str, cells: Sequence[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{_markup(cell_text(cell))}</{tag}>' for cell in cells)}</tr>"
-
-    body = row("th", table.header) + "".join(row("td", cells) for cells in table.rows)
-    return f"<section><h2>{_markup(table.title)}</h2><table>{body}</table></section>"
