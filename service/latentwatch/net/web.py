@@ -1,14 +1,16 @@
 """The few HTTP calls that latentwatch makes. A time-out is a deadline for the whole call.
 
-Proxy variables are ignored, since these servers are the monitor's neighbours. So are redirects, which would carry
-the API key to another host.
+They use httpx's transport without its client, which would log each URL with its signature. So proxy variables are
+ignored too, as suits servers that are the monitor's neighbours. So are redirects, which would carry the API key to
+another host.
 """
 
 from __future__ import annotations
 
-import http.client
+import io
 import json
 import socket
+import ssl
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -16,10 +18,14 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+import httpx
+
 from latentwatch.errors import InputError
 
 TRANSFER_SECONDS = 60.0  # for a whole baseline; more suits a slower link, and leaves a stalled one unreported longer
 MAX_DETAIL_BYTES = 2000
+HEADER_ENCODING = "latin-1"  # any ETag goes back as it came
+PIECE_BYTES = 2**20  # of a body; httpx copies what is left of a piece after each write
 
 
 class HttpError(InputError):
@@ -27,6 +33,14 @@ class HttpError(InputError):
         super().__init__(message)
         self.status = status
         self.detail = detail  # the start of the answer; it may quote a prompt, so it is kept out of the message
+
+
+class Answer(NamedTuple):
+    status: int
+    reason: str
+    tag: str
+    content_type: str
+    content: bytes
 
 
 def is_url(text: str) -> bool:
@@ -86,77 +100,89 @@ def _call(
 def _exchange(
     method: str, url: str, data: bytes | None, headers: dict[str, str], timeout: float, limit: int, detail: int
 ) -> Answer:
+    """Reads up to `limit` bytes of a success, and `detail` bytes of any other answer."""
     if not is_url(url):
         raise HttpError(f"{url!r} is not a URL that starts with http:// or https://.")
     try:
-        answer = _Exchange(url, timeout, detail).run(method, data, headers, limit)
-    except TimeoutError as error:
-        raise HttpError(f"Cannot reach {shown(url)}: timed out after {timeout:g} s.") from error
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        if isinstance(error, OSError) or not isinstance(error, ValueError | http.client.InvalidURL):
-            raise HttpError(f"Cannot reach {shown(url)}: {error}.") from error
-        # These errors quote the URL or the header, and so the key.
+        answer = _Exchange(_request(method, url, data, headers), limit, detail).run(timeout)
+    except (TimeoutError, httpx.TimeoutException):
+        raise HttpError(f"Cannot reach {shown(url)}: timed out after {timeout:g} s.") from TimeoutError()
+    except (OSError, httpx.NetworkError, httpx.RemoteProtocolError) as error:
+        raise HttpError(f"Cannot reach {shown(url)}: {str(error).rstrip('.')}.") from error
+    except (ValueError, OverflowError, httpx.InvalidURL, httpx.TransportError):  # these may quote the key
         raise HttpError("A URL or an API key has characters that HTTP does not allow.") from None
     if answer.status // 100 == 2 and len(answer.content) > limit:
         raise HttpError(f"{shown(url)} sent more than the limit of {limit} bytes.")
     return answer
 
 
-class Answer(NamedTuple):
-    status: int
-    reason: str
-    tag: str
-    content_type: str
-    content: bytes
+def _request(method: str, url: str, data: bytes | None, headers: dict[str, str]) -> httpx.Request:
+    target = httpx.URL(url.strip())
+    if target.userinfo:
+        raise HttpError(f"Cannot reach {shown(url)}: a user name or a password in the URL is not supported.")
+    sent = httpx.Headers({"User-Agent": "latentwatch", "Accept-Encoding": "identity", **headers}, HEADER_ENCODING)
+    if data is None:
+        return httpx.Request(method, target, headers=sent)
+    sent["Content-Length"] = str(len(data))
+    pieces = (data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES))
+    return httpx.Request(method, target, headers=sent, content=pieces)
 
 
 class _Exchange:
     """One request and its answer, on a thread that the caller can give up on.
 
-    A socket's own time-out starts again with every byte, and the look-up of a name has none.
+    httpx's own time-outs start again with every byte, and the look-up of a name has none.
     """
 
-    def __init__(self, url: str, timeout: float, detail: int) -> None:
-        self._detail = detail  # bytes to read of a refusal
-        parts = urlsplit(url.strip())
-        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        self._connection = kind(parts.netloc, timeout=timeout)
-        self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        self._timeout = timeout
+    def __init__(self, request: httpx.Request, limit: int, detail: int) -> None:
+        self._request, self._limit, self._detail = request, limit, detail
         self._socket: socket.socket | None = None
         self._given_up = False
         self._answer: Future[Answer] = Future()
 
-    def run(self, method: str, data: bytes | None, headers: dict[str, str], limit: int) -> Answer:
-        threading.Thread(target=self._talk, args=(method, data, headers, limit), name="web", daemon=True).start()
+    def run(self, timeout: float) -> Answer:
+        self._request.extensions = {"timeout": httpx.Timeout(timeout).as_dict(), "trace": self._keep_socket}
+        threading.Thread(target=self._talk, name="web", daemon=True).start()
         try:
-            return self._answer.result(self._timeout)
+            return self._answer.result(timeout)
         finally:
             self._given_up = True
             if self._socket and not self._answer.done():
                 with suppress(OSError):
                     socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS; it ends the thread's wait
 
-    def _talk(self, method: str, data: bytes | None, headers: dict[str, str], limit: int) -> None:
+    def _keep_socket(self, event: str, details: dict[str, Any]) -> None:
+        if event in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
+            self._socket = connected = details["return_value"].get_extra_info("socket")
+            if self._given_up:
+                connected.close()  # so that the request is never sent
+
+    def _talk(self) -> None:
         try:
-            with closing(self._connection) as connection:
-                connection.connect()
-                self._socket = connection.sock
-                if self._given_up:
-                    return
-                connection.request(method, self._target, data, {"User-Agent": "latentwatch", **headers})
-                with connection.getresponse() as response:
-                    content = (
-                        response.read(limit + 1) if response.status // 100 == 2 else _detail(response, self._detail)
-                    )
-            tag, kind = response.getheader("ETag", ""), response.getheader("Content-Type", "")
-            self._answer.set_result(Answer(response.status, response.reason, tag, kind, content))
+            # The system's authorities, where httpx would bring its own. Loading them is slow, so only TLS does.
+            is_tls = self._request.url.scheme == "https"
+            trusted = ssl.create_default_context() if is_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            with (
+                httpx.HTTPTransport(verify=trusted) as transport,
+                closing(transport.handle_request(self._request)) as response,
+            ):
+                content = _read(response, self._limit + 1 if response.is_success else self._detail)
+            response.headers.encoding = HEADER_ENCODING
+            tag, kind = response.headers.get("ETag", ""), response.headers.get("Content-Type", "")
+            self._answer.set_result(Answer(response.status_code, response.reason_phrase, tag, kind, content))
         except Exception as error:
             self._answer.set_exception(error)
 
 
-def _detail(response: http.client.HTTPResponse, limit: int) -> bytes:
+def _read(response: httpx.Response, most: int) -> bytes:
+    """Never decompresses, which could pass any limit. A refusal that breaks off keeps its status."""
+    content = io.BytesIO()
     try:
-        return response.read(limit)
-    except (OSError, http.client.HTTPException):
-        return b""
+        for piece in response.iter_raw():
+            content.write(piece[: most - content.tell()])
+            if content.tell() == most:
+                break
+    except (httpx.NetworkError, httpx.RemoteProtocolError):
+        if response.is_success:
+            raise
+    return content.getvalue()
