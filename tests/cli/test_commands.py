@@ -12,6 +12,8 @@ import pytest
 from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import free_port
+from latentwatch.net.address import TcpAddress
+from latentwatch.net.http_server import GetServer, Response
 from latentwatch.observation import Layout, Stream
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.views.page.gaps import FIXES
@@ -268,3 +270,11 @@ def test_status_and_doctor_name_each_cause_of_going_unwatched(cli, short_dir):
         assert all(f"is not fully watched ({cause})" in text and FIXES[cause] in text for text in shown)
     runbooks = (ROOT / "docs/runbooks.md").read_text()
     assert [cause for cause in FIXES if f"| `{cause}` |" not in runbooks] == []
+
+
+@pytest.mark.parametrize("command", ["status", "apps", "incidents"])
+def test_a_monitor_of_the_first_release_is_refused_in_one_sentence(command, capsys):
+    status = Response(200, b'{"version": "0.1.0", "streams": [], "taps": []}')
+    with closing(GetServer(TcpAddress("127.0.0.1", 0), lambda _: status, print)) as server:
+        assert run([command, "--http", str(server.address)]) == 2
+    assert "is of release 0.1.0" in capsys.readouterr().err

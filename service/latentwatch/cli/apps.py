@@ -33,7 +33,7 @@ def apps(options: AppsOptions) -> None:
         say("No samples have arrived yet. `latentwatch doctor` finds out why.")
     for stream in reading["streams"]:
         say(f"{Stream(**stream['stream'])}: {stream['state'].replace('_', ' ')}")
-        if stream.get("apps"):
+        if stream["apps"]:
             show_apps(stream["apps"], incidents_of(stream, reading))
             _show_requests(stream["apps"])
         elif stream["baseline"]:
@@ -70,7 +70,7 @@ def check_text(*arguments: str) -> None:
 
 def incidents_of(stream: dict[str, Any], reading: dict[str, Any]) -> list[dict[str, Any]]:
     """Lists a stream's open incidents in a status, alerts first."""
-    found = (incident for incident in reading.get("incidents", ()) if incident["stream"] == stream["stream"])
+    found = (incident for incident in reading["incidents"] if incident["stream"] == stream["stream"])
     return sorted(found, key=lambda incident: incident["level"] != "alert")
 
 
@@ -92,13 +92,13 @@ def show_apps(found: Sequence[dict[str, Any]], incidents: Sequence[dict[str, Any
 
 def _show_requests(found: Sequence[dict[str, Any]]) -> None:
     """Lists request ids of the apps that have no name, since an id such as `app-19e9b8` says nothing of whose it is."""
-    if unnamed := [app for app in found if app["name"].startswith("app-") and app.get("request_ids")]:
+    if unnamed := [app for app in found if app["name"].startswith("app-") and app["request_ids"]]:
         say("  To tell whose an app is, look up its latest requests in your logs. `apps rename ID NAME` then names it.")
         console().print(table(("id", "requests"), ((app["id"], " ".join(app["request_ids"])) for app in unnamed)))
 
 
 def _all_apps(reading: dict[str, Any]) -> list[dict[str, Any]]:
-    return [app | {"stream": stream["stream"]} for stream in reading["streams"] for app in stream.get("apps", ())]
+    return [app | {"stream": stream["stream"]} for stream in reading["streams"] for app in stream["apps"]]
 
 
 def _ids_named(name: str, http: str) -> list[str]:

@@ -46,6 +46,8 @@ def fetch_status(address: str) -> dict[str, Any]:
         raise InputError(f"The monitor is down ({reading['down']}), and will be restarted: {reading.get('message')}")
     if not isinstance(reading, dict) or not {"streams", "taps"} <= reading.keys():
         raise InputError(f"What answers at {address} is not a latentwatch monitor.")
+    if "incidents" not in reading:
+        raise InputError(f"The monitor at {address} is of release 0.1.0. Upgrade it, or run the command in its pod.")
     return reading
 
 

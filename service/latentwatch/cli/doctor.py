@@ -87,7 +87,7 @@ def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
         yield Check("No samples have arrived.", "Send vLLM a request.")
     for stream in reading["streams"]:
         finding = f"{stream['stream']['model']}: {stream['state']}. {stream['cause']}"
-        if stream["cause"] not in stream.get("unwatched", {}).values():
+        if stream["cause"] not in stream["unwatched"].values():
             yield Check(finding, _STREAM_FIXES.get(stream["state"], ""))
     yield from (Check(str(found), found.fix) for found in find_unwatched(reading))
     restarted = [tap["report"]["source"] for tap in _live_taps(reading)]
@@ -103,13 +103,13 @@ def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
         yield Check(reading["baseline_error"], "Repair that; the last good baseline is in use meanwhile.")
     if reading["canary_error"] and reading["taps"]:  # or else it only says that there is no tap
         yield Check(reading["canary_error"], "Check --canary-url and LATENTWATCH_CANARY_API_KEY.")
-    for error in filter(None, reading.get("credential_errors", {}).values()):
+    for error in filter(None, reading["credential_errors"].values()):
         yield Check(error, "Repair the file; its last good content is in use meanwhile.")
-    if error := reading.get("lease_error"):
+    if error := reading["lease_error"]:
         yield Check(error, "Check the volume of --state-dir.")
-    if error := reading.get("signature_file_error"):
+    if error := reading["signature_file_error"]:
         yield Check(error, "Repair that; the last good signatures are in use meanwhile.")
-    if error := reading.get("signature_build_error"):
+    if error := reading["signature_build_error"]:
         yield Check(error, "See LatentwatchMonitorFailing in docs/runbooks.md. The build is tried again by itself.")
 
 

@@ -34,24 +34,24 @@ def status(options: StatusOptions) -> None:
         say(f"Rejected: {rejected['count']} for {rejected['reason']} {rejected['model']}")
     if reading["learner"]:
         say(f"Baselines are learned by the monitor on {reading['learner']}.")
-    if build := reading.get("signature_build"):
+    if build := reading["signature_build"]:
         done = f"{build['done']} of {build['examples']} examples, {build['skipped']} of them skipped"
         say(f"Building signatures for {build['model']} ({build['revision']}): {done}.")
-    if reading.get("signature_builder"):
+    if reading["signature_builder"]:
         say(f"Signatures are being built by the monitor on {reading['signature_builder']}.")
     if reading["canary_error"]:
         say(f"Canaries: {reading['canary_error']}")
     errors = ("baseline_error", "signature_file_error", "signature_build_error", "lease_error")
-    for error in filter(None, (*map(reading.get, errors), *reading.get("credential_errors", {}).values())):
+    for error in filter(None, (*(reading[name] for name in errors), *reading["credential_errors"].values())):
         say(error)
 
 
 def show_explanation(explanation: dict[str, Any]) -> None:
     say(f"    {explanation['summary']}")
     say(f"    onset     {moment(explanation['onset'])}")
-    if last_seen := explanation.get("last_seen"):
+    if last_seen := explanation["last_seen"]:
         say(f"    last seen {moment(last_seen)}")
-    if interval := explanation.get("share_interval"):
+    if interval := explanation["share_interval"]:
         say(f"    share     {percent(explanation['share'])} (95% interval {' to '.join(map(percent, interval))})")
     for moved in explanation["moved"]:
         layer = f", layer {moved['layer']}" if moved["layer"] else ""
@@ -73,21 +73,21 @@ def _show_stream(stream: dict[str, Any], incidents: list[dict[str, Any]]) -> Non
         say(f"  {kind} {baseline['id']}: {baseline['requests']} requests, made {moment(baseline['created'])}")
         for warning in baseline["warnings"]:
             say(f"    {warning}")
-    if stream.get("signatures"):
+    if stream["signatures"]:
         say(f"  signatures {stream['signatures']}")
-    elif "signatures" in stream:
+    else:
         say("  no signatures, so no attack shape is looked for")
     if stream["scores"]:
         scores = (f"{signal} {number(round(score, 2))}" for signal, score in stream["scores"].items())
         say(f"  scores (1 is a notice): {', '.join(scores)}")
-    if stream.get("left_out"):
+    if stream["left_out"]:
         say(f"  learning has left out {stream['left_out']} requests of open or rejected incidents")
-    for found in incidents or stream["findings"]:  # release 0.1.0 has only findings
-        what = subject(found["kind"], found.get("app_name", ""), found.get("label", ""))
-        which = f", incident {found['id']}{', rejected' * found['rejected']}" if incidents else ""
+    for found in incidents:
+        what = subject(found["kind"], found["app_name"], found["label"])
+        which = f", incident {found['id']}{', rejected' * found['rejected']}"
         say(f"  {found['level'].upper()} {what}{which}, since {moment(found['since'])}")
         show_explanation(found["explanation"])
-    if stream.get("apps"):
+    if stream["apps"]:
         show_apps(stream["apps"], incidents)
         say()
     header = ("name", "layer", "value", "baseline", "low", "high")

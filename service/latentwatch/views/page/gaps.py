@@ -48,11 +48,14 @@ class Gap(NamedTuple):
 
 
 def find_unwatched(status: dict[str, Any]) -> Iterator[Gap]:
-    """Yields what `latentwatch_unwatched` shows, from a status as JSON. That of release 0.1.0 lacks some keys."""
+    """Yields what `latentwatch_unwatched` shows, from a status as JSON.
+
+    `status` runs in what the supervisor reserves of a container's memory, which importing the readings would exceed.
+    """
     for stream in status["streams"]:
-        for cause, detail in stream.get("unwatched", {}).items():
+        for cause, detail in stream["unwatched"].items():
             yield Gap(str(Stream(**stream["stream"])), detail, cause)
-    for refused in status.get("refused", ()):
+    for refused in status["refused"]:
         yield Gap(str(Stream(**refused["stream"])), "The monitor has no room for it.", refused["cause"])
     for report in (tap["report"] for tap in status["taps"] if tap["state"] != "dead"):
         if count := report["dropped"].get("too_many_adapters"):
