@@ -22,7 +22,7 @@ from latentwatch.observation.answer import Ending, Sampling, summarise
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.background import Background, completed
 from latentwatch.tap.health import Health
-from latentwatch.tap.layers import hook_blocks
+from latentwatch.tap.layers import Call, Reading, hook_readings
 from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
 from latentwatch_kernels.entropy import reference
@@ -55,7 +55,8 @@ class Engine:
         self.layout = Layout(choose_layers(len(model.blocks)), sizes.width)
         if settings is not None:
             like, rows = model.norm.weight, len(self._inputs)
-            buffers = hook_blocks([model.blocks[layer - 1] for layer in self.layout.layers[:-1]], rows, like)
+            readings = [Reading(Call(model.blocks[layer - 1])) for layer in self.layout.layers[:-1]]
+            buffers = hook_readings(readings, rows, like)
             given: Any = SimpleNamespace(**DEFAULTS | settings)
             self.tap = tap = Tap(given, Health(), self.layout, buffers)
             tap.kernels.check(sizes.vocabulary, len(self.layout.layers), like)

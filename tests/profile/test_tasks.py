@@ -1,4 +1,5 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -61,7 +62,8 @@ def test_replies_are_read_and_scored(tiny_model, monkeypatch):
     monkeypatch.setattr(
         tasks, "replies", lambda _, prompts, tokens, *__: [Reply([text], None) for text in replies[tokens]]
     )
-    found = tasks.run_tasks(model, 20, 0)
+    tasks.add_tasks(profile := SimpleNamespace(), model, 20, 0)
+    found = profile.tasks
     assert [found[name].score for name in ("ambiguity_choice", "ambiguity_status", "patterns_f1")] == [0.5, 0, 1]
     assert found["patterns_exact"].score == sum(item.gold == item.gold[::-1] for item in items) / 20
     assert (found["ambiguity_choice"].low, found["ambiguity_choice"].high) == pytest.approx((0.299, 0.701), abs=1e-3)
@@ -72,7 +74,7 @@ def test_batched_completion_equals_transformers_own(tiny_model):
     model = load_model(tiny_model())
     prompts = [[5, 6, 7, 8, 9], [5, 6, 7, 10], [5, 6, 11, 12, 13, 14]]
     expected = [model.network.generate(torch.tensor([p]), max_new_tokens=4, do_sample=False)[0, -4:] for p in prompts]
-    assert tasks.complete(model, prompts, 4) == [model.tokenizer.decode(tokens) for tokens in expected]
+    assert [reply.text for reply in replies(model, prompts, 4)] == list(map(model.tokenizer.decode, expected))
 
 
 def test_a_trajectory_follows_the_tokens_that_make_the_answer(tiny_model):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from latentwatch.tap.layers import hook_blocks
+from latentwatch.tap.layers import Call, Reading, hook_readings
 
 ONES = torch.ones(3, 4)
 
@@ -10,7 +10,7 @@ ONES = torch.ones(3, 4)
 @pytest.mark.parametrize("output", [torch.ones(4, 3, 4), torch.ones(3, 16), (ONES,) * 3, (ONES, torch.ones(3)), {}])
 def test_a_hook_copies_nothing_from_several_streams_or_anything_else_unknown(output):
     block = torch.nn.Identity()
-    (buffer,) = hook_blocks([block], 8, torch.ones(4))
+    (buffer,) = hook_readings([Reading(Call(block))], 8, torch.ones(4))
     assert block(output) is output and not buffer.any() and not block.state_dict()
 
 
@@ -27,7 +27,7 @@ def test_a_hook_makes_one_launch_and_allocates_nothing(output, expected):
             return function(*arguments, **keywords)
 
     block = torch.nn.Identity()
-    (buffer,) = hook_blocks([block], 8, torch.ones(4))
+    (buffer,) = hook_readings([Reading(Call(block))], 8, torch.ones(4))
     with Counting():
         block(output)
     assert [launch._schema.is_mutable for launch in launches] == [True]

@@ -57,11 +57,6 @@ def hook_readings(readings: Sequence[Reading], rows: int, like: torch.Tensor) ->
     return buffers
 
 
-def hook_blocks(blocks: Sequence[torch.nn.Module], rows: int, like: torch.Tensor) -> list[torch.Tensor]:
-    """Hooks blocks that are known to return the stream, or a pair that adds up to it."""
-    return hook_readings([Reading(Call(block)) for block in blocks], rows, like)
-
-
 def hook_attention(attention: torch.nn.Module, rows: int, width: int, like: torch.Tensor) -> torch.Tensor:
     """A buffer with each token's query and then its key. No torch hook would do: some models call `forward` itself."""
     attention.register_buffer(BUFFER, like.new_zeros(rows, width), persistent=False)

@@ -62,12 +62,6 @@ def replies(
         on_progress(len(chosen[0]))
 
 
-def complete(
-    model: LoadedModel, prompts: Sequence[list[int]], tokens: int, on_progress: Progress = lambda _: None
-) -> list[str]:
-    return [reply.text for reply in replies(model, prompts, tokens, on_progress)]
-
-
 def mean_trajectories(found: Sequence[Trajectory | None], right: Sequence[bool]) -> dict[str, MeanTrajectory]:
     """Averages the right answers and the wrong ones. Each answer counts once, however many tokens it has."""
     means = {}

@@ -24,12 +24,6 @@ class _Outcome(NamedTuple):
     trajectories: dict[str, MeanTrajectory]
 
 
-def run_tasks(
-    model: LoadedModel, items: int, seed: int, on_progress: Progress = lambda _: None
-) -> dict[str, TaskScore]:
-    return _scores(_run(model, items, seed, None, on_progress))
-
-
 def add_tasks(
     profile: ModelProfile,
     model: LoadedModel,
@@ -39,8 +33,12 @@ def add_tasks(
     on_progress: Progress = lambda _: None,
 ) -> None:
     """Adds the scores, and the answers' trajectories: through this tuned lens, or else through the logit lens."""
-    outcomes = _run(model, items, seed, lens or _logit_lens(model), on_progress)
-    profile.tasks, profile.task_seed, profile.tuned_lens = _scores(outcomes), seed, lens is not None
+    if not 1 <= items <= ambiguity.MAX_ITEMS:
+        raise InputError(f"A task has 1 to {ambiguity.MAX_ITEMS} items, not {items}.")
+    tasks, reader = {"ambiguity_choice": _ambiguity, "patterns_exact": _patterns}, lens or _logit_lens(model)
+    outcomes = {name: task(model, items, seed, reader, on_progress) for name, task in tasks.items()}
+    profile.tasks = {name: score for found in outcomes.values() for name, score in found.scores.items()}
+    profile.task_seed, profile.tuned_lens = seed, lens is not None
     profile.trajectories = {task: found.trajectories for task, found in outcomes.items() if found.trajectories}
 
 
@@ -49,17 +47,6 @@ def _logit_lens(model: LoadedModel) -> Lens | None:
         return Lens.untuned(origin_of(model), Unembedding.of(model.network))
     except InputError:  # the model has no final norm, and its scores are still worth having
         return None
-
-
-def _run(model: LoadedModel, items: int, seed: int, lens: Lens | None, on_progress: Progress) -> dict[str, _Outcome]:
-    if not 1 <= items <= ambiguity.MAX_ITEMS:
-        raise InputError(f"A task has 1 to {ambiguity.MAX_ITEMS} items, not {items}.")
-    tasks = {"ambiguity_choice": _ambiguity, "patterns_exact": _patterns}
-    return {name: task(model, items, seed, lens, on_progress) for name, task in tasks.items()}
-
-
-def _scores(outcomes: dict[str, _Outcome]) -> dict[str, TaskScore]:
-    return {name: score for found in outcomes.values() for name, score in found.scores.items()}
 
 
 def _ambiguity(model: LoadedModel, count: int, seed: int, lens: Lens | None, on_progress: Progress) -> _Outcome:

@@ -10,9 +10,10 @@ from matplotlib.ticker import FormatStrFormatter
 
 from latentwatch.research.profile.comparison import cautions
 from latentwatch.research.profile.figures import ModelProfile
+from latentwatch.util.formats import words
 from latentwatch.views.reports.meanings import BY_CONTEXT, BY_LAYER, TRAJECTORIES, meanings
 from latentwatch.views.reports.page import Page, label
-from latentwatch.views.reports.tables import Table, comparison_tables, profile_tables, words
+from latentwatch.views.reports.tables import Table, comparison_tables, profile_tables
 
 
 def write_profiles(profiles: Sequence[ModelProfile], path: Path) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from latentwatch.research.profile.comparison import correlations, shared_tasks
 from latentwatch.research.profile.figures import HEADLINES, ModelProfile
-from latentwatch.util.formats import words as words
+from latentwatch.util.formats import words
 from latentwatch.views.reports import number
 
 if TYPE_CHECKING:
