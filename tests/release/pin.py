@@ -1,31 +1,27 @@
-"""Writes the pins in tests/fixtures/release-1. Run it with the released code on PYTHONPATH, never with newer code."""
+"""Writes the pins of what a release's pages for users show. Run it in that release's checkout, never in a later one."""
 
-import json
+import re
 
-from latentwatch.baseline.file import save_baseline
-from latentwatch.v1 import monitor_pb2 as pb
-from tests.release import scenarios
-from tests.release.scenarios import PINS
-from tests.release.surface import SURFACES
+from tests.release.surface import PINS, ROOT, SURFACES
 
-
-def write_json(name, entries):
-    """One entry to a line, with numbers to seven digits."""
-    rounded = json.loads(json.dumps(entries), parse_float=lambda text: float(f"{float(text):.7g}"))
-    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in rounded.items())
-    (PINS / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+# Names such as `state` and `model` are on every page, so these are copied from the pages, and only checked here.
+COPIED = ("json_fields", "python_api")
+# The word of a fact that a page must have. The other surfaces are shown whole.
+SHOWN_BY = {"commands": r"--[\w-]+$", "label_values": r"\w+$", "rules": r"\S+$"}
 
 
 def pin():
-    baseline = scenarios.fresh_baseline()
-    save_baseline(baseline, PINS / "baseline.safetensors")
-    write_json("limits", scenarios.limits(baseline))
-    write_json("events", {name: scenarios.events(scenario()) for name, scenario in scenarios.EVENTS.items()})
-    for name, scenario in scenarios.TRAILS.items():
-        write_json(f"scores-{name}", scenarios.trail(scenario()))
-    for name, facts in SURFACES.items():
-        (PINS / f"{name}.txt").write_text("".join(f"{fact}\n" for fact in sorted(set(facts()))))
-    (PINS / "monitor.descriptor").write_bytes(pb.DESCRIPTOR.serialized_pb)
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "architecture.md")]
+    words = {word for page in pages for word in re.findall(r"[\w-]+(?::\w+)*", page.read_text())}
+    for name, surface in SURFACES.items():
+        facts, path = set(surface()), PINS / f"{name}.txt"
+        if name in COPIED:
+            missing = set(path.read_text().splitlines()) - facts
+            assert not missing, missing
+            continue
+        if name in SHOWN_BY:
+            facts = {fact for fact in facts if words.issuperset(re.findall(SHOWN_BY[name], fact))}
+        path.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
-"""Lists what users can rely on, one fact to a line, for whichever latentwatch is imported."""
+"""Lists what latentwatch offers, one fact to a line. A release pins those that its pages for users show."""
 
+import inspect
 import io
 import json
-import subprocess
-import sys
 import tempfile
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import typer.main
 import yaml
@@ -16,29 +16,26 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import SecretStr
 
 import latentwatch
+from latentwatch.baseline.file import save_baseline
 from latentwatch.cli import run
 from latentwatch.cli.app import COMMANDS, build_app, load
 from latentwatch.cli.options import options_of
-from latentwatch.engines.vllm_server import free_port
-from latentwatch.net.web import fetch
-from latentwatch.observation import Stream
+from latentwatch.net.web import fetch_answer
+from latentwatch.server import availability_metrics
+from latentwatch.server.metrics import METRICS
 from latentwatch.tap.settings import TapSettings
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire.recording import write_recording
-from tests.release import scenarios
-from tests.support.programs import wait_for
-from tests.support.sidecar import serving
-from tests.support.synthetic import fleet, scored, traffic
+from tests.support.named_apps import baseline_with_apps, platform, with_two_alerts
 
 ROOT = Path(latentwatch.__file__).parents[2]
-ROUTES = ("/metrics", "/healthz", "/readyz", "/api/v1/status")
-KEYED_BY_DATA = {"pod_scores", "pods", "dropped", "traces", "states", "rejected"}
+PINS = Path(__file__).parents[1] / "fixtures/release-2"
+ROUTES = ("/", "/incidents/ID", "/runbooks", "/metrics", "/readyz", "/api/v1/incidents?since=T", "/api/v1/incidents/ID")
 
 
 def commands():
     for name in (*COMMANDS, "supervise"):
         command = typer.main.get_command(build_app(name.split()))
-        yield from (f"latentwatch {flag}" for parameter in command.params for flag in parameter.opts)
         for word in name.split():
             command = command.commands[word]
         yield name
@@ -55,12 +52,15 @@ def tap_variables():
 
 
 def metrics():
-    families = text_string_to_metric_families(_pages()["/metrics"] + _metrics_while_down())
-    for kind, sample in ((family.type, found) for family in families for found in family.samples):
-        if sample.name.startswith("latentwatch_"):
-            yield f"{sample.name} {kind} {{{','.join(sorted(sample.labels))}}}"
-        if sample.name in ("latentwatch_drift_level", "latentwatch_stream_state", "latentwatch_drift_score"):
-            yield from (f"{key}={sample.labels[key]}" for key in ("kind", "state", "signal") if key in sample.labels)
+    for name, found in (METRICS | availability_metrics.METRICS).items():
+        yield f"latentwatch_{name} {found.type} {{{','.join(sorted(found.labels))}}}"
+
+
+def label_values():
+    for family in text_string_to_metric_families(_served()[0]["/metrics"].content.decode()):
+        if family.name in ("latentwatch_drift_level", "latentwatch_stream_state"):
+            for labels in (sample.labels for sample in family.samples):
+                yield from (f"{key} {labels[key]}" for key in ("kind", "state") if key in labels)
 
 
 def rules():
@@ -69,17 +69,33 @@ def rules():
 
 
 def routes():
-    yield from _pages()
-    yield from (f"/api/v1/status {path}" for path in _keys(json.loads(_pages()["/api/v1/status"])))
+    for route, answer in _served()[0].items():
+        yield f"{route} {answer.status} {answer.content_type.partition(';')[0]}"
 
 
-def replay_json():
-    canaries = scenarios.recorded("canaries")
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed:
-        recording, baseline = Path(folder, "shift.lwr"), scenarios.PINS / "baseline.safetensors"
-        write_recording(recording, scenarios.topic_shift() + scenarios.recorded("canaries-changed") + canaries * 3)
-        assert run(["replay", str(recording), "--baseline", str(baseline), "--rate", "1", "--json"]) == 0
-    return _keys(json.loads(printed.getvalue()))
+def json_fields():
+    answers, printed = _served()
+    baseline, profile = PINS.parent / "release-1/baseline.safetensors", PINS.parent / "profile-1.json"
+    with tempfile.TemporaryDirectory() as folder:
+        recording, of_apps = Path(folder, "passing.lwr"), Path(folder, "baseline")
+        write_recording(recording, platform(400, seed=1, changed=True) + platform(500, seed=3))
+        save_baseline(baseline_with_apps(), of_apps)
+        replayed = _printed("replay", recording, "--baseline", of_apps, "--rate", 1, "--alert-after", 0)
+    documents = {
+        **printed,
+        **{route: json.loads(answer.content) for route, answer in answers.items() if route.startswith("/api")},
+        "replay": replayed,
+        "gate": _printed("gate", baseline, baseline),
+        "profile": latentwatch.ModelProfile.model_validate_json(profile.read_text()).model_dump(mode="json"),
+    }
+    return (f"{name} {path}" for name, document in documents.items() for path in _keys(document))
+
+
+def python_api():
+    yield from (name for name in latentwatch.__all__ if hasattr(latentwatch, name))
+    yield from _calls(latentwatch.profile_model, "profile_model")
+    for name, method in inspect.getmembers(latentwatch.ModelWatcher, inspect.isfunction):
+        yield from _calls(method, f"ModelWatcher.{name}".removesuffix(".__init__"))
 
 
 def helm_values():
@@ -110,7 +126,18 @@ def proto():
 
 SURFACES = {
     facts.__name__: facts
-    for facts in (commands, tap_variables, metrics, rules, routes, replay_json, helm_values, proto)
+    for facts in (
+        commands,
+        tap_variables,
+        metrics,
+        label_values,
+        rules,
+        routes,
+        json_fields,
+        python_api,
+        helm_values,
+        proto,
+    )
 }
 
 
@@ -124,29 +151,43 @@ def _defaults(model):
 def _keys(value, path=""):
     if isinstance(value, list):
         yield from (key for item in value for key in _keys(item, f"{path}[]"))
-    elif isinstance(value, dict) and path.rpartition(".")[2] not in KEYED_BY_DATA:
+    elif isinstance(value, dict):
         for key, inner in value.items():
             yield f"{path}.{key}"
             yield from _keys(inner, f"{path}.{key}")
 
 
-@cache
-def _pages():
-    """Each route's answer, from a monitor that has something to say in every metric."""
-    with tempfile.TemporaryDirectory(prefix="lw") as folder, serving(Path(folder), learn_requests=500) as sidecar:
-        report = pb.TapReport(model="model", mode="full", dropped={"timeout": 1})
-        sidecar.send(scored(traffic(500)) + traffic(1, stream=Stream("learning")), report)
-        wait_for(lambda: sidecar.total("baseline_info"))
-        sidecar.send(fleet(700, ["a", "b"], seed=2, new_share=0.5) + traffic(1, request_id="x" * 300))
-        return {route: fetch(f"http://{sidecar.http}{route}").decode() for route in ROUTES}
+def _attributes(kind, path, depth=3):
+    """Follows annotations, and takes a list for its items."""
+    for record in filter(inspect.isclass, get_args(kind) or [kind]):
+        if depth and record.__module__.startswith("latentwatch"):
+            for name, inner in get_type_hints(record).items():
+                yield f"{path}.{name}"
+                yield from _attributes(inner, f"{path}.{name}", depth - 1)
+
+
+def _calls(function, path):
+    """Lists how many arguments it takes by position alone, the names of all, and the attributes of its result."""
+    parameters = [found for found in inspect.signature(function).parameters.values() if found.name != "self"]
+    required = sum(found.default is found.empty for found in parameters)
+    by_position = sum(found.kind == found.POSITIONAL_OR_KEYWORD for found in parameters)
+    yield from (f"{path}({', '.join('_' * count)})" for count in range(required, by_position + 1))
+    yield from (f"{path}({found.name}=)" for found in parameters)
+    if result := get_type_hints(function).get("return"):
+        yield from _attributes(result, f"{path}()")
+
+
+def _printed(*arguments):
+    with redirect_stdout(io.StringIO()) as printed:
+        assert run([*map(str, arguments), "--json"]) == 0
+    return json.loads(printed.getvalue())
 
 
 @cache
-def _metrics_while_down():
-    http = f"127.0.0.1:{free_port()}"
-    command = [sys.executable, "-m", "latentwatch", "supervise", "--http", http, "--no-such-flag"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as supervisor:
-        try:
-            return wait_for(lambda: fetch(f"http://{http}/metrics")).decode()
-        finally:
-            supervisor.terminate()
+def _served():
+    """Gives each route's answer and each command's JSON, from a monitor with open alerts."""
+    with tempfile.TemporaryDirectory(prefix="lw") as folder, with_two_alerts(Path(folder)) as (sidecar, alerts):
+        paths = {route: route.replace("ID", alerts["shop"]["id"]).replace("=T", "=1h") for route in ROUTES}
+        answers = {route: fetch_answer(f"http://{sidecar.http}{path}", 30) for route, path in paths.items()}
+        printed = {name: _printed(name, "--http", sidecar.http) for name in ("status", "incidents")}
+        return answers, printed
