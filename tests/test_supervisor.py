@@ -12,7 +12,7 @@ from latentwatch.engines.vllm_server import free_port
 from latentwatch.net.address import DEFAULT_HTTP
 from latentwatch.supervisor import MEMORY_VARIABLE, RESERVE, _http_address
 from latentwatch.wire.client import MonitorClient
-from tests.support.programs import Sidecar, samples, wait_for
+from tests.support.programs import Sidecar, first_on_path, samples, wait_for
 from tests.support.synthetic import traffic
 
 
@@ -55,7 +55,7 @@ def test_a_monitor_that_wants_more_than_the_limit_fails_alone(short_dir):
     limit = 512 * 2**20
     greedy = "import sys\nif 'serve' in sys.argv: hoard = [bytearray(b'x') * 2**24 for _ in range(64)]; sys.exit(3)"
     (short_dir / "typer.py").write_text(greedy)  # the monitor imports it, and the supervisor must not
-    environment = {MEMORY_VARIABLE: str(limit), "PYTHONPATH": str(short_dir)}
+    environment = {MEMORY_VARIABLE: str(limit)} | first_on_path(short_dir)
     with supervised(short_dir, environment=environment) as (process, http):
         (down,) = wait_for(lambda: samples(http, "supervisor_down"))
         assert down.labels["cause"] == "memory"

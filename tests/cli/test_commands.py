@@ -19,7 +19,7 @@ from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.views.page.gaps import FIXES
 from latentwatch.wire.client import MonitorClient
 from latentwatch.wire.recording import read_recording, write_recording
-from tests.support.programs import ROOT, Sidecar, wait_for
+from tests.support.programs import ROOT, Sidecar, first_on_path, wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import STREAM, baseline, canary_round, traffic
 
@@ -156,7 +156,7 @@ def test_serve_logs_json_needs_no_torch_and_loses_nothing_on_sigterm(short_dir):
     (short_dir / "torch.py").write_text("raise SystemExit('torch was imported')")
     save_baseline(baseline(), short_dir / "base")
     arguments = ("--baseline", short_dir / "base", "--record", short_dir / "seen")
-    with Sidecar(short_dir, *arguments, environment={"PYTHONPATH": str(short_dir)}) as sidecar:
+    with Sidecar(short_dir, *arguments, environment=first_on_path(short_dir)) as sidecar:
         with closing(MonitorClient(sidecar.target)) as client:
             client.observe(traffic(300, new_share=0.5), timeout=30)
         sidecar.process.send_signal(signal.SIGTERM)

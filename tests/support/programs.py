@@ -24,6 +24,11 @@ ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/alerts.yaml"
 
 
+def first_on_path(folder):
+    """Keeps the rest of PYTHONPATH, which may say which latentwatch is under test."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))}
+
+
 def wait_for(condition, timeout=60.0):
     """The condition's first true value."""
     deadline = time.monotonic() + timeout

@@ -8,6 +8,7 @@ import pytest
 
 from latentwatch.observation.answer import Sampling
 from latentwatch.tap.engine import compile_cache, model, runners, trial_run
+from tests.support.programs import first_on_path
 
 
 @pytest.mark.parametrize("target", ["", "unix:///nowhere"])
@@ -17,7 +18,7 @@ def test_the_entry_point_never_raises_imports_grpc_or_starts_a_thread(tmp_path, 
         "import sys, threading; from latentwatch.tap import register; register(); register()\n"
         "print('grpc' in sys.modules, threading.active_count(), 'torch' in sys.modules)"
     )
-    environment = os.environ | {"LATENTWATCH_TARGET": target, "PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {"LATENTWATCH_TARGET": target} | first_on_path(tmp_path)
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["False", "1", str(bool(target))]
     assert ("the tap is off" in done.stderr) == bool(target)
