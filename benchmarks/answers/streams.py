@@ -12,20 +12,21 @@ from itertools import count, islice
 from statistics import mean
 
 from benchmarks.answers.pools import Pools
+from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.answers import RARITY, Answered, AnswerSurvey, outcome, symptoms
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.fitting import build_baseline, chunks
 from latentwatch.drift.answers import AnswersDetector
-from latentwatch.drift.batch import Batch, DistinctRequest
+from latentwatch.drift.batch import Batch
 from latentwatch.drift.detector import Context
-from latentwatch.incidents.incident import Change, Moment
+from latentwatch.incidents.incident import Change
 from latentwatch.incidents.tracker import Ledger
 from latentwatch.monitor.work import Inline
 from latentwatch.observation import Observation, Source
 from latentwatch.observation.answer import Answer
 from latentwatch.settings import MonitorSettings
-from latentwatch.util.clock import DAY, Clock
+from latentwatch.util.clock import DAY, Clock, Moment
 
 HOUR = 3600
 JOB = 0.02  # of the hours, one app sends a batch job of ten times its share

@@ -10,14 +10,14 @@ from benchmarks.detection.embeddings import embedded, user_texts
 from benchmarks.detection.messy import DOMAINS, FOR_THE_BASELINE
 from benchmarks.platform.platforms import NEW_APP, PLAIN, is_held_out
 from benchmarks.signatures.pools import ATTACKED, GENERATORS, HARMLESS, LENGTHS, PLACES, Subject
+from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.apps.routing.router import Router
 from latentwatch.drift.attack.matching import Matcher
-from latentwatch.drift.batch import Batch, DistinctRequest
-from latentwatch.incidents.incident import Moment
+from latentwatch.drift.batch import Batch
 from latentwatch.observation import Observation
 from latentwatch.prompts import as_messages
 from latentwatch.signatures.examples import built_in_examples
-from latentwatch.util.clock import Clock
+from latentwatch.util.clock import Clock, Moment
 
 ALLOWED = 1 / 2000  # of healthy requests, which the text classifier's threshold is set to flag
 

@@ -23,7 +23,7 @@ GREEDINESS = 4.3  # and this about as rarely
 LOOP_TOKENS = 24  # fewer would take a table's rule or a row of zeros for a loop
 REPETITION = 0.9
 SHORT = (4, 8, 16, 32, 64)  # tokens
-SETTINGS = "sampling settings"
+SETTINGS, NON_FINITE = "sampling settings", "non-finite"
 
 
 class Symptom(NamedTuple):
@@ -35,7 +35,7 @@ class Symptom(NamedTuple):
 
 
 _SYMPTOMS = {
-    "non-finite": Symptom("non-finite", "come from logits with NaN or infinity", bound=0.0),
+    NON_FINITE: Symptom(NON_FINITE, "come from logits with NaN or infinity", bound=0.0),
     "empty": Symptom("empty", "end at their first token"),
     "improbable": Symptom("improbable tokens", "hold a token that the sampler should not have drawn", bound=1e-4),
     "forced stop": Symptom("cut", "end in a stop token that the sampler should not have drawn", bound=1e-4),
@@ -68,7 +68,7 @@ def outcome(names: Sequence[str]) -> str:
 def _faults(answer: Answer) -> list[str]:
     stopped = answer.ending == Ending.STOP
     if answer.non_finite:
-        return ["non-finite"]
+        return [NON_FINITE]
     if stopped and answer.tokens == 1:
         return ["empty"]
     if answer.rarity >= RARITY:

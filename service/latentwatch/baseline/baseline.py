@@ -1,20 +1,19 @@
-"""Defines the baseline: aggregates of healthy traffic, the thresholds that they imply, and later decisions."""
+"""Defines the baseline: aggregates of healthy traffic, and the thresholds that they imply."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from latentwatch.apps import App
 from latentwatch.baseline.answers import AnswerSurvey, Counts, doubts
-from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.bands import Band, DeepReference
-from latentwatch.baseline.canaries.states import Canaries, stacked_chats, with_twelve
-from latentwatch.baseline.decisions import Decision, Pattern
+from latentwatch.baseline.canaries.states import Canaries, has_chat_canaries
+from latentwatch.baseline.decisions import Decision, Decisions
+from latentwatch.baseline.patterns import AppVersion
 from latentwatch.baseline.reference import Calibration, Reference, Repetition
 from latentwatch.baseline.space import TrafficSpace
+from latentwatch.baseline.supplement import Supplement
 from latentwatch.observation import Layout, Stream
 
 
@@ -28,7 +27,7 @@ class BaselineInfo:
     span_seconds: float
     warnings: list[str]
     provisional: bool = False  # made while learning is still under way; it gives notices only
-    amendments: int = 0  # times that a decision or a name has changed since
+    amendments: int = 0  # times that its decisions or its supplement have changed since
 
     def difference(self, stream: Stream, layout: Layout | None = None) -> str:
         """Says why the baseline does not fit that traffic, or returns "". Another revision of the model does fit."""
@@ -54,42 +53,46 @@ class Baseline:
     calibration: Calibration
     repetition: Repetition
     space: TrafficSpace = field(repr=False)
-    canaries: Array | None = field(default=None, repr=False)  # the twelve: [prompts, layers, hidden size]
+    canaries: Canaries = field(default_factory=dict, repr=False)
     deep: dict[str, DeepReference] = field(default_factory=dict)
     apps: tuple[AppBaseline, ...] = field(default=(), repr=False)
-    decisions: tuple[Decision, ...] = ()
-    names: dict[str, str] = field(default_factory=dict)  # that operators gave to apps
     answers: dict[str, Counts] = field(default_factory=dict, repr=False)  # what is usual in each app's answers
-    canary_states: Canaries = field(default_factory=dict, repr=False)  # all of them; format 1 has the twelve alone
+    # A file carries copies of these two to other monitors and to `replay`. Their owners are the log and the stream.
+    decisions: tuple[Decision, ...] = ()
+    supplement: Supplement = field(default_factory=Supplement, repr=False)
 
     @cached_property
     def reference(self) -> Reference:
         return Reference(self.space, self.calibration, self.bands)
 
-    def patterns(self, accepted: bool, app: str | None = None) -> Iterator[Pattern]:
-        """Yields what was accepted, or what was rejected, in one app or in all; the latest comes last."""
-        return (found.pattern for found in self.decisions if found.accepted == accepted and app in (None, found.app))
+    @property
+    def names(self) -> dict[str, str]:
+        return Decisions(self.decisions).names
 
-    def amended(self, **changes: Any) -> Baseline:
-        return replace(self, info=replace(self.info, amendments=self.info.amendments + 1), **changes)
+    def carrying(self, decisions: Decisions, supplement: Supplement) -> Baseline:
+        """Gives it copies of the decisions, and of the part of a supplement that holds for any monitor."""
+        accepted = [pattern.app for _, pattern in decisions.accepted(AppVersion)]
+        versions = tuple(one for one in supplement.versions if one.is_settled and (one.is_edit or one.app in accepted))
+        answers = supplement.answers if supplement.baseline == self.info.id else {}
+        supplement = Supplement(self.info.id if answers else "", versions, answers)
+        if (set(decisions.entries), supplement) == (set(self.decisions), self.supplement):
+            return self
+        info = replace(self.info, amendments=self.info.amendments + 1)
+        return replace(self, info=info, decisions=decisions.entries, supplement=supplement)
 
     def with_answers(self, survey: AnswerSurvey) -> Baseline:
         answers = survey.usual([found.app for found in self.apps])
         return replace(self, answers=answers, info=replace(self.info, warnings=self.info.warnings + doubts(answers)))
 
     def with_canaries(self, canaries: Canaries) -> Baseline:
-        return replace(
-            self, canaries=(twelve := stacked_chats(canaries)), canary_states={} if twelve is None else canaries
-        )
+        return replace(self, canaries=canaries if has_chat_canaries(canaries) else {})
 
-    def canary_reference(self, otherwise: Canaries) -> Canaries:
-        """Returns its canaries, or the given ones if it has none, with the changes that were accepted since."""
-        reference = otherwise
-        if self.canaries is not None:
-            reference = with_twelve(self.canaries, self.info.stream.revision, self.canary_states)
-        for pattern in self.patterns(accepted=True):
-            reference = pattern.onto_canaries(reference)
-        return reference
+    def canary_reference(self) -> Canaries:
+        """Returns its canaries, with the accepted changes that it carries."""
+        reference, decisions = self.canaries, Decisions(self.decisions)
+        for change in decisions.changes_of_model(self.canaries, [self.info.stream.revision]):
+            reference = change.onto(reference)
+        return reference | decisions.gaps()
 
     def deep_bands(self, signal: str, part: str) -> dict[str, Band]:
         """Returns a deep signal's bands, if they were learned with this trained file."""

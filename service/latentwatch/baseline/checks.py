@@ -11,12 +11,14 @@ import numpy as np
 from latentwatch.baseline.answers import check_counts
 from latentwatch.baseline.bands import Band
 from latentwatch.baseline.baseline import Baseline
-from latentwatch.baseline.canaries import CANARY_PROMPTS, Canaries
-from latentwatch.baseline.decisions import MAX_DECISIONS, Pattern
+from latentwatch.baseline.canaries import Canaries
+from latentwatch.baseline.canaries.states import has_chat_canaries
 from latentwatch.baseline.features import SCALARS, answer_width, feature_width
+from latentwatch.baseline.patterns import Attack, Bands, Cluster, Flood, Pattern, Serving, Symptoms, Topic
 from latentwatch.baseline.reference import Reference, Repetition
 from latentwatch.baseline.space import TrafficSpace
-from latentwatch.observation import MAX_TIME, Floats, Layout
+from latentwatch.baseline.supplement import Supplement
+from latentwatch.observation import MAX_TIME, Layout
 from latentwatch.signals.evidence import STATISTICS
 
 MAX_VALUE = 1e7
@@ -29,33 +31,59 @@ def check_baseline(baseline: Baseline) -> None:
         _check_reference(reference, info.layout)
     for decision in baseline.decisions:
         check_pattern(decision.pattern, info.layout, baseline)
-    _check_canaries(baseline.canaries, baseline.canary_states, info.layout)
+    check_supplement(baseline.supplement, info.layout)
+    _check_canaries(baseline.canaries, info.layout)
+    if baseline.canaries and not has_chat_canaries(baseline.canaries):
+        raise ValueError("some of its canaries are missing")
     _check_bands(band for signal in baseline.deep.values() for band in signal.bands.values())
     _check_repetition(baseline.repetition)
     check_counts(baseline.answers)
     if not (0 <= info.created < MAX_TIME and math.isfinite(info.span_seconds)):
         raise ValueError("its date is out of range")
-    if len(baseline.decisions) > MAX_DECISIONS:
-        raise ValueError(f"it has more than {MAX_DECISIONS} decisions")
 
 
-def check_pattern(pattern: Pattern, layout: Layout, baseline: Baseline | None = None) -> None:
+def check_pattern(pattern: Pattern | None, layout: Layout, baseline: Baseline | None = None) -> None:
     """Raises ValueError unless the pattern fits the layout, and those of the baseline's spaces that it names."""
+    match pattern:
+        case Topic():
+            _check_clusters(pattern.clusters, layout, baseline)
+        case Attack() if not 0 <= pattern.rate <= 1:
+            raise ValueError("a rate of matches is out of range")
+        case Serving():
+            _check_canaries(pattern.states, layout)
+        case Bands():
+            _check_bands(pattern.moved.values())
+        case Symptoms():
+            check_counts(pattern.counts)
+        case Flood(repetition=Repetition() as repetition):
+            _check_repetition(repetition)
+
+
+def fits(pattern: Pattern | None, layout: Layout, baseline: Baseline | None = None) -> bool:
+    try:
+        check_pattern(pattern, layout, baseline)
+    except ValueError:
+        return False
+    return True
+
+
+def check_supplement(supplement: Supplement, layout: Layout) -> None:
+    check_counts(supplement.answers)
+    for version in supplement.versions:
+        if version.reference:
+            _check_reference(version.reference, layout)
+        if version.origin and version.origin.prototype.shape != (feature_width(layout),):
+            raise ValueError("an app's origin is out of shape")
+
+
+def _check_clusters(clusters: Iterable[Cluster], layout: Layout, baseline: Baseline | None) -> None:
     references = [baseline.reference, *(app.reference for app in baseline.apps)] if baseline else []
-    widths = {found.space.id: found.space.width for found in references if found and pattern.clusters}
-    if pattern.reference:
-        _check_reference(pattern.reference, layout)
-    for cluster in pattern.clusters:
+    widths = {found.space.id: found.space.width for found in references if found}
+    for cluster in clusters:
         width = widths.get(cluster.space, cluster.direction.size)
         shaped = cluster.direction.shape == (width,) and cluster.prototype.shape == (feature_width(layout),)
         if not (shaped and 0 < cluster.threshold <= 1 and 0 < cluster.length < MAX_VALUE):
             raise ValueError("a cluster is out of shape or range")
-    if not 0 <= pattern.match_rate <= 1:
-        raise ValueError("a rate of matches is out of range")
-    _check_canaries(pattern.canaries, pattern.canary_states, layout)
-    _check_bands(pattern.bands.values())
-    check_counts(pattern.answers)
-    _check_repetition(pattern.repetition or Repetition())
 
 
 def _check_reference(reference: Reference, layout: Layout) -> None:
@@ -103,9 +131,9 @@ def _check_space(space: TrafficSpace, layout: Layout) -> None:
             raise ValueError(f"{name} is not float32 of shape {shape} within range")
 
 
-def _check_canaries(twelve: Floats | None, named: Canaries, layout: Layout) -> None:
-    shape = (len(CANARY_PROMPTS), len(layout.layers), layout.hidden_size)
-    if (twelve is not None and twelve.shape != shape) or any(one.states.shape != shape[1:] for one in named.values()):
+def _check_canaries(canaries: Canaries, layout: Layout) -> None:
+    shape = (len(layout.layers), layout.hidden_size)
+    if any(one.states.shape != shape for one in canaries.values()):
         raise ValueError(f"canaries is not float32 of shape {shape} within range")
 
 

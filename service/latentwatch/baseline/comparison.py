@@ -41,8 +41,8 @@ def compare(old: Baseline, new: Baseline) -> Comparison:
         raise InputError(f"These cannot be compared: {difference.replace('the baseline', 'the first')}.")
     layers = old.info.layout.layers
     canaries: list[float | None] = [None] * len(layers)
-    if old.canaries is not None and new.canaries is not None:
-        paths = score_paths(old.canary_reference({}), as_reference(new.canary_reference({})))
+    if old.canaries and new.canaries:
+        paths = score_paths(old.canary_reference(), as_reference(new.canary_reference()))
         canaries = np.max([found.layers for found in paths.values()], axis=0).tolist()
     squared = (((new.space.mean - old.space.mean) / old.space.layer_scales[:, None]) ** 2).mean(axis=1)
     by_chance = 1 / max(old.info.requests, 1) + 1 / max(new.info.requests, 1)

@@ -1,28 +1,24 @@
-"""Reads and writes the baseline's file: safetensors, with everything but the arrays as JSON in its metadata.
-
-Format 2 is the `Baseline` as it stands. Format 1 has one space, with its arrays under their own names.
-"""
+"""Reads and writes the baseline's file: safetensors, with everything but the arrays as JSON in its metadata."""
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from latentwatch.baseline.arrays import Tensors, pack, unpack
-from latentwatch.baseline.bands import band_around
+from latentwatch.baseline.arrays import pack, unpack
 from latentwatch.baseline.baseline import Baseline, BaselineInfo
 from latentwatch.baseline.checks import check_baseline
+from latentwatch.baseline.migrations import migrate
 from latentwatch.util.files import replacing
 from latentwatch.util.tensor_file import TensorFormat
 
 FORMAT = "latentwatch-baseline"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 2**29
 MAX_HEADER_BYTES = 2**23
-_FORM = TensorFormat("baseline", (1, FORMAT_VERSION), MAX_BYTES, MAX_HEADER_BYTES)
+_FORM = TensorFormat("baseline", (1, 2, FORMAT_VERSION), MAX_BYTES, MAX_HEADER_BYTES)
 
 
 @dataclass
@@ -56,19 +52,7 @@ def load_info(path: Path) -> BaselineInfo:
 def parse_baseline(data: bytes, name: str) -> Baseline:
     version, text, tensors = unpack(_FORM, data, name)
     with _FORM.decoding(name):
-        baseline = _BASELINE.validate_json(_from_format_1(text, tensors) if version == 1 else text, context=tensors)
+        text = text if version == FORMAT_VERSION else migrate(version, text, tensors)
+        baseline = _BASELINE.validate_json(text, context=tensors)
         check_baseline(baseline)
     return baseline
-
-
-def _from_format_1(text: str, tensors: Tensors) -> str:
-    try:
-        document = json.loads(text)
-        document["space"] = {name: name for name in tensors if name != "canaries"}
-        document["canaries"] = "canaries" if "canaries" in tensors else None
-        for signal in document.get("deep", {}).values():
-            bands = {key: band_around(**band, logarithmic=False) for key, band in signal["bands"].items()}
-            signal["bands"] = {key: asdict(band) for key, band in bands.items()}
-    except (AttributeError, RecursionError) as error:
-        raise ValueError("it does not have the parts of a baseline") from error
-    return json.dumps(document)

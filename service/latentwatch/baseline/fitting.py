@@ -24,7 +24,7 @@ from latentwatch.baseline.learning import RUN, BaselineSampler, RepetitionSurvey
 from latentwatch.baseline.reference import Reference, Repetition
 from latentwatch.baseline.space import RANK, fit_space
 from latentwatch.errors import InputError
-from latentwatch.observation import EMBEDDED_SOURCE, Floats, Layout, Observation
+from latentwatch.observation import EMBEDDED_SOURCE, Layout, Observation
 from latentwatch.settings import MAX_BASELINE_REQUESTS, MIN_BASELINE_REQUESTS
 from latentwatch.signals import deep, entropy
 from latentwatch.signals.profile import ENTROPY_FLOOR, Profile, rank_profile
@@ -107,7 +107,6 @@ def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
 def fit_baseline(
     distinct: Iterable[Observation],
     repetition: Repetition,
-    canaries: Floats | None = None,
     provisional: bool = False,
     known: Sequence[App] = (),
 ) -> Baseline:
@@ -141,7 +140,7 @@ def fit_baseline(
     ]
     identity = secrets.token_hex(6)
     info = BaselineInfo(identity, sample.stream, sample.layout, time.time(), count, span, warnings, provisional)
-    return Baseline(info, whole.bands, whole.calibration, repetition, space, canaries, references, tuple(apps))
+    return Baseline(info, whole.bands, whole.calibration, repetition, space, deep=references, apps=tuple(apps))
 
 
 def fit_reference(features: Features, rows: NDArray[np.intp], bands: dict[str, Band], rank: int) -> Reference:

@@ -70,7 +70,7 @@ def compare_sides(old: Side, new: Side) -> Verdict:
     labels = [path.value for path in broken]
     summary = f"They differ: {', '.join(labels)}." if labels else "They are the same, as far as they were compared."
     if ServingPath.EITHER in scores:
-        summary += " One has only the twelve canaries of 0.1.0, which cannot tell the weights from the template."
+        summary += " One has only the twelve chat canaries, which cannot tell the weights from the template."
     return Verdict(labels, summary, paths)
 
 

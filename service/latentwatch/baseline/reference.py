@@ -29,7 +29,7 @@ class Calibration:
     trait_means: list[float]
     trait_deviations: list[float]
     sensitivity: list[Sensitivity]
-    striking_product: float | None = None  # of a pair that is far more alike than healthy ones; not in format 1
+    striking_product: float | None = None  # of a pair that is far more alike than healthy ones, where that was measured
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Repetition:
 
     share: float = 0.0  # copies of the most repeated request
     per_second: float = 0.0
-    recurrent_share: float | None = None  # recurrent repeats of any request; baselines of format 1 do not say
+    recurrent_share: float | None = None  # recurrent repeats of any request, where that was measured
     recurrent_per_second: float | None = None
 
 

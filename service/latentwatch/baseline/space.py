@@ -60,7 +60,7 @@ class TrafficSpace:
     temperature_range: Array  # answers at other temperatures would differ for that reason alone, and go unused
     scale: Array  # [1]
     centroids: Array  # [k, width]
-    centroid_shares: Array | None = None  # [k]: of the baseline's requests; baselines of format 1 do not say
+    centroid_shares: Array | None = None  # [k]: of the baseline's requests, where that was measured
     stretch: float = 1.0  # by which the centroids were lengthened, to be as familiar as held-out requests find them
 
     @property

@@ -63,7 +63,7 @@ def show(options: JsonOptions, location: Location) -> None:
     from latentwatch.signals.profile import split_key
 
     baseline = load_one_baseline(location)
-    info, calibration, has_canaries = baseline.info, baseline.calibration, baseline.canaries is not None
+    info, calibration, has_canaries = baseline.info, baseline.calibration, bool(baseline.canaries)
     apps, decisions, paths = _apps(baseline), _decisions(baseline), _canary_paths(baseline)
     if options.json:
         bands = {key: asdict(band) for key, band in baseline.bands.items()}
@@ -167,7 +167,7 @@ def _canary_paths(baseline: Baseline) -> dict[str, bool]:
     from latentwatch.baseline.canaries import CANARY_PROMPTS, ServingPath
     from latentwatch.baseline.canaries.states import NAMES_OF
 
-    held = baseline.canary_reference({}).keys() - CANARY_PROMPTS.keys()
+    held = baseline.canary_reference().keys() - CANARY_PROMPTS.keys()
     paths = (ServingPath.WEIGHTS, ServingPath.TEMPLATE, ServingPath.LONG_CONTEXT)
     return {path.value: not held.isdisjoint(NAMES_OF[path]) for path in paths}
 
@@ -200,13 +200,14 @@ def _decisions(baseline: Baseline) -> list[dict[str, Any]]:
     return [
         {
             "incident": found.incident,
-            "verdict": "accepted" if found.accepted else "rejected",
+            "verdict": f"{found.action}ed",
             "kind": found.kind,
             "app": found.app,
             "app_name": baseline.names.get(found.app, found.app),
             "time": found.time,
         }
         for found in baseline.decisions
+        if found.action in ("accept", "reject")
     ]
 
 

@@ -81,7 +81,7 @@ def _read(place: str) -> Side:
     from latentwatch.net.web import is_url, shown
 
     baseline = load_one_baseline(place)
-    if not has_chat_canaries(canaries := baseline.canary_reference({})):
+    if not has_chat_canaries(canaries := baseline.canary_reference()):
         name = shown(place) if is_url(place) else place
         raise InputError(f"{name} has no canaries: learn it with `serve --canary-url`, or make it with `record`.")
     return Side(baseline.info.layout, canaries)

@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from latentwatch.incidents.incident import Incident
+from latentwatch.incidents.policies import policy
 from latentwatch.monitor.readings import StreamReading
 from latentwatch.util.text import plain
 from latentwatch.views.reports import number, subject
@@ -54,7 +55,9 @@ class DemoView:
         reading = self._reading()
         if reading is None:
             return Panel(f"{self._waiting} ({time.monotonic() - self._started:.0f} s)", title="latentwatch")
-        verdict = min((found.level for found in reading.findings if found.kind.may_alert), default=reading.state)
+        verdict = min(
+            (found.level for found in reading.findings if policy(found.kind).may_alert), default=reading.state
+        )
         colour = _COLOURS.get(verdict, "white")
         rows = Table.grid(padding=(0, 2))
         rows.add_row("requests", str(reading.requests))

@@ -1,6 +1,4 @@
-"""Compares traffic with a baseline, and follows what has changed.
+"""The detectors: one file or folder for each kind of change, and the tests that they share.
 
-`routing` gives each request of a `batch` its app. Each `detector` in the `registry` reads that batch, and opens
-incidents in the stream's `ledger`, where `escalation` takes them from notice to alert to their end. `fitting` and
-`calibration` make the baselines.
+Each `detector` in the `registry` reads a `batch` and the `claims` of those before it, and returns what it found.
 """

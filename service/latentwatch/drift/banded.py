@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from latentwatch.baseline.bands import Band
-from latentwatch.baseline.decisions import Pattern
-from latentwatch.drift.detector import Context, Detector, Gauges, SignalReading
-from latentwatch.incidents.incident import Explanation, Moment, Movement
-from latentwatch.incidents.tracker import Entry
+from latentwatch.baseline.patterns import Bands
+from latentwatch.drift.batch import Batch
+from latentwatch.drift.detector import Context, Detector, judge
+from latentwatch.drift.gauges import Gauges, SignalReading
+from latentwatch.incidents.findings import Finding
+from latentwatch.incidents.incident import Explanation, Movement, Subject
 from latentwatch.signals.profile import split_key
+from latentwatch.util.clock import Moment
 
 MOVEMENTS_NAMED = 8
 
@@ -23,17 +26,17 @@ class BandDetector(Detector):
         for app, scores in self.app_scores.items() if self.baseline else ():
             gauges.add_scores(app, scores)
 
-    def acceptance(self, entry: Entry) -> Pattern | None:
-        return entry.pattern if entry.pattern.bands else None
-
-    def amended(self, app: str, bands: Mapping[str, Band]) -> dict[str, Band]:
-        """Returns the bands, with those that were moved by accepting an incident in their new places."""
-        accepted = self.baseline.patterns(accepted=True, app=app) if self.baseline else ()
-        moved = {key: band for pattern in accepted for key, band in pattern.bands.items()}
-        return {key: moved.get(key, band) for key, band in bands.items()}
+    def nearest(self, app: str, bands: Mapping[str, Band], values: Mapping[str, float]) -> dict[str, Band]:
+        """Gives for each value the band that it fits best: the baseline's, or one that was accepted."""
+        found = dict(bands)
+        for _, accepted in self.normal.decisions.accepted(Bands, app):
+            for key in accepted.moved.keys() & found.keys() & values.keys():
+                found[key] = min(found[key], accepted.moved[key], key=lambda band: band.score(values[key]))
+        return found
 
     def compare(
         self,
+        batch: Batch,
         app: str,
         values: Mapping[str, float],
         bands: Mapping[str, Band],
@@ -41,9 +44,9 @@ class BandDetector(Detector):
         since: float,
         signal_of: Callable[[str], str],
         may_alert: bool = True,
-    ) -> None:
+    ) -> Iterator[Finding]:
         """Scores the values, which were measured on the requests `since` that time, and judges the worst."""
-        bands = self.amended(app, bands)
+        subject, bands = Subject(self.kinds[0], app), self.nearest(app, bands, values)
         scores = {key: bands[key].score(value) for key, value in values.items() if key in bands}
         by_signal = self.app_scores[app] = {}
         for key, score in scores.items():
@@ -53,17 +56,15 @@ class BandDetector(Detector):
         def explain() -> Explanation:
             names = " and ".join(dict.fromkeys(signal_of(key).replace("_", " ") for key in outside))
             moved = [_movement(key, values[key], bands[key]) for key in outside[:MOVEMENTS_NAMED]]
-            onset = self.onset(self.context.clock.date(since), app)
-            return Explanation(f"Outside the baseline's band: {names}.", onset, moved=moved)
+            return Explanation(f"Outside the baseline's band: {names}.", self.context.clock.date(since), moved=moved)
 
-        entry = self.judge(at, max(scores.values(), default=0.0), explain, app=app, may_alert=may_alert)
-        if entry and outside:
-            # A value that is well on its way out would raise the same incident again.
-            moved = {key: bands[key].moved_to(values[key]) for key in scores if scores[key] > 0.5}
-            for key, earlier in entry.pattern.bands.items():  # the way back in is not what an operator would accept
-                if key in bands and bands[key].score(earlier.centre) > scores.get(key, 0.0):
-                    moved[key] = earlier
-            entry.pattern = Pattern(bands=moved)
+        # A value that is well on its way out would raise the same incident again.
+        moved = {key: bands[key].moved_to(values[key]) for key in scores if scores[key] > 0.5}
+        before = batch.incidents[subject].pattern if subject in batch.incidents else None
+        for key, earlier in before.moved.items() if isinstance(before, Bands) else ():
+            if key in bands and bands[key].score(earlier.centre) > scores.get(key, 0.0):
+                moved[key] = earlier  # the way back in is not what an operator would accept
+        return judge(subject, at, max(scores.values(), default=0.0), explain, Bands(moved), may_alert)
 
 
 def signal_reading(key: str, value: float | None, band: Band | None) -> SignalReading:

@@ -2,56 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from latentwatch.apps.routing.populations import Population, Variant
-from latentwatch.baseline.answers import Answered
+from latentwatch.apps.routing.groups import DistinctRequest, Group
 from latentwatch.baseline.canaries import Canaries
-from latentwatch.baseline.features import Features
-from latentwatch.baseline.space import Placed
-from latentwatch.drift.explanation import Member
-from latentwatch.incidents.incident import Moment
-from latentwatch.incidents.tracker import Entry
+from latentwatch.incidents.incident import Kind, Subject
+from latentwatch.incidents.tracked import Tracked
 from latentwatch.observation import LateAnswer, Observation
 from latentwatch.signals.repeats import DedupResult
-from latentwatch.util.clock import Clock
-
-_NONE = np.zeros(0, np.float32)
-
-
-class DistinctRequest(NamedTuple):
-    """A distinct request."""
-
-    observation: Observation
-    at: Moment
-    serial: int  # its number among the stream's distinct requests
-
-    def member(self, clock: Clock) -> Member:
-        return Member(self.serial, clock.date(self.at.time), self.observation.source.pod, self.observation.request_id)
-
-
-@dataclass(eq=False, repr=False)
-class Group:
-    """The requests of one population, in order, placed in that population's space."""
-
-    population: Population
-    requests: list[DistinctRequest]
-    apps: list[str]  # each one's own, which for a small app is not the population's
-    variants: list[Variant | None]  # for a request of a new app, or of an edited one
-    features: Features
-    placed: Placed
-    muted: NDArray[np.bool_]  # it is no evidence of `traffic`: its app is too new, or it is part of an attack
-    claimed: NDArray[np.bool_]  # it is a member of an open or an accepted cluster
-
-    def without_states(self) -> Group:
-        """Returns a copy that is light enough to keep: it has the requests' features, but not their states."""
-        slim = [one._replace(observation=replace(one.observation, states=_NONE, trace=None)) for one in self.requests]
-        return replace(self, requests=slim, placed=self.placed._replace(points=_NONE))
+from latentwatch.util.clock import Moment
 
 
 class Round(NamedTuple):
@@ -64,19 +25,24 @@ class Round(NamedTuple):
     from_first: frozenset[str]  # the names in the reference that no baseline has, and that a first round gave
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     now: float
     observations: Sequence[Observation] = ()  # valid, of the stream's layout, and no canaries
     times: Sequence[float] = ()
     dedup: Sequence[DedupResult] = ()
+    accepted_repeats: Collection[int] = ()  # the places of those that repeat the prompt of an accepted flood
     distinct: Sequence[DistinctRequest] = ()
     groups: Sequence[Group] = ()  # of the distinct requests, if there is a baseline
     rounds: Sequence[Round] = ()
     late: Sequence[tuple[LateAnswer, Moment]] = ()  # of requests in this batch or in earlier ones
-    withheld: list[tuple[Entry | None, list[int]]] = field(default_factory=list)
-    answered: list[Answered] = field(default_factory=list)  # the answers that have just ended, and that may be learned
+    incidents: Mapping[Subject, Tracked] = field(default_factory=dict)  # that were open before it
 
-    def withhold(self, entry: Entry | None, serials: Iterable[int]) -> None:
-        """Keeps requests, of this batch or earlier ones, out of learning. No entry means a rejected incident's."""
-        self.withheld.append((entry, list(serials)))
+    def open(self, kind: Kind, app: str | None = None) -> dict[Subject, Tracked]:
+        return {key: one for key, one in self.incidents.items() if key.kind == kind and app in (None, key.app)}
+
+    def for_repetition(self) -> Iterator[tuple[Observation, DedupResult, Moment]]:
+        """Yields the requests by which repetition is measured. An accepted flood is no part of that."""
+        for place, (seen, result, time) in enumerate(zip(self.observations, self.dedup, self.times, strict=True)):
+            if place not in self.accepted_repeats:
+                yield seen, result, Moment(place, time)

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from latentwatch.baseline.decisions import Cluster
 from latentwatch.baseline.features import Features
+from latentwatch.baseline.patterns import Cluster
 from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.space import ROWS_PER_CENTROID, TrafficSpace
 from latentwatch.incidents.incident import UNKNOWN
@@ -55,6 +56,15 @@ def move(cluster: Cluster, space: TrafficSpace, layout: Layout, others: Floats) 
     strength = min(length / math.hypot(length, USUAL_LENGTH), cluster.threshold / REACH)
     threshold = _threshold(direction, strength, others)
     return replace(cluster, space=space.id, direction=direction, threshold=threshold, length=length)
+
+
+def owners_of(points: Floats, clusters: Sequence[Cluster]) -> tuple[NDArray[np.intp], Floats]:
+    """Returns for each point the nearest cluster whose cone holds it, or -1, and its cosine with that."""
+    if not clusters:
+        return np.full(len(points), -1), np.zeros(len(points), np.float32)
+    cosines = unit(points) @ np.array([cluster.direction for cluster in clusters]).T
+    cosines *= cosines >= [cluster.threshold for cluster in clusters]
+    return np.where(cosines.any(axis=1), cosines.argmax(axis=1), -1), cosines.max(axis=1)
 
 
 def label_of(clusters: Sequence[Cluster], signatures: Signatures | None, space: TrafficSpace) -> str:

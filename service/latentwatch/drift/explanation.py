@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.baseline.features import SCALARS
 from latentwatch.baseline.reference import Calibration
 from latentwatch.incidents.incident import Explanation, Movement
 from latentwatch.observation import Floats
+from latentwatch.util.clock import Clock
 from latentwatch.util.formats import percent
 
 IDS_NAMED = 5
@@ -24,6 +26,7 @@ FEWEST_REQUESTS = 100  # that a share is taken of, so that a few look-alikes in 
 SHARE_REQUESTS = 300  # a share looks back this far, or to the last SHARE_MEMBERS; further is steadier, and lags more
 SHARE_MEMBERS = 60
 STRAY_SHARE = 0.005  # of healthy requests that look like members of any given cluster
+OVERDUE = 6.0  # members that should have come by now, after which a change has stopped; fewer take a lull for that
 NOTABLE = 0.5  # standard deviations by which a trait must have moved to be named
 
 
@@ -37,16 +40,19 @@ class Member(NamedTuple):
     typicality: float = 0.0
     traits: Floats | None = None
 
+    @classmethod
+    def of(cls, request: DistinctRequest, clock: Clock) -> Member:
+        seen, at, serial = request
+        return cls(serial, clock.date(at.time), seen.source.pod, seen.request_id)
+
 
 class Tally:
     """Keeps an incident's latest members, from which its share, pods and request ids are read."""
 
-    def __init__(self, onset: float | None = None) -> None:
-        self.onset = onset
-        self.members: deque[Member] = deque(maxlen=SHARE_REQUESTS + 1)
+    def __init__(self, members: Iterable[Member] = ()) -> None:
+        self.members: deque[Member] = deque(members, maxlen=SHARE_REQUESTS + 1)
 
     def add(self, member: Member) -> None:
-        self.onset = member.date if self.onset is None else self.onset
         self.members.append(member)
 
     def last(self, count: int) -> list[Member]:
@@ -54,17 +60,26 @@ class Tally:
         return list(islice(reversed(self.members), count))
 
     def explain(self, serial: int, what: str, moved: Sequence[Movement] = ()) -> Explanation:
-        """Explains the incident as of the request with this serial. `what` follows "About 5% of requests"."""
-        assert self.onset is not None
+        """Explains the incident as of the request with this serial. `what` follows "About 5% of requests".
+
+        The onset is that of the members at hand. The tracker keeps an incident's first.
+        """
         recent = self.last(SHARE_MEMBERS)
         looked_back = min(max(SHARE_REQUESTS, serial - recent[-1].serial), serial - self.members[0].serial)
         span = max(looked_back, min(FEWEST_REQUESTS, serial + 1))
         count = sum(member.serial > serial - span for member in self.members)
         low, high = _wilson(count, span)[0], _wilson(count, max(looked_back, count, 1))[1]
         typical = sorted(recent[:IDS_CHOSEN_FROM], key=lambda member: -member.typicality)[:IDS_NAMED]
+        summary, silence = (
+            f"About {percent(count / span)} of the last {span} requests {what}.",
+            serial - recent[0].serial,
+        )
+        if silence >= FEWEST_REQUESTS and silence * _rate(recent) >= OVERDUE:
+            count, span, (low, high) = 0, silence, _wilson(0, silence)
+            summary = f"None of the last {silence} requests {what}."
         return Explanation(
-            summary=f"About {percent(count / span)} of the last {span} requests {what}.",
-            onset=self.onset,
+            summary=summary,
+            onset=self.members[0].date,
             share=count / span,
             share_interval=(low, high),
             moved=list(moved),
@@ -103,8 +118,13 @@ def movements(members: Sequence[Member], calibration: Calibration, layers: Seque
     ]
 
 
+def _rate(members: Sequence[Member]) -> float:
+    """Returns the share of the requests that were members, while these came. They are newest first."""
+    return len(members) / max(members[0].serial - members[-1].serial, FEWEST_REQUESTS)
+
+
 def _wilson(count: int, total: int) -> tuple[float, float]:
     """Returns the 95% Wilson interval of a proportion."""
     z = 1.96
     centre, reach = count + z**2 / 2, z * math.sqrt(count * (total - count) / total + z**2 / 4)
-    return max((centre - reach) / (total + z**2), 0.0), min((centre + reach) / (total + z**2), 1.0)
+    return max((centre - reach) / (total + z**2), 0.0) * bool(count), min((centre + reach) / (total + z**2), 1.0)

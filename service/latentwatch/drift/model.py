@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
-from latentwatch.apps.app import WHOLE_STREAM
 from latentwatch.baseline.canaries import PathScore, ServingPath, causes, score_paths
 from latentwatch.baseline.canaries.prompts import TURN_PROMPTS
 from latentwatch.baseline.canaries.script import LONG_INTERVAL, LONG_NAMES, PAIRS
-from latentwatch.baseline.canaries.states import NAMES_OF, as_reference, gaps_of, only, stacked_chats
-from latentwatch.baseline.decisions import Pattern
+from latentwatch.baseline.canaries.states import NAMES_OF, as_reference, gaps_of, only, reference_id
+from latentwatch.baseline.patterns import Serving
 from latentwatch.drift.batch import Batch, Round
-from latentwatch.drift.detector import Context, Detector, Gauges
+from latentwatch.drift.claims import Claim
+from latentwatch.drift.detector import Context, Detector, Result
 from latentwatch.drift.explanation import pod_shares
-from latentwatch.incidents.attribution import attribute
-from latentwatch.incidents.escalation import Pace
-from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement
-from latentwatch.incidents.tracker import Entry
-from latentwatch.observation import Floats, Source
+from latentwatch.drift.gauges import Gauges
+from latentwatch.incidents.findings import Cause, Ended, Evidence, Sighting, Update
+from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement, Subject
+from latentwatch.incidents.tracked import Tracked
+from latentwatch.observation import Source
+from latentwatch.util.clock import Moment
 
 MAX_ENGINES = 4096
 FORGOTTEN_AFTER = 900.0  # seconds without a round, and at least three rounds, after which an engine is taken for gone
@@ -34,13 +34,14 @@ SYMPTOMS = {
     ServingPath.CACHE: "a prompt from the prefix cache gives other states than when it is computed afresh",
     ServingPath.EITHER: "the canaries give other states than before: the weights or the chat template changed",
 }
+_CHANGE_PROMPTS = (ServingPath.TEMPLATE, ServingPath.WEIGHTS, ServingPath.EITHER)  # a new model may bring a template
 _REFUSED = "The server refuses or loses {}; the monitor's log has any refusal."
 UNJUDGED = {
     ServingPath.WEIGHTS: _REFUSED.format("the canaries sent to /v1/completions"),
-    ServingPath.TEMPLATE: _REFUSED.format("a chat of several turns") + " Or the tap is of release 0.1.0.",
+    ServingPath.TEMPLATE: _REFUSED.format("a chat of several turns") + " Or the tap is too old.",
     ServingPath.LONG_CONTEXT: _REFUSED.format("the long canary") + " After a relearn it comes with the second round.",
     ServingPath.DECODE: _REFUSED.format("the canaries that decode") + " They need `return_token_ids`.",
-    ServingPath.CACHE: "No canary comes from the prefix cache: that is off, or the tap is of release 0.1.0.",
+    ServingPath.CACHE: "No canary comes from the prefix cache: that is off, or the tap is too old.",
 }
 
 
@@ -57,26 +58,25 @@ class _Engine:
 
 class ModelDetector(Detector):
     kinds = (Kind.MODEL,)
-    pace = Pace(conclusive=True)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._engines: dict[Source, _Engine] = {}
         self._interval: float | None = None  # between an engine's rounds; once it is known, all have had their turn
-        self._twelve: Floats | None = None  # of the reference
-        self._began = 0.0  # when the first round came that was compared with those
+        self._reference = ""  # its id
+        self._began = 0.0  # when the first round came that was compared with that
+        self._weighed: dict[ServingPath, float] = {}  # when each path last gave evidence
 
-    def update(self, batch: Batch) -> None:
+    def detect(self, batch: Batch, claims: Sequence[Claim]) -> Iterator[Result]:
         for found in batch.rounds:
             engine = self._score(found)
             for path in ServingPath:
-                self._judge(path, found, engine)
-        for entry in self.incidents:
-            path = path_of(entry)
-            if pods := {source.pod for source in self._broken(path)}:
+                yield from self._judge(path, found, engine, batch.incidents.get(_subject(path)))
+        for path in ServingPath if batch.rounds or batch.open(Kind.MODEL) else ():
+            broken = self._broken(path)
+            if any(engine.scores[path].may_alert for engine in broken.values()):
                 unseen_for = max(LONG_INTERVAL * (path == ServingPath.LONG_CONTEXT), self._interval or 0.0)
-                may_alert = any(engine.scores[path].may_alert for engine in self._broken(path).values())
-                attribute(self.ledger, entry, pods if may_alert else set(), unseen_for)
+                yield Cause(_subject(path), {source.pod for source in broken}, unseen_for, path in _CHANGE_PROMPTS)
 
     def show(self, gauges: Gauges, now: float) -> None:
         """Shows no score once the rounds have stopped: an old one would read as health."""
@@ -91,13 +91,10 @@ class ModelDetector(Detector):
                 where = f"The {path} path is not fully judged on {lacking} of {len(engines)} engines."
                 gauges.unwatched[f"canaries_{path.key}"] = f"{where} {UNJUDGED[path]}"
 
-    def acceptance(self, entry: Entry) -> Pattern | None:
-        return entry.pattern if entry.pattern.canaries is not None or entry.pattern.canary_states else None
-
     def _score(self, found: Round) -> _Engine:
-        source, time, twelve = found.last.source, found.at.time, stacked_chats(found.reference)
-        if not np.array_equal(self._twelve, twelve):  # type: ignore[arg-type]
-            self._engines, self._interval, self._twelve, self._began = {}, None, twelve, time
+        source, time, reference = found.last.source, found.at.time, reference_id(found.reference)
+        if reference != self._reference:
+            self._engines, self._interval, self._reference, self._began = {}, None, reference, time
         if earlier := self._engines.pop(source, None):
             self._interval = time - earlier.time
         scores = score_paths(found.reference, found.states)
@@ -124,23 +121,18 @@ class ModelDetector(Detector):
                 if engine.time - earlier.scored[path] <= lasts:
                     yield path
 
-    def _judge(self, path: ServingPath, found: Round, engine: _Engine) -> None:
-        at, broken = found.at, self._broken(path)
-        entry = next((entry for entry in self.incidents if path_of(entry) == path), None)
-        is_fresh = engine.scored.get(path) == at.time
-        explain = partial(self._explain, path, found, broken, entry)
-        if is_fresh and path in engine.broken:
-            if entry:
-                may_alert = engine.scores[path].may_alert
-                self.ledger.step(entry, self.pace, at, 1.0, explain, holding=True, may_alert=may_alert)
-            entry = entry or self.ledger.begin(Kind.MODEL, WHOLE_STREAM, at, explain(), path.value)
-            entry.pattern, entry.subject = _pattern(engine.broken[path], found), path.value
-        elif entry and broken:  # this round says nothing new of the engines that changed, but for their share
-            self.ledger.explain(entry, explain())
-        elif entry and self._interval is not None:  # after a restart, the engine that changed may be yet to report
-            self._settle(path, entry, found)
+    def _judge(self, path: ServingPath, found: Round, engine: _Engine, tracked: Tracked | None) -> Iterator[Result]:
+        at, subject, broken = found.at, _subject(path), self._broken(path)
+        if engine.scored.get(path) == at.time and path in engine.broken:
+            self._weighed[path], pattern = at.time, _pattern(engine.broken[path], found)
+            yield Evidence(subject, at, 1.0, holding=True, may_alert=engine.scores[path].may_alert)
+            yield Sighting(subject, at, self._explain(path, found, broken), pattern, path.value)
+        elif tracked and broken:  # this round says nothing new of the engines that changed, but for their share
+            yield Update(subject, self._explain(path, found, broken))
+        elif tracked and self._interval is not None:  # after a restart, the engine that changed may be yet to report
+            yield from self._settle(path, tracked, found.at)
 
-    def _settle(self, path: ServingPath, entry: Entry, found: Round) -> None:
+    def _settle(self, path: ServingPath, tracked: Tracked, at: Moment) -> Iterator[Result]:
         """Ends an incident whose path is the cause on no engine. An alert stands for as long as its path has moved."""
         engines = self._engines.values()
         scores = [engine.scores[path] for engine in engines if path in engine.scores]
@@ -148,12 +140,13 @@ class ModelDetector(Detector):
             named = (ServingPath.WEIGHTS, ServingPath.TEMPLATE)
             scores += [score for engine in engines for score in map(engine.scores.get, named) if score]
         if any(score.changed for score in scores):
-            if entry.incident.level != "alert":
-                self.ledger.end(entry, EndReason.SUPERSEDED, found.at)
+            if not tracked.is_alert:
+                ranked = sorted((path not in moved, cause) for one in engines for cause, moved in one.broken.items())
+                yield Ended(tracked.subject, EndReason.SUPERSEDED, at, _subject(ranked[0][1]) if ranked else None)
         elif scores:
-            self.ledger.step(entry, self.pace, found.at, 0.0, lambda: None)
-        elif found.at.time - max(self._began, entry.stepped or 0.0) > self._patience:
-            self.ledger.end(entry, EndReason.NOT_WATCHED, found.at)
+            yield Evidence(tracked.subject, at, 0.0)
+        elif at.time - max(self._began, self._weighed.get(path, 0.0)) > self._patience:
+            yield Ended(tracked.subject, EndReason.NOT_WATCHED, at)
 
     def _broken(self, path: ServingPath) -> dict[Source, _Engine]:
         return {source: engine for source, engine in self._engines.items() if path in engine.broken}
@@ -166,9 +159,7 @@ class ModelDetector(Detector):
         patience = self._patience
         return [item for item in self._engines.items() if now - item[1].time <= patience]
 
-    def _explain(
-        self, path: ServingPath, found: Round, broken: dict[Source, _Engine], entry: Entry | None
-    ) -> Explanation:
+    def _explain(self, path: ServingPath, found: Round, broken: dict[Source, _Engine]) -> Explanation:
         moved = []
         for each in dict.fromkeys(each for engine in broken.values() for each in engine.broken[path]):
             worst = np.max([one.scores[each].layers for one in broken.values() if each in one.broken[path]], axis=0)
@@ -181,16 +172,15 @@ class ModelDetector(Detector):
             ]
         return Explanation(
             summary=f"On {len(broken)} of {len(self._engines)} engines, {SYMPTOMS[path]}.",
-            onset=entry.incident.explanation.onset if entry else self.context.clock.date(found.at.time),
+            onset=self.context.clock.date(found.at.time),
             share=len(broken) / len(self._engines),
             moved=moved,
             pods=pod_shares([source.pod for source in broken]),
         )
 
 
-def path_of(entry: Entry) -> ServingPath:
-    """Reads a `model` incident's path. One from release 0.1.0 has none."""
-    return next((path for path in ServingPath if path == entry.subject), ServingPath.EITHER)
+def _subject(path: ServingPath) -> Subject:
+    return Subject(Kind.MODEL, key=path.value)
 
 
 def _lacking(path: ServingPath, engines: list[_Engine]) -> int:
@@ -207,13 +197,13 @@ def _against(path: ServingPath, found: Round) -> str:
     return ", against the baseline" if held else ", against this monitor's first round"
 
 
-def _pattern(moved: list[ServingPath], found: Round) -> Pattern:
+def _pattern(moved: list[ServingPath], found: Round) -> Serving:
     """Picks what a baseline must take in for one cause to be normal, and no other. The cause's own path comes first."""
     path = moved[0]
     if path in PAIRS:
-        return Pattern(canary_states=gaps_of(found.states, path))
+        return Serving(gaps_of(found.states, path))
     if ServingPath.WEIGHTS in moved or path == ServingPath.EITHER:
-        return Pattern(canaries=stacked_chats(found.states), canary_states=as_reference(found.states))
+        return Serving(as_reference(found.states), is_new_model=True)
     states = as_reference(found.states)
     edited = (name for name, one in only(found.reference, states).items() if one.wording != states[name].wording)
-    return Pattern(canary_states=only(states, [*NAMES_OF[path], *(edited if path == ServingPath.TEMPLATE else ())]))
+    return Serving(only(states, [*NAMES_OF[path], *(edited if path == ServingPath.TEMPLATE else ())]))

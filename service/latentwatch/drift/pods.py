@@ -7,26 +7,32 @@ traffic names no pod.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from latentwatch.drift.batch import Batch, DistinctRequest
-from latentwatch.drift.detector import Context, Detector, Gauges
+from latentwatch.apps.routing.groups import DistinctRequest
+from latentwatch.baseline.patterns import Pods
+from latentwatch.drift.batch import Batch
+from latentwatch.drift.claims import Claim
+from latentwatch.drift.detector import Context, Detector, Result, judge
 from latentwatch.drift.explanation import PODS_NAMED
-from latentwatch.incidents.escalation import Pace
-from latentwatch.incidents.incident import Explanation, Kind, Moment, Movement
+from latentwatch.drift.gauges import Gauges
+from latentwatch.incidents.incident import Explanation, Kind, Movement, Subject
 from latentwatch.observation import Floats
 from latentwatch.signals.sustained import SustainedShift
 from latentwatch.signals.vectors import count_sketch, unit
+from latentwatch.util.clock import Moment
 
 WIDTH = 512  # of the sketch that is kept for each pod; a wider one is less noisy, and 2,048 pods each have it
 FLEET_MEMORY = 256  # requests in the fleet's mean; fewer follow a shift of all the traffic faster, and are noisier
 LEAST_OFFSET = 0.03  # a pod's squared offset, as a share of one residual's; less would name pods for their routing
 MAX_PODS = 2048
 GONE_AFTER = 900.0  # seconds
+_SUBJECT = Subject(Kind.POD)
 
 
 @dataclass
@@ -37,22 +43,24 @@ class _Pod:
 
 class PodDetector(Detector):
     kinds = (Kind.POD,)
-    pace = Pace(conclusive=True)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._pods: dict[str, _Pod] = {}  # the one heard from last is last
         self._fleet: Floats | None = None
+        self._named: set[str] = set()  # in the open incident
         self._requests = 0
         self._first_time: float | None = None
 
-    def update(self, batch: Batch) -> None:
+    def detect(self, batch: Batch, claims: Sequence[Claim]) -> Iterator[Result]:
         if not (self.baseline and batch.groups):
             return
         if self._first_time is None:
             self._first_time = batch.times[0]
+        pattern = batch.incidents[_SUBJECT].pattern if _SUBJECT in batch.incidents else None
+        self._named = set(pattern.names) if isinstance(pattern, Pods) else set()
         names = {request.observation.source.pod for request in batch.distinct}
-        if len({*names, *islice(self._pods, 2)}) == 1 and not self.incidents:  # a sidecar's pod has no peers here
+        if len({*names, *islice(self._pods, 2)}) == 1 and not self._named:  # a sidecar's pod has no peers here
             self._pod(names.pop(), batch.now)
             return
         limit = max(LEAST_OFFSET, self.baseline.calibration.sustained_limit)
@@ -64,10 +72,10 @@ class PodDetector(Detector):
             # Where half the fleet is off, both halves are far from its mean; the one at fault is off the baseline too.
             if shift.add(np.array([[residual, residual - fleet]])) and shift.value is not None:
                 self.scores[name] = shift.value / limit
-                self._judge(name, request.at)
-        for entry in self.incidents:
-            named = entry.incident.explanation.pods
-            batch.withhold(entry, (found.serial for found in batch.distinct if found.observation.source.pod in named))
+                yield from self._judge(name, request.at)
+        if self._named:
+            serials = [found.serial for found in batch.distinct if found.observation.source.pod in self._named]
+            yield Claim(_SUBJECT, serials, is_wholesale=True)
 
     def show(self, gauges: Gauges, now: float) -> None:
         gauges.pod_scores = dict(self.scores)
@@ -80,21 +88,22 @@ class PodDetector(Detector):
             self.scores.pop(oldest, None)
         return pod
 
-    def _judge(self, latest: str, at: Moment) -> None:
-        named = {pod for entry in self.incidents for pod in entry.incident.explanation.pods}
+    def _judge(self, latest: str, at: Moment) -> Iterator[Result]:
+        named = self._named
         odd = {name: score for name, score in self.scores.items() if score >= (0.5 if name in named else 1)}
         # After a restart, the pods that were named get time to fill their windows.
         awaited = named - self.scores.keys() and (
             at.time - (self._first_time or 0.0) < GONE_AFTER or named & self._pods.keys()
         )
         if latest in odd or not (odd or awaited):
-            self.judge(at, float(bool(odd)), partial(self._explain, odd, at))
+            worst = sorted(odd, key=odd.__getitem__, reverse=True)[:PODS_NAMED]
+            self._named, explain = set(worst), partial(self._explain, odd, worst, at)
+            yield from judge(_SUBJECT, at, float(bool(odd)), explain, Pods(tuple(worst)))
 
-    def _explain(self, odd: dict[str, float], at: Moment) -> Explanation:
-        worst = sorted(odd, key=odd.__getitem__, reverse=True)[:PODS_NAMED]
+    def _explain(self, odd: dict[str, float], worst: list[str], at: Moment) -> Explanation:
         return Explanation(
             summary=f"{len(odd)} of {len(self._pods)} pods give other states than their peers, most of all {worst[0]}.",
-            onset=self.onset(self.context.clock.date(at.time)),
+            onset=self.context.clock.date(at.time),
             share=len(odd) / len(self._pods),
             moved=[Movement("pod_states", "", "changed", f"{odd[worst[0]]:.2g} times the limit")],
             pods=dict.fromkeys(worst, 1 / len(odd)),

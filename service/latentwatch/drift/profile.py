@@ -6,20 +6,24 @@ figures are measured and shown either way.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from latentwatch.apps.app import WHOLE_STREAM
-from latentwatch.apps.routing.router import Router
+from latentwatch.apps.routing.groups import Group
+from latentwatch.baseline.patterns import Topic
 from latentwatch.drift.banded import BandDetector, signal_reading
-from latentwatch.drift.batch import Batch, Group
-from latentwatch.drift.detector import Context, Gauges
-from latentwatch.incidents.escalation import Pace
-from latentwatch.incidents.incident import Kind, Moment
+from latentwatch.drift.batch import Batch
+from latentwatch.drift.claims import Claim, explained
+from latentwatch.drift.detector import Context, Normal, Result
+from latentwatch.drift.gauges import Gauges
+from latentwatch.incidents.incident import Kind
 from latentwatch.signals.profile import Profile, profile_keys, split_key
 from latentwatch.signals.profiler import AppProfiler, Profiler, profile_rows
+from latentwatch.util.clock import Moment
 
 
 class ProfileDetector(BandDetector):
     kinds = (Kind.PROFILE,)
-    pace = Pace(steps=1)  # a measurement
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -27,8 +31,8 @@ class ProfileDetector(BandDetector):
         self._apps: dict[str, AppProfiler] = {}
         self._before: dict[str, Profile] = {}
 
-    def use(self, router: Router | None) -> None:
-        super().use(router)
+    def use(self, normal: Normal) -> None:
+        super().use(normal)
         self.app_scores = {}
         self._forget_absent_apps()
 
@@ -37,53 +41,58 @@ class ProfileDetector(BandDetector):
             for known in (self._apps, self._before, self.app_scores):
                 known.pop(app, None)
 
-    def update(self, batch: Batch) -> None:
+    def detect(self, batch: Batch, claims: Sequence[Claim]) -> Iterator[Result]:
         for request in batch.distinct:
             self._stream.add(request.observation, request.at.time)
-            self._poll(request.at)
-        if not batch.distinct:
-            self._poll(Moment(0, batch.now))
+            if self._stream.poll(request.at.time):
+                yield from self._judge_stream(batch, request.at)
+        if not batch.distinct and self._stream.poll(batch.now):
+            yield from self._judge_stream(batch, Moment(0, batch.now))
         for group in batch.groups:
             if group.population.app != WHOLE_STREAM and not group.population.lacks_reference:
-                self._update_app(group)
-            for entry in self.ledger.of(Kind.PROFILE, group.population.app):
-                entry.whole = True
-                batch.withhold(entry, (request.serial for request in group.requests))
+                yield from self._judge_app(batch, group, claims)
+            for subject in batch.open(Kind.PROFILE, group.population.app):
+                yield Claim(subject, group.serials, is_wholesale=True)
 
     def show(self, gauges: Gauges, now: float) -> None:
         super().show(gauges, now)
         profile, entropy = self._stream.profile(), self._stream.entropy
-        bands = self.amended(WHOLE_STREAM, self.baseline.bands) if self.baseline else {}
+        bands = self.nearest(WHOLE_STREAM, self.baseline.bands, profile) if self.baseline else {}
         keys = profile_keys(self.context.layout.layers)
         gauges.signals = [signal_reading(key, profile.get(key), bands.get(key)) for key in keys]
         gauges.entropy_minimum, gauges.entropy_total = entropy.minimum(), entropy.total
         gauges.entropy_bucket_counts = list(entropy.bucket_counts)
 
-    def _poll(self, at: Moment) -> None:
-        if self._stream.poll(at.time) and self.baseline and not self.baseline.apps:
+    def _judge_stream(self, batch: Batch, at: Moment) -> Iterator[Result]:
+        if self.baseline and not self.baseline.apps:
             profile, since = self._stream.profile(), self._stream.window_start
-            self.compare(WHOLE_STREAM, profile, self.baseline.bands, at, since, _signal_of)
+            yield from self.compare(batch, WHOLE_STREAM, profile, self.baseline.bands, at, since, _signal_of)
 
-    def _update_app(self, group: Group) -> None:
-        app, settings = group.population.app, self.context.settings
+    def _judge_app(self, batch: Batch, group: Group, claims: Sequence[Claim]) -> Iterator[Result]:
+        app, bands = group.population.app, group.population.reference.bands
         if app not in self._apps:
             self._forget_absent_apps()
-            self._apps[app] = AppProfiler(self.context.layout.layers, settings.profile_interval)
+            self._apps[app] = AppProfiler(self.context.layout.layers, self.context.settings.profile_interval)
         # A cluster's requests have their incident already. An edited prompt may move the figures, and pages nobody.
-        whole = any(entry.whole for entry in self.ledger.of(Kind.TRAFFIC, app))
-        requests = [found for found, claimed in zip(group.requests, group.claimed, strict=True) if whole or not claimed]
-        profiler, may_alert = self._apps[app], not self.ledger.of(Kind.PROMPT, app)
+        topics = [subject for subject, one in batch.open(Kind.TRAFFIC, app).items() if isinstance(one.pattern, Topic)]
+        is_taken = any(claim.is_wholesale and claim.owner in topics for claim in claims)
+        left_out = set() if is_taken else explained(claims, Kind.TRAFFIC)
+        requests = [request for request in group.requests if request.serial not in left_out]
+        profiler, may_alert = self._apps[app], not batch.open(Kind.PROMPT, app)
         for request, row in zip(requests, profile_rows([found.observation for found in requests]), strict=True):
-            if profile := profiler.add(row, request.at.time):
-                bands = self.amended(app, group.population.reference.bands)
-                # One burst can fill a window, so of two in a row the one nearer the band's centre counts.
-                before, self._before[app] = self._before.get(app, {}), profile
+            if not (profile := profiler.add(row, request.at.time)):
+                continue
+            # One burst can fill a window, so of two in a row the one nearer the band's centre counts.
+            before, self._before[app] = self._before.get(app, {}), profile
+            if before or not batch.open(Kind.PROFILE, app):  # after a restart, one window says nothing against that
+                near = self.nearest(app, bands, profile)
                 milder = {
-                    key: min(value, before.get(key, bands[key].centre), key=bands[key].score)
+                    key: min(value, before.get(key, near[key].centre), key=near[key].score)
                     for key, value in profile.items()
-                    if key in bands
+                    if key in near
                 }
-                self.compare(app, milder, bands, request.at, profiler.window_start, _signal_of, may_alert)
+                since = profiler.window_start
+                yield from self.compare(batch, app, milder, bands, request.at, since, _signal_of, may_alert)
 
 
 def _signal_of(key: str) -> str:

@@ -7,7 +7,7 @@ takes five more minutes with evidence than without, and one burst cannot raise i
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from latentwatch.incidents.incident import Level
 
@@ -25,15 +25,26 @@ class Pace:
     conclusive: bool = False  # each step is a verdict by itself, as a round of canaries is, and needs no slices
 
 
+@dataclass(frozen=True)
+class Progress:
+    """How far an escalation has come. It is stored with its incident."""
+
+    persistence: int = GRACE
+    steps: float = 0.0  # in the present slice
+    evidence: float = 0.0
+
+
 class Escalation:
-    def __init__(self, level: Level, opened: float, alert_after: float, restored: bool = False) -> None:
-        """A `restored` alert gets twice the persistence, since its detector's windows have to fill again."""
+    def __init__(self, level: Level, opened: float, alert_after: float, progress: Progress | None = None) -> None:
         self.level = level
-        self._opened = opened
+        self._opened = self._slice_start = opened
         self._alert_after = alert_after
-        self._persistence = 2 * FULL if restored and level == Level.ALERT else GRACE
-        self._slice_start = opened
-        self._steps = self._evidence = 0.0
+        self._persistence, self._steps, self._evidence = astuple(progress or Progress())
+        self.found = True  # its evidence, in the latest whole slice
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self._persistence, self._steps, self._evidence)
 
     @property
     def is_persistent(self) -> bool:
@@ -50,7 +61,8 @@ class Escalation:
         if not pace.conclusive and (self._steps < pace.steps or time - self._slice_start < self._alert_after / SLICES):
             return False
         gain = FULL if pace.conclusive else 1
-        if self._evidence >= self._steps:
+        self.found = self._evidence >= self._steps
+        if self.found:
             self._persistence = min(self._persistence + gain, FULL)
         else:
             self._persistence = 0 if pace.conclusive else max(self._persistence - 1, 0)

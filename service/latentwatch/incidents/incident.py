@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Literal, NamedTuple
 
+from latentwatch.apps.app import WHOLE_STREAM
 from latentwatch.observation import Stream
 
 LevelName = Literal["quiet", "notice", "alert"]
 UNKNOWN = "unknown"  # the label of an incident that is near no signature
 BROKEN_SERVING = "broken serving"  # that of one which a `model` incident explains
+VERDICTS = {"accept": "accepted", "reject": "rejected", "undo": "undone"}  # the milestone of each decision
 
 
 class Kind(StrEnum):
@@ -34,11 +36,6 @@ class Kind(StrEnum):
         kind = str.__new__(cls, value)
         kind._name_, kind._value_ = value.upper(), value
         return kind
-
-    @property
-    def may_alert(self) -> bool:
-        """False for the kinds that harmless changes raise too."""
-        return self not in (Kind.MIX, Kind.DEEP, Kind.PROMPT)
 
 
 class Level(IntEnum):
@@ -82,7 +79,7 @@ class Explanation:
 @dataclass(frozen=True)
 class Milestone:
     time: float
-    what: str  # a level, `rejected`, or an end reason
+    what: str  # a level, a verdict, `broken serving`, or an end reason
     share: float | None = None
 
 
@@ -105,11 +102,18 @@ class Incident:
     app_name: str = ""  # what an operator calls the app, or else its id
     shares: tuple[tuple[float, float], ...] = ()  # dates and shares, spread over its whole life
     caused_by: str = ""  # the id of the `model` incident that explains it
+    supersedes: str = ""  # the id of the incident that it took the place of
+    superseded_by: str = ""
+    continues: str = ""  # the id under which it began, on an earlier revision of the model
 
+    @property
+    def lineage(self) -> str:
+        return self.continues or self.id
 
-class Moment(NamedTuple):
-    place: int  # of a request, in its batch
-    time: float  # steady
+    @property
+    def verdict(self) -> str:
+        """What an operator last did about it: `accepted`, `rejected`, `undone`, or nothing."""
+        return next((step.what for step in reversed(self.history) if step.what in VERDICTS.values()), "")
 
 
 class Change(NamedTuple):
@@ -118,3 +122,11 @@ class Change(NamedTuple):
     place: int
     date: float
     incident: Incident
+
+
+class Subject(NamedTuple):
+    """What an incident is about. A stream has at most one open incident for each."""
+
+    kind: Kind
+    app: str = WHOLE_STREAM
+    key: str = ""  # whatever else its detector tells its incidents apart by

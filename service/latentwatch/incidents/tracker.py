@@ -1,209 +1,278 @@
-"""Keeps one stream's incidents. Every opening, change of level and end goes through here."""
+"""The tracker: the only writer of a stream's incidents, from their notice to their end. It knows no statistic."""
 
 from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from latentwatch.baseline.decisions import Pattern
-from latentwatch.incidents.escalation import Escalation, Pace
+from latentwatch.baseline.decisions import Decisions
+from latentwatch.incidents.attribution import explains, pointer
+from latentwatch.incidents.escalation import Escalation
+from latentwatch.incidents.findings import Cause, Ended, Evidence, Finding, Sighting, Update
 from latentwatch.incidents.incident import (
     BROKEN_SERVING,
-    UNKNOWN,
     Change,
     EndReason,
     Explanation,
     Incident,
     Kind,
     Level,
-    Milestone,
-    Moment,
+    Subject,
 )
+from latentwatch.incidents.policies import policy
+from latentwatch.incidents.tracked import Tracked, decided, ended, is_rough, marked, sampled
 from latentwatch.observation import Stream
-from latentwatch.util.clock import Clock
+from latentwatch.util.clock import Clock, Moment
 
 MAX_ENDED = 8  # incidents whose patterns are kept after their end, so that they can still be accepted or rejected
-MAX_MILESTONES = 16
-MAX_SHARES = 32  # points in an incident's share over time
-Explain = Callable[[], Explanation | None]  # None leaves the explanation as it is
+NOT_FOUND = "The last check did not find it."
 
 
 @dataclass(eq=False)
-class Entry:
-    """An incident, with the pattern that recognises it."""
+class _Open:
+    """An open incident, and what is not stored of it."""
 
-    incident: Incident
-    pattern: Pattern
-    subject: str = ""  # what its detector knows it by, since an operator may change its label
-    own_label: str = ""  # while its label points to a cause
-    outlasted_cause: bool = False  # it went on after serving was mended, and so has one of its own
-
-    def __post_init__(self) -> None:
-        self.escalation: Escalation | None = None  # after a restart, until its first step
-        self.stepped: float | None = None  # when it last had evidence for or against it
-        self.whole = False  # it takes in most of an app's requests, as a change of the model would
+    tracked: Tracked
+    escalation: Escalation | None = None  # after a restart, from its first evidence on
+    heard: float | None = None  # when it last had evidence for or against it
+    checked: float | None = None  # the date at which a slice ended in this batch
+    is_described: bool = False  # since its last check
+    has_rough_peak: bool = False
 
     @property
-    def is_open(self) -> bool:
-        return self.incident.level != "quiet"
+    def incident(self) -> Incident:
+        return self.tracked.incident
+
+    def change(self, **changes: Any) -> None:
+        self.tracked = replace(self.tracked, **changes)
 
 
-class Ledger:
-    def __init__(self, stream: Stream, clock: Clock, alert_after: float, saved: list[Entry] | None = None) -> None:
-        self.open = [entry for entry in saved or [] if entry.is_open]
-        self.ended = [entry for entry in saved or [] if not entry.is_open]
+class Tracker:
+    def __init__(self, stream: Stream, clock: Clock, alert_after: float, stored: Iterable[Tracked] = ()) -> None:
+        stored = list(stored)
+        self.ended = [one for one in stored if not one.is_open]  # the latest few
+        self._open = {one.subject: _Open(one) for one in stored if one.is_open}
         self._stream = stream
         self._clock = clock
         self._alert_after = alert_after
         self._changes: list[Change] = []
 
-    def of(self, kind: Kind, app: str | None = None) -> list[Entry]:
-        return [entry for entry in self.open if entry.incident.kind == kind and app in (None, entry.incident.app)]
+    @property
+    def open(self) -> Mapping[Subject, Tracked]:
+        """The open incidents as they are now. Later changes do not show in it."""
+        return {subject: one.tracked for subject, one in self._open.items()}
 
-    def find(self, incident_id: str) -> Entry | None:
-        return next((entry for entry in (*self.open, *self.ended) if entry.incident.id == incident_id), None)
+    def of(self, kind: Kind) -> list[Tracked]:
+        return [one.tracked for subject, one in self._open.items() if subject.kind == kind]
 
-    def begin(self, kind: Kind, app: str, at: Moment, explanation: Explanation, label: str = UNKNOWN) -> Entry:
-        date = self._clock.date(at.time)
-        seed = (self._stream, kind, app, date, [entry.incident.id for entry in (*self.open, *self.ended)])
-        identity = hashlib.sha256(ascii(seed).encode()).hexdigest()[:8]  # so that a replay gives the same ids again
-        entry = Entry(Incident(identity, self._stream, kind, app, label, "notice", date, explanation), Pattern())
-        entry.escalation, entry.stepped = Escalation(Level.NOTICE, at.time, self._alert_after), at.time
-        self.open.append(entry)
-        self.explain(entry, explanation)
-        self._announce(entry, at, "notice")
-        return entry
+    def find(self, incident_id: str) -> Tracked | None:
+        return next((one for one in (*self.open.values(), *self.ended) if one.incident.id == incident_id), None)
 
-    def step(
-        self,
-        entry: Entry,
-        pace: Pace,
-        at: Moment,
-        evidence: float,
-        explain: Explain,
-        *,
-        steps: float = 1.0,
-        holding: bool = False,
-        may_alert: bool = True,
-    ) -> None:
-        """Adds evidence for or against an open incident, and explains it afresh at the end of each slice."""
-        incident, entry.stepped = entry.incident, at.time
-        if entry.escalation is None:
-            opened = at.time - max(self._clock.date(at.time) - incident.since, 0.0)
-            entry.escalation = Escalation(Level[incident.level.upper()], opened, self._alert_after, restored=True)
-        waits = self._awaits_cause(entry, at)
-        may_alert = may_alert and incident.kind.may_alert and not waits
-        if not entry.escalation.step(pace, at.time, evidence, steps, holding, may_alert):
-            return
-        if entry.escalation.level == Level.QUIET:
-            self.end(entry, EndReason.RECOVERED, at)
-            return
-        if incident.caused_by and not waits and entry.escalation.is_persistent:
-            self._release(entry)
-        self.explain(entry, explain())
-        if entry.escalation.level == Level.ALERT and incident.level != "alert":
-            self._announce(entry, at, "alert", level="alert", peak_level="alert")
-
-    def explain(self, entry: Entry, explanation: Explanation | None) -> None:
-        if explanation:
-            if cause := entry.incident.caused_by:
-                explanation = replace(explanation, summary=_pointer(cause, self.find(cause)))
-            peak = _peak_share(entry.incident, explanation)
-            date = self._clock.date(self._clock.now if entry.stepped is None else entry.stepped)
-            shares = _with_share(entry.incident.shares, date, explanation.share)
-            entry.incident = replace(entry.incident, explanation=explanation, peak_share=peak, shares=shares)
-
-    def label(self, entry: Entry, label: str) -> None:
-        """Labels an incident afresh. An alert keeps its label, since Alertmanager would take another for a new one."""
-        if entry.incident.level != "alert" and not entry.incident.rejected:
-            entry.own_label = label
-            entry.incident = replace(entry.incident, label=BROKEN_SERVING if entry.incident.caused_by else label)
-
-    def attribute(self, entry: Entry, cause: Entry) -> None:
-        """Points an incident to the `model` incident that explains it. That one pages, and this one does not."""
-        entry.incident = replace(entry.incident, caused_by=cause.incident.id)
-        self.label(entry, entry.incident.label)
-        self.explain(entry, entry.incident.explanation)
-        self.note(entry, BROKEN_SERVING)
-        self._changes = [  # a notice that is yet to be told
-            change._replace(incident=entry.incident)
-            if (change.incident.id, change.incident.level) == (entry.incident.id, entry.incident.level)
-            else change
-            for change in self._changes
+    def to_store(self) -> list[Tracked]:
+        return self.ended + [
+            replace(one.tracked, progress=one.escalation.progress) if one.escalation else one.tracked
+            for one in self._open.values()
         ]
-
-    def end(self, entry: Entry, reason: EndReason, at: Moment | None = None) -> None:
-        at = at or Moment(0, self._clock.now)
-        self.open.remove(entry)
-        self.ended = [*self.ended, entry][-MAX_ENDED:]
-        ended = max(self._clock.date(at.time), entry.incident.since)
-        self._announce(entry, at, reason, level="quiet", ended=ended, end_reason=str(reason))
-
-    def end_all(self, reason: EndReason, which: Callable[[Entry], object] = lambda entry: True) -> None:
-        for entry in list(filter(which, self.open)):
-            self.end(entry, reason)
-
-    def note(self, entry: Entry, what: str, **changes: Any) -> None:
-        """Adds a milestone that is no change of level."""
-        self._record(entry, self._clock.date(self._clock.now), what, changes)
 
     def take_changes(self) -> list[Change]:
         changes, self._changes = self._changes, []
         return changes
 
-    def _awaits_cause(self, entry: Entry, at: Moment) -> bool:
-        """Tells whether its cause is open, or ended so lately that its evidence may still be of that time."""
-        cause = self.find(entry.incident.caused_by) if entry.incident.caused_by else None
-        ended = cause.incident.ended if cause else -math.inf
-        return ended is None or self._clock.date(at.time) - ended < self._alert_after
+    def apply(self, findings: Iterable[Finding], trusts_baseline: bool = True) -> None:
+        """Takes one batch's findings, in their order. A baseline that is not trusted gives only notices."""
+        superseded = []
+        for finding in findings:
+            match finding, self._open.get(finding.subject):
+                case Sighting(), None:
+                    self._begin(finding)
+                case _, None:
+                    pass
+                case Evidence(), _Open() as one:
+                    self._weigh(one, finding, trusts_baseline)
+                case Sighting() | Update(), _Open() as one:
+                    self._update(one, finding)
+                case Cause(), _Open() as one:
+                    self._attribute(finding, one.incident)
+                case Ended(), _Open() as one:
+                    self._end(one, finding.reason, finding.at)
+                    superseded.append((one.incident, finding.successor))
+        for earlier, successor in superseded:
+            if successor in self._open:
+                self._link(earlier, self._open[successor])
+        for one in self._open.values():
+            if one.checked is not None:
+                self._close_check(one, one.checked)
 
-    def _release(self, entry: Entry) -> None:
-        """Gives an incident back its own label if serving was mended. A change that was accepted stays its cause."""
-        cause = self.find(entry.incident.caused_by)
-        if not cause or cause.incident.end_reason == EndReason.RECOVERED:
-            entry.incident, entry.outlasted_cause = replace(entry.incident, caused_by=""), True
-            self.label(entry, entry.own_label)
+    def apply_decisions(self, decisions: Decisions) -> None:
+        """Ends what is accepted, and marks what is rejected or undone."""
+        for one in list(self._open.values()):
+            if decisions.is_accepted(one.incident.lineage):
+                self._end(one, EndReason.ACCEPTED)
+            else:
+                one.change(incident=decided(one.incident, decisions.about(one.incident.lineage)))
+        self.ended = [
+            replace(one, incident=decided(one.incident, decisions.about(one.incident.lineage))) for one in self.ended
+        ]
 
-    def _announce(self, entry: Entry, at: Moment, what: str, **changes: Any) -> None:
+    def end(self, reason: EndReason, which: Callable[[Tracked], object] = lambda tracked: True) -> None:
+        for one in [one for one in self._open.values() if which(one.tracked)]:
+            self._end(one, reason)
+
+    def end_unheard(self, now: float, patience: float) -> None:
+        """Ends the incidents of apps that have given no evidence either way for so long."""
+        for one in list(self._open.values()):
+            one.heard = now if one.heard is None else one.heard
+            if one.incident.app and now - one.heard > patience:
+                self._end(one, EndReason.APP_GONE)
+
+    def carry_over(self, earlier: Iterable[Tracked]) -> None:
+        """Opens a notice for each incident of another revision that a rollout does not end."""
+        for old in earlier:
+            if (
+                policy(old.incident.kind).outlives_rollout
+                and not old.incident.caused_by
+                and old.subject not in self._open
+            ):
+                at, explanation = Moment(0, self._clock.now), old.last_found or old.incident.explanation
+                sighting = Sighting(old.subject, at, explanation, old.pattern, old.incident.label)
+                self._begin(sighting, continues=old.incident.lineage)
+
+    def take_over(self, tracked: Tracked, twin: Tracked | None) -> None:
+        """Goes on with another monitor's incident as it stands. Its `twin` is this monitor's for the same change."""
+        for subject in {tracked.subject, *([twin.subject] if twin else [])} & self._open.keys():
+            replaced = self._open[subject]
+            self._end(replaced, EndReason.SUPERSEDED, superseded_by=tracked.incident.id)
+            tracked = replace(tracked, incident=replace(tracked.incident, supersedes=replaced.incident.id))
+        self._open[tracked.subject] = _Open(tracked)
+
+    def _begin(self, sighting: Sighting, continues: str = "") -> None:
+        (kind, app, key), at, explanation, pattern, label = sighting
         date = self._clock.date(at.time)
-        self._record(entry, date, what, changes)
-        self._changes.append(Change(at.place, date, entry.incident))
+        seed = (self._stream, kind, app, date, [one.incident.id for one in (*self.open.values(), *self.ended)])
+        identity = hashlib.sha256(ascii(seed).encode()).hexdigest()[:8]  # so that a replay gives the same ids again
+        incident = Incident(identity, self._stream, kind, app, label, "notice", date, explanation, continues=continues)
+        incident = marked(sampled(incident, date, was_rough=False), date, "notice")
+        tracked = Tracked(incident, key, pattern, has_own_cause=bool(continues))
+        escalation = Escalation(Level.NOTICE, at.time, self._alert_after)
+        self._open[sighting.subject] = _Open(tracked, escalation, at.time, has_rough_peak=is_rough(explanation))
+        self._changes.append(Change(at.place, date, incident))
 
-    def _record(self, entry: Entry, date: float, what: str, changes: dict[str, Any]) -> None:
-        history = (*entry.incident.history, Milestone(date, str(what), entry.incident.explanation.share))
-        entry.incident = replace(entry.incident, history=history[-MAX_MILESTONES:], **changes)
+    def _weigh(self, one: _Open, evidence: Evidence, trusts_baseline: bool) -> None:
+        incident, at, rules = one.incident, evidence.at, policy(one.incident.kind)
+        one.heard = at.time
+        if one.escalation is None:
+            opened = at.time - max(self._clock.date(at.time) - incident.since, 0.0)
+            one.escalation = Escalation(Level[incident.level.upper()], opened, self._alert_after, one.tracked.progress)
+        waits = bool(incident.caused_by) and self._awaits_cause(incident, at)
+        has_ground = trusts_baseline or evidence.is_certain or incident.continues or not rules.needs_baseline
+        may_alert = bool(evidence.may_alert and rules.may_alert and has_ground and not waits)
+        if not one.escalation.step(rules.pace, at.time, evidence.weight, evidence.steps, evidence.holding, may_alert):
+            return
+        if one.escalation.level == Level.QUIET:
+            self._end(one, EndReason.RECOVERED, at)
+            return
+        one.checked = date = self._clock.date(at.time)
+        if incident.caused_by and not waits and one.escalation.is_persistent:
+            self._release(one)
+        if one.escalation.level == Level.ALERT and incident.level != "alert":
+            one.change(incident=marked(one.incident, date, "alert", level="alert", peak_level="alert"))
+            self._changes.append(Change(at.place, date, one.incident))
 
+    def _update(self, one: _Open, update: Sighting | Update) -> None:
+        if update.pattern:
+            one.change(pattern=update.pattern)
+        if update.label is not None:
+            self._label(one, update.label)
+        if update.explanation:
+            one.is_described = True
+            self._explain(one, update.explanation, has_stopped=update.explanation.share == 0)
 
-def _pointer(identity: str, cause: Entry | None) -> str:
-    label = f" ({cause.incident.label})" if cause and cause.incident.label != UNKNOWN else ""
-    return f"It began when serving changed, so the requests may be as usual. See the model incident {identity}{label}."
+    def _close_check(self, one: _Open, date: float) -> None:
+        """Keeps an explanation from outliving its cause, where the detector has had nothing new to say."""
+        before, last_found = one.incident.explanation, one.tracked.last_found
+        if one.escalation and not one.is_described:
+            if not (one.escalation.found or last_found):
+                summary = f"{NOT_FOUND} Until then: {before.summary}"
+                self._explain(one, replace(before, summary=summary, share=None, share_interval=None), has_stopped=True)
+            elif one.escalation.found and last_found:
+                self._explain(one, last_found)
+        one.change(incident=sampled(one.incident, date, one.has_rough_peak))
+        if one.has_rough_peak and one.incident.explanation.share:
+            one.has_rough_peak = is_rough(one.incident.explanation)
+        one.checked, one.is_described = None, False
+        if one.tracked.is_alert:
+            self._retell(one.incident)
 
+    def _explain(self, one: _Open, explanation: Explanation, has_stopped: bool = False) -> None:
+        before = one.incident.explanation
+        explanation = replace(explanation, onset=before.onset)
+        if cause := one.incident.caused_by:
+            found = self.find(cause)
+            explanation = replace(explanation, summary=pointer(cause, found.incident if found else None))
+        last_found = (one.tracked.last_found or before) if has_stopped else None
+        one.change(incident=replace(one.incident, explanation=explanation), last_found=last_found)
 
-def _with_share(
-    shares: tuple[tuple[float, float], ...], date: float, share: float | None
-) -> tuple[tuple[float, float], ...]:
-    """Adds a point, and beyond MAX_SHARES drops the one whose neighbours are closest in time."""
-    if share is None:
-        return shares
-    points = [*(point for point in shares if point[0] < date), (date, share)]
-    if len(points) > MAX_SHARES:
-        del points[min(range(1, MAX_SHARES), key=lambda place: points[place + 1][0] - points[place - 1][0])]
-    return tuple(points)
+    def _label(self, one: _Open, label: str) -> None:
+        """An alert keeps its label, since Alertmanager would take another for a new one."""
+        if not (one.tracked.is_alert or one.incident.rejected):
+            shown = BROKEN_SERVING if one.incident.caused_by else label
+            one.change(incident=replace(one.incident, label=shown), own_label=label)
 
+    def _attribute(self, cause: Cause, model: Incident) -> None:
+        """Points incidents to the `model` incident that explains them. That one pages, and they do not."""
+        open_ids = {one.incident.id for one in self._open.values()}
+        for one in self._open.values():
+            if one.incident.caused_by not in open_ids and explains(cause, model.explanation.onset, one.tracked):
+                label = one.tracked.own_label if one.incident.caused_by else one.incident.label
+                date = self._clock.date(self._clock.now)
+                one.change(incident=marked(one.incident, date, BROKEN_SERVING, caused_by=model.id))
+                self._label(one, label)
+                self._explain(one, one.incident.explanation)
+                self._retell(one.incident)
 
-def _peak_share(incident: Incident, latest: Explanation) -> float | None:
-    """Returns the highest share so far. A rough one, as at a first notice, stands in only until the next."""
-    peak, before = incident.peak_share, incident.explanation
-    if latest.share is None:
-        return peak
-    if peak is None or (peak == before.share and _is_rough(before)):
-        return latest.share
-    return peak if _is_rough(latest) else max(peak, latest.share)
+    def _awaits_cause(self, incident: Incident, at: Moment) -> bool:
+        """Tells whether its cause is open, or ended so lately that its evidence may still be of that time."""
+        cause = self.find(incident.caused_by)
+        over = cause.incident.ended if cause else -math.inf
+        return over is None or self._clock.date(at.time) - over < self._alert_after
 
+    def _release(self, one: _Open) -> None:
+        """Gives an incident back its own label if serving was mended. A change that was accepted stays its cause."""
+        cause = self.find(one.incident.caused_by)
+        if not cause or cause.incident.end_reason == EndReason.RECOVERED:
+            one.change(incident=replace(one.incident, caused_by=""), has_own_cause=True)
+            self._label(one, one.tracked.own_label)
 
-def _is_rough(explanation: Explanation) -> bool:
-    low, high = explanation.share_interval or (0.0, 0.0)
-    return high - low > (explanation.share or 0.0)
+    def _link(self, earlier: Incident, successor: _Open) -> None:
+        """Has each name the other. The successor takes the earlier onset, if the change has gone on since."""
+        old, new = earlier.explanation, successor.incident.explanation
+        is_unbroken = old.last_seen is None or old.last_seen >= new.onset - self._alert_after
+        onset = min(old.onset, new.onset) if is_unbroken else new.onset
+        explanation = replace(new, onset=onset)
+        successor.change(incident=replace(successor.incident, supersedes=earlier.id, explanation=explanation))
+        earlier = replace(earlier, superseded_by=successor.incident.id)
+        self.ended = [replace(one, incident=earlier) if one.incident.id == earlier.id else one for one in self.ended]
+        self._retell(earlier)
+        self._retell(successor.incident)
+
+    def _end(self, one: _Open, reason: EndReason, at: Moment | None = None, **changes: Any) -> None:
+        """What remains of it is explained as it was while it went on."""
+        at = at or Moment(0, self._clock.now)
+        date, explanation = self._clock.date(at.time), one.tracked.last_found or one.incident.explanation
+        changes |= {"rejected": False} if reason == EndReason.ACCEPTED else {}
+        one.change(incident=ended(one.incident, date, reason, explanation=explanation, **changes), last_found=None)
+        del self._open[one.tracked.subject]
+        self.ended = [*self.ended, one.tracked][-MAX_ENDED:]
+        self._changes.append(Change(at.place, date, one.incident))
+
+    def _retell(self, incident: Incident) -> None:
+        """Brings a change that is yet to be told up to date."""
+        self._changes = [
+            change._replace(incident=incident)
+            if (change.incident.id, change.incident.level) == (incident.id, incident.level)
+            else change
+            for change in self._changes
+        ]

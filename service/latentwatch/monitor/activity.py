@@ -33,6 +33,10 @@ class Activity:
     _first_misfit: float = math.inf
     _logged: float = -math.inf
 
+    @property
+    def has_served(self) -> bool:
+        return self.first_fit < math.inf
+
     def note_fit(self, time: float) -> None:
         self.heard = self.last_fit = time
         self.first_fit = min(self.first_fit, time)

@@ -7,12 +7,13 @@ from dataclasses import replace
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.canaries import CANARY_PROMPTS, Canaries, CanaryState, collect
 from latentwatch.baseline.canaries.scoring import is_same_model
-from latentwatch.baseline.canaries.states import NAMES, accepted_gaps, as_reference, has_chat_canaries
-from latentwatch.baseline.decisions import Pattern
+from latentwatch.baseline.canaries.states import NAMES, accepted_gaps, as_reference, has_chat_canaries, reference_id
+from latentwatch.baseline.decisions import Decisions
+from latentwatch.baseline.patterns import Serving
 from latentwatch.drift.batch import Round
-from latentwatch.incidents.incident import Moment
 from latentwatch.observation import Layout, Observation, Source, Stream
 from latentwatch.state.stream_folder import StreamStore
+from latentwatch.util.clock import Moment
 
 MAX_OPEN_ROUNDS = 64
 # So many canaries in a row, over so many seconds, must finish no round before that is reported; less reports a rollout.
@@ -22,7 +23,7 @@ INCOMPLETE, INCOMPLETE_FOR = 3 * len(CANARY_PROMPTS), 900.0
 class CanaryRounds:
     """Rounds are compared with the baseline's canaries or, failing those, with the stream's first round.
 
-    A baseline may lack some: one of release 0.1.0 has only the twelve, and one made offline may have another long
+    A baseline may lack some: one of format 1 has only the chat canaries, and one made offline may have another long
     canary. The first round that agrees with the baseline on the weights and the template stands in for those.
     """
 
@@ -30,6 +31,8 @@ class CanaryRounds:
         self.completed: float | None = None  # when the latest round did
         self._stream = stream
         self._store = store
+        self._baseline: Baseline | None = None
+        self._decisions = Decisions()
         self._first: Canaries = {}
         self._first_layout: Layout | None = None
         self._open: dict[Source, Canaries] = {}
@@ -42,15 +45,26 @@ class CanaryRounds:
     def first(self, layout: Layout | None) -> Canaries:
         return self._first if layout == self._first_layout else {}
 
-    def reference(self, baseline: Baseline | None, layout: Layout | None) -> Canaries:
-        """Joins the baseline's canaries, what was accepted since, and what the first round adds to them."""
-        first = self.first(layout)
-        if not baseline:
-            return first
-        held = baseline.canary_reference(first)
-        return _filled(held, first) if has_chat_canaries(first) and is_same_model(held, first) else held
+    def use(self, baseline: Baseline | None, decisions: Decisions) -> None:
+        self._baseline, self._decisions = baseline, decisions
 
-    def add(self, canary: Observation, time: float, baseline: Baseline | None) -> Round | None:
+    def reference(self, layout: Layout | None) -> Canaries:
+        """Joins the baseline's canaries, what was accepted since, and what the first round adds to them."""
+        return self._states(layout) | self._decisions.gaps()
+
+    def for_baseline(self, layout: Layout, are_expected: bool) -> Canaries:
+        """Gives the canaries of a new baseline: the reference, so that learning makes no change of the model normal."""
+        return self._states(layout) if are_expected or has_chat_canaries(self.first(layout)) else {}
+
+    def replaced_by_a_change(self, layout: Layout | None) -> str:
+        """Names the reference that a change is laid over, if it is accepted now."""
+        return reference_id(self._baseline.canaries if self._baseline else self.first(layout))
+
+    def has_changed(self, baseline: Baseline | None) -> bool:
+        """Tells whether a change of the model has been accepted since this baseline was made."""
+        return bool(baseline and self._changes(baseline.canaries, baseline))
+
+    def add(self, canary: Observation, time: float) -> Round | None:
         """Adds a canary, and returns its engine's round if that is now whole."""
         found = self._open.pop(canary.source, {})
         if canary.canary in found:  # the round before was never finished
@@ -65,31 +79,41 @@ class CanaryRounds:
                 del self._open[next(iter(self._open))]
             return None
         self._unfinished, self.completed = 0, time
-        held = baseline.canary_reference({}) if baseline and baseline.canaries is not None else {}
+        held = self._held()
         self._complete_first(as_reference(found), held, canary.layout)
-        reference = self.reference(baseline, canary.layout)
+        reference = self.reference(canary.layout)
         return Round(canary, Moment(0, time), found, reference, frozenset(reference.keys() - held.keys()))
 
     def drop_open(self) -> None:
         self._open = {}
 
-    def accept(self, pattern: Pattern, layout: Layout) -> None:
-        """Takes a change into the first round, while there is no baseline to hold the decision."""
-        self._keep_first(pattern.onto_canaries(self.first(layout)), layout)
-
-    def forget(self, baseline: Baseline | None, layout: Layout | None) -> None:
-        """Makes the next round the reference. The gaps that were accepted stay so."""
-        gaps, self._first = accepted_gaps(self.reference(baseline, layout)), {}
+    def start_over(self, layout: Layout | None, keep: bool) -> None:
+        """Makes the next round the reference, or with `keep` the present one. The gaps that were accepted stay so."""
+        kept, self._first = self._states(layout), {}
         if self._store:
             self._store.set_canaries_aside()
-        if gaps and layout:
-            self._keep_first(gaps, layout)
+        if layout and (kept := kept if keep else accepted_gaps(kept)):
+            self._keep_first(kept, layout)
 
     def recall(self) -> None:
-        """Undoes `forget`."""
+        """Undoes `start_over`."""
         if self._store:
             self._store.restore_canaries()
         self._load_first()
+
+    def _states(self, layout: Layout | None) -> Canaries:
+        first = self.first(layout)
+        if held := self._held():
+            return _filled(held, first) if has_chat_canaries(first) and is_same_model(held, first) else held
+        return _changed(first, self._changes({} if self._baseline else first, self._baseline))
+
+    def _held(self) -> Canaries:
+        canaries = self._baseline.canaries if self._baseline else {}
+        return canaries and _changed(canaries, self._changes(canaries, self._baseline))
+
+    def _changes(self, replaced: Canaries, baseline: Baseline | None) -> list[Serving]:
+        revisions = [self._stream.revision, *([baseline.info.stream.revision] if baseline else [])]
+        return self._decisions.changes_of_model(replaced, revisions)
 
     def _complete_first(self, found: Canaries, held: Canaries, layout: Layout) -> None:
         """Keeps what the first round lacks, from an engine whose weights and template are as they should be."""
@@ -113,6 +137,12 @@ class CanaryRounds:
             self._store.keep_canaries(
                 [one.as_observation(name, self._stream, layout) for name, one in canaries.items()]
             )
+
+
+def _changed(reference: Canaries, changes: list[Serving]) -> Canaries:
+    for change in changes:
+        reference = change.onto(reference)
+    return reference
 
 
 def _filled(held: Canaries, agreeing: Canaries) -> Canaries:

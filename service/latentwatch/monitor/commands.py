@@ -1,141 +1,187 @@
-"""Carries out an operator's decisions about one stream's incidents and apps. Each returns a sentence on what it did."""
+"""Carries out an operator's commands. Each is stored before it takes effect, or else fails and changes nothing."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from latentwatch.baseline.baseline import Baseline
-from latentwatch.baseline.checks import check_pattern
-from latentwatch.baseline.decisions import LEAST_MEMBERS, MAX_DECISIONS, Decision, Pattern
+import structlog
+
+from latentwatch.apps.app import own_name
+from latentwatch.baseline.checks import fits
+from latentwatch.baseline.decisions import Decision
+from latentwatch.baseline.patterns import LEAST_MEMBERS, AppVersion, Attack, Serving, Topic, for_decision
 from latentwatch.errors import InputError
-from latentwatch.incidents.incident import BROKEN_SERVING, UNKNOWN, EndReason, Kind
-from latentwatch.incidents.tracker import Entry
-from latentwatch.monitor.phase import Phase
+from latentwatch.incidents.history import Action, History
+from latentwatch.incidents.incident import BROKEN_SERVING, UNKNOWN, VERDICTS, Kind
+from latentwatch.incidents.policies import policy
+from latentwatch.incidents.tracked import Tracked
+from latentwatch.monitor.open_streams import OpenStreams
 from latentwatch.monitor.stream import StreamMonitor
-from latentwatch.monitor.succession import is_kept_out
+from latentwatch.observation import Stream
 from latentwatch.signatures.bank import MAX_LABEL, is_label
+from latentwatch.util.clock import Clock
 
-MAX_NAMES = 256
+log = structlog.get_logger()
 
-
-def accept(monitor: StreamMonitor, entry: Entry, date: float) -> str:
-    incident = entry.incident
-    if incident.kind == Kind.MODEL and monitor.learner and monitor.standing.phase == Phase.LEARNING:
-        _accept_into_first_round(monitor, entry)
-    else:
-        _decide(monitor, entry, True, date, _pattern(monitor, entry))
-    entry.incident = replace(entry.incident, rejected=False)
-    if entry.is_open:
-        monitor.ledger.end(entry, EndReason.ACCEPTED)
-    elif entry.incident.end_reason != EndReason.ACCEPTED:
-        monitor.ledger.note(entry, EndReason.ACCEPTED)
-    return f"The {incident.kind} incident {incident.id} is now a part of the normal."
+_RECOGNISED = (Topic, AppVersion, Attack)  # the patterns by which rejected requests are known again
 
 
-def reject(monitor: StreamMonitor, entry: Entry, date: float, name: str = "") -> str:
-    """Keeps an incident out of learning, under a name. Without a name, it keeps its label if that says anything."""
-    incident = entry.incident
-    _check_name(name)
-    name = name or (
-        incident.label if incident.label not in ("", UNKNOWN, BROKEN_SERVING) else f"rejected {incident.id}"
-    )
-    pattern = monitor.pipeline.acceptance(entry) if monitor.pipeline else None
-    lasting = Pattern(pattern.clusters, app=pattern.app, signature=pattern.signature) if pattern else Pattern()
-    _decide(monitor, entry, False, date, lasting, name)
-    entry.incident = replace(entry.incident, rejected=False, caused_by="")  # or it would keep its label
-    monitor.ledger.label(entry, name)
-    monitor.ledger.note(entry, "rejected", rejected=True)
-    if _is_remembered(lasting):
-        return f"Requests like those of {incident.id} stay out of every baseline. If they return, it is as {name!r}."
-    return f"The requests of {incident.id} stay out of every baseline while it is open."
+class Commands:
+    """Those about an incident or an app return a sentence on what they did."""
 
+    def __init__(self, streams: OpenStreams, history: History, clock: Clock, collect: Callable[[], None]) -> None:
+        """`collect` takes the streams' changes into the events and the history."""
+        self._streams = streams
+        self._history = history
+        self._clock = clock
+        self._collect = collect
 
-def undo(monitor: StreamMonitor, incident: str) -> str:
-    baseline = _baseline(monitor)
-    (decision,) = (found for found in baseline.decisions if found.incident == incident)
-    monitor.amend(baseline.amended(decisions=tuple(found for found in baseline.decisions if found is not decision)))
-    if entry := monitor.ledger.find(incident):
-        monitor.ledger.note(entry, "undone", rejected=False)
-    again = " If it is still going on, it will be found again." * decision.accepted
-    return f"{incident} is no longer {'accepted' if decision.accepted else 'rejected'}.{again}"
+    def accept(self, incident: str) -> str:
+        monitor, tracked = self._find(incident)
+        if refusal := policy(tracked.incident.kind).refusal:
+            raise InputError(refusal)
+        decision = self._about(monitor, tracked)
+        if isinstance(decision.pattern, Serving):
+            replaces = monitor.canaries.replaced_by_a_change(monitor.layout)
+            decision = replace(decision, pattern=replace(decision.pattern, replaces=replaces))
+        elif not decision.pattern:
+            raise InputError(
+                f"Too little is known of {incident} to recognise it; that takes {LEAST_MEMBERS} of its requests."
+            )
+        return self._decide(monitor, decision, f"The {decision.kind} incident {incident} is now a part of the normal.")
 
+    def reject(self, incident: str, name: str = "") -> str:
+        """Without a name, the incident keeps its label if that says anything."""
+        monitor, tracked = self._find(incident)
+        _check_name(name)
+        label, decision = tracked.incident.label, self._about(monitor, tracked)
+        name = name or (label if label not in ("", UNKNOWN, BROKEN_SERVING) else f"rejected {incident}")
+        outcome = f"Requests like those of {incident} stay out of every baseline. If they return, it is as {name!r}."
+        if not isinstance(decision.pattern, _RECOGNISED):
+            decision = replace(decision, pattern=None)
+            outcome = f"The requests of {incident} stay out of every baseline while it is open."
+        return self._decide(monitor, replace(decision, action="reject", name=name), outcome)
 
-def rename(monitor: StreamMonitor, app: str, name: str) -> str:
-    """Names an app. An empty name gives the app its id back."""
-    baseline = _baseline(monitor)
-    _check_name(name)
-    names = {known: given for known, given in baseline.names.items() if known != app}
-    if name in names.values() or (name != app and name in apps_of(monitor)):
-        raise InputError(f"Another app of {monitor.stream} is called {name!r}.")
-    names |= {app: name} if name else {}
-    monitor.amend(baseline.amended(names=dict(list(names.items())[-MAX_NAMES:])))
-    return f"The app {app} of {monitor.stream} is now called {name or app}."
+    def undo(self, incident: str) -> str:
+        self._streams.provider.check_decides()
+        known = [tracked.incident for one in self._streams if (tracked := one.tracker.find(incident))]
+        lineages = {incident, *(one.lineage for one in (*known, self._history.find(incident)) if one)}
+        for monitor in self._streams.latest_first():
+            for earlier in monitor.decisions.verdicts:
+                if earlier.incident == incident or earlier.lineage in lineages:
+                    decision = replace(earlier, action="undo", time=self._date, incident=incident, pattern=None)
+                    outcome = f"{incident} is no longer {VERDICTS[earlier.action]}.{_after_undo(monitor, earlier)}"
+                    return self._decide(monitor, decision, outcome)
+        raise InputError(f"There is no decision about {incident!r} to undo; `latentwatch incidents` lists them.")
 
+    def rename(self, app: str, name: str) -> str:
+        """Names an app for every model that has it. An empty name gives the app its id back."""
+        self._streams.provider.check_decides()
+        _check_name(name)
+        chosen = {one.stream.family: one for one in self._streams if app in _apps_of(one)}.values()
+        if not chosen:
+            raise InputError(f"There is no app {app!r}; `latentwatch apps` lists their ids.")
+        for monitor in chosen:
+            others = {*_apps_of(monitor), *(given for known, given in monitor.decisions.names.items() if known != app)}
+            if name != app and name in others:
+                raise InputError(f"Another app of {monitor.stream} is called {name!r}.")
+        if name != app and own_name(name) != name:
+            raise InputError(f"{name!r} is how the monitor names apps by itself; choose another name.")
+        decision = Decision("rename", self._date, app, name)
+        outcomes = [
+            self._decide(one, decision, f"The app {app} of {one.stream} is now called {name or app}.") for one in chosen
+        ]
+        return " ".join(outcomes)
 
-def apps_of(monitor: StreamMonitor) -> list[str]:
-    return monitor.pipeline.router.apps() if monitor.pipeline and monitor.pipeline.router else []
+    def relearn(self, model: str, adapter: str) -> list[Stream]:
+        return self._change(model, adapter, "relearn", StreamMonitor.relearn)
+
+    def roll_back(self, model: str, adapter: str) -> list[Stream]:
+        return self._change(model, adapter, "rollback", StreamMonitor.roll_back)
+
+    @property
+    def _date(self) -> float:
+        return self._clock.date(self._clock.now)
+
+    def _find(self, incident: str) -> tuple[StreamMonitor, Tracked]:
+        self._streams.provider.check_decides()
+        for monitor in self._streams:
+            if tracked := monitor.tracker.find(incident):
+                return monitor, tracked
+        if self._history.find(incident):
+            raise InputError(f"The incident {incident} ended too long ago for its requests to be recognised.")
+        raise InputError(f"There is no incident {incident!r}; `latentwatch incidents` lists them.")
+
+    def _about(self, monitor: StreamMonitor, tracked: Tracked) -> Decision:
+        incident, baseline, pattern = tracked.incident, monitor.baseline, for_decision(tracked.pattern)
+        return Decision(
+            "accept",
+            self._date,
+            incident.app,
+            incident=incident.id,
+            lineage=incident.lineage,
+            kind=incident.kind,
+            pattern=pattern if not monitor.layout or fits(pattern, monitor.layout, baseline) else None,
+            revision=monitor.stream.revision,
+            baseline=baseline.info.id if baseline else "",
+        )
+
+    def _decide(self, monitor: StreamMonitor, decision: Decision, outcome: str) -> str:
+        monitor.save()  # an accepted edit rests on its origin
+        monitor.log.append(decision)
+        family = self._streams.family(monitor.stream)
+        for one in family:
+            with one.isolated():
+                one.renew()
+        self._note(Action(decision.time, decision.action, monitor.stream, decision.incident, outcome))
+        for one in family:
+            one.save()
+        self._history.apply_decisions(monitor.stream.family, monitor.decisions)
+        return outcome
+
+    def _change(self, model: str, adapter: str, what: str, change: Callable[[StreamMonitor], None]) -> list[Stream]:
+        self._streams.provider.check_learns()
+        chosen = self._streams.choose(model, adapter)
+        for monitor in chosen:
+            change(monitor)
+            self._note(Action(self._date, what, monitor.stream, "", " ".join(left_out(monitor)) * (what == "relearn")))
+        return [monitor.stream for monitor in chosen]
+
+    def _note(self, action: Action) -> None:
+        self._collect()
+        log.info(action.what, model=action.stream.model, adapter=action.stream.adapter, detail=action.detail)
+        self._history.add_action(action)
 
 
 def left_out(monitor: StreamMonitor) -> list[str]:
-    """Says whose requests learning leaves out, a sentence for each."""
-    kept_out = [entry.incident for entry in monitor.ledger.open if is_kept_out(entry, monitor.standing)]
-    open_ids = {incident.id for incident in kept_out}
-    decisions = monitor.baseline.decisions if monitor.baseline else ()
+    """Says what the stream's next baseline does not take in, a sentence for each."""
+    changes = [one for one in monitor.tracker.of(Kind.MODEL) if one.is_alert]
+    kept_out = [one.incident for one in dict.fromkeys([*monitor.kept_out(), *changes])]
+    lineages = {incident.lineage for incident in kept_out}
     return [
         *(f"It leaves out the open {one.kind} incident {one.id}, unless you accept that." for one in kept_out),
         *(
             f"It leaves out requests like those of the rejected incident {one.incident}."
-            for one in decisions
-            if not one.accepted and one.incident not in open_ids and _is_remembered(one.pattern)
+            for one in monitor.decisions.verdicts
+            if one.action == "reject" and one.pattern and one.lineage not in lineages
         ),
     ]
 
 
-def _accept_into_first_round(monitor: StreamMonitor, entry: Entry) -> None:
-    """Changes the canaries' reference while no baseline holds it. An incident of release 0.1.0 has no states."""
-    if monitor.layout and monitor.pipeline and (pattern := monitor.pipeline.acceptance(entry)):
-        monitor.canaries.accept(pattern, monitor.layout)
-    else:
-        monitor.canaries.forget(None, monitor.layout)
+def _after_undo(monitor: StreamMonitor, undone: Decision) -> str:
+    if undone.action != "accept":
+        return ""
+    if (baseline := monitor.phase.settled) and baseline.info.id != undone.baseline:
+        return " A later baseline is in use, and may have learned it; `latentwatch baseline rollback` takes that back."
+    again = " Learning starts again, without it." * bool(monitor.learner and not policy(Kind(undone.kind)).is_learned)
+    return f" If it is still going on, it will be found again.{again}"
+
+
+def _apps_of(monitor: StreamMonitor) -> list[str]:
+    return monitor.normal.router.apps() if monitor.normal.router else []
 
 
 def _check_name(name: str) -> None:
     if name and not is_label(name):
         raise InputError(f"A name is at most {MAX_LABEL} printable characters, with no space at either end.")
-
-
-def _is_remembered(pattern: Pattern) -> bool:
-    return bool(pattern.clusters or pattern.app or pattern.signature)
-
-
-def _pattern(monitor: StreamMonitor, entry: Entry) -> Pattern:
-    if pattern := monitor.pipeline.acceptance(entry) if monitor.pipeline else None:
-        return pattern
-    if entry.incident.kind == Kind.POD:
-        raise InputError("A pod that differs from its peers cannot be a part of the normal; repair it or remove it.")
-    raise InputError(
-        f"Too little is known of {entry.incident.id} to recognise it; that takes {LEAST_MEMBERS} of its requests."
-    )
-
-
-def _decide(
-    monitor: StreamMonitor, entry: Entry, accepted: bool, date: float, pattern: Pattern, name: str = ""
-) -> None:
-    baseline, incident = _baseline(monitor), entry.incident
-    others = [found for found in baseline.decisions if found.incident != incident.id]
-    if len(others) >= MAX_DECISIONS:
-        raise InputError(
-            f"A baseline holds {MAX_DECISIONS} decisions. `latentwatch baseline relearn` takes in the accepted ones."
-        )
-    try:
-        check_pattern(pattern, baseline.info.layout, baseline)
-    except ValueError as error:  # the baseline's file would not open again
-        raise InputError(f"What is known of {incident.id} cannot be stored: {error}.") from error
-    decision = Decision(incident.id, accepted, incident.kind, incident.app, date, pattern, name)
-    monitor.amend(baseline.amended(decisions=(*others, decision)))
-
-
-def _baseline(monitor: StreamMonitor) -> Baseline:
-    if not monitor.baseline:
-        raise InputError(f"{monitor.stream} has no baseline in use, and decisions and names are kept in that.")
-    return monitor.baseline

@@ -8,9 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from latentwatch.baseline.patterns import AppVersion
 from latentwatch.drift.batch import Batch
+from latentwatch.drift.claims import Claim
 from latentwatch.incidents.incident import Explanation, Kind
-from latentwatch.incidents.tracker import Entry, Ledger
+from latentwatch.incidents.tracked import Tracked
+from latentwatch.incidents.tracker import Tracker
 from latentwatch.signals.keywords import LEAST_CONVERSATIONS, Keyword, Text, rank_keywords, rank_new_apps_keywords
 from latentwatch.util.clock import DAY
 
@@ -72,6 +75,9 @@ class _Samples:
 
 @dataclass(eq=False, repr=False)
 class _IncidentWords:
+    incident: str
+    is_version: bool  # it is about a new app or an edit
+    is_new_app: bool
     members: _Samples = field(default_factory=lambda: _Samples(MEMBER_BYTES, MEMBERS))
     added: int = 0
     ranked_at: int = 0  # of `added`
@@ -81,81 +87,85 @@ class _IncidentWords:
 
 
 class KeywordKeeper:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
         self._recent = _Samples(RECENT_BYTES)
-        self._open: dict[Entry, _IncidentWords] = {}
-        self._ended: dict[Entry, Sequence[Keyword]] = {}
+        self._open: dict[str, _IncidentWords] = {}  # by the incident's id
+        self._ended: dict[str, Sequence[Keyword]] = {}
 
-    def add(self, batch: Batch, words: Sequence[Sequence[str]]) -> None:
+    def add(self, batch: Batch, claims: Sequence[Claim], words: Sequence[Sequence[str]]) -> None:
         """Takes a batch that the detectors have read, and the words of each of its observations, if any have some."""
         apps = {one.serial: app for group in batch.groups for one, app in zip(group.requests, group.apps, strict=True)}
         for seen, at, serial in batch.distinct if words else ():
             if words[at.place]:
                 text = Text(apps.get(serial, seen.app), seen.conversation, " ".join(words[at.place]))
                 self._recent.add(serial, _Sample(at.time, seen.request_id, text))
-        for entry, serials in batch.withheld:
-            if entry and (followed := self._follow(entry)):
-                followed.is_listed = True
-                self._claim(entry, followed, serials)
-        for entry in self._ledger.open:
-            if followed := self._follow(entry):
-                self._claim_named(entry, followed)
-                # Ranking early matters to an incident that takes in its whole app, and leaves nothing to compare with.
-                if followed.added >= max(2 * followed.ranked_at, LEAST_CONVERSATIONS):
-                    self._rank(entry, followed)
+        for subject, tracked in self._tracker.open.items():
+            if not (followed := self._follow(tracked)):
+                continue
+            # An incident about a part of an app may claim all of it, which says nothing of what it is about.
+            own = [one for one in claims if one.owner == subject and (followed.is_version or not one.is_wholesale)]
+            followed.is_listed |= bool(own)
+            self._claim(followed, (serial for claim in own for serial in claim.serials))
+            self._claim_named(followed, tracked.incident.explanation)
+            # Ranking early matters to an incident that takes in its whole app, and leaves nothing to compare with.
+            if followed.added >= max(2 * followed.ranked_at, LEAST_CONVERSATIONS):
+                self._rank(followed)
 
     def expire(self, now: float) -> None:
         """Lets go of old words, and of all but the keywords of incidents that have ended."""
-        for entry, followed in list(self._open.items()):
-            if not entry.is_open:
-                self._ended[entry] = self._rank(entry, self._open.pop(entry))
+        still_open = {one.incident.id for one in self._tracker.open.values()}
+        for incident, followed in list(self._open.items()):
+            if incident not in still_open:
+                self._ended[incident] = self._rank(self._open.pop(incident))
             elif followed.members.has_older(now - KEPT_FOR):
-                self._rank(entry, followed)
+                self._rank(followed)
                 followed.members.drop_older(now - KEPT_FOR)
-        self._ended = {entry: found for entry, found in self._ended.items() if entry in self._ledger.ended}
+        self._ended = {incident: found for incident, found in self._ended.items() if self._tracker.find(incident)}
         self._recent.drop_older(now - KEPT_FOR)
 
     def forget_requests(self) -> None:
         """Starts afresh for a pipeline whose serials begin again."""
         self._recent = _Samples(RECENT_BYTES)
-        for entry, followed in self._open.items():
-            self._open[entry] = _IncidentWords(keywords=followed.keywords)
+        for incident, one in self._open.items():
+            self._open[incident] = _IncidentWords(incident, one.is_version, one.is_new_app, keywords=one.keywords)
 
-    def read(self, entry: Entry) -> Keywords:
-        followed = self._open.get(entry)
-        if found := self._rank(entry, followed) if followed else self._ended.get(entry):
+    def read(self, tracked: Tracked) -> Keywords:
+        incident = tracked.incident.id
+        followed = self._open.get(incident)
+        if found := self._rank(followed) if followed else self._ended.get(incident):
             return Keywords(found)
-        if not entry.is_open:
-            return Keywords(why_none=NONE_FOUND if followed or entry in self._ended else NOT_KEPT)
+        if not tracked.is_open:
+            return Keywords(why_none=NONE_FOUND if followed or incident in self._ended else NOT_KEPT)
         if not self._recent.by_serial:
             return Keywords(why_none=OFF)
         return Keywords(why_none=TOO_FEW if followed or len(self._open) < MAX_FOLLOWED else NO_ROOM)
 
-    def _follow(self, entry: Entry) -> _IncidentWords | None:
-        if entry not in self._open and len(self._open) < MAX_FOLLOWED:
-            self._open[entry] = _IncidentWords()
-        return self._open.get(entry)
+    def _follow(self, tracked: Tracked) -> _IncidentWords | None:
+        incident, is_version = tracked.incident, isinstance(tracked.pattern, AppVersion)
+        if incident.id not in self._open and len(self._open) < MAX_FOLLOWED:
+            self._open[incident.id] = _IncidentWords(
+                incident.id, is_version, is_version and incident.kind == Kind.TRAFFIC
+            )
+        return self._open.get(incident.id)
 
-    def _claim(self, entry: Entry, followed: _IncidentWords, serials: Iterable[int]) -> None:
+    def _claim(self, followed: _IncidentWords, serials: Iterable[int]) -> None:
         for serial in sorted(serials):
-            if (sample := self._recent.by_serial.get(serial)) and entry.incident.id not in sample.incidents:
-                sample.incidents += (entry.incident.id,)
+            if (sample := self._recent.by_serial.get(serial)) and followed.incident not in sample.incidents:
+                sample.incidents += (followed.incident,)
                 followed.members.add(serial, sample)
                 followed.added += 1
 
-    def _claim_named(self, entry: Entry, followed: _IncidentWords) -> None:
-        explanation = entry.incident.explanation
+    def _claim_named(self, followed: _IncidentWords, explanation: Explanation) -> None:
         if not followed.is_listed and explanation is not followed.explanation:
             followed.explanation, named = explanation, set(explanation.request_ids) - {""}
             recent = self._recent.by_serial.items() if named else ()
-            self._claim(entry, followed, (serial for serial, sample in recent if sample.request_id in named))
+            self._claim(followed, (serial for serial, sample in recent if sample.request_id in named))
 
-    def _rank(self, entry: Entry, followed: _IncidentWords) -> Sequence[Keyword]:
+    def _rank(self, followed: _IncidentWords) -> Sequence[Keyword]:
         """Ranks afresh. The earlier keywords stay if there are none now, as when the requests to compare are gone."""
-        incident = entry.incident
         members = [sample.text for sample in reversed(followed.members.by_serial.values())]
-        others = [sample.text for sample in self._recent.by_serial.values() if incident.id not in sample.incidents]
-        rank = rank_new_apps_keywords if incident.kind == Kind.TRAFFIC and entry.pattern.app else rank_keywords
+        others = [one.text for one in self._recent.by_serial.values() if followed.incident not in one.incidents]
+        rank = rank_new_apps_keywords if followed.is_new_app else rank_keywords
         followed.keywords, followed.ranked_at = rank(members, others) or followed.keywords, followed.added
         return followed.keywords

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -12,15 +12,17 @@ import structlog
 from pydantic import TypeAdapter
 
 from latentwatch.apps import App
-from latentwatch.baseline.answers import AnswerSurvey
+from latentwatch.baseline.answers import Answered, AnswerSurvey
 from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.fitting import fit_baseline
 from latentwatch.baseline.learning import BaselineSampler, RepetitionSurvey
 from latentwatch.baseline.reference import Repetition
 from latentwatch.drift.batch import Batch
 from latentwatch.errors import InputError
+from latentwatch.incidents.incident import Kind
+from latentwatch.incidents.policies import policy
 from latentwatch.settings import MIN_BASELINE_REQUESTS, MonitorSettings
-from latentwatch.state.disk import read_json
 from latentwatch.state.spool import Spool
 from latentwatch.state.stream_folder import StreamStore
 from latentwatch.util.clock import Clock
@@ -40,9 +42,10 @@ class _Notes:
     withdrawn: set[int] = field(default_factory=set)  # places in the spool that an incident claimed afterwards
     left_out: int = 0
     answers: AnswerSurvey = field(default_factory=AnswerSurvey)
+    accepted: set[str] = field(default_factory=set)  # the incidents whose requests it has let in for that reason
 
 
-_NOTES, _REPETITION = TypeAdapter(_Notes), TypeAdapter(Repetition)
+_NOTES = TypeAdapter(_Notes)
 
 
 class Learner:
@@ -54,7 +57,8 @@ class Learner:
         self._store = store
         self._fits = fits
         self._clock = clock
-        self._notes = (store and self.spool.times and read_json(store.learning_notes, _NOTES)) or _Notes()
+        self._notes = (store and self.spool.times and store.notes(_NOTES)) or _Notes()
+        self._assumed = (store and store.noted_repetition()) or Repetition()  # until it has measured that itself
         self._notes.withdrawn &= set(range(len(self.spool.times)))  # a kill may have cut the spool short
         self._places: dict[int, int] = {}  # in the spool, of requests by their serials
         self._skew: float | None = None  # the spool's times are dates, on a clock that is never set
@@ -70,25 +74,28 @@ class Learner:
         return self._sampler.progress
 
     @property
-    def began(self) -> float:
-        """The date of the first request that it chose."""
-        return self.spool.times[0] if self.spool.times else math.inf
-
-    @property
     def left_out(self) -> int:
         """Requests that were kept out as belonging to incidents."""
         return self._notes.left_out
 
-    def add(self, batch: Batch, withheld: Collection[int], flooded: bool) -> None:
+    def keeps_to(self, decisions: Decisions) -> bool:
+        """Takes note of the acceptances, and tells whether each that has let requests in is still in force."""
+        verdicts = (one for one in decisions.verdicts if not policy(Kind(one.kind)).is_learned)
+        before, self._notes.accepted = self._notes.accepted, {one.lineage for one in verdicts if one.action == "accept"}
+        if self.spool.times and before < self._notes.accepted:
+            self._save_notes()
+        return before <= self._notes.accepted or not self.spool.times
+
+    def add(self, batch: Batch, answered: Sequence[Answered], withheld: Collection[int], flooded: bool) -> None:
         """Takes what it wants of a batch, but for the `withheld` serials, which it also withdraws if it has them."""
         notes, sampler = self._notes, self._current_sampler()
         before = (len(notes.survey.stretches), len(notes.withdrawn))
         if not flooded:
-            for observation, result, time in zip(batch.observations, batch.dedup, batch.times, strict=True):
-                notes.survey.add(observation, result, time)
-            for answered in batch.answered:
-                notes.answers.add(answered)
-            self._unsaved_answers += len(batch.answered)
+            for observation, result, at in batch.for_repetition():
+                notes.survey.add(observation, result, at.time)
+            for one in answered:
+                notes.answers.add(one)
+            self._unsaved_answers += len(answered)
         notes.withdrawn |= {self._places.pop(serial) for serial in withheld if serial in self._places}
         notes.left_out += len(notes.withdrawn) - before[1] + sum(one.serial in withheld for one in batch.distinct)
         sampler.requests = self._settings.learn_requests + len(notes.withdrawn)
@@ -100,13 +107,14 @@ class Learner:
             if serial not in withheld and sampler.wants(at.time + self._skew):
                 self._places[serial] = sampler.kept - 1
                 kept.append(replace(observation, time=at.time + self._skew, request_id="", trace=None, answer=None))
+        is_first = bool(kept and not self.spool.times and notes.accepted)
         if kept:
             self.spool.add(kept)
         has_changed = len(notes.withdrawn) > before[1] or (kept and len(notes.survey.stretches) != before[0])
-        if has_changed or self._unsaved_answers >= SAVE_ANSWERS:
+        if is_first or has_changed or self._unsaved_answers >= SAVE_ANSWERS:
             self._save_notes()
 
-    def fit(self, now: float, provisionally: bool, known: Sequence[App]) -> Baseline | None:
+    def fit(self, now: float, provisionally: bool, known: Callable[[], Sequence[App]]) -> Baseline | None:
         """Returns the baseline once it is ready. Long learning gives a provisional one each time it has doubled."""
         sampler, withdrawn = self._current_sampler(), frozenset(self._notes.withdrawn)
         due = sampler.complete or (provisionally and sampler.kept - len(withdrawn) >= self._provisional_at)
@@ -118,8 +126,9 @@ class Learner:
             if self.spool.losses:  # its file has just been found gone
                 return None
             chosen = (seen for place, seen in enumerate(spooled) if place not in withdrawn)
-            usual = self._usual_repetition()
-            self._fitting = self._fits.submit(fit_baseline, chosen, usual, None, not sampler.complete, known)
+            survey = self._notes.survey
+            usual = survey.usual() if len(survey.stretches) >= LEAST_STRETCHES else self._assumed
+            self._fitting = self._fits.submit(fit_baseline, chosen, usual, not sampler.complete, known())
         if not (self._fitting and self._fitting.done()):
             return None
         done, self._fitting = self._fitting, None
@@ -138,16 +147,10 @@ class Learner:
         self._drop_fit()
         self.spool.close()
 
-    def _usual_repetition(self) -> Repetition:
-        """Falls back on what a monitor of state format 1 had noted, if too little traffic has been seen since."""
-        if len(self._notes.survey.stretches) >= LEAST_STRETCHES:
-            return self._notes.survey.usual()
-        return (self._store and read_json(self._store.format_1_repetition, _REPETITION)) or Repetition()
-
     def _save_notes(self) -> None:
         self._unsaved_answers = 0
         if self._store:
-            self._store.disk.keep_bytes(self._store.learning_notes, lambda: _NOTES.dump_json(self._notes))
+            self._store.keep_notes(_NOTES, self._notes)
 
     def _drop_fit(self) -> None:
         fitting, self._fitting = self._fitting, None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.features import feature_width
 from latentwatch.baseline.space import RANK, RESIDUAL_WIDTH, ROWS_PER_CENTROID
 from latentwatch.drift.traffic.detector import REPLAYED
 from latentwatch.drift.traffic.window import LONGEST, SHORTEST
 from latentwatch.monitor.keywords import MAX_FOLLOWED, MEMBER_BYTES, RECENT_BYTES
+from latentwatch.monitor.new_apps import LEARNED_FROM, MAX_LEARNING
 from latentwatch.observation import Layout
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.history import SLACK
@@ -54,3 +56,11 @@ def stream_bytes(settings: MonitorSettings, layout: Layout | None, baseline: Bas
     spaces_bytes = directions * (layout.joined_size + width) + requests // ROWS_PER_CENTROID * width
     windows_bytes = sum(length + BLOCK + SLACK for length in windows) * width + REPLAYED * feature_width(layout)
     return STREAM + ranks + 4 * (spaces_bytes + windows_bytes)
+
+
+def new_apps_bytes(router: Router) -> int:
+    """Estimates the apps that the baseline lacks: the space and the window of each, and the samples being learned."""
+    layout, count = router.baseline.info.layout, len(router.apps()) - len(router.baseline.apps)
+    width = min(layout.joined_size, RESIDUAL_WIDTH) + RANK
+    each = RANK * (layout.joined_size + width) + (LEARNED_FROM // ROWS_PER_CENTROID + SHORTEST + BLOCK + SLACK) * width
+    return 4 * (count * each + min(count, MAX_LEARNING) * LEARNED_FROM * feature_width(layout))

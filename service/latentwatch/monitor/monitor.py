@@ -7,24 +7,22 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from functools import partial
 
 import structlog
 
 from latentwatch.baseline.baseline import Baseline
-from latentwatch.baseline.decisions import Pattern
 from latentwatch.baseline.source import Listing
 from latentwatch.errors import InputError
-from latentwatch.incidents.history import History
+from latentwatch.incidents.history import History, Outage
 from latentwatch.incidents.incident import EndReason
-from latentwatch.incidents.tracker import Entry
+from latentwatch.incidents.tracked import Tracked, ended
 from latentwatch.monitor import commands, inheritance
 from latentwatch.monitor.keywords import NOT_KEPT, OFF, Keywords
 from latentwatch.monitor.open_streams import OpenStreams
 from latentwatch.monitor.providers import FollowedBaselines, GivenBaselines, LearnedBaselines, Provider
-from latentwatch.monitor.readings import Action, Event, Outage, Reading, Rejected, TapReport
+from latentwatch.monitor.readings import Event, Reading, Rejected, TapReport
 from latentwatch.monitor.report import named, open_incidents, read_stream
 from latentwatch.monitor.stream import Shared, StreamMonitor
 from latentwatch.monitor.taps import Taps
@@ -38,7 +36,8 @@ from latentwatch.util.clock import Clock
 log = structlog.get_logger()
 
 MAX_REJECTION_LABELS = 256
-BATCH_NUMBERS = 2**21  # of joined layers in one batch: larger batches are quicker, and hold more memory
+BATCH = 128  # requests; larger batches are quicker, and detectors hear later of what the tracker has done
+IDLE_TICK = 1.0  # seconds between two ticks of a stream that has had no sample
 REPAIR_EVERY = 30.0  # seconds
 PRUNE_EVERY = 3600.0
 
@@ -68,16 +67,19 @@ class Monitor:
         self._rejected: Counter[tuple[str, str]] = Counter()
         self._requests = self._faults = 0
         self._events: list[Event] = []  # from commands, for the next tick
-        self._repaired_at = self._pruned_at = -math.inf
+        self._all_ticked_at = self._repaired_at = self._pruned_at = -math.inf
         if state:
-            self._history.store_on(state.disk)
+            self._history.continue_from(*state.history())
         provider = (
             LearnedBaselines(state)
             if baselines is None
             else (FollowedBaselines if follower else GivenBaselines)(state, baselines)
         )
         self._streams = OpenStreams(self._shared, provider, self._taps)
+        self._commands = commands.Commands(self._streams, self._history, self._clock, self._collect)
         self._collect()  # incidents that ended as their streams were opened
+        for monitor in self._streams:  # a kill may have come between a decision and its mark in the history
+            self._history.apply_decisions(monitor.stream.family, monitor.decisions)
 
     def observe(
         self, observations: Sequence[Sample], now: float | Sequence[float], *, validated: bool = False
@@ -86,12 +88,12 @@ class Monitor:
         dates = [float(now)] * len(observations) if isinstance(now, int | float) else now
         events: list[Event] = []
         queued: dict[StreamMonitor, list[tuple[int, Observation, float]]] = defaultdict(list)
-        ended: dict[Stream, list[tuple[int, LateAnswer, float]]] = defaultdict(list)
+        answered: dict[Stream, list[tuple[int, LateAnswer, float]]] = defaultdict(list)
         for observation, date in zip(observations, dates, strict=True):
             time = self._clock.advance(date)
             if isinstance(observation, LateAnswer):
                 if validated or self._validate(observation):
-                    ended[observation.stream].append((max(self._requests - 1, 0), observation, time))
+                    answered[observation.stream].append((max(self._requests - 1, 0), observation, time))
                 continue
             if (validated or self._validate(observation)) and (monitor := self._admit(observation, time)):
                 if observation.canary:
@@ -104,7 +106,7 @@ class Monitor:
         for monitor, requests in queued.items():
             if self._streams.streams.get(monitor.stream) is monitor:  # unless a base model has just taken its place
                 events += self._judge(monitor, [one for one in requests if one[1].layout == monitor.layout])
-        for stream, answers in ended.items():
+        for stream, answers in answered.items():
             if monitor := self._streams.streams.get(stream):
                 indices, late, times = zip(*answers, strict=True)
                 with monitor.isolated():
@@ -116,9 +118,12 @@ class Monitor:
         """Takes in finished work, lets go of what is no longer served, and repairs the state folder."""
         time, state = self._clock.advance(now), self._streams.provider.state
         self._streams.review(time)
+        is_due = time - self._all_ticked_at >= IDLE_TICK
+        self._all_ticked_at = time if is_due else self._all_ticked_at
         for monitor in self._streams:
-            with monitor.isolated():
-                monitor.tick(time)
+            if is_due or time - monitor.activity.last_fit < IDLE_TICK:
+                with monitor.isolated():
+                    monitor.tick(time)
         self._collect()
         if state and time - self._repaired_at >= REPAIR_EVERY:
             self._repaired_at = time
@@ -128,6 +133,13 @@ class Monitor:
             state.prune(list(self._streams.streams))
         events, self._events = self._events, []
         return events
+
+    def close(self) -> None:
+        """Writes all that is not on disk yet, with a last try at what the disk has refused."""
+        for monitor in self._streams:
+            monitor.save()
+        if state := self._streams.provider.state:
+            state.disk.repair()
 
     def report(self, report: TapReport, now: float) -> None:
         if not self._taps.report(report, self._clock.advance(now)):
@@ -146,42 +158,45 @@ class Monitor:
         time, state = self._clock.steady(now), self._streams.provider.state
         return Reading(
             time=now,
-            streams=[read_stream(monitor, self._taps, self._shared, time) for monitor in self._streams],
+            streams=[
+                read_stream(one, self._taps, self._shared, state.damaged(one.stream) if state else [], time)
+                for one in self._streams
+            ],
             taps=self._taps.readings(time, self._clock),
             rejected=[Rejected(*labels, count) for labels, count in self._rejected.items()],
             write_errors=state.write_errors if state else 0,
             faults=self._faults + sum(monitor.activity.faults for monitor in self._streams),
             refused=self._streams.refused(time),
-            incidents=self._history.incidents + [one for monitor in self._streams for one in open_incidents(monitor)],
-            actions=self._history.actions,
-            outages=self._history.outages,
+            incidents=self._history.past.incidents
+            + [one for monitor in self._streams for one in open_incidents(monitor)],
+            actions=self._history.past.actions,
+            outages=self._history.past.outages,
         )
 
     def keywords(self, incident: str) -> Keywords:
         """Gives the words that set an incident's requests apart. They are users' text, and so in no reading."""
         for monitor in self._streams:
-            if entry := monitor.ledger.find(incident):
-                return monitor.keywords.read(entry) if monitor.keywords else Keywords(why_none=OFF)
-        if any(past.id == incident for past in self._history.incidents):
+            if tracked := monitor.tracker.find(incident):
+                return monitor.keywords.read(tracked) if monitor.keywords else Keywords(why_none=OFF)
+        if self._history.find(incident):
             return Keywords(why_none=NOT_KEPT)
         raise InputError(f"There is no incident {incident!r}; `latentwatch incidents` lists them.")
 
     def baselines(self) -> list[Baseline]:
-        return [monitor.baseline for monitor in self._streams if monitor.baseline]
+        return [monitor.exported for monitor in self._streams if monitor.exported]
 
     def use_baselines(self, baselines: Iterable[Baseline | Listing]) -> None:
         """Replaces the given baselines. Streams keep their evidence and their incidents.
 
         A stream whose new baseline is damaged keeps its old one, and InputError is raised once the others have theirs.
         """
-        before, errors = self._streams.provider, []
-        self._streams.provider = (FollowedBaselines if isinstance(before, FollowedBaselines) else GivenBaselines)(
-            before.state, baselines
-        )
+        provider, errors = self._streams.provider, []
+        assert isinstance(provider, GivenBaselines)
+        provider.offer(baselines)
         for monitor in self._streams:
             with monitor.isolated():
                 try:
-                    monitor.refresh(self._streams.provider)
+                    monitor.refresh()
                 except InputError as error:
                     errors.append(error)
         self._collect()
@@ -193,82 +208,69 @@ class Monitor:
         self._shared.signatures[:] = signatures
         for monitor in self._streams:
             with monitor.isolated():
-                monitor.choose_signatures()
+                monitor.renew()
         self._collect()
 
     def lead(self, state: StateDir) -> None:
         """Turns a follower into the learner, with the state that the last one left and its own open incidents."""
         for stream in state.unfinished():  # the last learner's incidents are for the pod that replaces it
-            state.stream(stream).keep_entries([])
+            state.stream(stream).keep_incidents([])
         self._switch(LearnedBaselines(state), state)
 
     def follow(self, state: StateDir) -> None:
         """Turns the learner into a follower, once another monitor has its folder."""
         self._switch(FollowedBaselines(state, []), state)
 
-    def hand_over(self, with_past: bool) -> list[Entry]:
+    def hand_over(self, with_past: bool) -> list[Tracked]:
         """Lists the incidents that must outlive this monitor."""
-        past = [Entry(incident, Pattern()) for incident in self._history.incidents if with_past]
-        return past + [entry for monitor in self._streams for entry in monitor.ledger.open]
+        past = [Tracked(incident) for incident in self._history.past.incidents if with_past]
+        return past + [one for monitor in self._streams for one in monitor.tracker.to_store() if one.is_open]
 
-    def inherit(self, entries: list[Entry]) -> list[Entry]:
-        """Goes on with a departed sidecar's open incidents, if this one is new. Returns the entries that it leaves."""
-        over = {past.id for past in self._history.incidents}
-        wanted = [entry for entry in entries if entry.is_open and entry.incident.id not in over]
+    def inherit(self, offered: list[Tracked]) -> list[Tracked]:
+        """Goes on with a departed sidecar's open incidents, if this one is new. Returns those that it leaves."""
+        wanted = [one for one in offered if one.is_open and not self._history.find(one.incident.id)]
         left, duplicates = inheritance.inherit(wanted, self._streams, self._shared)
-        if duplicates:
-            self._history.add_incident(*duplicates)
+        self._history.add_incident(*duplicates)
         self._collect()
-        return [entry for entry in entries if entry in left or not entry.is_open]
+        return [one for one in offered if one in left or not one.is_open]
 
-    def file_away(self, entries: list[Entry], with_open: bool) -> list[Entry]:
+    def file_away(self, offered: list[Tracked], with_open: bool) -> list[Tracked]:
         """Puts a departed sidecar's past incidents in the history, and `with_open` the others. Returns the rest."""
-        left = [entry for entry in entries if entry.is_open and not with_open]
-        filed = [
-            inheritance.ended(entry.incident, EndReason.NOT_WATCHED, self._clock) if entry.is_open else entry.incident
-            for entry in entries
-            if entry not in left
-        ]
-        if filed:
-            self._history.add_incident(*filed)
+        left, date = [one for one in offered if one.is_open and not with_open], self._clock.date(self._clock.now)
+        filed = (one for one in offered if one not in left)
+        self._history.add_incident(
+            *(ended(one.incident, date, EndReason.NOT_WATCHED) if one.is_open else one.incident for one in filed)
+        )
         return left
 
     def relearn(self, model: str = "", adapter: str = "") -> list[Stream]:
-        """Learns a new baseline. `left_out` says whose requests do not enter it."""
-        return self._change(model, adapter, "relearn", StreamMonitor.relearn)
+        """Learns a new baseline. `left_out` says what does not enter it."""
+        return self._commands.relearn(model, adapter)
 
     def rollback(self, model: str = "", adapter: str = "") -> list[Stream]:
         """Undoes the last `relearn`."""
-        return self._change(model, adapter, "rollback", StreamMonitor.roll_back)
+        return self._commands.roll_back(model, adapter)
 
     def left_out(self, stream: Stream) -> list[str]:
-        """Says whose requests stay out of the stream's next baseline, a sentence for each."""
         return commands.left_out(self._streams.streams[stream])
 
     def accept(self, incident: str) -> str:
         """Makes one incident a part of the normal, and says what it did."""
-        return self._decide(incident, "accept", commands.accept)
+        return self._commands.accept(incident)
 
     def reject_incident(self, incident: str, name: str = "") -> str:
         """Keeps requests like an incident's out of all learning, and makes them a signature under this name."""
-        return self._decide(incident, "reject", partial(commands.reject, name=name))
+        return self._commands.reject(incident, name)
 
     def undo(self, incident: str) -> str:
         """Takes back the accepting or rejecting of an incident."""
-        for monitor in self._streams:
-            if monitor.baseline and any(found.incident == incident for found in monitor.baseline.decisions):
-                return self._done(monitor, "undo", incident, commands.undo(monitor, incident))
-        raise InputError(f"No baseline in use holds a decision about {incident!r}; a relearn may have taken it in.")
+        return self._commands.undo(incident)
 
     def rename(self, app: str, name: str) -> str:
-        """Gives an app a name, in every stream that has it."""
-        chosen = [monitor for monitor in self._streams if app in commands.apps_of(monitor)]
-        if not chosen:
-            raise InputError(f"There is no app {app!r}; `latentwatch apps` lists their ids.")
-        return " ".join([self._done(one, "rename", "", commands.rename(one, app, name)) for one in chosen])
+        return self._commands.rename(app, name)
 
     def _switch(self, provider: Provider, state: StateDir) -> None:
-        self._history.store_on(state.disk)
+        self._history.continue_from(*state.history())
         self._streams.provider = provider
         for monitor in self._streams:
             with monitor.isolated():
@@ -296,9 +298,8 @@ class Monitor:
         return None
 
     def _judge(self, monitor: StreamMonitor, requests: list[tuple[int, Observation, float]]) -> Iterator[Event]:
-        size = min(max(BATCH_NUMBERS // monitor.layout.joined_size, 128), 1024) if monitor.layout else 1
-        for start in range(0, len(requests), size):
-            indices, chunk, times = zip(*requests[start : start + size], strict=True)
+        for start in range(0, len(requests), BATCH):
+            indices, chunk, times = zip(*requests[start : start + BATCH], strict=True)
             with monitor.isolated():
                 monitor.observe(chunk, times)
             yield from sorted(self._take_events(monitor, indices), key=lambda event: event.request_index)
@@ -321,29 +322,3 @@ class Monitor:
         self._faults += sum(monitor.activity.faults for monitor in closed)
         for monitor in (*closed, *self._streams):
             self._events += self._take_events(monitor, [max(self._requests - 1, 0)])
-
-    def _change(self, model: str, adapter: str, what: str, change: Callable[[StreamMonitor], None]) -> list[Stream]:
-        if isinstance(provider := self._streams.provider, GivenBaselines):
-            provider.refuse_change()
-        chosen = self._streams.choose(model, adapter)
-        for monitor in chosen:
-            change(monitor)
-            self._done(monitor, what, "", " ".join(commands.left_out(monitor)) if what == "relearn" else "")
-        return [monitor.stream for monitor in chosen]
-
-    def _decide(self, incident: str, what: str, command: Callable[[StreamMonitor, Entry, float], str]) -> str:
-        for monitor in self._streams:
-            if entry := monitor.ledger.find(incident):
-                return self._done(monitor, what, incident, command(monitor, entry, self._clock.date(self._clock.now)))
-        if any(past.id == incident for past in self._history.incidents):
-            raise InputError(f"The incident {incident} ended too long ago for its requests to be recognised.")
-        raise InputError(f"There is no incident {incident!r}; `latentwatch incidents` lists them.")
-
-    def _done(self, monitor: StreamMonitor, what: str, incident: str, outcome: str) -> str:
-        self._collect()
-        if entry := monitor.ledger.find(incident):
-            monitor.save_incidents()
-            if not entry.is_open:
-                self._history.add_incident(named(entry.incident, monitor))
-        self._history.add_action(Action(self._clock.date(self._clock.now), what, monitor.stream, incident, outcome))
-        return outcome

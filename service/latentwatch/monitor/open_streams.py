@@ -12,7 +12,7 @@ from latentwatch.errors import InputError
 from latentwatch.incidents.incident import EndReason
 from latentwatch.monitor import memory
 from latentwatch.monitor.providers import LearnedBaselines, Provider
-from latentwatch.monitor.readings import Refused
+from latentwatch.monitor.readings import MAX_REFUSED, Refused
 from latentwatch.monitor.stream import Shared, StreamMonitor
 from latentwatch.monitor.taps import Taps
 from latentwatch.observation import Layout, Stream
@@ -21,7 +21,6 @@ from latentwatch.util.clock import DAY
 log = structlog.get_logger()
 
 GONE_AFTER = 3600.0  # seconds of silence while its siblings are heard; less ends the alerts of a stream with a lull
-MAX_REFUSED = 256  # that are listed
 
 
 class _Refusal(NamedTuple):
@@ -56,7 +55,18 @@ class OpenStreams:
             self._refuse(stream, _Refusal(cause, now, size))
             return cause
         self._refused.pop(stream, None)
-        return monitor or self._open(stream)
+        if not monitor:
+            siblings, monitor = self.family(stream), self._open(stream)
+            with monitor.isolated():
+                monitor.succeed(siblings)
+        return monitor
+
+    def family(self, stream: Stream) -> list[StreamMonitor]:
+        """Lists the open revisions of a stream's model, adapter and role."""
+        return [monitor for monitor in self.latest_first() if monitor.stream.family == stream.family]
+
+    def latest_first(self) -> list[StreamMonitor]:
+        return sorted(self, key=lambda one: -math.inf if one.activity.heard is None else one.activity.heard)[::-1]
 
     def refused(self, now: float) -> list[Refused]:
         patience = 2 * self._settings.stale_after
@@ -67,7 +77,7 @@ class OpenStreams:
         """Closes the streams that are no longer served, and those that a baseline with many apps has crowded out."""
         for monitor in self:
             if self._is_gone(monitor, now):
-                monitor.ledger.end_all(EndReason.STREAM_GONE)
+                monitor.tracker.end(EndReason.STREAM_GONE)
                 self._close(monitor)
         while self._is_crowded() and (spare := self._spare(now, for_base=True)):
             if spare[0].activity.heard is not None:
@@ -79,12 +89,13 @@ class OpenStreams:
         models = sorted({stream.model for stream in self.streams})
         if not model and len(models) > 1:
             raise InputError(f"Choose a model with --model: this monitor watches {', '.join(models)}.")
-        chosen = [one for one in self if model in ("", one.stream.model) and one.stream.adapter == adapter]
+        chosen = [
+            one for one in self.latest_first() if model in ("", one.stream.model) and one.stream.adapter == adapter
+        ]
         if not chosen:
             watched = ", ".join(map(str, self.streams)) or "none"
             raise InputError(f"This monitor has no such stream; it watches {watched}.")
-        chosen.sort(key=lambda one: -math.inf if one.activity.heard is None else one.activity.heard)
-        return list({one.stream.role: one for one in chosen}.values())
+        return list({one.stream.role: one for one in reversed(chosen)}.values())
 
     def _open_known(self) -> None:
         """Opens the stored streams, so that one which sends nothing after a restart shows, and its alerts stay."""
@@ -142,7 +153,9 @@ class OpenStreams:
 
     def _size(self, monitor: StreamMonitor) -> int:
         words = memory.KEYWORDS if monitor.keywords else 0
-        return memory.stream_bytes(self._settings, monitor.layout, monitor.baseline) + words
+        router = monitor.normal.router
+        new_apps = memory.new_apps_bytes(router) if router else 0
+        return memory.stream_bytes(self._settings, monitor.layout, monitor.baseline) + new_apps + words
 
     def _spare(self, now: float, for_base: bool) -> list[StreamMonitor]:
         """Lists the streams that may give up their place, the first to go first. None has an open alert."""
@@ -154,7 +167,7 @@ class OpenStreams:
             monitor
             for monitor in self
             if (is_silent(monitor) or (for_base and monitor.stream.adapter))
-            and not any(entry.incident.level == "alert" for entry in monitor.ledger.open)
+            and not any(one.is_alert for one in monitor.tracker.open.values())
         ]
         return sorted(spare, key=lambda one: (not is_silent(one), not one.stream.adapter, -self._silence(one, now)))
 
@@ -179,7 +192,7 @@ class OpenStreams:
         return monitor
 
     def _close(self, monitor: StreamMonitor) -> None:
-        monitor.ledger.end_all(EndReason.STREAM_GONE, lambda entry: entry.incident.level != "alert")
+        monitor.tracker.end(EndReason.STREAM_GONE, lambda one: not one.is_alert)
         self.closed.append(self.streams.pop(monitor.stream))
         with monitor.isolated():
             monitor.release()

@@ -6,7 +6,7 @@ from        on                                      to
             there is none                           learning
             it is damaged, or for something else    refused
 learning    the fit is done, or `rollback`          watching (or back to probation)
-probation   the fit is done and its time is up      watching
+probation   the fit is done, with no model incident watching
 any         `relearn`                               learning
 any         the given baselines change              as when it was opened
 """
@@ -32,15 +32,16 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True)
 class PhaseState:
-    phase: Phase
+    name: Phase
     baseline: Baseline | None = None  # what it is compared with; while learning, a provisional one or the old one
     learns: bool = False  # here, and not on another monitor
     cause: str = ""  # for a refusal: a metric's label, and a sentence
     refusal: str = ""
+    is_outdated: bool = False  # the baseline is of another model or revision, and is being replaced
 
     @classmethod
-    def learning(cls, meanwhile: Baseline | None = None, here: bool = True) -> Self:
-        return cls(Phase.LEARNING, meanwhile, here)
+    def learning(cls, meanwhile: Baseline | None = None, here: bool = True, is_outdated: bool = False) -> Self:
+        return cls(Phase.LEARNING, meanwhile, here, is_outdated=is_outdated)
 
     @classmethod
     def against(cls, baseline: Baseline, stream: Stream, may_learn: bool) -> Self:
@@ -60,9 +61,14 @@ class PhaseState:
         return self.baseline if self.baseline and not self.baseline.info.provisional else None
 
     @property
+    def is_trusted(self) -> bool:
+        """Whether a difference from the baseline is ground for an alert."""
+        return bool(self.settled) and not self.is_outdated
+
+    @property
     def for_canaries(self) -> Baseline | None:
-        """During a relearn the old baseline judges traffic alone: the canaries' next round is the new normal."""
-        return None if self.phase == Phase.LEARNING else self.baseline
+        """During a relearn the old baseline judges traffic alone: the canaries go by the stream's first round."""
+        return None if self.name == Phase.LEARNING else self.baseline
 
     @property
     def is_unread(self) -> bool:

@@ -1,88 +1,128 @@
-"""Runs one stream's detectors: it makes each batch, hands it to all of them, and keeps one's fault from the rest."""
+"""Takes one stream's samples from their arrival to the tracker. `Pipeline.run` is the whole way."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import structlog
 
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM, own_name
+from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.apps.routing.router import Router
+from latentwatch.baseline.answers import Answered
 from latentwatch.baseline.baseline import Baseline
-from latentwatch.baseline.decisions import Pattern
-from latentwatch.drift.batch import Batch, DistinctRequest, Round
-from latentwatch.drift.detector import Context, Gauges
+from latentwatch.baseline.decisions import Decisions
+from latentwatch.baseline.patterns import AppVersion, Flood
+from latentwatch.baseline.supplement import Supplement, Version
+from latentwatch.drift.batch import Batch, Round
+from latentwatch.drift.claims import Claim
+from latentwatch.drift.detector import Context, Detector, Normal
+from latentwatch.drift.gauges import Gauges
 from latentwatch.drift.registry import DETECTORS
-from latentwatch.incidents.incident import EndReason, Kind, Moment
-from latentwatch.incidents.tracker import Entry
+from latentwatch.incidents.findings import Finding
+from latentwatch.incidents.incident import EndReason, Kind
+from latentwatch.incidents.policies import policy
+from latentwatch.incidents.tracked import Tracked
+from latentwatch.incidents.tracker import Tracker
+from latentwatch.monitor.new_apps import NewApps
 from latentwatch.observation import LateAnswer, Observation
-from latentwatch.signals.repeats import Deduplicator
-from latentwatch.util.clock import DAY
+from latentwatch.signals.repeats import Deduplicator, DedupResult, RepeatedPrompt, repeats_of
+from latentwatch.signatures.bank import Signatures
+from latentwatch.util.clock import DAY, Moment
 
 log = structlog.get_logger()
 
 ENOUGH = 100  # distinct requests within an hour, before "watching" means anything
 
 
+class Arrivals(NamedTuple):
+    now: float
+    observations: Sequence[Observation] = ()
+    times: Sequence[float] = ()
+    rounds: Sequence[Round] = ()
+    late: Sequence[tuple[LateAnswer, Moment]] = ()
+
+
+class Judged(NamedTuple):
+    batch: Batch
+    findings: list[Finding]
+    claims: list[Claim]
+    answered: list[Answered]
+    faults: list[str]  # in words
+
+
 class Pipeline:
-    def __init__(self, context: Context) -> None:
-        self.router: Router | None = None
+    def __init__(self, context: Context, tracker: Tracker, fits: Executor, supplement: Supplement) -> None:
+        self.normal = Normal(supplement=supplement)
         self.judged: deque[float] = deque(maxlen=ENOUGH)  # when the latest distinct requests met a baseline
         self._context = context
+        self._tracker = tracker
         self._deduplicator = Deduplicator()
         self._serial = 0
-        self._detectors = [detector(context) for detector in DETECTORS]
+        self._new_apps = NewApps(context.layout, fits)
+        self._detectors = [self._start(detector) for detector in DETECTORS]
 
-    def use(self, baseline: Baseline | None) -> None:
-        """Changes the baseline. Evidence and incidents stay, but for those of apps that are no longer judged."""
-        ledger = self._context.ledger
-        self.router = router = Router(baseline, ledger.open, self.router) if baseline else None
+    @property
+    def router(self) -> Router | None:
+        return self.normal.router
+
+    def run(self, arrivals: Arrivals) -> Judged:
+        router, tracker = self.router, self._tracker
+        now, observations, times, rounds, late = arrivals
+        observations = [
+            one if (name := own_name(one.app)) == one.app else replace(one, app=name) for one in observations
+        ]
+        repeats = self._deduplicator.add(observations)
+        accepted = repeats_of(self._accepted_floods(), observations, repeats)
+        distinct = self._number(observations, times, repeats)
+        groups = router.group(distinct) if router and distinct else []
+        judged = self._detect(
+            Batch(now, observations, times, repeats, accepted, distinct, groups, rounds, late, tracker.open)
+        )
+        tracker.apply(judged.findings, self.normal.is_trusted)
+        if router and groups:
+            self.judged += (request.at.time for request in distinct[-ENOUGH:])
+            tracker.end(EndReason.APP_GONE, partial(_is_orphan, router))
+            tracker.end_unheard(now, DAY)
+        if router and self.normal.is_trusted:
+            for app, reference in self._new_apps.learn(groups, judged.claims):
+                router.give_reference(app, reference)
+        return judged
+
+    def use(
+        self,
+        baseline: Baseline | None,
+        is_trusted: bool,
+        decisions: Decisions,
+        signatures: Signatures | None,
+        *offered: Supplement,
+    ) -> None:
+        """Changes what traffic is compared with. Evidence and incidents stay, but for apps that have gone."""
+        supplement = self.supplement()
+        for other in (*offered, _versions_of_open(self._tracker)):
+            supplement = supplement.completed_by(other)
+        router = Router(baseline, decisions, supplement.versions, self.router) if baseline else None
+        self.normal = Normal(router, is_trusted, decisions, supplement, signatures)
         for detector in self._detectors:
-            detector.use(router)
+            detector.use(self.normal)
         if router:
-            ledger.end_all(EndReason.BASELINE_REPLACED, partial(_is_orphan, router))
+            self._tracker.end(EndReason.BASELINE_REPLACED, partial(_is_orphan, router))
         else:
             self.judged.clear()
 
-    def run(
-        self,
-        now: float,
-        observations: Sequence[Observation] = (),
-        times: Sequence[float] = (),
-        rounds: Sequence[Round] = (),
-        late: Sequence[tuple[LateAnswer, Moment]] = (),
-    ) -> tuple[Batch, list[str]]:
-        """Judges any requests, rounds of canaries and late answers. Returns their batch, and each fault in words."""
-        observations = [
-            seen if (name := own_name(seen.app)) == seen.app else replace(seen, app=name) for seen in observations
-        ]
-        dedup = self._deduplicator.add(observations)
-        places = [place for place, result in enumerate(dedup) if result.distinct]
-        distinct = [
-            DistinctRequest(observations[place], Moment(place, times[place]), serial)
-            for serial, place in enumerate(places, self._serial)
-        ]
-        self._serial += len(distinct)
-        groups = self.router.group(distinct) if self.router and distinct else []
-        if self.router and self.router.evictions:
-            self.router.evictions = 0
-            self._context.ledger.end_all(EndReason.APP_GONE, partial(_is_orphan, self.router))
-        batch, faults = Batch(now, observations, times, dedup, distinct, groups, rounds, late), []
-        for index, detector in enumerate(self._detectors):
-            try:
-                detector.update(batch)
-            except Exception as error:  # its windows may be half written, so it starts afresh; its incidents stay
-                log.exception("detector_failed", detector=type(detector).__name__)
-                faults.append(f"{type(detector).__name__} failed with {type(error).__name__}.")
-                self._detectors[index] = type(detector)(self._context)
-                self._detectors[index].use(self.router)
-        if groups:
-            self.judged += (request.at.time for request in distinct[-ENOUGH:])
-            self._end_silent_apps(now)
-        return batch, faults
+    def supplement(self) -> Supplement:
+        """Gathers what the router and the detectors have learned of the normal by themselves."""
+        found = self.normal.supplement
+        if self.router:
+            found = replace(found, baseline=self.router.baseline.info.id, versions=self.router.versions())
+        for detector in self._detectors:
+            found = detector.add_to(found)
+        return found
 
     def gauges(self, now: float) -> Gauges:
         gauges = Gauges()
@@ -90,26 +130,56 @@ class Pipeline:
             detector.show(gauges, now)
         return gauges
 
-    def acceptance(self, entry: Entry) -> Pattern | None:
-        concerned = (detector for detector in self._detectors if entry.incident.kind in detector.kinds)
-        return next((pattern for detector in concerned if (pattern := detector.acceptance(entry))), None)
+    def _accepted_floods(self) -> set[RepeatedPrompt]:
+        return {prompt for _, flood in self.normal.decisions.accepted(Flood) for prompt in flood.prompts}
 
-    def _end_silent_apps(self, now: float) -> None:
-        """Ends the incidents of an app that has had no request for a day, while the stream has."""
-        for entry in list(self._context.ledger.open):
-            entry.stepped = now if entry.stepped is None else entry.stepped
-            if entry.incident.app and now - entry.stepped > DAY:
-                self._context.ledger.end(entry, EndReason.APP_GONE)
+    def _number(
+        self, seen: Sequence[Observation], times: Sequence[float], repeats: Sequence[DedupResult]
+    ) -> list[DistinctRequest]:
+        places = [place for place, result in enumerate(repeats) if result.distinct]
+        first, self._serial = self._serial, self._serial + len(places)
+        return [DistinctRequest(seen[at], Moment(at, times[at]), serial) for serial, at in enumerate(places, first)]
+
+    def _detect(self, batch: Batch) -> Judged:
+        """Has each detector read the batch, and keeps one's fault from the rest."""
+        judged = Judged(batch, [], [], [], [])
+        for index, detector in enumerate(self._detectors):
+            try:
+                results = list(detector.detect(batch, tuple(judged.claims)))
+            except Exception as error:  # its windows may be half written, so it starts afresh; its incidents stay
+                log.exception("detector_failed", detector=type(detector).__name__)
+                judged.faults.append(f"{type(detector).__name__} failed with {type(error).__name__}.")
+                self._detectors[index] = self._start(type(detector))
+                continue
+            for result in results:
+                if isinstance(result, Claim):
+                    judged.claims.append(result)
+                elif isinstance(result, Answered):
+                    judged.answered.append(result)
+                else:
+                    judged.findings.append(result)
+        return judged
+
+    def _start(self, kind: type[Detector]) -> Detector:
+        detector = kind(self._context)
+        detector.use(self.normal)
+        return detector
 
 
-def _is_orphan(router: Router, entry: Entry) -> bool:
-    """Tells whether no detector would ever step this incident again."""
-    incident = entry.incident
-    if entry.pattern.app:
-        return not router.variant(entry.pattern.app)
-    if incident.kind == Kind.ANSWERS and not incident.app:
-        return False
-    if incident.kind in (Kind.ATTACK, Kind.ANSWERS):  # a small app has its own, though it is no population
-        return incident.app not in ([*router.apps(), OTHER_APPS] if router.baseline.apps else [WHOLE_STREAM])
-    by_app = incident.app or incident.kind in (Kind.TRAFFIC, Kind.MIX, Kind.PROFILE)
-    return bool(by_app) and router.population(incident.app).app != incident.app
+def _versions_of_open(tracker: Tracker) -> Supplement:
+    """Lists the apps and edits that open incidents are about. Those of another monitor come with no supplement."""
+    found = ((one.pattern, one.incident.kind == Kind.PROMPT) for one in tracker.open.values())
+    return Supplement(
+        versions=tuple(Version(one.app, is_edit) for one, is_edit in found if isinstance(one, AppVersion))
+    )
+
+
+def _is_orphan(router: Router, tracked: Tracked) -> bool:
+    """Tells whether no detector would ever weigh this incident again."""
+    app, scope = tracked.incident.app, policy(tracked.incident.kind).scope
+    if isinstance(tracked.pattern, AppVersion):
+        return not router.variant(tracked.pattern.app)
+    if scope == "population":
+        return router.population(app).app != app
+    apps = [*router.apps(), OTHER_APPS] if router.baseline.apps else [WHOLE_STREAM]
+    return app not in apps and (scope, app) != ("stream", WHOLE_STREAM)

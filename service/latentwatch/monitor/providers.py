@@ -5,23 +5,23 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
-from typing import NoReturn
 
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.source import Listing
 from latentwatch.errors import InputError
+from latentwatch.monitor.decision_logs import DecisionLogs
 from latentwatch.monitor.phase import DAMAGED, MISMATCH, Phase, PhaseState
 from latentwatch.observation import Stream
 from latentwatch.state.folder import StateDir
-from latentwatch.state.stream_folder import StreamStore
+from latentwatch.state.stream_folder import Relearning, StreamStore
 
 
 class Provider(ABC):
-    """Each method that takes a stream's standing returns its next one, or raises InputError to say why not."""
+    """Each method that returns a stream's next phase may raise InputError to say why there is none."""
 
     def __init__(self, state: StateDir | None) -> None:
         self.state = state
+        self.logs = DecisionLogs(state)
 
     def store(self, stream: Stream) -> StreamStore | None:
         return self.state.stream(stream) if self.state else None
@@ -34,22 +34,29 @@ class Provider(ABC):
     def open(self, stream: Stream, store: StreamStore | None, present: PhaseState | None = None) -> PhaseState: ...
 
     @abstractmethod
-    def relearn(self, stream: Stream, store: StreamStore | None, present: PhaseState, watch: bool) -> PhaseState:
-        """Starts to learn afresh. With `watch`, the present baseline still fits the model, and watches meanwhile."""
+    def check_decides(self) -> None:
+        """Raises InputError if decisions are not this monitor's to take."""
 
     @abstractmethod
-    def roll_back(self, stream: Stream, store: StreamStore | None, present: PhaseState) -> PhaseState: ...
+    def check_learns(self) -> None:
+        """Raises InputError if it makes no baselines."""
+
+    @abstractmethod
+    def export(self, stream: Stream, store: StreamStore | None, baseline: Baseline) -> None:
+        """Brings the copies in a baseline's file up to date, for the monitors that follow this one."""
+
+    def relearn(self, store: StreamStore | None, meanwhile: Baseline | None, is_outdated: bool) -> PhaseState:
+        if store:
+            store.begin_relearning(Relearning(bool(meanwhile), is_outdated))
+        return PhaseState.learning(meanwhile, is_outdated=is_outdated)
+
+    def roll_back(self, stream: Stream, store: StreamStore | None, present: PhaseState) -> PhaseState:
+        raise InputError(f"There is no earlier baseline for {stream}.")
 
     def adopt(self, stream: Stream, store: StreamStore | None, learned: Baseline) -> PhaseState:
         if store:
             (store.keep_provisional if learned.info.provisional else store.keep_learned)(learned)
         return PhaseState.against(learned, stream, may_learn=True)
-
-    def amend(self, stream: Stream, store: StreamStore | None, present: PhaseState, amended: Baseline) -> PhaseState:
-        """Stores a decision or a name."""
-        if store:
-            store.keep_amended(amended)
-        return replace(present, baseline=amended)
 
 
 class LearnedBaselines(Provider):
@@ -63,67 +70,60 @@ class LearnedBaselines(Provider):
 
     def open(self, stream: Stream, store: StreamStore | None, present: PhaseState | None = None) -> PhaseState:
         relearning = store.relearning() if store else None
-        if store and relearning is not None:
-            store.mark_relearning(relearning, written=True)
-        if relearning is False:
-            return PhaseState.learning()
+        provisional = store.provisional() if store and relearning else None
+        if relearning and (provisional or not relearning.watches):
+            return PhaseState.learning(provisional)
         try:
             own = store.baseline() if store else None
         except InputError as error:  # it is left for a person to see, rather than replaced by whatever comes now
-            return PhaseState.learning() if relearning else PhaseState.refused(DAMAGED, str(error))
+            return PhaseState.refused(DAMAGED, str(error))
         if store and own:
             store.keep_baseline(own, written=True)
-            return PhaseState.learning(own) if relearning else PhaseState.against(own, stream, may_learn=True)
-        return self._without_own(stream, store)
+        phase = PhaseState.against(own, stream, may_learn=True) if own else self._without_own(stream, store)
+        return PhaseState.learning(phase.baseline, is_outdated=relearning.is_outdated) if relearning else phase
 
-    def relearn(self, stream: Stream, store: StreamStore | None, present: PhaseState, watch: bool) -> PhaseState:
-        meanwhile = present.settled if watch else None
-        if store:
-            store.discard_learning()
-            store.mark_relearning(bool(meanwhile))
-        return PhaseState.learning(meanwhile)
+    def check_decides(self) -> None:
+        pass
+
+    def check_learns(self) -> None:
+        pass
 
     def roll_back(self, stream: Stream, store: StreamStore | None, present: PhaseState) -> PhaseState:
         """During a relearn, returns to the baseline that it would replace; otherwise to the one before."""
-        relearning = present.phase == Phase.LEARNING
-        earlier = present.settled if relearning else None
-        if store and not earlier:
-            earlier = store.baseline() if relearning else store.roll_back(present.baseline)
-        if earlier:
-            standing = PhaseState.against(earlier, stream, may_learn=True)
-        elif not (relearning and (standing := self._without_own(stream, store)).baseline):
-            raise InputError(f"There is no earlier baseline for {stream}.")
-        if earlier:
-            self._update_latest(earlier)
+        if present.name == Phase.LEARNING:
+            earlier = present.settled or (store and store.baseline()) or self._without_own(stream, store).settled
+        else:
+            earlier = store.roll_back(present.baseline) if store else None
+        if not earlier:
+            return super().roll_back(stream, store, present)
         if store:
-            store.discard_learning()
-            if earlier:
+            store.end_relearning()
+            if earlier.info.stream == stream:
                 store.keep_baseline(earlier, written=not store.is_behind())
-        return standing
+        self._update_latest(earlier)
+        return PhaseState.against(earlier, stream, may_learn=True)
 
     def adopt(self, stream: Stream, store: StreamStore | None, learned: Baseline) -> PhaseState:
-        standing = super().adopt(stream, store, learned)
-        if standing.settled and (not store or store.is_behind()):
+        phase = super().adopt(stream, store, learned)
+        if phase.settled and (not store or store.is_behind()):
             self._latest[stream.family] = learned
-        elif standing.settled:
+        elif phase.settled:
             self._latest.pop(stream.family, None)
-        return standing
+        return phase
 
-    def amend(self, stream: Stream, store: StreamStore | None, present: PhaseState, amended: Baseline) -> PhaseState:
-        self._update_latest(amended)
-        if not (store and amended.info.stream == stream):
-            return super().amend(stream, store, present, amended)
-        (store.keep_provisional if amended.info.provisional else store.keep_baseline)(amended)
-        return replace(present, baseline=amended)
+    def export(self, stream: Stream, store: StreamStore | None, baseline: Baseline) -> None:
+        if baseline.info.stream == stream:
+            self._update_latest(baseline)
+            if store:
+                (store.keep_provisional if baseline.info.provisional else store.keep_baseline)(baseline)
+        elif store and (lender := self.store(baseline.info.stream)):
+            lender.update_copies(baseline)
 
     def _update_latest(self, baseline: Baseline) -> None:
         """Brings the copy in memory up to date, if there is one of that stream's."""
         stream = baseline.info.stream
-        if (
-            (latest := self._latest.get(stream.family))
-            and latest.info.stream == stream
-            and not baseline.info.provisional
-        ):
+        latest = self._latest.get(stream.family)
+        if latest and latest.info.stream == stream and not baseline.info.provisional:
             self._latest[stream.family] = baseline
 
     def _without_own(self, stream: Stream, store: StreamStore | None) -> PhaseState:
@@ -132,7 +132,7 @@ class LearnedBaselines(Provider):
             return PhaseState.learning(store.provisional() if store else None)
         if store and other.info.stream == stream:
             store.keep_baseline(other)
-        return PhaseState.against(store.amended(other) if store else other, stream, may_learn=True)
+        return PhaseState.against(other, stream, may_learn=True)
 
     def _of_another_revision(self, stream: Stream) -> Baseline | None:
         for found in reversed(self.state.stored(stream.family) if self.state else []):
@@ -143,14 +143,17 @@ class LearnedBaselines(Provider):
 
 
 class GivenBaselines(Provider):
-    """Offers baselines from `--baseline`. It learns nothing, and keeps decisions about them in its own state folder."""
+    """Offers baselines from `--baseline`. It learns nothing, and keeps decisions in its own state folder."""
 
     def __init__(self, state: StateDir | None, baselines: Iterable[Baseline | Listing]) -> None:
         super().__init__(state)
-        self.listings = list(map(Listing.of, baselines))
+        self.offer(baselines)
+
+    def offer(self, baselines: Iterable[Baseline | Listing]) -> None:
+        self._listings = list(map(Listing.of, baselines))
 
     def known(self) -> list[Stream]:
-        infos = sorted((listing.info for listing in self.listings), key=lambda info: info.created)
+        infos = sorted((listing.info for listing in self._listings), key=lambda info: info.created)
         return list({info.stream.family: info.stream for info in infos}.values())
 
     def open(self, stream: Stream, store: StreamStore | None, present: PhaseState | None = None) -> PhaseState:
@@ -158,31 +161,27 @@ class GivenBaselines(Provider):
             its, settled = listing.info.stream, not listing.info.provisional
             return its.family == stream.family, its == stream, settled, its.model == stream.model, listing.info.created
 
-        best = max(self.listings, key=closeness, default=None)
+        best = max(self._listings, key=closeness, default=None)
         if not best or (difference := best.info.difference(stream)):
             return self._lacking(difference if best else "none was given", present)
         in_use = present.baseline if present else None
-        if present and in_use and in_use.info.id == best.info.id and self._is_current(in_use, best):
+        if present and in_use and in_use.info == best.info:
             return present
         try:
-            baseline = best.load()
+            return PhaseState.against(best.load(), stream, may_learn=False)
         except InputError as error:
-            if present and in_use:
+            if in_use:
                 raise
             return PhaseState.refused(DAMAGED, str(error))
-        return PhaseState.against(store.amended(baseline) if store else baseline, stream, may_learn=False)
 
-    def relearn(self, stream: Stream, store: StreamStore | None, present: PhaseState, watch: bool) -> PhaseState:
-        self.refuse_change()
+    def check_decides(self) -> None:
+        pass
 
-    def roll_back(self, stream: Stream, store: StreamStore | None, present: PhaseState) -> PhaseState:
-        self.refuse_change()
-
-    def refuse_change(self) -> NoReturn:
+    def check_learns(self) -> None:
         raise InputError("This monitor takes its baseline from --baseline; replace that, and it reloads.")
 
-    def _is_current(self, in_use: Baseline, offered: Listing) -> bool:
-        return in_use.info.amendments >= offered.info.amendments
+    def export(self, stream: Stream, store: StreamStore | None, baseline: Baseline) -> None:
+        pass
 
     def _lacking(self, why: str, present: PhaseState | None) -> PhaseState:
         return PhaseState.refused(MISMATCH, why)
@@ -191,14 +190,11 @@ class GivenBaselines(Provider):
 class FollowedBaselines(GivenBaselines):
     """Offers another monitor's baselines. A stream that has none there is still being learned."""
 
-    def amend(self, stream: Stream, store: StreamStore | None, present: PhaseState, amended: Baseline) -> PhaseState:
-        self.refuse_change()
+    def check_decides(self) -> None:
+        self.check_learns()
 
-    def refuse_change(self) -> NoReturn:
+    def check_learns(self) -> None:
         raise InputError("This monitor follows a learner; `latentwatch status` names it. Run this there.")
-
-    def _is_current(self, in_use: Baseline, offered: Listing) -> bool:
-        return in_use.info == offered.info
 
     def _lacking(self, why: str, present: PhaseState | None) -> PhaseState:
         """A baseline that has vanished from the learner's folder goes on watching until it is written again."""

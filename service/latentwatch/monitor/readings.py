@@ -7,10 +7,13 @@ from enum import StrEnum
 from typing import Literal
 
 from latentwatch.baseline.baseline import BaselineInfo
-from latentwatch.drift.detector import SignalReading
+from latentwatch.drift.gauges import SignalReading
+from latentwatch.incidents.history import Action, Outage
 from latentwatch.incidents.incident import Explanation, Incident, Kind
 from latentwatch.monitor.phase import Phase
 from latentwatch.observation import Source, Stream
+
+MAX_REFUSED = 256  # streams that are listed
 
 
 class State(StrEnum):
@@ -126,25 +129,6 @@ class Refused:
 
 
 @dataclass(frozen=True)
-class Action:
-    """Something that an operator did."""
-
-    time: float
-    what: str  # accept, reject, undo, rename, relearn or rollback
-    stream: Stream
-    incident: str = ""
-    detail: str = ""
-
-
-@dataclass(frozen=True)
-class Outage:
-    """A time in which the monitor did not run."""
-
-    began: float  # after a kill, up to half a minute too early
-    ended: float
-
-
-@dataclass(frozen=True)
 class Reading:
     time: float
     streams: list[StreamReading]
@@ -156,3 +140,10 @@ class Reading:
     incidents: list[Incident] = field(default_factory=list)  # the past ones by their ends, and then the open ones
     actions: list[Action] = field(default_factory=list)
     outages: list[Outage] = field(default_factory=list)
+
+    def refusal_of(self, stream: Stream) -> str:
+        """Gives the cause of there being no room for a stream, or "". Once the list is full, no other has any."""
+        if listed := next((found.cause for found in self.refused if found.stream == stream), ""):
+            return listed
+        is_beyond = len(self.refused) >= MAX_REFUSED and all(found.stream != stream for found in self.streams)
+        return self.refused[-1].cause if is_beyond else ""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from latentwatch.apps.app import OTHER_APPS
 from latentwatch.drift.attack import is_of_a_shape
-from latentwatch.drift.detector import Gauges
+from latentwatch.drift.gauges import Gauges
 from latentwatch.incidents.incident import Incident, Kind
+from latentwatch.incidents.policies import policy
 from latentwatch.monitor.phase import Phase
 from latentwatch.monitor.pipeline import ENOUGH
 from latentwatch.monitor.readings import AppReading, FindingReading, Reading, State, StreamReading
@@ -18,16 +21,20 @@ HOUR = 3600.0
 FAULT_SHOWN = 600.0  # seconds
 
 
-def read_stream(monitor: StreamMonitor, taps: Taps, shared: Shared, now: float) -> StreamReading:
-    activity, learner, baseline = monitor.activity, monitor.learner, monitor.baseline
+def read_stream(
+    monitor: StreamMonitor, taps: Taps, shared: Shared, damaged: Sequence[Path], now: float
+) -> StreamReading:
+    activity, learner, baseline = monitor.activity, monitor.learner, monitor.exported
     gauges, apps = Gauges(), []
     with monitor.isolated():
         gauges = monitor.pipeline.gauges(now) if monitor.pipeline else gauges
         apps = _apps(monitor, gauges)
     gauges.unwatched |= _unwatched(monitor, shared, now)
+    if damaged:
+        gauges.unwatched["state_damaged"] = f"It goes on without what was in {', '.join(map(str, damaged[:3]))}."
     findings = _findings(open_incidents(monitor))
     state, cause = _state(monitor, findings, gauges.unwatched, taps, shared, now)
-    if learner and monitor.standing.settled and monitor.standing.phase == Phase.LEARNING:
+    if learner and monitor.phase.is_trusted and monitor.phase.name == Phase.LEARNING:
         cause += f" It has {learner.progress:.0%} of a new baseline."
     return StreamReading(
         stream=monitor.stream,
@@ -47,23 +54,22 @@ def read_stream(monitor: StreamMonitor, taps: Taps, shared: Shared, now: float) 
         pod_scores=gauges.pod_scores,
         deep_signals=gauges.deep_signals,
         traces=gauges.traces,
-        phase=monitor.standing.phase,
+        phase=monitor.phase.name,
         unwatched=gauges.unwatched,
         apps=apps,
         left_out=learner.left_out if learner else 0,
-        signatures=monitor.signatures.id if monitor.signatures else "",
+        signatures=monitor.normal.signatures.id if monitor.normal.signatures else "",
         answers=gauges.answers,
         answers_unused=gauges.answers_unused,
     )
 
 
 def open_incidents(monitor: StreamMonitor) -> list[Incident]:
-    return [named(entry.incident, monitor) for entry in monitor.ledger.open]
+    return [named(one.incident, monitor) for one in monitor.tracker.open.values()]
 
 
 def named(incident: Incident, monitor: StreamMonitor) -> Incident:
-    names = monitor.baseline.names if monitor.baseline else {}
-    return replace(incident, app_name=names.get(incident.app, incident.app))
+    return replace(incident, app_name=monitor.decisions.names.get(incident.app, incident.app))
 
 
 def as_stale(reading: Reading, seconds: float) -> Reading:
@@ -86,15 +92,15 @@ def _findings(incidents: list[Incident]) -> list[FindingReading]:
 
 
 def _unwatched(monitor: StreamMonitor, shared: Shared, now: float) -> dict[str, str]:
-    activity, standing, learner, canaries = monitor.activity, monitor.standing, monitor.learner, monitor.canaries
-    causes = {standing.cause: standing.refusal} if standing.cause else {}
+    activity, phase, learner, canaries = monitor.activity, monitor.phase, monitor.learner, monitor.canaries
+    causes = {phase.cause: phase.refusal} if phase.cause else {}
     if activity.misfit:
         causes["layout"] = f"The baseline is refused: {activity.misfit}."
     is_heard = activity.last_seen is not None and now - activity.last_seen <= shared.settings.stale_after
-    if shared.signatures and not monitor.signatures and is_heard:  # none are built for a revision that has gone
+    if shared.signatures and not monitor.normal.signatures and is_heard:  # none are built for a revision that has gone
         why = shared.signatures[-1].difference(monitor.stream, monitor.layout)
         causes["signatures"] = f"No attack shape is looked for: {why}."
-    elif not monitor.signatures and any(is_of_a_shape(entry) for entry in monitor.ledger.open):
+    elif not monitor.normal.signatures and any(is_of_a_shape(subject) for subject in monitor.tracker.open):
         causes["signatures"] = "An attack is open, and the monitor no longer has the signatures to follow it by."
     if now - activity.fault_time < FAULT_SHOWN:
         causes["fault"] = f"{activity.fault} The log has the details."
@@ -122,27 +128,28 @@ def _state(
     shared: Shared,
     now: float,
 ) -> tuple[State, str]:
-    standing, learner, last_seen = monitor.standing, monitor.learner, monitor.activity.last_seen
-    if refusal := standing.refusal or unwatched.get("layout"):
+    phase, learner, last_seen = monitor.phase, monitor.learner, monitor.activity.last_seen
+    if refusal := phase.refusal or unwatched.get("layout"):
         return State.MISMATCH, refusal
-    grave = {finding.kind: finding.explanation.summary for finding in findings if finding.kind.may_alert}
+    grave = {finding.kind: finding.explanation.summary for finding in findings if policy(finding.kind).may_alert}
     if Kind.MODEL in grave:  # the canaries need neither traffic nor a baseline
         return State.DRIFTING, grave[Kind.MODEL]
     if last_seen is None or now - last_seen > shared.settings.stale_after:
         return taps.explain_silence(monitor.stream.model, now)
     if Kind.ATTACK in grave:  # signatures need no baseline
         return State.DRIFTING, grave[Kind.ATTACK]
-    if any(finding.kind == Kind.ANSWERS and finding.level == "alert" for finding in findings):  # nor does NaN
-        return State.DRIFTING, grave[Kind.ANSWERS]
-    if grave and standing.settled:
+    if alerts := [finding for finding in findings if finding.level == "alert"]:  # an alert outlasts its baseline
+        return State.DRIFTING, alerts[0].explanation.summary
+    if grave and phase.is_trusted:
         return State.DRIFTING, next(iter(grave.values()))
     if "fault" in unwatched:
         return State.BLIND, unwatched["fault"]
-    if standing.baseline and standing.phase == Phase.PROBATION:
-        return State.NEW_REVISION, f"It is compared with the baseline of {standing.baseline.info.stream.revision}."
-    if not standing.settled:
+    if phase.baseline and phase.name == Phase.PROBATION:
+        return State.NEW_REVISION, f"It is compared with the baseline of {phase.baseline.info.stream.revision}."
+    if not phase.is_trusted:
         progress = f"{learner.progress:.0%} of a baseline" if learner else "Another monitor learns the baseline"
-        progress += "; a provisional one gives notices meanwhile." if standing.baseline else "."
+        meanwhile = "the old one" if phase.settled else "a provisional one"
+        progress += f"; {meanwhile} gives notices meanwhile." if phase.baseline else "."
         return State.LEARNING, unwatched.get("fit_failed") or unwatched.get("disk") or progress
     seen = sum(time >= now - HOUR for time in monitor.pipeline.judged) if monitor.pipeline else 0
     if seen < ENOUGH:
@@ -154,7 +161,7 @@ def _state(
 
 
 def _apps(monitor: StreamMonitor, gauges: Gauges) -> list[AppReading]:
-    router = monitor.pipeline.router if monitor.pipeline else None
+    router = monitor.normal.router
     if not (router and router.baseline.apps):
         return []
     baseline, total = router.baseline, max(router.recent.total(), 1)
@@ -162,10 +169,10 @@ def _apps(monitor: StreamMonitor, gauges: Gauges) -> list[AppReading]:
     learned[OTHER_APPS] = max(1 - sum(learned.values()), 0.0)
 
     def state(app: str) -> str:
-        kinds = {entry.incident.kind for entry in monitor.ledger.open if entry.incident.app == app}
+        kinds = {subject.kind for subject in monitor.tracker.open if subject.app == app}
         if app != OTHER_APPS and not router.knows(app):
             return "new"
-        if any(kind.may_alert for kind in kinds):
+        if any(policy(kind).may_alert for kind in kinds):
             return "drifting"
         if Kind.PROMPT in kinds:
             return "edited"
@@ -174,7 +181,7 @@ def _apps(monitor: StreamMonitor, gauges: Gauges) -> list[AppReading]:
     return [
         AppReading(
             app,
-            baseline.names.get(app, app),
+            monitor.decisions.names.get(app, app),
             state(app),
             router.recent[app] / total,
             learned.get(app),

@@ -1,40 +1,40 @@
-"""Runs one stream: it feeds the detectors and the learner, and takes each standing that its provider gives."""
+"""Runs one stream: it feeds the pipeline and the learner, and takes each phase that its provider gives."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import structlog
 
 from latentwatch.baseline.baseline import Baseline, layout_difference
-from latentwatch.baseline.canaries.states import Canaries, differ, has_chat_canaries
-from latentwatch.drift.batch import Batch, Round
-from latentwatch.drift.detector import Context
-from latentwatch.drift.model import path_of
-from latentwatch.errors import InputError
-from latentwatch.incidents.incident import Change, EndReason, Kind, Moment
-from latentwatch.incidents.tracker import Entry, Ledger
+from latentwatch.baseline.canaries import Canaries, ServingPath
+from latentwatch.baseline.canaries.states import differ, has_chat_canaries
+from latentwatch.baseline.checks import fits
+from latentwatch.baseline.decisions import Decisions
+from latentwatch.baseline.supplement import Supplement
+from latentwatch.drift.detector import Context, Normal
+from latentwatch.incidents.incident import Change, EndReason, Kind
+from latentwatch.incidents.log import DecisionLog
+from latentwatch.incidents.tracked import Tracked
+from latentwatch.incidents.tracker import Tracker
 from latentwatch.monitor import succession
 from latentwatch.monitor.activity import Activity
 from latentwatch.monitor.canaries import CanaryRounds
 from latentwatch.monitor.keywords import KeywordKeeper
 from latentwatch.monitor.learner import Learner
 from latentwatch.monitor.phase import FAULT, Phase, PhaseState
-from latentwatch.monitor.pipeline import Pipeline
+from latentwatch.monitor.pipeline import Arrivals, Judged, Pipeline
 from latentwatch.monitor.providers import Provider
+from latentwatch.monitor.saving import Saved
 from latentwatch.observation import LateAnswer, Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
-from latentwatch.state.incident_file import drop_unusable
-from latentwatch.util.clock import Clock
+from latentwatch.util.clock import Clock, Moment
 
 log = structlog.get_logger()
-
-SAVE_EVERY = 60.0  # seconds, for the explanations and clusters of open incidents; a change of level is saved at once
 
 
 @dataclass(frozen=True)
@@ -49,33 +49,39 @@ class Shared:
 
 
 class StreamMonitor:
-    """Making one never raises: a stream that cannot be opened stands refused."""
+    """Making one never raises: a stream that cannot be opened is refused."""
 
     def __init__(self, stream: Stream, shared: Shared, provider: Provider) -> None:
         self.stream = stream
         self.activity = Activity(stream)
-        self.standing = PhaseState.learning(here=False)
+        self.phase = PhaseState.learning(here=False)
         self.layout: Layout | None = None
         self.pipeline: Pipeline | None = None
-        self.signatures: Signatures | None = None
         self.learner: Learner | None = None
         self.keywords: KeywordKeeper | None = None  # once a tap has sent words
+        self.exported: Baseline | None = None  # its baseline, with copies of what others need to judge as it does
+        self.log = DecisionLog((), lambda entries: None)  # until it is opened
+        self.decisions = Decisions()  # those in force here
         self.canaries = CanaryRounds(stream, None)
-        self.ledger = Ledger(stream, shared.clock, shared.settings.alert_after)
+        self.tracker = Tracker(stream, shared.clock, shared.settings.alert_after)
+        self._reference: Canaries = {}  # that the open `model` incidents were found against
         self._shared = shared
         self._provider = provider
-        self._store = provider.store(stream)
-        self._saved_at = -math.inf
+        self._saved = Saved(provider.store(stream))
         with self.isolated():
             self._restore()
         if self.activity.faults:
             self._stop_learning()
-            self._set_layout(None)
-            self.standing = PhaseState.refused(FAULT, "the stream could not be opened; the log has the details")
+            self.layout = self.pipeline = None
+            self.phase = PhaseState.refused(FAULT, "the stream could not be opened; the log has the details")
 
     @property
     def baseline(self) -> Baseline | None:
-        return self.standing.baseline
+        return self.phase.baseline
+
+    @property
+    def normal(self) -> Normal:
+        return self.pipeline.normal if self.pipeline else Normal(signatures=self._fitting_signatures())
 
     def isolated(self) -> AbstractContextManager[None]:
         return self.activity.isolated(self._shared.clock.now)
@@ -87,209 +93,248 @@ class StreamMonitor:
                 return False
             log.warning("learning_restarted", model=self.stream.model, cause=self.activity.misfit)
             self.relearn()
-        if self._store and self.activity.first_fit == math.inf:
-            self._store.mark_in_service()
+        if self._saved.store and not self.activity.has_served:
+            self._saved.store.mark_in_service()
         self.activity.note_fit(time)
-        self._set_layout(layout)
+        if not self.layout:
+            self._set_layout(layout)
+            self.renew()
         return True
 
     def observe(self, observations: Sequence[Observation], times: Sequence[float]) -> None:
         """Takes requests that it has admitted. Their words go to the keeper, and to no detector or learner."""
         words = []
         if any(seen.words for seen in observations):
-            self.keywords = self.keywords or KeywordKeeper(self.ledger)
+            self.keywords = self.keywords or KeywordKeeper(self.tracker)
             words = [seen.words for seen in observations]
             observations = [replace(seen, words=()) for seen in observations]
-        self._run(times[-1], observations, times, words=words)
+        if judged := self._judge(Arrivals(times[-1], observations, times)):
+            self.activity.note_requests(len(observations), len(judged.batch.distinct), times[-1])
+            if self.keywords:
+                with self.isolated():
+                    self.keywords.add(judged.batch, judged.claims, words)
+                    self.keywords.expire(times[-1])
+            self._learn(judged)
 
     def observe_answers(self, answers: Sequence[LateAnswer], times: Sequence[float]) -> None:
-        self._run(times[-1], late=[(late, Moment(place, times[place])) for place, late in enumerate(answers)])
+        late = [(answer, Moment(place, times[place])) for place, answer in enumerate(answers)]
+        self._learn(self._judge(Arrivals(times[-1], late=late)))
 
     def observe_canary(self, canary: Observation, time: float) -> None:
-        if not self.standing.is_unread and (found := self.canaries.add(canary, time, self.standing.for_canaries)):
-            self._run(time, rounds=[found])
+        if not self.phase.is_unread and (found := self.canaries.add(canary, time)):
+            self._reference = found.reference
+            self._learn(self._judge(Arrivals(time, rounds=[found])))
 
     def tick(self, now: float) -> None:
         if self.keywords:
             with self.isolated():
                 self.keywords.expire(now)
-        self._run(now)
-        if self.ledger.open and now - self._saved_at >= SAVE_EVERY and self.activity.last_fit > self._saved_at:
-            self.save_incidents()
+        self._learn(self._judge(Arrivals(now)))
+        if self._saved.is_due(now, self.activity.last_fit):
+            self.save()
 
     def take_changes(self) -> list[Change]:
-        if changes := self.ledger.take_changes():
-            self.save_incidents()
+        if changes := self.tracker.take_changes():
+            self.save()
         return changes
 
-    def save_incidents(self) -> None:
-        self._saved_at = self._shared.clock.now
-        if self._store and (entries := [*self.ledger.ended, *self.ledger.open]):
-            with self.isolated():
-                self._store.keep_entries(entries)
+    def kept_out(self) -> list[Tracked]:
+        """Lists the open incidents whose requests stay out of learning."""
+        causes = [one.incident for one in self.decisions.verdicts if one.action == "accept" and one.kind == Kind.MODEL]
+        return [one for one in self.tracker.open.values() if succession.is_kept_out(one, self.normal, causes)]
 
-    def refresh(self, provider: Provider) -> None:
-        """Asks a provider with other baselines."""
-        before, self._provider = self.baseline, provider
-        self._enter(provider.open(self.stream, self._store, self.standing))
+    def save(self) -> None:
+        with self.isolated():
+            self._saved.save(self._shared.clock.now, self.tracker.to_store(), self.supplement())
+            self._export()
+
+    def supplement(self) -> Supplement:
+        return self.pipeline.supplement() if self.pipeline else self._saved.supplement
+
+    def renew(self, *offered: Supplement, reason: EndReason = EndReason.BASELINE_REPLACED) -> None:
+        """Judges from now on by its present baseline, decisions and signatures."""
+        baseline, layout, tracker = self.baseline, self.layout, self.tracker
+        decisions = Decisions((*(baseline.decisions if baseline else ()), *self.log.decisions.entries))
+        self.decisions = decisions.where(lambda one: not layout or fits(one.pattern, layout, baseline))
+        tracker.apply_decisions(self.decisions)
+        # A `model` incident stands as long as its reference does, so that learning cannot absolve a changed model.
+        self.canaries.use(self.phase.for_canaries, self.decisions)
+        before, after = self._reference, self.canaries.reference(layout)
+        self._reference = after
+        tracker.end(reason, lambda one: _is_model(one) and differ(ServingPath(one.key), before, after))
+        if self.learner and not self.learner.keeps_to(self.decisions):
+            self._learn_afresh()
+        if layout and self.pipeline:
+            has_reference = has_chat_canaries(after) or self.phase.is_unread
+            tracker.end(
+                reason, lambda one: not fits(one.pattern, layout, baseline) or (_is_model(one) and not has_reference)
+            )
+            is_trusted = self.phase.is_trusted and not (self.learner and self.canaries.has_changed(baseline))
+            carried = [baseline.supplement] if baseline else []
+            self.pipeline.use(baseline, is_trusted, self.decisions, self._fitting_signatures(), *offered, *carried)
+            self._judge(Arrivals(self._shared.clock.now))
+        self._export()
+
+    def succeed(self, siblings: Sequence[StreamMonitor]) -> None:
+        """Goes on from the other revisions of its model, if it is new and is judged by the baseline of one."""
+        if self.phase.name == Phase.PROBATION and not self._saved.incidents:
+            alike = [one for one in siblings if one.layout == self.layout]
+            self.tracker.carry_over(tracked for one in alike for tracked in one.tracker.open.values())
+            self.renew(*(one.supplement() for one in alike))
+
+    def refresh(self) -> None:
+        """Asks its provider again, which has other baselines."""
+        before = self.baseline
+        self._enter(self._provider.open(self.stream, self._saved.store, self.phase))
         if before and self.baseline and before.info.id != self.baseline.info.id:
             log.warning("baseline_swapped", model=self.stream.model, old=before.info.id, new=self.baseline.info.id)
-
-    def choose_signatures(self) -> None:
-        """Hands its detectors the latest of the monitor's signatures that fit it."""
-        fitting = (one for one in reversed(self._shared.signatures) if not one.difference(self.stream, self.layout))
-        self.signatures = next(fitting, None)
 
     def switch(self, provider: Provider) -> None:
         """Goes over to a provider with another state folder, and takes its incidents along."""
         self.release()
-        self._provider, self._store = provider, provider.store(self.stream)
-        self.canaries = CanaryRounds(self.stream, self._store)
-        standing, followed = provider.open(self.stream, self._store), self.standing.settled
-        if not standing.settled and followed and followed.info.stream == self.stream:  # its file is gone or damaged
-            standing = provider.adopt(self.stream, self._store, followed)
-        self._enter(standing)
-        self.save_incidents()
+        store = provider.store(self.stream)
+        self._provider, self._saved, self.log = provider, Saved(store), provider.logs.of(self.stream)
+        self.canaries = CanaryRounds(self.stream, store)
+        phase, followed = provider.open(self.stream, store), self.phase.settled
+        if not phase.settled and followed and followed.info.stream == self.stream:  # its file is gone or damaged
+            phase = provider.adopt(self.stream, store, followed)
+        self._enter(phase)
+        self.save()
 
     def relearn(self) -> None:
-        """Learns afresh. The old baseline watches meanwhile, unless it describes another model or layout."""
-        outdated = self.activity.misfit or self.ledger.of(Kind.MODEL) or self.standing.phase == Phase.PROBATION
-        standing = self._provider.relearn(self.stream, self._store, self.standing, watch=not outdated)
+        """Learns afresh. The old baseline watches meanwhile, unless the layout has changed. Alerts stay open."""
+        changes = self.tracker.of(Kind.MODEL)
+        is_outdated = bool(changes) or self.phase.name == Phase.PROBATION or self.phase.is_outdated
+        meanwhile = None if self.activity.misfit else self.phase.settled
+        phase = self._provider.relearn(
+            self._saved.store, meanwhile, is_outdated or self.canaries.has_changed(meanwhile)
+        )
         self._stop_learning()
-        self.canaries.forget(self.standing.for_canaries, self.layout)
-        self.activity.misfit = ""
-        if not standing.baseline:
-            self.ledger.end_all(EndReason.RELEARNED)
-            self._set_layout(None)
-        self._enter(standing)
+        self.canaries.start_over(self.layout, keep=any(one.is_alert for one in changes) and not self.activity.misfit)
+        if not meanwhile:
+            self.tracker.end(EndReason.RELEARNED, lambda one: self.activity.misfit or not one.is_alert)
+        if self.activity.misfit:
+            self.activity.misfit, self.layout, self.pipeline = "", None, None
+        self._enter(phase, EndReason.RELEARNED)
 
     def roll_back(self) -> None:
-        standing = self._provider.roll_back(self.stream, self._store, self.standing)
+        phase = self._provider.roll_back(self.stream, self._saved.store, self.phase)
         self._stop_learning()
         self.canaries.recall()
-        self._enter(standing, EndReason.ROLLED_BACK)
-
-    def amend(self, baseline: Baseline) -> None:
-        """Takes the present baseline with other decisions or names."""
-        self._enter(self._provider.amend(self.stream, self._store, self.standing, baseline), EndReason.ACCEPTED)
+        self._enter(phase, EndReason.ROLLED_BACK)
 
     def release(self) -> None:
         """Lets go of its files, which stay."""
         self._stop_learning()
-        self.save_incidents()
-        store, self._store = self._store, None
+        self.save()
+        store, self._saved.store = self._saved.store, None
         if store:
             store.close()
 
     def _restore(self) -> None:
-        settings = self._shared.settings
-        if self._store and (saved := self._store.entries(self.stream)):
-            self.ledger = Ledger(self.stream, self._shared.clock, settings.alert_after, saved)
-            self._store.keep_entries(saved, written=True)
+        settings, store = self._shared.settings, self._saved.store
+        self.log = self._provider.logs.of(self.stream)
+        self._saved.load(self.stream)
+        self.tracker = Tracker(self.stream, self._shared.clock, settings.alert_after, self._saved.incidents)
         if not settings.expects_canaries:  # nothing could ever end it
-            self.ledger.end_all(EndReason.NOT_WATCHED, _is_model)
-        self.canaries = CanaryRounds(self.stream, self._store)
-        self._enter(self._provider.open(self.stream, self._store))
+            self.tracker.end(EndReason.NOT_WATCHED, _is_model)
+        self.canaries = CanaryRounds(self.stream, store)
+        self._enter(self._provider.open(self.stream, store))
 
-    def _enter(self, standing: PhaseState, reason: EndReason = EndReason.BASELINE_REPLACED) -> None:
-        """Takes a new standing, and with it a phase, a baseline and a learner."""
-        if standing is self.standing:
+    def _enter(self, phase: PhaseState, reason: EndReason = EndReason.BASELINE_REPLACED) -> None:
+        """Takes a new phase, and with it a baseline and a learner."""
+        if phase is self.phase:
             return
-        reference = self._canary_reference()
-        if not standing.learns:
+        if not phase.learns:
             self._stop_learning()
         elif not self.learner:
-            self.learner = Learner(self._shared.settings, self._store, self._shared.fits, self._shared.clock)
+            self.learner = Learner(self._shared.settings, self._saved.store, self._shared.fits, self._shared.clock)
         learning_in = self.learner.spool.layout if self.learner else None
-        if learning_in and standing.baseline and learning_in != standing.baseline.info.layout:
-            standing = PhaseState.learning()
-        self.standing = standing
-        self._set_layout(standing.baseline.info.layout if standing.baseline else learning_in or self.layout)
-        if self.pipeline:
-            self.pipeline.use(standing.baseline)
-        # A `model` incident stands as long as its reference does, so that learning cannot absolve a changed model.
-        after = self._canary_reference()
-        self.ledger.end_all(reason, lambda entry: _is_model(entry) and differ(path_of(entry), reference, after))
+        if learning_in and phase.baseline and learning_in != phase.baseline.info.layout:
+            phase = PhaseState.learning()
+        if phase.baseline is not self.baseline:
+            self.exported = phase.baseline
+        self.phase = phase
+        if layout := phase.baseline.info.layout if phase.baseline else learning_in:
+            self._set_layout(layout)
+        self.renew(reason=reason)
 
-    def _set_layout(self, layout: Layout | None) -> None:
-        """Starts the detectors afresh if the layout is another."""
+    def _set_layout(self, layout: Layout) -> None:
+        """Starts the pipeline afresh if the layout is another."""
         if layout == self.layout:
             return
-        if self.layout and layout:
-            self.ledger.end_all(EndReason.BASELINE_REPLACED)
-        self.layout, self.pipeline, shared = layout, None, self._shared
+        if self.layout:
+            self.tracker.end(EndReason.BASELINE_REPLACED)
+        self.layout, shared = layout, self._shared
         self.canaries.drop_open()
         if self.keywords:
             self.keywords.forget_requests()
-        if layout:
-            drop_unusable(self.ledger, layout, self.baseline)
-            if not has_chat_canaries(self._canary_reference()) and not self.standing.is_unread:
-                self.ledger.end_all(EndReason.BASELINE_REPLACED, _is_model)
-            workers, signatures = (shared.executor, shared.fits), lambda: self.signatures
-            self.pipeline = Pipeline(
-                Context(shared.settings, layout, shared.clock, self.ledger, *workers, self._complete, signatures)
-            )
-        self.choose_signatures()
+        context = Context(shared.settings, layout, shared.clock, shared.executor)
+        self.pipeline = Pipeline(context, self.tracker, shared.fits, self._saved.supplement_for(layout))
 
-    def _run(
-        self,
-        now: float,
-        seen: Sequence[Observation] = (),
-        times: Sequence[float] = (),
-        rounds: Sequence[Round] = (),
-        words: Sequence[Sequence[str]] = (),
-        late: Sequence[tuple[LateAnswer, Moment]] = (),
-    ) -> None:
-        if self.pipeline:
-            batch, faults = self.pipeline.run(now, seen, times, rounds, late)
-            for fault in faults:
-                self.activity.note_fault(fault, now)
-            if seen:
-                self.activity.note_requests(len(seen), len(batch.distinct), now)
-            if seen or late:
-                self._teach(batch)
-            if seen and self.keywords:
-                with self.isolated():
-                    self.keywords.add(batch, words)
-                    self.keywords.expire(now)
-        served, alert_after = now - self.activity.first_fit, self._shared.settings.alert_after
-        if self.learner and not succession.must_wait(self.standing, self.ledger.open, served, alert_after):
-            self._adopt(self.learner, now)
+    def _judge(self, arrivals: Arrivals) -> Judged | None:
+        judged = self.pipeline.run(arrivals) if self.pipeline else None
+        for fault in judged.faults if judged else ():
+            self.activity.note_fault(fault, arrivals.now)
+        return judged
 
-    def _teach(self, batch: Batch) -> None:
-        if self.learner:
-            claims = (serials for entry, serials in batch.withheld if succession.is_kept_out(entry, self.standing))
-            self.learner.add(batch, set().union(*claims), bool(self.ledger.of(Kind.FLOOD) and self.standing.settled))
-
-    def _adopt(self, learner: Learner, now: float) -> None:
-        """Takes the learner's baseline, if one is ready."""
-        failures = learner.failures
-        learned = learner.fit(now, not self.standing.settled, succession.known_apps(self.baseline))
-        self.activity.faults += learner.failures - failures
-        if not learned:
+    def _learn(self, judged: Judged | None) -> None:
+        """Hands the learner what belongs to no incident, and takes its baseline once that is ready."""
+        if not (judged and (learner := self.learner)):
             return
-        kept_out = [entry for entry in self.ledger.open if succession.is_kept_out(entry, self.standing)]
-        info = learned.info
-        learned = succession.inherit(learned, self.baseline, kept_out, self.canaries.first(info.layout), learner.began)
+        batch, kept_out = judged.batch, self.kept_out()
+        if batch.observations or batch.late:
+            owners = {one.subject for one in kept_out}
+            claims = (claim for claim in judged.claims if claim.is_rejected or claim.owner in owners)
+            withheld = {serial for claim in claims for serial in claim.serials}
+            learner.add(batch, judged.answered, withheld, any(one.kind == Kind.FLOOD for one in owners))
+        # A busy revision learns in minutes, and its own baseline would end an incident before anyone was told.
+        is_young = batch.now - self.activity.first_fit < self._shared.settings.alert_after
+        if self.phase.name == Phase.PROBATION and (is_young or self.tracker.of(Kind.MODEL)):
+            return
+        failures = learner.failures
+        learned = learner.fit(
+            batch.now, not self.phase.settled or self.phase.is_outdated, lambda: succession.known_apps(self.normal)
+        )
+        self.activity.faults += learner.failures - failures
+        if learned:
+            self._adopt(learned, kept_out, learner.left_out)
+
+    def _adopt(self, learned: Baseline, kept_out: list[Tracked], left_out: int) -> None:
+        info, canaries = (
+            learned.info,
+            self.canaries.for_baseline(learned.info.layout, self._shared.settings.expects_canaries),
+        )
+        learned = succession.inherit(learned.with_canaries(canaries), self.baseline, kept_out)
         if not info.provisional:
             self._stop_learning()
-            self.ledger.end_all(EndReason.BASELINE_REPLACED, lambda one: one not in kept_out and not _is_model(one))
-            details = {"id": info.id, "warnings": info.warnings, "left_out": learner.left_out}
-            log.info("baseline_learned", model=self.stream.model, **details)
-        self._enter(self._provider.adopt(self.stream, self._store, learned))
+            self.tracker.end(EndReason.BASELINE_REPLACED, lambda one: one not in kept_out and not _is_model(one))
+            log.info("baseline_learned", model=self.stream.model, id=info.id, warnings=info.warnings, left_out=left_out)
+        learned = replace(learned, decisions=self.decisions.entries)
+        self._enter(self._provider.adopt(self.stream, self._saved.store, learned))
+
+    def _learn_afresh(self) -> None:
+        self._stop_learning()
+        if self._saved.store:
+            self._saved.store.discard_sample()
+        self.learner = Learner(self._shared.settings, self._saved.store, self._shared.fits, self._shared.clock)
+        self.learner.keeps_to(self.decisions)
 
     def _stop_learning(self) -> None:
         learner, self.learner = self.learner, None
         if learner:
             learner.close()
 
-    def _complete(self, baseline: Baseline) -> None:
-        with suppress(InputError):  # a follower gets it from its learner
-            self.amend(baseline)
+    def _export(self) -> None:
+        before = self.exported
+        self.exported = before and before.carrying(self.decisions, self.supplement())
+        if self.exported and self.exported is not before:
+            self._provider.export(self.stream, self._saved.store, self.exported)
 
-    def _canary_reference(self) -> Canaries:
-        return self.canaries.reference(self.standing.for_canaries, self.layout)
+    def _fitting_signatures(self) -> Signatures | None:
+        fitting = (one for one in reversed(self._shared.signatures) if not one.difference(self.stream, self.layout))
+        return next(fitting, None)
 
 
-def _is_model(entry: Entry) -> bool:
-    return entry.incident.kind == Kind.MODEL
+def _is_model(tracked: Tracked) -> bool:
+    return tracked.incident.kind == Kind.MODEL

@@ -23,6 +23,7 @@ from latentwatch.signatures.asking import EXAMPLE
 log = structlog.get_logger()
 
 ROUND_SECONDS = 0.1  # observations gather for this long, so that the linear algebra is batched
+IDLE_SECONDS = 1.0  # between two rounds while nothing happens
 ROUND_SHARE = 0.25  # of the capacity, in one round at most: a round that held all of it would leave the next one empty
 OBSERVATION_OVERHEAD = 4096  # bytes
 MAX_REPORTS = 16_384
@@ -41,6 +42,7 @@ class Ingest:
         self._reports: list[TapReport] = []
         self._rejected: Counter[tuple[str, str]] = Counter()
         self._invalid: list[Observation] = []  # only for the recorder
+        self._was_used = False  # from outside, since the last round
         self._size = 0  # bytes that wait
         self._in_hand = 0  # bytes of the round under way, which count against the capacity too
         self._queue_lock = threading.Lock()
@@ -88,6 +90,7 @@ class Ingest:
     @contextmanager
     def monitor(self) -> Iterator[Monitor]:
         with self._monitor_lock:
+            self._was_used = True
             yield self._monitor
 
     def close(self) -> None:
@@ -99,6 +102,8 @@ class Ingest:
         stopping = False
         while not stopping or self._observations:
             stopping = self._stopping.wait(0 if self._size > self._capacity / 8 else ROUND_SECONDS)
+            if not stopping and self._is_idle():
+                continue
             try:
                 self._round()
             except Exception:
@@ -106,6 +111,10 @@ class Ingest:
                 log.exception("ingest_failed")
             with self._queue_lock:
                 self._in_hand, self.is_full = 0, False
+
+    def _is_idle(self) -> bool:
+        has_work = self._was_used or self._observations or self._reports or self._rejected
+        return not has_work and time.monotonic() - self._latest[1] < IDLE_SECONDS
 
     def _round(self) -> None:
         with self._queue_lock:
@@ -116,7 +125,7 @@ class Ingest:
             self._in_hand = sum(map(_bytes, (*observations, *invalid)))
             self._size -= self._in_hand
         with self.monitor() as monitor:
-            now = time.time()  # the monitor's own clock: the pods' may disagree
+            self._was_used, now = False, time.time()  # the monitor's own clock: the pods' may disagree
             for (model, reason), count in rejected.items():
                 monitor.reject(model, reason, count)
             for report in reports:

@@ -12,7 +12,7 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from latentwatch import __version__
-from latentwatch.drift.detector import SignalReading
+from latentwatch.drift.gauges import SignalReading
 from latentwatch.drift.registry import registered_kinds
 from latentwatch.incidents.incident import Incident, Level
 from latentwatch.monitor.readings import State, StreamReading, TapReading

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 
 import grpc
 
@@ -68,7 +68,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, OVERLOADED)
         observations: list[Sample] = []
         rejections = []
-        refused = {found.stream: found.cause for found in self._ingest.reading.refused}
+        refusal_of = cache(self._ingest.reading.refusal_of)
         for encoded in request.observations:
             try:
                 observation = self._decode(encoded)
@@ -79,7 +79,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
                 self._examples.deliver(observation)
                 continue
             observations.append(observation)
-            if cause := refused.get(observation.stream):  # it goes on all the same: there may be room by now
+            if cause := refusal_of(observation.stream):  # it goes on all the same: there may be room by now
                 rejections.append(f"The monitor has no room for {observation.stream} ({cause}).")
         if not self._scorer.offer([*observations, *self._late_answers(request)], report):
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, OVERLOADED)

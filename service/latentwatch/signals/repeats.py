@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,43 @@ TURNS_COUNTED = 3  # of one conversation within the window; with more, one long 
 class DedupResult(NamedTuple):
     distinct: bool
     original: int  # equal for copies of one request
+    is_copy: bool = False  # a repeat that is none is one more turn of a conversation
+
+
+class RepeatedPrompt(NamedTuple):
+    """Recognises a repeated prompt again, in any process and under other weights, without holding any of its marks."""
+
+    length: int  # of the marks behind the digest
+    digest: str
+    is_whole: bool  # or else they only open a conversation, or prompts that differ at their end
+
+    @classmethod
+    def whole(cls, app: str, marks: Sequence[int], tokens: int) -> RepeatedPrompt:
+        return cls(len(marks), _digest(app, marks or (tokens,)), True)
+
+    @classmethod
+    def opening(cls, app: str, marks: Sequence[int]) -> RepeatedPrompt:
+        return cls(len(marks), _digest(app, marks), False)
+
+
+def _digest(app: str, marks: Sequence[int]) -> str:
+    return hashlib.sha256(ascii((app, tuple(marks))).encode()).hexdigest()[:16]
+
+
+def repeats_of(
+    prompts: Collection[RepeatedPrompt], observations: Sequence[Observation], results: Sequence[DedupResult]
+) -> set[int]:
+    """Finds the places of the requests that repeat one of these prompts."""
+    lengths, found = {prompt.length for prompt in prompts if not prompt.is_whole}, set()
+    for place, (seen, result) in enumerate(zip(observations, results, strict=True)) if prompts else ():
+        if result.is_copy:
+            is_repeat = RepeatedPrompt.whole(seen.app, seen.marks, seen.prompt_tokens) in prompts
+        else:
+            openings = (RepeatedPrompt.opening(seen.app, seen.marks[:length]) for length in lengths)
+            is_repeat = not result.distinct and any(opening in prompts for opening in openings)
+        if is_repeat:
+            found.add(place)
+    return found
 
 
 class Deduplicator:
@@ -62,7 +100,7 @@ class Deduplicator:
             if row in copies:
                 originals[WINDOW + row] = originals[copies[row]]
             distinct = self._admit(observation.conversation, row not in copies)
-            found.append(DedupResult(distinct, int(originals[WINDOW + row])))
+            found.append(DedupResult(distinct, int(originals[WINDOW + row]), row in copies))
         return found
 
     def _admit(self, conversation: int, new: bool) -> bool:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import fcntl
 import os
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 import structlog
-from pydantic import TypeAdapter
 
 from latentwatch.errors import InputError
 from latentwatch.observation import MAX_TEXT
@@ -19,7 +19,7 @@ from latentwatch.util.files import replacing
 
 log = structlog.get_logger()
 
-MAX_JSON_BYTES = 2**23
+DAMAGED = ".damaged"  # with a number, after the name of a file that could not be read
 Document = TypeVar("Document")
 
 
@@ -50,6 +50,8 @@ class Disk:
         self._kept: dict[Path, Callable[[], object]] = {}
         self._unwritten: set[Path] = set()
         self._unremoved: set[Path] = set()
+        self._unmoved: set[Path] = set()  # damaged, and yet to be set aside
+        self.damaged = self._find_damaged()  # until an operator removes them
         try:
             self._claim()
         except OSError as error:
@@ -70,11 +72,31 @@ class Disk:
             if not self.locked:
                 self._claim()
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if path in self._unmoved:
+                self._set_aside(path)
             write()
         except (OSError, InputError) as error:
             self._count(error)
             return False
         return True
+
+    def commit(self, path: Path, write: Callable[[], object]) -> None:
+        """Writes what a command rests on, or raises InputError."""
+        if not self.attempt(path, write):
+            raise InputError(f"Nothing was changed, since the state folder cannot be written. {self.trouble}")
+
+    def load(self, path: Path, read: Callable[[Path], Document]) -> Document | None:
+        """Reads a file, if there is one. One that `read` refuses is set aside and reported, and never written over."""
+        if not self.holds(path) or path in self._unmoved:
+            return None
+        try:
+            return read(path)
+        except InputError as error:
+            log.error("state_damaged", path=str(path), cause=str(error))
+        self._unmoved.add(path)
+        self.attempt(path, lambda: None)
+        self.damaged = self._find_damaged()
+        return None
 
     def keep(self, path: Path, write: Callable[[], object], written: bool = False) -> bool:
         """Writes now, unless it is `written` already, and again whenever `repair` finds that it failed or has gone."""
@@ -105,7 +127,7 @@ class Disk:
         """Removes a file, now or as soon as the disk allows."""
         self.abandon(path)
         self._unremoved.discard(path)
-        if os.path.lexists(path) and not self.attempt(path, path.unlink):
+        if os.path.lexists(path) and not self.attempt(path, lambda: path.unlink(missing_ok=True)):
             self._unremoved.add(path)
 
     def holds(self, path: Path) -> bool:
@@ -118,11 +140,22 @@ class Disk:
         for path, write in list(self._kept.items()):
             if path in self._kept and (path in self._unwritten or not os.path.lexists(path)):
                 self.keep(path, write)
+        self.damaged = self._find_damaged()
 
     def close(self) -> None:
         self._closed = True
         date_lock(self._lock)
         self._unlock()
+
+    def _set_aside(self, path: Path) -> None:
+        with suppress(FileNotFoundError):
+            path.rename(path.with_name(f"{path.name}{DAMAGED}-{time.time_ns()}"))
+        self._unmoved.discard(path)
+
+    def _find_damaged(self) -> list[Path]:
+        with suppress(OSError):
+            return sorted({*self._unmoved, *self.path.glob(f"*{DAMAGED}-*"), *self.path.glob(f"*/*{DAMAGED}-*")})
+        return sorted(self._unmoved)
 
     def _unlock(self) -> None:
         if self._lock is not None:
@@ -181,14 +214,3 @@ def date_lock(lock: int | None) -> None:
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
-
-
-def read_json(path: Path, schema: TypeAdapter[Document]) -> Document | None:
-    try:
-        with path.open("rb") as file:
-            return schema.validate_json(file.read(MAX_JSON_BYTES))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, ValueError):
-        log.warning("state_not_restored", path=str(path))
-        return None

@@ -1,4 +1,4 @@
-"""Lays out the state folder: a history, and a folder for each stream."""
+"""Lays out the state folder: a history, a log of decisions for each model, and a folder for each stream."""
 
 from __future__ import annotations
 
@@ -11,18 +11,28 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import TypeAdapter
+
 from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.decisions import Decision
 from latentwatch.baseline.source import STORED_NAME
+from latentwatch.incidents.history import Past
 from latentwatch.observation import Stream
+from latentwatch.state.decision_file import DecisionFile
 from latentwatch.state.disk import Disk
+from latentwatch.state.documents import read_json, to_json
+from latentwatch.state.migrations import gather_decisions
 from latentwatch.state.stream_folder import StreamStore, modified
 from latentwatch.util.clock import DAY
 
 LEARNING_KEPT = 7 * DAY  # for a stream that has stopped coming
 REVISIONS_KEPT = 10  # folders of one model, adapter and role
+HISTORY = "history.json"
+_PAST = TypeAdapter(Past)
 
 
 class Stored(NamedTuple):
@@ -52,14 +62,39 @@ class StateDir:
     def stream(self, stream: Stream) -> StreamStore:
         return StreamStore(self.disk, self.path / f"{_name(stream.family)}-{_digest(stream)}")
 
+    def decisions(self, family: Stream) -> DecisionFile:
+        def copies() -> tuple[Decision, ...]:
+            found = [copy for folder in self._folders(family) for copy in StreamStore(self.disk, folder).copies()]
+            actions = self._past().actions if any(baseline.decisions for _, baseline in found) else []
+            return gather_decisions(found, (action for action in actions if action.stream.family == family))
+
+        return DecisionFile(self.disk, self.path / "decisions" / f"{_name(family)}.safetensors", copies)
+
+    def history(self) -> tuple[Past, Callable[[Past], None]]:
+        """Returns the stored history, and the function that saves it."""
+
+        def save(past: Past, written: bool = False) -> None:
+            self.disk.keep_bytes(self.path / HISTORY, lambda: to_json(_PAST, past), written)
+
+        if (stored := self._past()) != Past():
+            save(stored, written=True)
+        return stored, save
+
+    def damaged(self, stream: Stream) -> list[Path]:
+        """Lists the files that could not be read, of those that concern the stream's model, adapter and role."""
+        found = self.disk.damaged
+        return [
+            one for one in found if one.parent == self.path or _name(stream.family) in f"{one.parent.name}/{one.name}"
+        ]
+
     def stored(self, family: Stream | None = None) -> list[Stored]:
         """Lists the streams that have a folder, or those of one model, adapter and role; the latest in use is last."""
         found = []
         for folder in self._folders(family):
             store = StreamStore(self.disk, folder)
             if (stream := store.identity()) and self.stream(stream).folder == folder:
-                levels = {entry.incident.level for entry in store.entries(stream)} - {"quiet"}
-                unfinished = bool(levels) or store.is_learning() or store.relearning() is not None
+                levels = {one.incident.level for one in store.incidents(stream)} - {"quiet"}
+                unfinished = bool(levels) or store.is_learning() or store.is_relearning()
                 found.append(Stored(stream, "alert" in levels, unfinished, modified(folder / STORED_NAME)))
         return sorted(found, key=lambda one: one.in_service)
 
@@ -96,6 +131,9 @@ class StateDir:
 
     def close(self) -> None:
         self.disk.close()
+
+    def _past(self) -> Past:
+        return self.disk.load(self.path / HISTORY, partial(read_json, _PAST)) or Past()
 
     def _folders(self, family: Stream | None = None) -> list[Path]:
         with suppress(OSError):

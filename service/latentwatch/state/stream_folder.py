@@ -7,20 +7,43 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter
 
 from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.file import load_baseline, load_info, save_baseline
+from latentwatch.baseline.reference import Repetition
 from latentwatch.baseline.source import PROVISIONAL_NAME, STORED_NAME
+from latentwatch.baseline.supplement import Supplement
 from latentwatch.errors import InputError
-from latentwatch.incidents.tracker import Entry
+from latentwatch.incidents.tracked import Tracked
 from latentwatch.observation import Observation, Stream
+from latentwatch.state import migrations
 from latentwatch.state.disk import Disk, write_bytes
-from latentwatch.state.incident_file import FINDINGS_NAME, load_entries, pack_entries
+from latentwatch.state.documents import Document, read_json, to_json
+from latentwatch.state.incident_file import load_incidents, pack_incidents
+from latentwatch.state.supplement_file import load_supplement, pack_supplement, supplement_in_incidents
 from latentwatch.util.files import replacing
 from latentwatch.wire.recording import read_recording, write_recording
 
 BASELINES_KEPT = 5  # of a stream's replaced baselines, and as many of its undone ones
+
+
+@dataclass(frozen=True)
+class Relearning:
+    """Marks a relearn that is under way."""
+
+    watches: bool = True  # the old baseline does, meanwhile
+    is_outdated: bool = False
+    version: Literal[1] = 1
+
+
+_RELEARNING = TypeAdapter(Relearning)
 
 
 class StreamStore:
@@ -28,14 +51,13 @@ class StreamStore:
         self.disk = disk
         self.folder = folder
         self.learning = folder / "learning.lwr"
-        self.learning_notes = folder / "learning.json"
-        self.format_1_repetition = folder / "repetition.json"
+        self._notes = folder / "learning.json"
         self._baseline = folder / STORED_NAME
-        self._amended = folder / "amended.safetensors"
+        self._supplement = folder / "supplement.safetensors"
         self._provisional = folder / PROVISIONAL_NAME
         self._canaries = folder / "canaries.lwr"
         self._earlier_canaries = folder / "replaced-canaries.lwr"
-        self._relearning = folder / "relearning"
+        self._relearning = folder / "relearning.json"
         self._incidents = folder / "incidents.safetensors"
         self._learned: Baseline | None = None  # whose learning is still on disk
 
@@ -45,7 +67,7 @@ class StreamStore:
         for path in (self.learning, self._canaries):
             with suppress(InputError, StopIteration):
                 return next(read_recording(path)).stream
-        return next((entry.incident.stream for entry in self.entries(None)), None)
+        return next((one.incident.stream for one in self.disk.load(self._incidents, load_incidents) or ()), None)
 
     def baseline(self) -> Baseline | None:
         """Loads the stream's own baseline, and raises InputError if that is damaged."""
@@ -77,30 +99,38 @@ class StreamStore:
         if not (earlier := self._superseded("replaced")):
             return None
         baseline = load_baseline(earlier[-1])
-        self._put_in_place(baseline, "undone")
+        self.disk.commit(self._baseline, lambda: self._put_in_place(baseline, "undone"))
         self.disk.remove(earlier[-1])
         return baseline
 
+    def update_copies(self, borrowed: Baseline) -> None:
+        """Gives its baseline's file what another revision, which is judged by that, has decided and learned."""
+
+        def write() -> None:
+            if (stored := self.baseline()) and stored.info.id == borrowed.info.id:
+                updated = stored.carrying(
+                    Decisions(borrowed.decisions), stored.supplement.completed_by(borrowed.supplement)
+                )
+                if updated is not stored:
+                    self._rewrite(updated)
+
+        self.disk.attempt(self._baseline, write)
+
+    def copies(self) -> list[tuple[str, Baseline]]:
+        """Loads the files that may hold decisions, each with the revision that used it, if that is not its own."""
+        own, stream = None, self.identity()
+        with suppress(InputError):  # the stream itself reports that
+            own = self.baseline()
+        amended = self.disk.load(self.folder / migrations.AMENDED, load_baseline)
+        found = [("", own), ("", self.provisional()), (stream.revision if stream else "", amended)]
+        return [(revision, baseline) for revision, baseline in found if baseline]
+
     def provisional(self) -> Baseline | None:
-        with suppress(InputError):
-            return load_baseline(self._provisional) if self.is_learning() else None
-        return None
+        return self.disk.load(self._provisional, load_baseline) if self.is_learning() else None
 
     def keep_provisional(self, baseline: Baseline) -> None:
         """Stores it for the monitors that follow this one."""
         self.disk.keep(self._provisional, lambda: save_baseline(baseline, self._provisional))
-
-    def keep_amended(self, baseline: Baseline, written: bool = False) -> None:
-        """Stores decisions about a baseline that is not this stream's own to change."""
-        self.disk.keep(self._amended, lambda: save_baseline(baseline, self._amended), written)
-
-    def amended(self, baseline: Baseline) -> Baseline:
-        """Returns the baseline with the decisions that were made about it here, if there are any."""
-        with suppress(InputError):
-            info = load_info(self._amended)
-            if info.id == baseline.info.id and info.amendments > baseline.info.amendments:
-                self.keep_amended(baseline := load_baseline(self._amended), written=True)
-        return baseline
 
     def mark_in_service(self) -> None:
         """Dates the baseline: of a model's revisions, restarts and followers take those with the latest dates."""
@@ -110,26 +140,52 @@ class StreamStore:
     def is_learning(self) -> bool:
         return self.disk.holds(self.learning)
 
-    def relearning(self) -> bool | None:
-        """Tells whether the old baseline watches during a relearn, or returns None if none is under way."""
-        with suppress(OSError):
-            return self._relearning.read_bytes() == b"watch" if self.disk.holds(self._relearning) else None
-        return None
+    def is_relearning(self) -> bool:
+        return self.disk.holds(self._relearning) or self.disk.holds(self.folder / migrations.RELEARNING)
 
-    def mark_relearning(self, watch: bool, written: bool = False) -> None:
-        self.disk.keep_bytes(self._relearning, lambda: b"watch" * watch, written)
+    def relearning(self) -> Relearning | None:
+        """Tells how the relearn that is under way goes, if one is. Where that is lost, the old baseline watches."""
+        old = self.folder / migrations.RELEARNING
+        if not self.is_relearning():
+            return None
+        stored = self.disk.load(self._relearning, partial(read_json, _RELEARNING))
+        relearning = stored or Relearning(self.disk.load(old, migrations.old_baseline_watches) is not False)
+        self.disk.keep_bytes(self._relearning, lambda: to_json(_RELEARNING, relearning), written=bool(stored))
+        return relearning
+
+    def begin_relearning(self, relearning: Relearning) -> None:
+        content = to_json(_RELEARNING, relearning)
+        self.disk.commit(self._relearning, lambda: write_bytes(self._relearning, content))
+        self.disk.keep_bytes(self._relearning, lambda: content, written=True)
+        self.discard_sample()
+
+    def end_relearning(self) -> None:
+        for marker in filter(os.path.lexists, (self.folder / migrations.RELEARNING, self._relearning)):
+            self.disk.commit(marker, marker.unlink)
+        self.discard_learning()
 
     def discard_learning(self) -> None:
+        for marker in (self.folder / migrations.RELEARNING, self._relearning):
+            self.disk.remove(marker)
+        self.discard_sample()
+
+    def discard_sample(self) -> None:
         """Removes the states that learning kept: they reveal prompts, so they go as soon as they have served."""
         self._learned = None
-        for path in (self._relearning, self.learning, self.learning_notes, self.format_1_repetition, self._provisional):
+        for path in (self.learning, self._notes, self.folder / migrations.REPETITION, self._provisional):
             self.disk.remove(path)
 
+    def notes(self, schema: TypeAdapter[Document]) -> Document | None:
+        return self.disk.load(self._notes, partial(read_json, schema))
+
+    def keep_notes(self, schema: TypeAdapter[Document], notes: Document) -> None:
+        self.disk.keep_bytes(self._notes, lambda: to_json(schema, notes))
+
+    def noted_repetition(self) -> Repetition | None:
+        return self.disk.load(self.folder / migrations.REPETITION, migrations.read_repetition)
+
     def canaries(self) -> list[Observation]:
-        try:
-            return list(read_recording(self._canaries)) if self.disk.holds(self._canaries) else []
-        except InputError:
-            return []
+        return self.disk.load(self._canaries, lambda path: list(read_recording(path))) or []
 
     def keep_canaries(self, observations: list[Observation], written: bool = False) -> None:
         self.disk.keep(self._canaries, lambda: write_recording(self._canaries, observations), written)
@@ -144,15 +200,29 @@ class StreamStore:
             self._earlier_canaries.replace(self._canaries)
             self.disk.abandon(self._canaries)
 
-    def entries(self, stream: Stream | None) -> list[Entry]:
-        return load_entries(self._incidents, stream)
+    def incidents(self, stream: Stream) -> list[Tracked]:
+        stored = self.disk.load(self._incidents, load_incidents)
+        if stored is None:
+            stored = self.disk.load(self.folder / migrations.FINDINGS, partial(migrations.read_findings, stream))
+        return stored or []
 
-    def keep_entries(self, entries: list[Entry], written: bool = False) -> None:
+    def keep_incidents(self, incidents: list[Tracked], written: bool = False) -> None:
         def write() -> None:
-            write_bytes(self._incidents, pack_entries(entries))
-            self.disk.remove(self.folder / FINDINGS_NAME)
+            write_bytes(self._incidents, pack_incidents(incidents))
+            self.disk.remove(self.folder / migrations.FINDINGS)
 
         self.disk.keep(self._incidents, write, written and bool(modified(self._incidents)))
+
+    def supplement(self) -> Supplement:
+        if stored := self.disk.load(self._supplement, load_supplement):
+            return stored
+        found = self.disk.load(self._incidents, supplement_in_incidents) or Supplement()
+        amended = self.disk.load(self.folder / migrations.AMENDED, load_baseline)
+        return found.completed_by(amended.supplement) if amended else found
+
+    def keep_supplement(self, supplement: Supplement, written: bool = False) -> None:
+        is_there = written and bool(modified(self._supplement))
+        self.disk.keep_bytes(self._supplement, lambda: pack_supplement(supplement), is_there)
 
     def close(self) -> None:
         self.disk.release(self.folder)
@@ -166,7 +236,7 @@ class StreamStore:
         with suppress(InputError):
             same = same or load_info(self._baseline).id == baseline.info.id
         if same:
-            save_baseline(baseline, self._baseline)
+            self._rewrite(baseline)
             return
         latest = max((int(path.stem.partition("-")[2]) for path in self._superseded(why)), default=0)
         kept = self.folder / f"{why}-{max(time.time_ns(), latest + 1)}.safetensors"
@@ -183,6 +253,13 @@ class StreamStore:
             raise
         for path in (*self._superseded("replaced")[:-BASELINES_KEPT], *self._superseded("undone")[:-BASELINES_KEPT]):
             self.disk.remove(path)
+
+    def _rewrite(self, baseline: Baseline) -> None:
+        """Keeps the file's date, which says which revision is in service, but for a step that followers notice."""
+        dated = self._baseline.stat().st_mtime_ns + 1000 if self._baseline.exists() else time.time_ns()
+        save_baseline(baseline, self._baseline)
+        with suppress(OSError):
+            os.utime(self._baseline, ns=(dated, dated))
 
     def _superseded(self, why: str) -> list[Path]:
         return sorted(

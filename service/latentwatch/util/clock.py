@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import math
 import time
+from typing import NamedTuple
 
 DAY = 86_400.0
 JITTER = 1.0  # seconds by which times may be out of order before that counts as a clock being set back
+
+
+class Moment(NamedTuple):
+    place: int  # of a request, in its batch
+    time: float  # steady
 
 
 class Clock:

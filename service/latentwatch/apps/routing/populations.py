@@ -2,36 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from latentwatch.apps import App
 from latentwatch.apps.routing.recentring import Recentring
 from latentwatch.baseline.reference import Reference
-from latentwatch.drift.explanation import Tally
-
-NEW_APP = "new app"  # the label of its incident
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Population:
     """Requests that are judged together: a stream with no apps, one app, or all the small and unknown apps."""
 
     app: str
     reference: Reference
-    lacks_reference: bool = (
-        False  # the reference is of wider traffic, which can show a new cluster but not a change of mix
-    )
+    lacks_reference: bool = False  # it uses the whole stream's, which can show a new cluster but not a change of mix
     recentring: Recentring | None = None  # a new app's, until it has a reference of its own
 
 
 @dataclass(eq=False, repr=False)
 class Variant:
-    """A new app, or a new version of a known one."""
+    """A new app, or a new version of a known one. Only the router changes it."""
 
     key: int
     edit_of: str  # the known app's id; "" for a new app
     app: App | None = None  # once enough conversations have shown what its fixed text is
     accepted: bool = False
     latest: int = 0  # the serial of its latest request
-    tally: Tally = field(default_factory=Tally)
-    recentring: Recentring | None = None
+    recentring: Recentring | None = None  # an edit's

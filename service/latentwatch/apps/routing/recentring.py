@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentwatch.observation import Floats, squared_lengths
+from latentwatch.baseline.features import Features
+from latentwatch.baseline.patterns import LEAST_MEMBERS
+from latentwatch.baseline.space import TrafficSpace
+from latentwatch.baseline.supplement import SETTLED, Origin
+from latentwatch.observation import Floats, Layout, squared_lengths
 
 WARM_UP = 8  # requests before a usual distance is known
-SETTLED = 256  # requests after which the mean is frozen, so that it cannot follow a later shift
 EXAMPLES = 96  # first requests that stand for what is familiar; more know rarer kinds, and keep the rest muted longer
 FIT_EVERY = 16  # of those, between two fits of the damping
 # These two are multiples of the usual squared distance.
@@ -50,22 +53,52 @@ class Recentring:
     familiar. Far requests are no examples, and outlying ones damp nothing, so an attack that is under way meanwhile
     stays in sight. A new app has no normal for them to be far from, so there all of the first requests are examples,
     and none is damped.
+
+    Examples are single requests, so they are not stored: after a restart they are gathered again, around the origin
+    that was.
     """
 
     def __init__(self, space: str, is_new_app: bool = False) -> None:
         self.space = space  # its id
         self._is_new_app = is_new_app
         self._mean: Floats | None = None
+        self._prototype: Floats | float = 0.0
         self._weight = 0.0
         self._squares: list[float] = []
         self._usual = 0.0
         self._gathered: list[Floats] = []
         self._damping: Damping | None = None
+        self._is_damping_final = is_new_app
         self._examples: Floats | None = None
 
-    def apply(self, point: Floats) -> float:
+    @classmethod
+    def resumed(cls, origin: Origin | None, space: TrafficSpace, layout: Layout, is_new_app: bool) -> Recentring:
+        """Goes on from an origin, which may be of another space. With none, it begins afresh."""
+        resumed = cls(space.id, is_new_app)
+        if not origin:
+            return resumed
+        resumed._prototype, resumed._weight, resumed._usual = origin.prototype, origin.weight, origin.usual
+        resumed._squares = [origin.usual] * origin.requests
+        if origin.space != space.id:
+            resumed._mean = space.place(Features.from_vector(origin.prototype, layout)).points[0]
+            return resumed
+        resumed._mean = origin.mean
+        if origin.wide_directions is not None and origin.cuts is not None:
+            resumed._damping = Damping(origin.wide_directions, origin.cuts)
+            resumed._is_damping_final = origin.requests >= EXAMPLES
+        return resumed
+
+    @property
+    def origin(self) -> Origin | None:
+        """What it has learned, once that is an aggregate."""
+        if self._mean is None or not self._usual or self._weight < LEAST_MEMBERS:
+            return None
+        means = (self._mean, np.asarray(self._prototype, np.float32))
+        return Origin(self.space, len(self._squares), self._weight, self._usual, *means, *(self._damping or ()))
+
+    def apply(self, point: Floats, features: Features, row: int) -> float:
         """Re-centres a point in place, and returns its likeness to the examples, or NaN if it can be no evidence."""
-        mean = self._mean = np.zeros_like(point) if self._mean is None else self._mean
+        mean = np.zeros_like(point) if self._mean is None else self._mean
         original, step = point.copy(), point - mean
         point[:] = self._damped(step)
         square = float(point @ point)
@@ -73,7 +106,9 @@ class Recentring:
         if len(self._squares) < SETTLED:
             weight = min((1.5 / max(ratio, 1e-9)) ** 3, 1.0)
             self._weight += weight
-            mean += step * np.float32(weight / self._weight)
+            pull = np.float32(weight / self._weight)
+            mean = self._mean = mean + step * pull
+            self._prototype = self._prototype + (features[row : row + 1].vectors()[0] - self._prototype) * pull
             self._squares.append(square)
             self._usual = median(self._squares) if len(self._squares) >= WARM_UP else 0.0
         if self._examples is not None:
@@ -84,7 +119,7 @@ class Recentring:
 
     def _gather(self, point: Floats, mean: Floats) -> None:
         self._gathered.append(point)
-        if len(self._gathered) % FIT_EVERY == 0 and not self._is_new_app:
+        if len(self._gathered) % FIT_EVERY == 0 and not self._is_damping_final:
             self._damping = Damping.fit(np.array(self._gathered))
         if len(self._gathered) == EXAMPLES:
             examples, self._gathered = self._damped(np.array(self._gathered) - mean), []

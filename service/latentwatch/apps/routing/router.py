@@ -11,16 +11,16 @@ import numpy as np
 
 from latentwatch.apps import App, AppIndex, Match, Newcomers, Prompted
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
+from latentwatch.apps.routing.groups import DistinctRequest, Group
 from latentwatch.apps.routing.populations import Population, Variant
 from latentwatch.apps.routing.recentring import Recentring
 from latentwatch.baseline.baseline import Baseline
-from latentwatch.baseline.decisions import Pattern
+from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.features import Features
+from latentwatch.baseline.patterns import AppVersion
 from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.space import Placed
-from latentwatch.drift.batch import DistinctRequest, Group
-from latentwatch.incidents.incident import Kind
-from latentwatch.incidents.tracker import Entry
+from latentwatch.baseline.supplement import Origin, Version
 from latentwatch.observation import Observation
 
 CONVERSATIONS_TO_DEFINE = 8  # a variant; with fewer, one user's own words could pass for its fixed text
@@ -38,10 +38,11 @@ class Route(NamedTuple):
 
 
 class Router:
-    def __init__(self, baseline: Baseline, incidents: Sequence[Entry], before: Router | None = None) -> None:
-        """Takes over from the router `before` what it has learned of the variants that have incidents."""
+    def __init__(
+        self, baseline: Baseline, decisions: Decisions, versions: Sequence[Version] = (), before: Router | None = None
+    ) -> None:
+        """Goes on with the `versions` that were met earlier, unless the baseline has learned them since."""
         self.baseline = baseline
-        self.evictions = 0  # of variants, whose incidents nothing follows any more
         self.recent: Counter[str] = before.recent if before else Counter()  # requests of each app, fading
         self.latest_ids: dict[str, deque[str]] = before.latest_ids if before else {}
         self._whole = Population(WHOLE_STREAM, baseline.reference)
@@ -50,26 +51,31 @@ class Router:
             found.app.id: Population(found.app.id, found.reference) if found.reference else self._others
             for found in baseline.apps
         }
+        self._new_apps: dict[str, App] = {}
         self._defined: list[Variant] = []
         self._by_key: dict[int, Variant] = {}
-        learned = [found.app for found in baseline.apps]
-        accepted = [pattern for pattern in baseline.patterns(accepted=True) if pattern.app]
-        new_apps = [pattern for pattern in accepted if self._admit(pattern, before)]
-        self._index = AppIndex([*learned, *(pattern.app for pattern in new_apps if pattern.app)])
+        self._origins = {version.app: version.origin for version in versions}  # until a request of theirs needs them
+        met = {version.app: version for version in versions}
+        accepted = [pattern.app for _, pattern in decisions.accepted(AppVersion) if baseline.apps]
+        for app in accepted:
+            self._admit(app, met.get(app), before)
+        self._index = AppIndex([*(found.app for found in baseline.apps), *self._new_apps.values()])
         self._newcomers = Newcomers(self._index)
         self._known = {app.id for app in self._index.apps}
-        for pattern in accepted:
-            self._resume(pattern, True, before)
-        for pattern in baseline.patterns(accepted=False):  # so that it is known again by its first request
-            self._resume(pattern, False, before)
-        for entry in incidents:
-            if entry.pattern.app and (entry.incident.kind == Kind.PROMPT) == self.knows(entry.pattern.app.id):
-                self._resume(entry.pattern, False, before)
-        attacked = {entry.incident.app for entry in incidents if entry.incident.kind == Kind.ATTACK} - self._known
-        for variant in before._defined if before and self._index.apps else ():
-            if variant.app and variant.app.id in attacked and variant.app.id not in self._populations:
-                self._resume(Pattern(app=variant.app), False, before)  # too rare for an incident of its own
+        rejected = [pattern.app for _, pattern in decisions.rejected(AppVersion)]  # known again by their first request
+        pending = [version.app for version in versions if version.is_edit == self.knows(version.app.id)]
+        for app in dict.fromkeys([*accepted, *rejected, *pending] if baseline.apps else ()):
+            self._resume(app, app in accepted, met.get(app), before)
         self._index_variants()
+
+    def versions(self) -> tuple[Version, ...]:
+        """Gives what it has learned of the apps and edits that the baseline lacks."""
+        found = []
+        for app in self._new_apps.values():
+            recentring, reference = self._populations[app.id].recentring, self._populations[app.id].reference
+            found.append(Version(app, False, recentring.origin) if recentring else Version(app, False, None, reference))
+        edits = (Version(one.app, True, self._origin_of(one)) for one in self._defined if one.app and one.edit_of)
+        return (*found, *edits)
 
     def apps(self) -> list[str]:
         """Lists the ids of the learned, the accepted and the new apps."""
@@ -91,7 +97,7 @@ class Router:
 
     def give_reference(self, app: str, reference: Reference) -> None:
         """Has a new app judged against its own requests from now on."""
-        if app in self._populations:
+        if app in self._new_apps:
             self._populations[app] = Population(app, reference)
 
     def variant(self, app: App) -> Variant | None:
@@ -110,7 +116,9 @@ class Router:
         groups = []
         for population, chosen in rows.items():
             own = features if len(rows) == 1 else features[chosen]
-            groups.append(_place(population, [requests[row] for row in chosen], [routes[row] for row in chosen], own))
+            groups.append(
+                self._place(population, [requests[row] for row in chosen], [routes[row] for row in chosen], own)
+            )
         return groups
 
     def _note_ids(self, requests: Sequence[DistinctRequest], routes: Sequence[Route]) -> None:
@@ -152,7 +160,7 @@ class Router:
             return None
         variant.app = newcomer.app()
         self._defined.append(variant)
-        self._admit(Pattern(app=variant.app), None)
+        self._admit(variant.app)
         self._index_variants()
         return variant
 
@@ -165,57 +173,61 @@ class Router:
             return False
         self._defined.remove(idle)
         self._by_key.pop(idle.key, None)
-        self.evictions += 1
         if idle.app and idle.app.id not in self._known:
             self._populations.pop(idle.app.id, None)
+            self._new_apps.pop(idle.app.id, None)
         return True
 
-    def _admit(self, pattern: Pattern, before: Router | None) -> bool:
-        """Gives a new app its population, and tells whether it was new."""
-        if not pattern.app or (app := pattern.app.id) in self._populations:
-            return False
-        earlier, space = before.population(app) if before else self._others, self.baseline.space.id
-        if pattern.reference:
-            self._populations[app] = Population(app, pattern.reference)
-        elif earlier.app == app and (not earlier.recentring or earlier.recentring.space == space):
-            self._populations[app] = earlier
-        else:
-            self._populations[app] = Population(app, self.baseline.reference, True, Recentring(space, is_new_app=True))
-        return True
-
-    def _resume(self, pattern: Pattern, accepted: bool, before: Router | None) -> None:
-        """Follows the variant of an accepted edit, or of an open or a rejected incident."""
-        if not pattern.app or pattern.app in self._index.apps or self.variant(pattern.app):
+    def _admit(self, app: App, met: Version | None = None, before: Router | None = None) -> None:
+        """Gives an app its population, if it has none."""
+        if app.id in self._populations:
             return
-        edit_of = pattern.app.id if pattern.app.id in self._known else ""
-        variant = (before and before.variant(pattern.app)) or Variant(secrets.randbits(63) + 1, edit_of, pattern.app)
-        variant.accepted = accepted
+        self._new_apps[app.id], space = app, self.baseline.space
+        if met and met.reference:
+            self._populations[app.id] = Population(app.id, met.reference)
+            return
+        recentring = before.population(app.id).recentring if before else None
+        if not (recentring and recentring.space == space.id):
+            recentring = Recentring.resumed(met.origin if met else None, space, self.baseline.info.layout, True)
+        self._populations[app.id] = Population(app.id, self.baseline.reference, True, recentring)
+
+    def _resume(self, app: App, accepted: bool, met: Version | None, before: Router | None) -> None:
+        if app in self._index.apps:
+            return
+        variant = (before and before.variant(app)) or Variant(secrets.randbits(63) + 1, "", app)
+        variant.edit_of, variant.accepted = app.id * self.knows(app.id), accepted
+        if met and met.origin and met.origin != self._origin_of(variant):  # another monitor has settled it first
+            variant.recentring = None
         self._defined.append(variant)
-        self._admit(pattern, before)
+        self._admit(app, met, before)
 
     def _index_variants(self) -> None:
         self._with_variants = AppIndex([*self._index.apps, *(found.app for found in self._defined if found.app)])
 
+    def _place(
+        self, population: Population, requests: list[DistinctRequest], routes: list[Route], features: Features
+    ) -> Group:
+        space, apps = population.reference.space, [route.app for route in routes]
+        variants = [route.variant for route in routes]
+        points, familiarity, traits = space.place(features)
+        muted = np.zeros(len(requests), bool)
+        for row, variant in enumerate(variants) if population.recentring or any(variants) else ():
+            if recentring := population.recentring or self._recentring_of(variant, population):
+                muted[row] = np.isnan(as_example := recentring.apply(points[row], features, row))
+                familiarity[row] = np.fmax(space.familiarity(points[row : row + 1])[0], as_example)
+            elif variant:  # they are alike for their prompt's sake, which is no evidence
+                features.conversations[row] = variant.key
+        return Group(population, requests, apps, variants, features, Placed(points, familiarity, traits), muted)
 
-def _place(population: Population, requests: list[DistinctRequest], routes: list[Route], features: Features) -> Group:
-    space, apps = population.reference.space, [route.app for route in routes]
-    variants = [route.variant for route in routes]
-    points, familiarity, traits = space.place(features)
-    muted = np.zeros(len(requests), bool)
-    for row, variant in enumerate(variants) if population.recentring or any(variants) else ():
-        if recentring := population.recentring or _recentring_of(variant, population):
-            muted[row] = np.isnan(as_example := recentring.apply(points[row]))
-            familiarity[row] = np.fmax(space.familiarity(points[row : row + 1])[0], as_example)
-        elif variant:  # they are alike for their prompt's sake, which is no evidence
-            features.conversations[row] = variant.key
-    return Group(
-        population, requests, apps, variants, features, Placed(points, familiarity, traits), muted, np.zeros_like(muted)
-    )
+    def _recentring_of(self, variant: Variant | None, population: Population) -> Recentring | None:
+        if not variant or not variant.edit_of or (population.lacks_reference and not variant.app):
+            return None
+        space = population.reference.space
+        if not (variant.recentring and variant.recentring.space == space.id):
+            variant.recentring = Recentring.resumed(self._origin_of(variant), space, self.baseline.info.layout, False)
+        return variant.recentring
 
-
-def _recentring_of(variant: Variant | None, population: Population) -> Recentring | None:
-    if not variant or not variant.edit_of or (population.lacks_reference and not variant.app):
-        return None
-    if not (variant.recentring and variant.recentring.space == population.reference.space.id):
-        variant.recentring = Recentring(population.reference.space.id)
-    return variant.recentring
+    def _origin_of(self, variant: Variant) -> Origin | None:
+        if variant.recentring:
+            return variant.recentring.origin
+        return self._origins.get(variant.app) if variant.app else None

@@ -12,7 +12,7 @@ from latentwatch.baseline.canaries.scoring import (
     score_paths,
 )
 from latentwatch.baseline.canaries.script import Canary, Refused, ServingPath, play_round
-from latentwatch.baseline.canaries.states import Canaries, CanaryState, collect, stack_round
+from latentwatch.baseline.canaries.states import Canaries, CanaryState, collect
 
 __all__ = [
     "CANARY_PROMPTS",
@@ -32,5 +32,4 @@ __all__ = [
     "collect",
     "play_round",
     "score_paths",
-    "stack_round",
 ]

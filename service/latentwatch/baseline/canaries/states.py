@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.canaries.prompts import CANARY_PROMPTS, PLAIN_PROMPTS, TURN_PROMPTS
 from latentwatch.baseline.canaries.script import LONG_NAMES, PAIRS, ServingPath
-from latentwatch.observation import Floats, Layout, Observation, Stream
+from latentwatch.observation import Layout, Observation, Stream
 
 # The canaries that are compared with a reference, and every name that a round may hold.
 REFERENCED = (*CANARY_PROMPTS, *PLAIN_PROMPTS, *TURN_PROMPTS, *LONG_NAMES)
@@ -31,7 +32,7 @@ class CanaryState:
     states: Array  # [layers, hidden size]
     revision: str = ""  # whose dtype says how much of them is rounding
     tokens: int = 0  # up to there
-    wording: tuple[int, ...] = ()  # from `PromptMarker.wording`; release 0.1.0's taps and baselines have none
+    wording: tuple[int, ...] = ()  # from `PromptMarker.wording`, where the tap sends that
     dated: bool = False
     cached_tokens: int = 0
 
@@ -86,24 +87,15 @@ def accepted_gaps(reference: Canaries) -> Canaries:
     return only(reference, (name for pairs in PAIRS.values() for name in pairs))
 
 
-def stack_round(states: Mapping[str, Floats]) -> Floats | None:
-    """Stacks the states of the twelve to [prompts, layers, hidden size], once every prompt has one."""
-    return np.stack([states[name] for name in CANARY_PROMPTS]) if states.keys() >= CANARY_PROMPTS.keys() else None
-
-
 def has_chat_canaries(canaries: Canaries) -> bool:
     return canaries.keys() >= CANARY_PROMPTS.keys()
 
 
-def stacked_chats(canaries: Canaries) -> Floats | None:
-    return stack_round({name: found.states for name, found in canaries.items()})
-
-
-def with_twelve(twelve: Floats | None, revision: str, canaries: Canaries) -> Canaries:
-    """Joins a baseline's or a pattern's two fields. Release 0.1.0 stored the twelve's array alone."""
-    if twelve is None:
-        return canaries
-    return {name: CanaryState(one, revision) for name, one in zip(CANARY_PROMPTS, twelve, strict=True)} | canaries
+def reference_id(canaries: Canaries) -> str:
+    """Tells one reference from another, by the chat canaries that every one has. Without those it is ""."""
+    if not has_chat_canaries(canaries):
+        return ""
+    return hashlib.sha256(b"".join(canaries[name].states.tobytes() for name in CANARY_PROMPTS)).hexdigest()[:12]
 
 
 def differ(path: ServingPath, before: Canaries, after: Canaries) -> bool:

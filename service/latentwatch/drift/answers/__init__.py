@@ -1,7 +1,7 @@
 """The kind `answers`.
 
 `intake` gives each summary its request and app, `rates` counts symptoms in windows, `usual` says what to expect,
-`findings` weighs the two, and `detector` opens and follows the incidents that `explanation` puts in words.
+`rises` weighs the two, and `detector` finds and follows the incidents that `explanation` puts in words.
 """
 
 from latentwatch.drift.answers.detector import AnswersDetector

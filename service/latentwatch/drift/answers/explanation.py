@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from latentwatch.baseline.answers import Counts, symptom
-from latentwatch.drift.answers.findings import rates_in
+from latentwatch.drift.answers.rises import rates_in
 from latentwatch.drift.answers.usual import UsualAnswers
 from latentwatch.drift.explanation import Member, Tally
 from latentwatch.incidents.incident import Explanation, Movement
@@ -37,15 +38,13 @@ def explain(
     rates = {app: rate for app, rate, answers in zip(counts, healthy.tolist(), known.answers, strict=True) if answers}
     if not (own := [hit for hit in hits if hit.app in rates and hit.date >= onset]):
         return None
-    tally = Tally(onset)
-    for hit in own:
-        tally.add(Member(hit.serial, hit.date, hit.pod, hit.request_id, -rates[hit.app]))
+    tally = Tally(Member(hit.serial, hit.date, hit.pod, hit.request_id, -rates[hit.app]) for hit in own)
     weights = (known.answers > 0) / found.answers[known.answers > 0].sum()
     now, before = float(found.hits @ weights), float(healthy * found.answers @ weights)
     whose = "the app's answers" if len(counts) == 1 else "the answers"
     usually = percent(before) if before > (symptom(name).bound or 0.0) * 1.001 else "next to none"
     moved = [Movement("answers", "", "up", f"{percent(now)} of {whose}, where {usually} is usual"), _typical(own)]
-    return tally.explain(serial, f"have answers that {symptom(name).what}", moved)
+    return replace(tally.explain(serial, f"have answers that {symptom(name).what}", moved), onset=onset)
 
 
 def _typical(hits: list[Hit]) -> Movement:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from latentwatch.apps import Prompt
-from latentwatch.drift.batch import Batch, DistinctRequest, Group
-from latentwatch.incidents.incident import Moment
+from latentwatch.apps.routing.groups import DistinctRequest, Group
+from latentwatch.drift.batch import Batch
 from latentwatch.observation import Source
 from latentwatch.observation.answer import Answer
+from latentwatch.util.clock import Moment
 
 MAX_WAITING = 16_384  # requests whose answers are under way; beyond that the oldest is taken for lost
 MEMORY = 512  # an app's requests over which the shares of unused answers are averaged
@@ -33,13 +34,13 @@ class AnswerIntake:
         self._waiting: OrderedDict[int, Asked] = OrderedDict()
         self._unused: dict[str, Counter[str]] = defaultdict(Counter)  # by population; "" counts all requests
 
-    def ended(self, batch: Batch) -> Iterator[tuple[Asked, Answer, Moment]]:
-        """Lists the answers of distinct requests that end in this batch."""
-        placed: dict[int, tuple[str, bool]] = {}
+    def ended(self, batch: Batch, claimed: Collection[int]) -> Iterator[tuple[Asked, Answer, Moment]]:
+        """Lists the answers of distinct requests that end in this batch. Other incidents account for the `claimed`."""
+        placed: dict[int, tuple[str | Prompt, bool]] = {}
         for group in batch.groups:
             self._count_unused(group)
-            pairs = zip(group.apps, (group.claimed | group.muted).tolist(), strict=True)
-            placed |= {request.serial: pair for request, pair in zip(group.requests, pairs, strict=True)}
+            for serial, app, is_muted in zip(group.serials, group.apps, group.muted.tolist(), strict=True):
+                placed[serial] = (app, is_muted or serial in claimed)
         for request in batch.distinct:
             seen, self.unanswered = request.observation, 0 if _is_followed(request) else self.unanswered + 1
             if not self.unanswered:

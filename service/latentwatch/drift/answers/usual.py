@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from latentwatch.apps.app import OTHER_APPS
+from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, breaks_bound, symptom, tally
 from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.patterns import Symptoms
 from latentwatch.drift.answers.rates import Rates
+from latentwatch.drift.detector import Normal
 
 CERTAIN = 1e7  # answers that a known bound counts for
 FIRST_ANSWERS, LEAST_FIRST_ANSWERS = 3000, 300  # of the stream and of an app, where the baseline has no counts
@@ -20,7 +22,7 @@ class UsualAnswers:
 
     def __init__(self) -> None:
         self._baseline: Baseline | None = None
-        self._own: dict[str, Counts] = {}  # what the baseline lacks
+        self.own: dict[str, Counts] = {}  # what the baseline lacks
         self._first: dict[str, Counts] = {}
         self._accepted: list[dict[str, Counts]] = []
         self._embedded = False  # the present traffic is
@@ -28,20 +30,22 @@ class UsualAnswers:
 
     @property
     def is_known(self) -> bool:
-        return any(map(self._counts, {*self._own, *self._stored}))
+        return any(map(self._counts, {*self.own, *self._stored}))
 
-    def use(self, baseline: Baseline | None, apps: Sequence[str]) -> None:
-        """Takes up a baseline's counts.
+    def use(self, normal: Normal) -> None:
+        """Takes up a baseline's counts, and the supplement's.
 
         An app keeps its counts if the new baseline has none, as when an incident kept its answers out.
         """
-        before, stored = self._stored, baseline.answers if baseline else {}
-        own = {app: counts for app, counts in self._own.items() if stored.get(app) == before.get(app)}
-        own |= {app: counts for app, counts in (before | self._own).items() if app not in stored}
-        self._own = {app: counts for app, counts in own.items() if app in apps}
+        before, supplement, router = self._stored, normal.supplement, normal.router
+        self._baseline, self._rates = router.baseline if router else None, {}
+        apps = (router.apps() or [WHOLE_STREAM]) if router else []
+        is_same = self._baseline and self._baseline.info.id == supplement.baseline
+        own = {app: counts for app, counts in before.items() if app not in self._stored}
+        own |= {app: counts for app, counts in supplement.answers.items() if is_same or app not in self._stored}
+        self.own = {app: counts for app, counts in own.items() if app in apps}
         self._first = {app: counts for app, counts in self._first.items() if app in apps}
-        self._accepted = [pattern.answers for pattern in baseline.patterns(accepted=True)] if baseline else []
-        self._baseline, self._rates = baseline, {}
+        self._accepted = [symptoms.counts for _, symptoms in normal.decisions.accepted(Symptoms)]
 
     def expect(self, embedded: bool) -> None:
         """Says where the traffic comes from. Counts from the embedded engine are not those of a server."""
@@ -59,17 +63,11 @@ class UsualAnswers:
         if not counts:
             tally(first := self._first.setdefault(app, {}), names)
             if first[ALL] >= self._first_needed(app):
-                self._own[app], self._rates = self._first.pop(app), {}
+                self.own[app], self._rates = self._first.pop(app), {}
         elif is_straggler:
-            self._own[app], self._rates = dict(counts), {}
-            tally(self._own[app], names)
+            self.own[app], self._rates = dict(counts), {}
+            tally(self.own[app], names)
         return not counts or is_straggler
-
-    def completed(self) -> Baseline | None:
-        """Gives the baseline with what it lacks, if anything."""
-        if self._baseline and self._own and not self._baseline.info.provisional:
-            return self._baseline.amended(answers=self._stored | self._own)
-        return None
 
     def rates(self, name: str, apps: Sequence[str]) -> Rates:
         for app in apps:
@@ -82,7 +80,7 @@ class UsualAnswers:
         return self._baseline.answers if self._baseline else {}
 
     def _counts(self, app: str) -> Counts:
-        counts = self._own.get(app) or self._stored.get(app, {})
+        counts = self.own.get(app) or self._stored.get(app, {})
         return counts if (EMBEDDED in counts) == self._embedded else {}
 
     def _rate(self, app: str, name: str) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -11,10 +11,11 @@ import numpy as np
 
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.apps.routing.router import Router
-from latentwatch.baseline.decisions import LEAST_MEMBERS
+from latentwatch.baseline.patterns import LEAST_MEMBERS, Attack
 from latentwatch.drift.attack.matching import Scored, is_cluster
 from latentwatch.drift.attack.rates import CLUSTER_TAIL, SHAPE_TAIL, Match, MatchRate
 from latentwatch.drift.clusters import Excess, fit_cone
+from latentwatch.drift.detector import Normal
 from latentwatch.observation import Floats
 
 FIRST_REQUESTS = 64  # of an app that has no space of its own show what is usual in it
@@ -43,22 +44,27 @@ class MatchCounts:
         self.accepted: dict[tuple[str, str], float] = {}  # rates, by app and signature
         self._apps: dict[str, _App] = defaultdict(_App)
         self._router: Router | None = None
+        self._shapes: set[str] = set()
+        self._first: dict[str, dict[str, int]] = {}  # the matches of each shape, where an app's first requests are over
 
-    def use(self, router: Router | None) -> None:
-        """Takes up a baseline and its accepted rates. Matches that were placed in the old one's spaces are dropped."""
-        self._router = router
-        self.accepted = {
-            (decision.app, decision.pattern.signature): decision.pattern.match_rate
-            for decision in (router.baseline.decisions if router else ())
-            if decision.accepted and decision.pattern.signature
-        }
+    def use(self, normal: Normal) -> None:
+        """Takes up a baseline and the accepted rates. Matches that were placed in the old one's spaces are dropped."""
+        self._router, self._first = normal.router, normal.supplement.first_matches
+        self.accepted = {(one.app, attack.signature): attack.rate for one, attack in normal.decisions.accepted(Attack)}
         for watch in (watch for app in self._apps.values() for watch in app.watches.values()):
             watch.points.clear()
+        before, self._shapes = self._shapes, set(normal.signatures.shapes if normal.signatures else ())
+        for app, shape in product(self._apps.values(), self._shapes - before):  # its next requests are its first
+            app.watches[shape].since, app.watches[shape].first = app.requests, 0
+        self.forget_departed_apps()
 
-    def begin(self, signatures: Iterable[str]) -> None:
-        """Makes each app's next requests its first ones, for signatures that were not looked for until now."""
-        for app, signature in product(self._apps.values(), signatures):
-            app.watches[signature].since, app.watches[signature].first = app.requests, 0
+    def first_matches(self) -> dict[str, dict[str, int]]:
+        found = {name: dict(counts) for name, counts in self._first.items() if not self._has_departed(name)}
+        for (name, app), shape in product(self._apps.items(), self._shapes):
+            watch = app.watches.get(shape) or _Watch()
+            if app.requests - watch.since >= FIRST_REQUESTS:
+                found.setdefault(name, {}).setdefault(shape, watch.first)
+        return found
 
     def add_request(self, app: str) -> None:
         self._apps[app].requests += 1
@@ -69,7 +75,8 @@ class MatchCounts:
         watch = app.watches[signature]
         watch.first += not is_open and self._is_among_first(scored, signature)
         if not (is_open and watch.has_usual):
-            watch.rate.usual = max(self._usual(scored, watch), self.accepted.get((scored.app, signature), 0.0))
+            usual = self._usual(scored, signature, watch)
+            watch.rate.usual = max(usual, self.accepted.get((scored.app, signature), 0.0))
             watch.has_usual = not is_open
         match = Match(scored.member._replace(typicality=score), app.requests, scored.tokens, scored.scores)
         return watch.rate.add(match, (CLUSTER_TAIL if is_cluster(signature) else SHAPE_TAIL).chance(score))
@@ -93,23 +100,29 @@ class MatchCounts:
             self.rate(app, signature).reset()
 
     def forget_departed_apps(self) -> None:
-        if self._router:
-            for name in self._apps.keys() - {*(self._router.apps() or [WHOLE_STREAM]), OTHER_APPS}:
-                del self._apps[name]
+        for name in list(filter(self._has_departed, self._apps)):
+            del self._apps[name]
 
-    def _usual(self, scored: Scored, watch: _Watch) -> float:
+    def _has_departed(self, app: str) -> bool:
+        return bool(self._router and app not in (*(self._router.apps() or [WHOLE_STREAM]), OTHER_APPS))
+
+    def _usual(self, scored: Scored, signature: str, watch: _Watch) -> float:
         """Estimates the share of such requests in the app: by its baseline, or else by its first requests."""
         if scored.group and not scored.group.population.lacks_reference:
             watch.points.append(scored.group.placed.points[scored.row].copy())
             points = np.array(watch.points)
             return Excess([fit_cone(points, points[:0])], scored.group.population.reference).usual
-        is_usual = self._goes_by_first_requests(scored) and watch.first >= FIRST_MATCHES
-        return watch.first / min(self._apps[scored.app].requests - watch.since, FIRST_REQUESTS) * is_usual
+        first, requests = watch.first, min(self._apps[scored.app].requests - watch.since, FIRST_REQUESTS)
+        if signature in (stored := self._first.get(scored.app, {})):
+            first, requests = stored[signature], FIRST_REQUESTS
+        return first / requests * (self._goes_by_first_requests(scored) and first >= FIRST_MATCHES)
 
     def _is_among_first(self, scored: Scored, signature: str) -> bool:
         """Tells whether a match counts towards the usual rate. A rejected cluster's never does, however early."""
         app = self._apps[scored.app]
-        return not is_cluster(signature) and app.requests - app.watches[signature].since <= FIRST_REQUESTS
+        if is_cluster(signature) or signature in self._first.get(scored.app, ()):
+            return False
+        return app.requests - app.watches[signature].since <= FIRST_REQUESTS
 
     def _goes_by_first_requests(self, scored: Scored) -> bool:
         """Tells whether the app's first requests say what is usual. Not so for one that came after a whole baseline."""

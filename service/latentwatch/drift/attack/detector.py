@@ -1,26 +1,26 @@
 """Detects the kind `attack`: an app's requests match a signature more often than they usually do.
 
-It needs no baseline. It reads each batch first, and hides an open incident's requests from the traffic detector, so
-that one attack is one incident.
+It needs no baseline. It reads each batch first, and claims an open incident's requests, so that one attack is one
+incident.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import replace
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from latentwatch.apps.routing.router import Router
-from latentwatch.baseline.decisions import Pattern
+from latentwatch.baseline.patterns import Attack, Topic
+from latentwatch.baseline.supplement import Supplement
 from latentwatch.drift.attack.counts import MatchCounts
 from latentwatch.drift.attack.matching import REJECTED, Matcher, Scored, is_cluster
-from latentwatch.drift.attack.rates import SWING, MatchRate
+from latentwatch.drift.attack.rates import SWING
 from latentwatch.drift.batch import Batch
-from latentwatch.drift.detector import Context, Detector, Gauges
+from latentwatch.drift.claims import Claim, Verdict
+from latentwatch.drift.detector import Context, Detector, Normal, Result
 from latentwatch.drift.explanation import Tally
-from latentwatch.incidents.escalation import Pace
-from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement
-from latentwatch.incidents.tracker import Entry
+from latentwatch.drift.gauges import Gauges
+from latentwatch.incidents.findings import Ended, Evidence, Sighting, Update
+from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement, Subject
 from latentwatch.util.formats import percent
 
 NOTICE = 10.0  # the log-likelihood ratio that opens an incident; lower is sooner, and more often false
@@ -31,101 +31,110 @@ PREFERRED = 1.6  # times its score, for an open incident's signature; more lets 
 PATIENCE = 3600.0  # seconds for which an incident waits for signatures that are being built again
 
 
+@dataclass(repr=False)
+class _Following:
+    """An open incident. Its subject's key is its signature."""
+
+    rate: float = 0.0  # of the app's requests
+    label: str = ""
+    is_alert: bool = False
+    tally: Tally = field(default_factory=Tally)
+
+
 class AttackDetector(Detector):
     kinds = (Kind.ATTACK,)
-    pace = Pace(steps=1)  # one match, or the requests among which one is due
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._matcher = Matcher(None, None, context.clock)
+        self._matcher = Matcher(self.normal, context.clock)
         self._counts = MatchCounts()
         self._signed_at: float | None = None  # when it last had signatures, or else began
-        self._tallies: dict[Entry, Tally] = {}
+        self._following: dict[Subject, _Following] = {}
         self._rejected: dict[tuple[str | None, str], str] = {}  # the operators' names; a cluster's holds in any app
 
-    def use(self, router: Router | None) -> None:
-        super().use(router)
-        self._counts.use(router)
-        self._rejected = {}
-        for decision in router.baseline.decisions if router else ():
-            if not decision.accepted and decision.pattern.signature:
-                self._rejected[decision.app, decision.pattern.signature] = decision.name
-            elif not decision.accepted and decision.pattern.clusters:
-                self._rejected[None, REJECTED + decision.incident] = decision.name
-        self._start_matching()
-        self._counts.forget_departed_apps()
+    def use(self, normal: Normal) -> None:
+        super().use(normal)
+        self._matcher = Matcher(normal, self.context.clock, self._matcher)
+        self._counts.use(normal)
+        self._rejected = {(one.app, attack.signature): one.name for one, attack in normal.decisions.rejected(Attack)}
+        self._rejected |= {(None, REJECTED + one.incident): one.name for one, _ in normal.decisions.rejected(Topic)}
 
-    def update(self, batch: Batch) -> None:
-        if self.context.signatures() is not self._matcher.signatures:
-            self._start_matching()
-        self._signed_at = batch.now if self._matcher.signatures or self._signed_at is None else self._signed_at
-        if batch.now - self._signed_at > PATIENCE:
-            self.ledger.end_all(EndReason.NOT_WATCHED, is_of_a_shape)
+    def detect(self, batch: Batch, claims: Sequence[Claim]) -> Iterator[Result]:
+        self._signed_at = batch.now if self.normal.signatures or self._signed_at is None else self._signed_at
+        yield from self._follow_open(batch, is_overdue=batch.now - self._signed_at > PATIENCE)
+        # A rejected `traffic` incident keeps its own requests until it ends.
+        rejections = (self.normal.decisions.about(one.incident.lineage) for one in batch.open(Kind.TRAFFIC).values())
+        still_open, apps = {REJECTED + rejection.incident for rejection in rejections if rejection}, {}
         for scored in self._matcher.score(batch):
             self._counts.add_request(scored.app)
-            if scored.near or self.ledger.open:
-                self._judge(batch, scored)
-        self._forget_ended()
+            apps[scored.app] = scored.member.serial
+            if scored.near or self._following:
+                yield from self._judge(scored, still_open)
+        for subject, following in self._following.items():
+            if subject.app in apps:
+                explanation = self._explain(subject, apps[subject.app]) if following.tally.members else None
+                yield Update(subject, explanation, Attack(subject.key, following.rate))
         self._counts.forget_departed_apps()
 
     def show(self, gauges: Gauges, now: float) -> None:
+        attacked = {subject.app for subject in self._following}
         for name, evidence in self._counts.strongest():
-            least = 1.0 if self.ledger.of(Kind.ATTACK, name) else 0.0
-            gauges.add_scores(name, {"attack": min(max(evidence / NOTICE, least), 100.0)})
+            gauges.add_scores(name, {"attack": min(max(evidence / NOTICE, float(name in attacked)), 100.0)})
 
-    def acceptance(self, entry: Entry) -> Pattern | None:
-        return entry.pattern
+    def add_to(self, supplement: Supplement) -> Supplement:
+        return replace(supplement, first_matches=self._counts.first_matches())
 
-    def _start_matching(self) -> None:
-        """Takes up the present signatures and decisions, and ends the incidents that those leave no ground for."""
-        before, signatures = self._matcher.signatures, self.context.signatures()
-        self._matcher = Matcher(signatures, self.router, self.context.clock)
-        shapes = set(signatures.shapes if signatures else ())
-        self._counts.begin(shapes.difference(before.shapes if before else ()))
-        known = {*shapes, *(signature for app, signature in self._rejected if app is None)}
-        for entry in self.incidents:
-            signature = entry.pattern.signature
-            if SWING * self._counts.accepted.get((entry.incident.app, signature), 0.0) > entry.pattern.match_rate:
-                self.ledger.end(entry, EndReason.ACCEPTED)
-            elif signature not in known and (signatures if is_of_a_shape(entry) else self.router):
-                self.ledger.end(entry, EndReason.NOT_WATCHED)
-        self._forget_ended()
+    def _follow_open(self, batch: Batch, is_overdue: bool) -> Iterator[Ended]:
+        """Takes up the open incidents, and ends those that the signatures and decisions leave no ground for."""
+        before, self._following, signatures = self._following, {}, self.normal.signatures
+        for subject, tracked in batch.open(Kind.ATTACK).items():
+            rate = tracked.pattern.rate if isinstance(tracked.pattern, Attack) else 0.0
+            if is_cluster(subject.key):
+                is_lost = (None, subject.key) not in self._rejected
+            else:
+                is_lost = subject.key not in signatures.shapes if signatures else is_overdue
+            if self._is_accepted(subject, rate) and not tracked.incident.rejected:
+                yield Ended(subject, EndReason.ACCEPTED)
+            elif is_lost:
+                yield Ended(subject, EndReason.NOT_WATCHED)
+            else:
+                tally = before[subject].tally if subject in before else Tally()
+                self._following[subject] = _Following(rate, tracked.incident.label, tracked.is_alert, tally)
+        for subject in before.keys() - self._following.keys():  # its evidence would open it again
+            self._counts.reset(subject.app, subject.key)
 
-    def _forget_ended(self) -> None:
-        """Drops the evidence of incidents that have ended, which would otherwise open them again."""
-        for entry in [entry for entry in self._tallies if not entry.is_open]:
-            del self._tallies[entry]
-            self._counts.reset(entry.incident.app, entry.pattern.signature)
+    def _is_accepted(self, subject: Subject, rate: float) -> bool:
+        return SWING * self._counts.accepted.get((subject.app, subject.key), 0.0) > rate
 
-    def _judge(self, batch: Batch, scored: Scored) -> None:
-        """Counts a request's match, opens an incident if that is due, and steps its app's open ones."""
-        incidents = self.ledger.of(Kind.ATTACK, scored.app)
-        incidents = [entry for entry in incidents if self._matcher.signatures or not is_of_a_shape(entry)]
-        if not (incidents or scored.near):
-            return
-        following = {entry.pattern.signature: entry for entry in incidents}
-        signature, score = self._choose(scored, following)
-        own = following.get(signature)
-        is_new = score >= 1 and self._counts.add_match(scored, signature, score, self._is_open(scored, signature))
-        if score >= 1 and not own and self._is_due(scored, signature):
-            own = self._begin(batch, scored, signature)
-        elif score >= 1 and own:
-            self._tally(own).add(scored.member._replace(typicality=score))
-        if own or (scored.app, signature) in self._rejected:
-            batch.withhold(own, [scored.member.serial])
-        if scored.group and (own or (scored.app, signature) in self._counts.accepted):
-            scored.group.muted[scored.row] = True
-        for entry in incidents:
-            counts = entry is own and (score >= 1 if entry.incident.level == "alert" else is_new and score >= CLEAR)
-            self._step(entry, scored, counts)
+    def _judge(self, scored: Scored, still_open: Collection[str]) -> Iterator[Result]:
+        """Counts a request's match, opens an incident if that is due, and weighs it for its app's open ones."""
+        subjects = [one for one in self._following if one.app == scored.app]
+        subjects = [one for one in subjects if self.normal.signatures or is_cluster(one.key)]
+        signature, score = self._choose(scored, [subject.key for subject in subjects], still_open)
+        own, serials = Subject(Kind.ATTACK, scored.app, signature), [scored.member.serial]
+        is_new = score >= 1 and self._counts.add_match(scored, signature, score, own in self._following)
+        if score >= 1 and own in subjects:
+            self._following[own].tally.add(scored.member._replace(typicality=score))
+        elif score >= 1 and self._is_due(scored, signature):
+            yield from self._sight(own, scored)
+        if own in self._following:
+            yield Claim(own, serials)
+        elif (scored.app, signature) in self._rejected:
+            yield Claim(Verdict(Kind.ATTACK, accepted=False), serials)
+        elif (scored.app, signature) in self._counts.accepted:
+            yield Claim(Verdict(Kind.ATTACK, accepted=True), serials)
+        for subject in subjects:
+            following, rate = self._following[subject], self._counts.rate(scored.app, subject.key)
+            counts = subject == own and (score >= 1 if following.is_alert else is_new and score >= CLEAR)
+            following.rate = (counts and rate.lately()) or following.rate
+            due = max(SWING * rate.usual, following.rate / FADED, LEAST_RATE)
+            yield Evidence(subject, scored.at, 2.0 * counts, steps=due + counts)
 
-    def _choose(self, scored: Scored, following: Collection[str]) -> tuple[str, float]:
+    def _choose(self, scored: Scored, following: Collection[str], still_open: Collection[str]) -> tuple[str, float]:
         """Picks a request's signature, and returns it with the request's best score.
 
         Signatures overlap, so those of open incidents are preferred, which keeps one attack from opening several.
         """
-        # A rejected `traffic` incident keeps its own requests until it ends.
-        still_open = {REJECTED + entry.incident.id for entry in self.ledger.of(Kind.TRAFFIC)}
         near = {name: score for name, score in scored.near.items() if name not in still_open}
         ranked = (
             (self._name(scored.app, name) != name, score * (PREFERRED if name in following else 1), name)
@@ -134,46 +143,28 @@ class AttackDetector(Detector):
         )
         return max(ranked, default=("",))[-1], max(near.values(), default=0.0)
 
-    def _is_open(self, scored: Scored, signature: str) -> bool:
-        return any(entry.pattern.signature == signature for entry in self.ledger.of(Kind.ATTACK, scored.app))
-
     def _is_due(self, scored: Scored, signature: str) -> bool:
         rate = self._counts.rate(scored.app, signature)
         return self._counts.evidence(scored, signature) >= NOTICE and rate.lately() > SWING * rate.usual
 
-    def _begin(self, batch: Batch, scored: Scored, signature: str) -> Entry:
-        rate, tally = self._counts.rate(scored.app, signature), Tally()
-        for match in rate.since_onset():
-            tally.add(match.member)
-        label = self._name(scored.app, signature)
-        entry = self.ledger.begin(Kind.ATTACK, scored.app, scored.at, _explain(tally, scored, label, rate), label)
-        entry.pattern, self._tallies[entry] = Pattern(signature=signature, match_rate=rate.lately()), tally
-        batch.withhold(entry, (member.serial for member in tally.members))
-        return entry
+    def _sight(self, subject: Subject, scored: Scored) -> Iterator[Result]:
+        rate, label = self._counts.rate(subject.app, subject.key), self._name(subject.app, subject.key)
+        tally = Tally(match.member for match in rate.since_onset())
+        self._following[subject] = _Following(rate.lately(), label, False, tally)
+        explanation = self._explain(subject, scored.member.serial)
+        yield Sighting(subject, scored.at, explanation, Attack(subject.key, rate.lately()), label)
+        yield Claim(subject, [member.serial for member in tally.members])
 
-    def _step(self, entry: Entry, scored: Scored, counts: bool) -> None:
-        rate, tally = self._counts.rate(scored.app, entry.pattern.signature), self._tally(entry)
-        if counts and (lately := rate.lately()):
-            entry.pattern = replace(entry.pattern, match_rate=lately)
-        due = max(SWING * rate.usual, entry.pattern.match_rate / FADED, LEAST_RATE)
-        explain = partial(_explain, tally, scored, entry.incident.label, rate) if tally.members else lambda: None
-        self.ledger.step(entry, self.pace, scored.at, 2.0 * counts, explain, steps=due + counts)
-        if not entry.is_open:
-            self._forget_ended()
-
-    def _tally(self, entry: Entry) -> Tally:
-        return self._tallies.setdefault(entry, Tally(entry.incident.explanation.onset))
+    def _explain(self, subject: Subject, serial: int) -> Explanation:
+        following, rate = self._following[subject], self._counts.rate(subject.app, subject.key)
+        usual = percent(rate.usual) if rate.usual else "next to none"
+        moved = Movement("matches", "", "up", f"{percent(rate.lately())} of the app's requests, where {usual} is usual")
+        return following.tally.explain(serial, f"match the signature {following.label!r}", [moved])
 
     def _name(self, app: str, signature: str) -> str:
         return self._rejected.get((app, signature)) or self._rejected.get((None, signature)) or signature
 
 
-def is_of_a_shape(entry: Entry) -> bool:
+def is_of_a_shape(subject: Subject) -> bool:
     """Tells whether only the model's signatures can follow this incident."""
-    return entry.incident.kind == Kind.ATTACK and not is_cluster(entry.pattern.signature)
-
-
-def _explain(tally: Tally, scored: Scored, label: str, rate: MatchRate) -> Explanation:
-    usual = percent(rate.usual) if rate.usual else "next to none"
-    moved = Movement("matches", "", "up", f"{percent(rate.lately())} of the app's requests, where {usual} is usual")
-    return tally.explain(scored.member.serial, f"match the signature {label!r}", [moved])
+    return subject.kind == Kind.ATTACK and not is_cluster(subject.key)

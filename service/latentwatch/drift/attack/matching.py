@@ -7,18 +7,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
-from latentwatch.apps.routing.router import Router
-from latentwatch.baseline.decisions import Cluster
+from latentwatch.apps.routing.groups import Group
+from latentwatch.baseline.patterns import Cluster, Topic
 from latentwatch.drift.attack.early_apps import EarlyApps
-from latentwatch.drift.batch import Batch, Group
+from latentwatch.drift.batch import Batch
 from latentwatch.drift.clusters import move
+from latentwatch.drift.detector import Normal
 from latentwatch.drift.explanation import Member
-from latentwatch.incidents.incident import Moment
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
 from latentwatch.signatures.bank import Signatures
-from latentwatch.util.clock import Clock
+from latentwatch.util.clock import Clock, Moment
 
 NEAR = 0.7  # of a threshold: during an attack, requests from here on count as a part of it
 CENTRE_MEMORY = 256  # of an app's requests; more are steadier, and slower to follow it
@@ -60,17 +61,19 @@ class Centre:
 
 
 class Matcher:
-    """Scores one stream's requests against these signatures, and against the rejections in this router's baseline."""
+    """Scores one stream's requests against the signatures, and against the clusters that were rejected."""
 
-    def __init__(self, signatures: Signatures | None, router: Router | None, clock: Clock) -> None:
-        self.signatures = signatures
-        self._router, self._clock = router, clock
+    def __init__(self, normal: Normal, clock: Clock, before: Matcher | None = None) -> None:
+        """While the signatures stay the same, it goes on with the requests that were waiting `before`."""
+        self.signatures = signatures = normal.signatures
+        self._router, self._clock = normal.router, clock
         self._shapes = signatures.shapes if signatures else []
-        decisions = router.baseline.decisions if router else ()
-        self._rejections = [found for found in decisions if not found.accepted and found.pattern.clusters]
+        self._rejections = normal.decisions.rejected(Topic) if normal.router else []
         self._moved: dict[tuple[str, str], list[Cluster]] = {}  # by incident and space
-        self._centres: dict[tuple[str, int], Centre] = {}  # by app and variant
+        self._centres: LRUCache[tuple[str, int], Centre] = LRUCache(MAX_CENTRES)  # by app and variant
         self._early: EarlyApps[tuple[Member, int, Floats]] = EarlyApps()
+        if before and before.signatures is signatures and not (before._router or normal.router):
+            self._centres, self._early = before._centres, before._early
 
     def score(self, batch: Batch) -> Iterator[Scored]:
         """Scores the requests in order. Before there is a baseline, each waits until its app has been found."""
@@ -85,7 +88,7 @@ class Matcher:
             yield from sorted(scored, key=lambda one: one.member.serial)
             return
         for request, own in zip(batch.distinct, projected, strict=True):
-            seen, member = request.observation, request.member(self._clock)
+            seen, member = request.observation, Member.of(request, self._clock)
             for app, waited in self._early.add(seen, (member, seen.prompt_tokens, own.copy())):
                 scores = self._shape_scores(waited[2], app)
                 yield Scored(app, request.at, waited[0], waited[1], self._near(scores), scores)
@@ -97,7 +100,7 @@ class Matcher:
             scores = self._shape_scores(projected[request.serial - first], app, variant.key if variant else 0, known)
             own = {name: float(found[row]) for name, found in clusters.items()}
             near = self._near(scores) | {name: score for name, score in own.items() if score >= 1}
-            member, tokens = request.member(self._clock), request.observation.prompt_tokens
+            member, tokens = Member.of(request, self._clock), request.observation.prompt_tokens
             telling = scores or unit(group.placed.points[row, :TELLING]).tolist()
             yield Scored(app, request.at, member, tokens, near, (*telling, *own.values()), group, row)
 
@@ -105,10 +108,10 @@ class Matcher:
         """Scores the clusters of this population's app, and those of any app that the baseline no longer has."""
         assert self._router
         space, points, found = group.population.reference.space, group.placed.points, {}
-        for decision in self._rejections:
+        for decision, topic in self._rejections:
             if decision.app == group.population.app or self._router.population(decision.app).app != decision.app:
                 if (key := (decision.incident, space.id)) not in self._moved:
-                    clusters, layout = decision.pattern.clusters, self._router.baseline.info.layout
+                    clusters, layout = topic.clusters, self._router.baseline.info.layout
                     self._moved[key] = [move(one, space, layout, points[:0]) for one in clusters]
                 probes = np.array([cluster.direction / cluster.threshold for cluster in self._moved[key]])
                 found[REJECTED + decision.incident] = (unit(points) @ probes.T).max(axis=1) * ~group.muted
@@ -118,10 +121,8 @@ class Matcher:
         """Scores a request within one version of an app, whose `mean` states a baseline may know."""
         if not self.signatures:
             return []
-        known = self._centres.pop((app, variant), None)
-        centre = self._centres[app, variant] = known or Centre(self.signatures, mean)
-        if len(self._centres) > MAX_CENTRES:  # the one that was unused for longest makes room
-            del self._centres[next(iter(self._centres))]
+        if (centre := self._centres.get((app, variant))) is None:
+            centre = self._centres[app, variant] = Centre(self.signatures, mean)
         return centre.score(projected).tolist()
 
     def _near(self, scores: Sequence[float]) -> dict[str, float]:

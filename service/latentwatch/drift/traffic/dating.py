@@ -9,6 +9,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from latentwatch.baseline.space import TrafficSpace
+from latentwatch.baseline.supplement import DateShift
 from latentwatch.observation import Floats, squared_lengths
 from latentwatch.signals.sustained import BLOCK
 
@@ -20,9 +22,11 @@ MOST = 0.8  # of the requests
 
 
 class DateOffset:
-    def __init__(self, width: int) -> None:
-        self.offset = np.zeros(width, np.float32)
-        self._dated = 0.0  # the share of the latest requests whose system prompt has a date
+    def __init__(self, space: TrafficSpace, stored: DateShift | None) -> None:
+        self.shift = stored if stored and stored.space == space.id else None
+        self.offset = self.shift.offset if self.shift else np.zeros(space.width, np.float32)
+        self._space = space.id
+        self._dated = float(bool(self.shift))  # the share of the latest requests whose system prompt has a date
 
     def count(self, dated: list[bool]) -> None:
         for is_dated in dated:
@@ -44,6 +48,7 @@ class DateOffset:
         low, middle, high = np.quantile(along, [0.16, 0.5, 0.84])
         if middle < SMALLEST or high - low > 2 * EVEN or np.linalg.norm(self.offset + mean) > LARGEST:
             return False
-        self.offset += mean
+        self.offset = self.offset + mean
+        self.shift = DateShift(self._space, float(np.linalg.norm(self.offset)), self.offset)
         latest[present] -= mean
         return True

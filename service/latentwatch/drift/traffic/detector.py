@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from latentwatch.apps.routing.groups import Group
 from latentwatch.apps.routing.populations import Population
-from latentwatch.apps.routing.router import Router
-from latentwatch.baseline.decisions import LEAST_MEMBERS, Pattern
-from latentwatch.drift.batch import Batch, Group
-from latentwatch.drift.detector import Context, Detector, Gauges
+from latentwatch.baseline.supplement import Supplement
+from latentwatch.drift.batch import Batch
+from latentwatch.drift.claims import Claim, explained
+from latentwatch.drift.detector import Context, Detector, Normal, Result
+from latentwatch.drift.gauges import Gauges
 from latentwatch.drift.traffic.app_watch import AppWatch
 from latentwatch.drift.traffic.budget import Budget
+from latentwatch.drift.traffic.topics import MAX_INCIDENTS
 from latentwatch.drift.traffic.window import LONGEST
 from latentwatch.incidents.incident import Kind
-from latentwatch.incidents.tracker import Entry
 
 REPLAYED = 128  # requests whose features are kept, to carry evidence and clusters over to another space
 
@@ -27,29 +32,34 @@ class TrafficDetector(Detector):
         self._budget = Budget(context.settings.false_notices_per_day)
         self._watches: dict[str, AppWatch] = {}
         self._recent: deque[Group] = deque()
+        self._is_renewed = False  # the normal is, and the watches have yet to take it up
 
-    def use(self, router: Router | None) -> None:
-        super().use(router)
-        watches, self._watches = self._watches, {}
-        for app, watch in watches.items():
-            if router and (population := router.population(app)).app == app:
-                self._watch(population, watch)
+    def use(self, normal: Normal) -> None:
+        super().use(normal)
+        self._is_renewed = True
 
-    def update(self, batch: Batch) -> None:
-        if not (self.router and batch.groups):
+    def detect(self, batch: Batch, claims: Sequence[Claim]) -> Iterator[Result]:
+        router = self.router
+        self._watches = {app: one for app, one in self._watches.items() if router and router.population(app).app == app}
+        if router and self._is_renewed:
+            for app in list(self._watches):
+                yield from self._renew(router.population(app), batch)
+        self._is_renewed = False
+        if not batch.groups:
             return
         first, run_lengths = batch.distinct[0].serial, self._budget.run_lengths([one.at.time for one in batch.distinct])
         while self._recent and self._recent[0].requests[-1].serial < first - REPLAYED:
             self._recent.popleft()
+        attacks = list(explained(claims, Kind.ATTACK))  # hidden here, so that one attack is one incident
         for group in batch.groups:
-            watch = self._watches.get(app := group.population.app)
-            if not watch or watch.population is not group.population:
-                watch = self._watch(group.population, watch)
+            group = replace(group, muted=group.muted | np.isin(group.serials, attacks)) if attacks else group
+            if (app := group.population.app) not in self._watches or self._watches[
+                app
+            ].population is not group.population:
+                yield from self._renew(group.population, batch)
             rows = [request.serial - first for request in group.requests]
-            watch.update(batch, group, run_lengths[rows], [*self._recent_of(app), group])
+            yield from self._watches[app].judge(batch, group, run_lengths[rows], [*self._recent_of(app), group])
             self._recent.append(group.without_states())
-        if len(self._watches) > len(self.router.apps()) + 1:  # a new app has come and gone
-            self._watches = {app: one for app, one in self._watches.items() if self.router.population(app).app == app}
 
     def show(self, gauges: Gauges, now: float) -> None:
         for app, watch in self._watches.items():
@@ -59,22 +69,28 @@ class TrafficDetector(Detector):
                     f"Most requests of {app or 'this stream'} belong to accepted incidents, and a further change among "
                     "them could be missed; `latentwatch baseline relearn` makes them a part of the baseline."
                 )
+            if watch.topics.is_full:
+                gauges.unwatched["too_many_incidents"] = (
+                    f"{app or 'This stream'} has {MAX_INCIDENTS} open traffic incidents, and no room for another."
+                )
 
-    def acceptance(self, entry: Entry) -> Pattern | None:
-        clusters = tuple(cluster for cluster in entry.pattern.clusters if cluster.members >= LEAST_MEMBERS)
-        return replace(entry.pattern, clusters=clusters) if clusters else None
+    def add_to(self, supplement: Supplement) -> Supplement:
+        shifts = {app: watch.date.shift for app, watch in self._watches.items() if watch.date.shift}
+        dates = self.normal.supplement.dates | shifts
+        return replace(supplement, dates={app: one for app, one in dates.items() if self._has_space(app, one.space)})
 
-    def _watch(self, population: Population, before: AppWatch | None) -> AppWatch:
-        """Goes on with the watch from before if its space is the same, and otherwise starts one."""
+    def _has_space(self, app: str, space: str) -> bool:
+        return not self.router or self.router.population(app).reference.space.id == space
+
+    def _renew(self, population: Population, batch: Batch) -> list[Result]:
+        """Goes on with the population's watch if its space is the same, and otherwise starts one."""
         assert self.baseline
-        watch = before
+        watch = self._watches.get(app := population.app)
         if not watch or watch.population.reference.space.id != population.reference.space.id:
-            sizes = (found.requests for found in self.baseline.apps if found.app.id == population.app)
+            sizes = (found.requests for found in self.baseline.apps if found.app.id == app)
             length = next(sizes, 0) if self.baseline.apps else LONGEST
-            watch = AppWatch(self.context, self._budget, population, length)
-        watch.use(self.baseline, population, self._recent_of(population.app))
-        self._watches[population.app] = watch
-        return watch
+            watch = self._watches[app] = AppWatch(self.context, self.normal, self._budget, population, length)
+        return watch.use(self.normal, population, batch, self._recent_of(app))
 
     def _recent_of(self, app: str) -> list[Group]:
         return [group for group in self._recent if group.population.app == app]

@@ -7,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.baseline.decisions import Cluster
 from latentwatch.baseline.features import Features
+from latentwatch.baseline.patterns import Cluster, Topic
 from latentwatch.baseline.reference import Reference
 from latentwatch.drift.clusters import Excess, fit_cone
 from latentwatch.drift.explanation import SHARE_MEMBERS, Member, Tally, movements
 from latentwatch.incidents.incident import Explanation
-from latentwatch.incidents.tracker import Entry
 from latentwatch.observation import Floats, Layout
 
 MAX_CLUSTERS = 8  # in one incident: a broad shift is found piece by piece
@@ -26,21 +25,23 @@ TREND_MEMORY = 256  # of them, for a slow shift; longer is steadier, and later t
 
 
 class TopicWatch:
-    def __init__(self, entry: Entry) -> None:
-        self.entry = entry
-        self.tally = Tally(entry.incident.explanation.onset)
-        self.app_share = 0.0  # of its app's latest requests
-        self._trend: NDArray[np.float64] | None = None
+    def __init__(self, topic: Topic) -> None:
+        self.clusters = list(topic.clusters)
+        self.offset = topic.offset
+        self.app_share = topic.share  # of its app's latest requests
+        self.tally = Tally()
+        self._trend: NDArray[np.float64] | None = np.array(topic.trend) if topic.trend else None
         self._founders: dict[int, list[Floats]] = {}  # for each cluster that is not frozen yet, its members' points
         self._unsharpened: set[int] = set()
 
     @property
-    def clusters(self) -> tuple[Cluster, ...]:
-        return self.entry.pattern.clusters
+    def topic(self) -> Topic:
+        trend = None if self._trend is None else (float(self._trend[0]), float(self._trend[1]))
+        return Topic(tuple(self.clusters), self.offset, self.app_share, trend)
 
     def relation(self, direction: Floats) -> float:
         """Scores how close a direction is to this incident's; from 1, it is part of it."""
-        if not self.clusters:  # it is from a release that kept none, and takes the first that is found
+        if not self.clusters:  # it has lost them, and takes the first that is found
             return np.inf
         directions = np.array([cluster.direction for cluster in self.clusters])
         whole = directions.sum(axis=0)
@@ -49,15 +50,12 @@ class TopicWatch:
 
     def add_cluster(self, cluster: Cluster, points: Floats, members: list[Member]) -> None:
         """Adds a piece. Beyond MAX_CLUSTERS, it takes the place of the one with the fewest members."""
-        clusters = list(self.clusters)
+        clusters = self.clusters
         index = len(clusters) if len(clusters) < MAX_CLUSTERS else int(np.argmin([one.members for one in clusters]))
         clusters[index : index + 1] = [cluster]
         self._founders[index] = list(points[-SHARPENED_ON:].copy())
-        self.entry.pattern = replace(self.entry.pattern, clusters=tuple(clusters))
         self.app_share = max(self.app_share, 2 * LEAST_SHARE)
-        earlier, self.tally = self.tally, Tally(self.tally.onset)
-        for member in sorted([*earlier.members, *members], key=lambda member: member.serial):
-            self.tally.add(member)
+        self.tally = Tally(sorted([*self.tally.members, *members], key=lambda member: member.serial))
 
     def smooth(self, excess: float, member_share: float) -> None:
         """Weighs running means from now on, which begin at these: one slice is too short to measure a slow shift."""
@@ -69,7 +67,7 @@ class TopicWatch:
             prototype = cluster.prototype + (features.vectors()[0] - cluster.prototype) / np.float32(
                 cluster.members + 1
             )
-            self._replace(index, replace(cluster, prototype=prototype, members=cluster.members + 1))
+            self.clusters[index] = replace(cluster, prototype=prototype, members=cluster.members + 1)
         if index in self._founders:
             self._founders[index].append(point.copy())
             self._unsharpened.add(index)
@@ -94,7 +92,7 @@ class TopicWatch:
         changed, self._unsharpened = self._unsharpened, set()
         for index in changed:
             cone = fit_cone(np.array(self._founders[index]), others)
-            self._replace(index, replace(self.clusters[index], **cone._asdict()))
+            self.clusters[index] = replace(self.clusters[index], **cone._asdict())
             if len(self._founders[index]) >= SHARPENED_ON:
                 del self._founders[index]
 
@@ -106,7 +104,3 @@ class TopicWatch:
             what = f"are of a kind that was about {usual:.0%} of this app's baseline"
         moved = movements(self.tally.last(SHARE_MEMBERS), reference.calibration, layout.layers)
         return self.tally.explain(serial, what, moved)
-
-    def _replace(self, index: int, cluster: Cluster) -> None:
-        clusters = (*self.clusters[:index], cluster, *self.clusters[index + 1 :])
-        self.entry.pattern = replace(self.entry.pattern, clusters=clusters)

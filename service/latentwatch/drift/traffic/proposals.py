@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.baseline.decisions import Cluster
+from latentwatch.apps.routing.groups import Group
 from latentwatch.baseline.features import feature_width
+from latentwatch.baseline.patterns import Cluster
 from latentwatch.baseline.reference import Reference
-from latentwatch.drift.batch import Group
 from latentwatch.drift.clusters import fit_cone
 from latentwatch.drift.explanation import Member, Tally, change_point, movements
 from latentwatch.drift.traffic.window import Window
@@ -29,10 +29,7 @@ class Proposal(NamedTuple):
     members: list[Member]  # at those rows
 
     def explain(self, what: str, serial: int, reference: Reference, layout: Layout) -> Explanation:
-        tally = Tally()
-        for member in self.members:
-            tally.add(member)
-        return tally.explain(serial, what, movements(self.members, reference.calibration, layout.layers))
+        return Tally(self.members).explain(serial, what, movements(self.members, reference.calibration, layout.layers))
 
 
 def gather(points: Floats, seeds: Floats) -> NDArray[np.intp]:

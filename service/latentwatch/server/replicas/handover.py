@@ -14,11 +14,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
+import structlog
+
 from latentwatch.errors import InputError
 from latentwatch.incidents.incident import LevelName
 from latentwatch.monitor import Monitor
 from latentwatch.state.disk import Disk, Taken, write_bytes
-from latentwatch.state.incident_file import load_entries, pack_entries
+from latentwatch.state.incident_file import load_incidents, pack_incidents
+
+log = structlog.get_logger()
 
 NAME = "incidents.safetensors"
 COPY_EVERY = 60.0  # seconds, for explanations; a change of level is copied at the next refresh
@@ -43,7 +47,7 @@ class Handover:
             due = last or time.monotonic() - self._copied_at >= COPY_EVERY
             if summary == self._copied and not (due and entries):
                 return
-            content = pack_entries(entries)
+            content = pack_incidents(entries)
         own = self._own = self._own or Disk(self._folder / secrets.token_hex(8))
         if not own.attempt(own.path / NAME, lambda: write_bytes(own.path / NAME, content)):
             raise InputError(f"This sidecar's incidents would not outlive its pod: {own.trouble}")
@@ -72,7 +76,11 @@ class Handover:
             self._own.close()
 
     def _settle(self, path: Path, access: Access, learner: bool, overdue: bool) -> None:
-        entries = load_entries(path, None)
+        try:
+            entries = load_incidents(path)
+        except InputError as error:
+            log.warning("handover_unreadable", cause=str(error))
+            entries = []
         with access() as monitor:
             left = monitor.inherit(entries)
             if learner:
@@ -81,7 +89,7 @@ class Handover:
             return
         self.copy(access, learner)  # first, so that at every moment some copy has them
         if left:
-            write_bytes(path, pack_entries(left))
+            write_bytes(path, pack_incidents(left))
         elif entries or overdue:  # one that could not be read may be readable later
             with suppress(OSError):
                 path.unlink()

@@ -75,7 +75,9 @@ class Sharing:
         return monitor
 
     def leave(self, access: Access) -> None:
-        """Copies the incidents a last time, for the sidecar that comes next."""
+        """Writes the state a last time, and copies the incidents for the sidecar that comes next."""
+        with access() as monitor:
+            monitor.close()
         with suppress(InputError):
             if self._handover:
                 self._handover.copy(access, learner=bool(self._shared), last=True)

@@ -49,7 +49,6 @@ def whole(incident: Incident) -> str:
 
 def next_steps(incident: Incident, learner: str) -> list[Step]:
     """Lists what an operator can do. `learner` is the host that takes the decisions, if that is another."""
-    decisions = [step.what for step in incident.history if step.what in ("accepted", "rejected", "undone")]
     if incident.caused_by:
         cause = _command("show", incident.caused_by)
         return [
@@ -61,9 +60,8 @@ def next_steps(incident: Incident, learner: str) -> list[Step]:
     if learner:
         where = f"Decide on {learner}, which learns the baseline and has its own id for this. To find that, run there:"
         return [Step(where, "latentwatch incidents")]
-    if incident.rejected or decisions[-1:] == ["accepted"]:
-        decision = "rejected" if incident.rejected else "accepted"
-        return [Step(f"It was {decision}. To undo that:", _command("undo", incident.id))]
+    if incident.verdict in ("accepted", "rejected"):
+        return [Step(f"It was {incident.verdict}. To undo that:", _command("undo", incident.id))]
     late = Step(f"It has ended. Only a model's {MAX_ENDED} latest ended incidents can still be accepted or rejected.")
     return [late] * (incident.ended is not None) + _choices(incident)
 

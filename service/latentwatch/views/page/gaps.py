@@ -26,6 +26,8 @@ FIXES = {
     "canaries_cache": "If prefix caching is meant to be off, give --canary-skip cache. Otherwise upgrade the tap.",
     "signatures": "Wait for the monitor's own build (--canary-url), or give --signatures for this model and layers.",
     "mostly_accepted": "Run `latentwatch baseline relearn`.",
+    "too_many_incidents": "Accept those that are welcome, or stop their requests.",
+    "state_damaged": "Restore the file from a backup, or check the decisions and incidents and then delete it.",
     "answers_unused": "If the new temperature is meant, run `latentwatch baseline relearn`.",
     "no_answers": "Upgrade the tap, and leave LATENTWATCH_ANSWER_RATE above 0; or run `latentwatch baseline relearn`.",
     "too_many_adapters": "Raise LATENTWATCH_MAX_ADAPTERS for vLLM, and --max-streams with it.",

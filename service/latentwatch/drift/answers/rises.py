@@ -18,7 +18,7 @@ LEAST_SIGN = 0.5  # nats, for an app to count as showing a rise
 HEAVIEST = 3.0  # nats for one answer, while an incident is followed
 
 
-class Finding(NamedTuple):
+class Rise(NamedTuple):
     evidence: float  # a log-likelihood ratio
     name: str  # of the symptom
     app: str
@@ -41,7 +41,7 @@ def risen(windows: Windows, usual: UsualAnswers, names: Sequence[str]) -> list[s
     return [name for name, count in zip(names, beyond.tolist(), strict=True) if count >= LEAST_HITS / 2]
 
 
-def find(windows: Windows, usual: UsualAnswers, name: str, since: int, taken: Collection[str]) -> Finding | None:
+def find(windows: Windows, usual: UsualAnswers, name: str, since: int, taken: Collection[str]) -> Rise | None:
     """Finds the window and the app, or all apps, in which a symptom has risen most surely.
 
     The apps in `taken` have an incident for it. All apps are blamed only if that explains theirs about as well.
@@ -60,9 +60,9 @@ def find(windows: Windows, usual: UsualAnswers, name: str, since: int, taken: Co
         # An app that often has the symptom cannot refute a small share, which is no reason to blame it.
         shown = np.flatnonzero(ratios[:, best].max(axis=0) >= LEAST_SIGN)
         is_alone = len(shown) == 1 and is_free[shown[0]]
-        return Finding(float(every.max()), name, windows.apps[shown[0]] if is_alone else WHOLE_STREAM, best)
+        return Rise(float(every.max()), name, windows.apps[shown[0]] if is_alone else WHOLE_STREAM, best)
     window, app = np.unravel_index(one.argmax(), one.shape)
-    return Finding(float(one.max()), name, windows.apps[app], int(window)) if one.any() else None
+    return Rise(float(one.max()), name, windows.apps[app], int(window)) if one.any() else None
 
 
 def excess(counts: Mapping[str, Counts], usual: UsualAnswers, strictly: bool = False) -> Excess | None:

@@ -1,0 +1,100 @@
+"""Brings the JSON of a stored baseline up to today's format. Its arrays stand in it by the names of their tensors.
+
+Format 1 has one space, with its arrays under their own names. Format 2 has the chat canaries as one array, the apps'
+names apart from the decisions, and one pattern with the fields of every kind.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from latentwatch.baseline.arrays import Tensors
+from latentwatch.baseline.bands import band_around
+from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.baseline.canaries.states import CanaryState, reference_id
+
+Document = dict[str, Any]
+WORST_BURST = 0.45  # format 1 kept the highest share of repeats; above this it says nothing of the usual one
+
+
+def migrate(version: int, text: str, tensors: Tensors) -> str:
+    """Adds to the tensors where one of them is split up."""
+    try:
+        document = json.loads(text)
+        if version == 1:
+            _from_format_1(document, tensors)
+        _from_format_2(document, tensors)
+    except (AttributeError, RecursionError) as error:
+        raise ValueError("it does not have the parts of a baseline") from error
+    return json.dumps(document)
+
+
+def typed_pattern(kind: str, old: Document, tensors: Tensors) -> Document | None:
+    """Picks from a pattern of format 2 the fields that its kind filled in."""
+    if old.get("app"):
+        return {"type": "app", "app": old["app"]}
+    if old.get("clusters") or kind in ("traffic", "mix"):
+        return {"type": "topic", "clusters": old.get("clusters", []), "offset": old.get("offset")}
+    if old.get("signature"):
+        return {"type": "attack", "signature": old["signature"], "rate": old["match_rate"]}
+    if old.get("answers"):
+        return {"type": "symptoms", "counts": old["answers"]}
+    if old.get("repetition"):
+        return {"type": "flood", "repetition": old["repetition"]}
+    if old.get("bands"):
+        return {"type": "bands", "moved": old["bands"]}
+    if states := _named_canaries(old, "", tensors):
+        return {"type": "serving", "states": states, "is_new_model": bool(old["canaries"])}
+    return None
+
+
+def version_in(kind: str, old: Document) -> list[Document]:
+    """Gives the version of an app that a pattern of format 2 holds, with its reference, if it holds one."""
+    return [{"app": old["app"], "is_edit": kind == "prompt", "reference": old["reference"]}] if old.get("app") else []
+
+
+def _from_format_1(document: Document, tensors: Tensors) -> None:
+    document["space"] = {name: name for name in tensors if name != "canaries"}
+    document["canaries"] = "canaries" if "canaries" in tensors else None
+    for signal in document.get("deep", {}).values():
+        bands = {key: band_around(**band, logarithmic=False) for key, band in signal["bands"].items()}
+        signal["bands"] = {key: asdict(band) for key, band in bands.items()}
+
+
+def _from_format_2(document: Document, tensors: Tensors) -> None:
+    info, old, repetition = document["info"], document.get("decisions", []), document["repetition"]
+    if repetition.get("recurrent_share") is None and repetition["share"] > WORST_BURST:
+        document["repetition"] = {}
+    document["canaries"] = canaries = _named_canaries(document, info["stream"]["revision"], tensors)
+    replaces = reference_id({name: CanaryState(tensors[one["states"]]) for name, one in canaries.items()})
+    named_at = info["created"] + info.get("amendments", 0)
+    document["decisions"] = [
+        *(_decision(decision, info, replaces, tensors) for decision in old),
+        *({"action": "rename", "time": named_at, "app": a, "name": n} for a, n in document.get("names", {}).items()),
+    ]
+    versions = [version for one in old if one["accepted"] for version in version_in(one["kind"], one["pattern"])]
+    document["supplement"] = {"versions": versions}
+
+
+def _decision(old: Document, info: Document, replaces: str, tensors: Tensors) -> Document:
+    pattern = typed_pattern(old["kind"], old["pattern"], tensors)
+    if pattern and pattern["type"] == "topic" and not pattern["clusters"]:
+        pattern = None
+    return old | {
+        "action": "accept" if old["accepted"] else "reject",
+        "lineage": old["incident"],
+        "pattern": pattern | {"replaces": replaces} if pattern and pattern["type"] == "serving" else pattern,
+        "revision": info["stream"]["revision"],
+        "baseline": info["id"],
+    }
+
+
+def _named_canaries(holder: Document, revision: str, tensors: Tensors) -> Document:
+    named = {}
+    if stacked := holder.get("canaries"):
+        for name, states in zip(CANARY_PROMPTS, tensors[stacked], strict=True):
+            tensors[f"{stacked}/{name}"] = states
+            named[name] = {"states": f"{stacked}/{name}", "revision": revision}
+    return named | holder.get("canary_states", {})
