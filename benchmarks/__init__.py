@@ -1,1 +1,1 @@
-"""Benchmarks. docs/ has their current figures and the commands that give them."""
+"""Benchmarks. docs/figures.md has their current figures and the commands that give them."""

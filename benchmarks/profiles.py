@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.profiles CORPORA [models] [stability] [naive]
 
-The figures of docs/profile.md. Profiles are kept in .cache/profiles, where `latentwatch compare` can read them.
+The profiles of docs/figures.md. Profiles are kept in .cache/profiles, where `latentwatch compare` can read them.
 """
 
 from __future__ import annotations

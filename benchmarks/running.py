@@ -16,7 +16,7 @@ RESULTS = Path(__file__).parent / "results"
 def choose_parts(usage: str, known: Collection[str]) -> tuple[Path, list[str]]:
     """The corpora's folder, and the parts to run. `report` alone runs none."""
     parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpora", type=Path, help="a folder with alpaca.jsonl and the others of docs/benchmark.md")
+    parser.add_argument("corpora", type=Path, help="a folder with alpaca.jsonl and the others of docs/figures.md")
     parser.add_argument("parts", nargs="*", metavar="part", help=f"`report`, or by default all of: {', '.join(known)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - {*known, "report"}:

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: drain-old-pods.sh [KUBECTL-FLAGS] DEPLOYMENT. Replaces release 0.1.0's vLLM pods without failing a request.
 #
-# Those pods stop at once when they are told to, so each is first taken out of its Service. docs/upgrading.md has the
+# Those pods stop at once when they are told to, so each is first taken out of its Service. CHANGELOG.md has the
 # steps around this. It is safe to interrupt, and to run again.
 set -euo pipefail
 [ $# -gt 0 ] || { echo "Usage: $0 [KUBECTL-FLAGS] DEPLOYMENT" >&2; exit 2; }

@@ -220,7 +220,7 @@ def answers() -> list:
     return [
         graph("Faulty answers", "Their share of the whole answers.", {"{{outcome}} " + NAME: wrong}, "percentunit"),
         graph("Answers judged", "Sampled requests that were followed to their ends.", {NAME: rate(names)}, "reqps"),
-        graph("Answers not judged", "docs/answers.md explains each cause.", unused, "percentunit"),
+        graph("Answers not judged", "docs/how-it-detects.md explains each cause.", unused, "percentunit"),
     ]
 
 
@@ -349,7 +349,7 @@ def rows() -> dict[str, list]:
             deep("Attention: answers that the probe flags", "attention_flagged", "percentunit"),
             graph(
                 "Traces",
-                "Scored, or why not. docs/deep-signals.md explains each cause.",
+                "Scored, or why not. docs/offline-tools.md explains each cause.",
                 {"{{namespace}} {{signal}}: {{outcome}}": traces},
                 "reqps",
                 24,
@@ -371,7 +371,7 @@ def rows() -> dict[str, list]:
             ),
             graph(
                 "Taps",
-                "docs/vllm.md explains each reason.",
+                "docs/deploying.md explains each reason.",
                 {"{{namespace}} {{state}} {{reason}}": taps},
             ),
             graph(

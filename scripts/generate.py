@@ -1,9 +1,10 @@
-"""Writes the files that are made from the code or the chart. A test fails when one is stale."""
+"""Writes the files that are made from the code, the chart or benchmarks' results. A test fails when one is stale."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+from benchmarks import figures
 from scripts import attachments
 from scripts.dashboard import dashboard_json
 from scripts.reference_pages import metrics_page, settings_page
@@ -12,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 FILES = {
     "docs/settings.md": settings_page,
     "docs/metrics.md": metrics_page,
+    **figures.FILES,
     "service/latentwatch/views/page/runbooks.md": (ROOT / "docs/runbooks.md").read_text,  # the monitor serves it
     "helm/latentwatch/files/dashboard.json": dashboard_json,
     **attachments.FILES,

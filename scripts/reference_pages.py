@@ -10,12 +10,17 @@ from pydantic.fields import FieldInfo
 from latentwatch.cli.app import COMMANDS, SUPERVISE_HELP, load
 from latentwatch.cli.connection import ConnectionOptions
 from latentwatch.cli.options import flag, options_of, shown_default
+from latentwatch.cli.prompt_files import FieldOptions
 from latentwatch.server import availability_metrics
 from latentwatch.server.metrics import METRICS, PREFIX, STREAM, TAP
 from latentwatch.tap.settings import TapSettings
 
 DOCS = Path(__file__).parents[1] / "docs"
 NOTE = "<!-- Made by `make generated`. -->"
+SHARED = {
+    "Reaching the monitor": ("The commands that call a running monitor share these.", ConnectionOptions),
+    "Reading a file": ("The commands that read a [prompt file](prompt-files.md) share these.", FieldOptions),
+}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -41,18 +46,19 @@ def settings_page() -> str:
         "## The tap\n\nVariables of the vLLM process. A bad value is logged and replaced by its default.",
         table(("Variable", "Default", "Meaning"), tap),
     ]
-    connection = ConnectionOptions.model_fields
-    parts += ["## Reaching the monitor\n\nThe commands that call a running monitor share these.", _options(connection)]
+    for title, (text, shared) in SHARED.items():
+        parts += [f"## {title}", text, _options(shared.model_fields)]
     for name, summary in COMMANDS.items():
         options = options_of(load(name))
         fields = options.model_fields
         parts += [f"## latentwatch {name}", summary]
         if name == "check":
-            fields = {}
             parts.append("It takes the options of `serve`.")
-        elif issubclass(options, ConnectionOptions):
-            fields = {option: field for option, field in fields.items() if option not in connection}
-            parts.append("It takes the options for [reaching the monitor](#reaching-the-monitor).")
+            continue
+        for title, (_, shared) in SHARED.items():
+            if issubclass(options, shared):
+                fields = {option: field for option, field in fields.items() if option not in shared.model_fields}
+                parts.append(f"It takes the options for [{title.lower()}](#{title.lower().replace(' ', '-')}).")
         parts += [_options(fields)] if fields else []
     return "\n\n".join([*parts, f"## latentwatch supervise\n\n{SUPERVISE_HELP}"]) + "\n"
 
@@ -67,7 +73,7 @@ def metrics_page() -> str:
         f"{NOTE}\n# Metrics\n\n"
         f"*stream* stands for the labels `{'`, `'.join(STREAM)}`, and *tap* for `{'`, `'.join(TAP)}`.\n"
         "`model_name` equals vLLM's own label. A value that is not known yet has no sample. The usual `process_*`\n"
-        "metrics are there too. [incidents.md](incidents.md) explains the kinds, levels and states.\n\n"
+        "metrics are there too. [Operating](operating.md) explains the kinds, levels and states.\n\n"
         f"{table(('Metric', 'Type', 'Labels', 'Meaning'), rows)}\n"
     )
 

@@ -1,12 +1,13 @@
 """Usage: python -m benchmarks.answers CORPORA [PART ...]
 
-Each part writes its figures to benchmarks/results/answers-PART.json, and docs/serving-faults.md is made from those and
-the canaries'. A part that ends in `-second` is the same on the second model. Recordings are kept in .cache/.
+Each part writes its figures to benchmarks/results/answers-PART.json, and docs/figures.md is made from those.
+A part that ends in `-second` is the same on the second model. Recordings are kept in .cache/.
 """
 
 from __future__ import annotations
 
-from benchmarks.answers import measures, report
+from benchmarks import figures
+from benchmarks.answers import measures
 from benchmarks.answers.pools import DESIGN, HELD_OUT, Pools
 from benchmarks.detection.speed import ROOT
 from benchmarks.running import choose_parts, save
@@ -23,4 +24,4 @@ if __name__ == "__main__":
     for name in names:
         measure, platform = PARTS[name]
         save(f"answers-{name}", measure, Pools(platform, corpora, ROOT / ".cache/benchmark"))
-    report.write()
+    figures.write()

@@ -1,18 +1,15 @@
-"""From benchmarks/results/ to the tables of docs/serving-faults.md."""
+"""From benchmarks/results/ to this benchmark's tables in docs/figures.md."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.answers.measures import BASELINES, LABELS
-from benchmarks.running import load_all
+from benchmarks.answers.measures import BASELINES
 from latentwatch.util.formats import percent
-from scripts.reference_pages import DOCS, table
+from scripts.reference_pages import table
 
-PAGE = DOCS / "serving-faults.md"
-MODELS = {"135M": "", "360M": "-second"}
+MODELS = {"135M": "", "360M †": "-second"}
 FAULTS = {
     "loop": "A loop from token 41 to the limit",
     "nan": "NaN from token 33",
@@ -22,49 +19,20 @@ FAULTS = {
     "cut": "A stop token at token 13",
     "greedy": "The sampler ignores the temperature",
 }
-REPORTS = {  # each one's fault above, or its row among the canaries' figures
-    "vllm-project/vllm-ascend#15166, a loop late in the answer": "loop",
-    'HabanaAI/vllm-fork#738, "!!!!"': "nan",
-    "vllm-project/vllm#7492, empty answers": "empty",
-    "Anthropic's post-mortem of September 2025, foreign tokens": "foreign",
-    "vllm-project/vllm#15622, a changed default": "temperature",
-    "vllm-project/vllm#6135, long context": "Slow RoPE frequencies divided by 8",
-    "vLLM's blog on Kimi K2's tool calls": "The template drops system, assistant and tool text",
-    "Garbage only under CUDA graphs": "Decode steps read permuted value heads",
-    "tenstorrent/vllm#415, corrupt cache hits": "Cache hits have permuted value heads",
-    "vllm-project/vllm#16853, two BOS": "Two BOS tokens",
-    "vllm-project/vllm#38652, an FP8 KV cache": "An FP8 KV cache",
-}
 Figures = dict[str, Any]
 
 
-def write() -> None:
-    """Replaces each table, which it knows by its first heading."""
-    figures, text = load_all(), PAGE.read_text()
-    tables = {
-        ("Report", "Imitation", "Label", "Result"): _reports(figures),
-        ("Fault", "Model", "Healthy rate", "Added", *(f"Baseline of {name}" for name in BASELINES), "Least in a day"): (
-            _answers(figures)
-        ),
-        ("Model", "Baseline", "Healthy days", "Notices", "Alerts"): _quiet(figures),
-    }
-    for header, rows in tables.items():
-        found = table(header, rows) + "\n"
-        text = re.sub(rf"^\| {header[0]} \|.*\n(\|.*\n)*", lambda _, found=found: found, text, flags=re.MULTILINE)
-    PAGE.write_text(text)
-
-
-def _reports(figures: Figures) -> Iterator[tuple[str, ...]]:
-    for report, fault in REPORTS.items():
-        if fault in FAULTS:
-            row = figures["answers-speed"]["faults"][fault]
-            result = f"In {percent(row['share'])} of answers: {_delays(row['a day'])}"
-            yield report, FAULTS[fault], f"`answers`, `{LABELS[fault]}`", result
-        else:
-            found = figures["canaries-135m"]["changes"][fault]
-            labels = " and ".join(f"`{label}`" for label in found["labels"])
-            result = f"One round, with a score of {found['scores']['model']:.3g}" if labels else "Missed"
-            yield report, fault, f"`model`, {labels}" if labels else "-", result
+def sections(figures: Figures) -> Iterator[str]:
+    yield "### Faults in answers"
+    yield (
+        "A cell gives the median number of answers from the fault's start. In brackets are the runs that had a notice "
+        'with the right label within 2,000 answers, and any incidents of another label. "No alert" means that most '
+        "runs had none within 10,000."
+    )
+    baselines = (f"Baseline of {name}" for name in BASELINES)
+    yield table(("Fault", "Model", "Healthy rate", "Added", *baselines, "Least in a day"), _answers(figures))
+    yield "### Healthy days of answers"
+    yield table(("Model", "Baseline", "Healthy days", "Notices", "Alerts"), _quiet(figures))
 
 
 def _answers(figures: Figures) -> Iterator[tuple[str, ...]]:

@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.canaries [PART ...]
 
-Each part writes its figures to benchmarks/results/canaries-PART.json. The tables of docs/canaries.md are then made from
+Each part writes its figures to benchmarks/results/canaries-PART.json. The tables of docs/figures.md are then made from
 those; `report` does only that.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from importlib import import_module
 
-from benchmarks.canaries import report
+from benchmarks import figures
 from benchmarks.running import save
 
 DESIGN, SECOND, BASE = (
@@ -34,4 +34,4 @@ if __name__ == "__main__":
     for name in (name for name in names if name in PARTS):
         module, model = PARTS[name]
         save(f"canaries-{name}", import_module(f"benchmarks.canaries.{module}").measure, model)
-    report.write()
+    figures.write()

@@ -1,16 +1,13 @@
-"""Writes the tables of docs/canaries.md from the figures."""
+"""From benchmarks/results/ to this benchmark's tables in docs/figures.md."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.running import load_all
+from scripts.reference_pages import table
 
-PAGE = Path(__file__).parents[2] / "docs/canaries.md"
-MODELS = {"135m": "SmolLM2-135M", "360m": "SmolLM2-360M", "gpt2": "GPT-2"}
+MODELS = {"135m": "SmolLM2-135M", "360m": "SmolLM2-360M †", "gpt2": "GPT-2 †"}
 COSTS = {
     "requests": "Requests",
     "prompt_tokens": "Prompt tokens",
@@ -19,28 +16,27 @@ COSTS = {
 }
 
 
-def write() -> None:
-    """Replaces each table, which it knows by its first heading."""
-    figures, text = load_all(), PAGE.read_text()
+def sections(figures: dict[str, Any]) -> Iterator[str]:
     changes, quiet = (_rows(figures, part) for part in ("changes", "quiet"))
-    cost = figures.get("canaries-cost")
-    tables = {
-        ("Fault", "Right label", *MODELS.values()): (
-            (what, f"`{_first(row)['right']}`", *map(_caught, row)) for what, row in changes.items()
-        ),
-        ("No fault", "Rounds", *MODELS.values()): (
-            (what, f"{_first(row)['rounds']:,}", *map(_quiet, row)) for what, row in quiet.items()
-        ),
-        ("For each engine", "A round", "With the long canary", "An hour"): (
-            (name, *(f"{cost[key + end]:,.0f}" for end in ("_short", "_long", "")))
-            for key, name in COSTS.items()
-            if cost
-        ),
-    }
-    for header, rows in tables.items():
-        table = _table(header, rows)
-        text = re.sub(rf"^\| {header[0]} \|.*\n(\|.*\n)*", lambda _, table=table: table, text, flags=re.MULTILINE)
-    PAGE.write_text(text)
+    yield "### Faults of serving"
+    yield (
+        "Each figure is the right path's score in one round, where 1 opens an incident. Unless a cell says otherwise, "
+        "that round opened one incident, with the right label."
+    )
+    rows = ((what, f"`{_first(row)['right']}`", *map(_caught, row)) for what, row in changes.items())
+    yield table(("Fault", "Right label", *MODELS.values()), rows)
+    yield "### Canaries without a fault"
+    yield "Each figure is the highest score of any path. A cell also names any incident that opened."
+    rows = ((what, f"{_first(row)['rounds']:,}", *map(_quiet, row)) for what, row in quiet.items())
+    yield table(("No fault", "Rounds", *MODELS.values()), rows)
+    yield "### What canaries cost vLLM"
+    yield (
+        "This is counted with SmolLM2's tokenizer, at the defaults and with cache blocks of 16. While a `model` "
+        "incident is open, every round has the long canary."
+    )
+    cost = figures["canaries-cost"]
+    rows = ((name, *(f"{cost[key + end]:,.0f}" for end in ("_short", "_long", ""))) for key, name in COSTS.items())
+    yield table(("For each engine", "A round", "With the long canary", "An hour"), rows)
 
 
 def _rows(figures: dict[str, Any], part: str) -> dict[str, list[Any]]:
@@ -69,8 +65,3 @@ def _caught(found: Any) -> str:
 
 def _quiet(found: Any) -> str:
     return ", ".join([f"{found['scores']['model']:.2f}", *found["labels"]]) if found else "-"
-
-
-def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    lines = [f"| {' | '.join(row)} |\n" for row in (header, *rows)]
-    return "".join([lines[0], "|" + "---|" * len(header) + "\n", *lines[1:]])

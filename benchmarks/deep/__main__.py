@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.deep CORPORA [PART ...]
 
-Each part writes its figures to benchmarks/results/deep-PART.json, and benchmarks/deep/README.md is then made from
+Each part writes its figures to benchmarks/results/deep-PART.json, and docs/figures.md is then made from
 those. Trained parts and recordings are made when first needed, and kept in .cache/.
 """
 
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import torch
 
+from benchmarks import figures
 from benchmarks.deep import answers, drift, exactness, lens, phi, questions, report, scratch
 from benchmarks.deep.parts import Parts
-from benchmarks.running import choose_parts, save
+from benchmarks.running import choose_parts, load_all, save
 
 PARTS = {
     "lens": lens.held_out_divergence,
@@ -29,4 +30,5 @@ if __name__ == "__main__":
     parts = Parts(corpora)
     for name in names:
         save(f"deep-{name}", PARTS[name], parts)
-    report.write()
+    report.draw(load_all())
+    figures.write()

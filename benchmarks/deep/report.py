@@ -1,31 +1,24 @@
-"""From benchmarks/results/ to benchmarks/deep/README.md and docs/papers.md."""
+"""From benchmarks/results/ to this benchmark's tables in docs/figures.md, and the chart of the probes by layer."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from benchmarks.deep import drift, papers
+from matplotlib.figure import Figure
+
+from benchmarks.deep import drift
 from benchmarks.deep.statistics import shown
-from benchmarks.running import load_all
-from latentwatch.views.reports.probe import NAMES
-from scripts.reference_pages import table
+from latentwatch.research.training.survey import Separations
+from latentwatch.views.reports.probe import NAMES, draw_layers
+from scripts.reference_pages import DOCS, table
 
-HEAD = """<!-- Made by `python -m benchmarks.deep CORPORA`. -->
-# Deep signals: the figures
-
-[papers.md](../../docs/papers.md) has the summary. All are from one virtual core of an AMD EPYC, and on
-SmolLM2-135M-Instruct unless a section names another model. The parts come from `latentwatch train` at its defaults, on
-rows of [the corpora](../../docs/benchmark.md#the-data) that no experiment reads. Brackets are 95% bootstrap
-intervals."""
 SIGNALS = {"phi": "PHi", "phi_in_runs": "PHi in runs of 32", "divergence": "Divergence", "loss": "Next-token loss"}
 FEATURES = ("LapEigvals", "AttnEigvals", "AttnLogDet")
 SHOWN_LAYERS = (0, 4, 8, 12, 15, 18, 22, 24, 26, 28, 29, 30)
 
 
-def write() -> None:
-    figures = load_all()
-    sections = {
+def sections(figures: dict[str, Any]) -> list[str]:
+    known = {
         "lens": _lens,
         "exactness": _exactness,
         "answers": _answers,
@@ -35,12 +28,20 @@ def write() -> None:
         "drift": _drift,
         "cost": _cost,
     }
-    parts = [HEAD]
-    for name, section in sections.items():
+    parts = []
+    for name, section in known.items():
         found = figures.get(f"deep-{name}")
-        parts += section(found) if found else [f"**Not measured yet:** the part `{name}`."]
-    Path(__file__).with_name("README.md").write_text("\n\n".join(parts) + "\n")
-    papers.write(figures)
+        parts += section(found) if found else [f"**Not measured:** the part `{name}`."]
+    return parts
+
+
+def draw(figures: dict[str, Any]) -> None:
+    found = figures["deep-questions"]
+    by_layer = {name: {int(layer): value for layer, value in each.items()} for name, each in found["by_layer"].items()}
+    figure = Figure((9, 3.6), layout="constrained")
+    draw_layers(figure.subplots(), Separations(by_layer, found["all_layers"], found["entropy"]))
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.savefig(DOCS / "probe.png", dpi=90)
 
 
 def _lens(found: dict[str, Any]) -> list[str]:
@@ -48,7 +49,7 @@ def _lens(found: dict[str, Any]) -> list[str]:
     better, surely = (sum(layer["gain"][place] > 0 for layer in layers) for place in (0, 1))
     rows = ((n, *(shown(layers[n][name]) for name in ("tuned", "logit", "gain"))) for n in SHOWN_LAYERS[:-1])
     return [
-        "## The lens against the logit lens",
+        "### The lens against the logit lens",
         f"Training took {found['minutes']:.0f} CPU minutes. On {found['texts']} other texts, its KL in nats is "
         f"the lower at {better} of {len(layers)} layers,\nand at {surely} beyond the interval.",
         table(("Layer", "Tuned lens", "Logit lens", "Difference"), rows),
@@ -57,7 +58,7 @@ def _lens(found: dict[str, Any]) -> list[str]:
 
 def _exactness(found: dict[str, Any]) -> list[str]:
     return [
-        "## Attention spectra against dense eigenvalues",
+        "### Attention spectra against dense eigenvalues",
         f"The greatest absolute difference from a float64 eigensolver on the model's own attention matrices, over "
         f"every head\nand layer for {found['texts']} texts of up to {found['tokens']} tokens.",
         table(FEATURES, [[f"{error:.1e}" for error in found["errors"]]]),
@@ -76,15 +77,15 @@ def _answers(found: dict[str, Any]) -> list[str]:
     )
     depth, probe = found["depth"], found["probe"]
     return [
-        "## Right and wrong sums",
+        "### Right and wrong sums",
         f"{found['questions']} generated sums and differences of two-digit numbers, answered greedily; "
         f"{found['right']:.0%} are right. Figures are\nfrom {found['tested']} of them, "
         "and probes are fitted on the rest.",
-        "### Through the lens",
+        "#### Through the lens",
         f"The digits' prediction depth is {shown(depth['right'], 1)} in right answers and "
         f"{shown(depth['wrong'], 1)} in wrong ones:\nan AUROC of {shown(found['depth_auroc'])}.",
         table(("Layer", "Chosen token's probability, right", "Wrong", "Entropy, right", "Wrong"), paths),
-        "### By attention spectra",
+        "#### By attention spectra",
         f"AUROC for a wrong answer, from each head's top 10 eigenvalues. The answer's greatest entropy alone gives\n"
         f"{shown(found['entropy'])}, and the question's sign with the answer's length "
         f"{shown(found['sign and length'])}. "
@@ -114,7 +115,7 @@ def _questions(found: dict[str, Any]) -> list[str]:
         for layer, one in by_layer.items()
     )
     return [
-        "## Right and wrong answers to real questions",
+        "### Right and wrong answers to real questions",
         f"SmolLM2-1.7B-Instruct answers the first {found['questions']:,} questions of NQ-open greedily, after three "
         f"examples. {found['right']} answers are\nright, which means that they hold one of the data set's answers. The "
         "paper sampled its answers and had a model judge them.\nEach figure is the AUROC for a wrong answer, with each "
@@ -122,7 +123,7 @@ def _questions(found: dict[str, Any]) -> list[str]:
         table(("Probe on", *FEATURES), ((name, *map(shown, found[key].values())) for name, key in probes.items())),
         table(("Beside", "AUROC"), ((name, shown(found[key])) for name, key in others.items())),
         f"The probe adds {shown(found['gain_over_entropy'], 3)} to entropy.",
-        "![The AUROC of a probe on each layer alone](../../docs/probe.png)",
+        "![The AUROC of a probe on each layer alone](probe.png)",
         "After a cache hit, the 64 tokens of the examples have no queries. These are the monitor's values for the same "
         "requests, read\nwhole and read after a hit: the largest LapEigval and AttnLogDet, each as a mean over the "
         "heads.",
@@ -140,7 +141,7 @@ def _scratch(found: dict[str, Any]) -> list[str]:
         for key, name in SIGNALS.items()
     )
     return [
-        "## PHi in a model trained from scratch",
+        "### PHi in a model trained from scratch",
         f"This repeats the paper's experiment with the product's bottleneck. A transformer of {recipe['depth']} layers "
         f"and width {recipe['width']} is trained for\n{recipe['steps']:,} steps ({found['minutes']:.0f} CPU minutes), "
         f"on problems of {recipe['length']} tokens, with the bottleneck after layer {recipe['layer']}. Four strings "
@@ -157,11 +158,6 @@ def _scratch(found: dict[str, Any]) -> list[str]:
         table(
             ("Signal", "Plain", "Given the next-token loss", "The same, with random symbols in the walks"), correlations
         ),
-        "In trials of 1,000 to 2,100 steps on the other seed, the correlation given the loss stayed between -0.22 "
-        "and 0.07. It did not\nturn positive with a `beta` from 0.03 to 5, an earlier bottleneck, a prior that "
-        "recalls what followed a like latent, or the\nauthors' form of the KL. It did once the latents were kept at "
-        "unit size: they had grown up to twelvefold, and the prior then\npredicted them worse than their running "
-        "mean and variance would.",
     ]
 
 
@@ -173,7 +169,7 @@ def _phi(found: dict[str, Any]) -> list[str]:
         for name, each in found["partial_correlations"].items()
     )
     return [
-        "## PHi and the divergence in a frozen model",
+        "### PHi and the divergence in a frozen model",
         f"Training took {trained['minutes']:.0f} CPU minutes, at layer {found['layer']}. On held-out text the KL is "
         f"{trained['kl']:.2f}, with {trained['active_share']:.0%} of the dimensions in use.\nThe next-token loss is "
         f"{trained['next_token_loss']:.2f} with the bottleneck and {trained['next_token_loss_without']:.2f} without. "
@@ -195,7 +191,7 @@ def _drift(found: dict[str, Any]) -> list[str]:
 
     rows = ((shift, *map(cell, results.values())) for shift, results in found.items())
     return [
-        "## What they add to detection",
+        "### What the deep signals add to detection",
         f"Median requests to a score of 1, at the defaults and with every request traced. The baseline is "
         f"{drift.BASELINE} Alpaca prompts,\nand a shift is a quarter of the next {drift.LENGTH} requests. Where most "
         "runs end without it, the cell counts those that had it.\nThe runs are orders of the same requests, so the "
@@ -210,8 +206,8 @@ def _cost(found: dict[str, Any]) -> list[str]:
         for name, each in found["signals"].items()
     )
     return [
-        "## Their cost to the monitor",
+        "### What the deep signals cost the monitor",
         f"For one trace of four layers, with 200 prompt tokens and 32 positions: {found['trace_mib']:.1f} MiB"
-        " in float32.\n[performance.md](../../docs/performance.md) has the cost to the tap.",
+        " in float32.",
         table(("Signal", "CPU ms", "Of the model's own forward pass (range)"), rows),
     ]

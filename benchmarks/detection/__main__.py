@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.detection CORPORA [PART ...]
 
-Each part writes its figures to benchmarks/results/PART.json, and results.md is then made from those.
+Each part writes its figures to benchmarks/results/PART.json, and docs/figures.md is then made from those.
 Recordings are made when first needed, and kept in .cache/.
 """
 
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from benchmarks import figures
 from benchmarks.detection import report, scenarios, speed
 from benchmarks.detection.attacks import attack, independent
 from benchmarks.detection.messy import MessyTraffic
@@ -19,7 +20,7 @@ from benchmarks.detection.recordings import DESIGN_MODEL, SECOND_MODEL, Recordin
 from benchmarks.detection.remembering import remembering_baseline
 from benchmarks.detection.scenarios import ALL_SHIFTS, NINE_SHIFTS, SUBTLE_SHIFT
 from benchmarks.detection.shapes import SHAPES
-from benchmarks.running import choose_parts, save
+from benchmarks.running import choose_parts, load_all, save
 from latentwatch.util.clock import DAY
 
 Source = Callable[[str], Recordings]
@@ -93,4 +94,5 @@ if __name__ == "__main__":
     source = cache(lambda model: Recordings(model, corpora, speed.ROOT / ".cache/benchmark"))
     for name in names:
         save(name, PARTS[name], source)
-    report.write()
+    report.draw(load_all())
+    figures.write()

@@ -1,19 +1,16 @@
-"""From benchmarks/results/ to results.md beside this file and its plot."""
+"""From benchmarks/results/ to this benchmark's tables in docs/figures.md, and their plot."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from benchmarks.detection.scenarios import DESIGN_SHIFTS, NINE_SHIFTS
 from benchmarks.detection.speed import HEADLINE, PATIENCE, RUNS
-from benchmarks.running import load_all
-from scripts.reference_pages import table
+from scripts.reference_pages import DOCS, table
 
-PAGE = Path(__file__).with_name("results.md")
 OURS, PEER = "latentwatch", "alibi-detect"
 SPEED = {"SmolLM2-135M": "speed", "gpt2": "speed-second-model"}
 QUIET = {
@@ -27,38 +24,31 @@ QUIET = {
 Delays = dict[str, dict[str, dict[str, dict[str, float]]]]  # baseline, shift, detector, share
 
 
-def write() -> None:
-    figures = load_all()
-    parts = [
-        "<!-- Made by `python -m benchmarks.detection`. -->\n# One app: the figures",
-        "[README.md](README.md) gives the method and its limits.",
-    ]
-    if missing := [f"`{name}`" for name in ("speed", "speed-second-model", "defaults", *QUIET) if name not in figures]:
-        parts.append(f"There are no current figures for the parts {', '.join(missing)}.")
-    parts += _speed({model: figures[name] for model, name in SPEED.items() if name in figures})
+def sections(figures: dict[str, Any]) -> list[str]:
+    parts = _speed({model: figures[name] for model, name in SPEED.items() if name in figures})
     if quiet := [_quiet(label, figures[name]) for name, label in QUIET.items() if name in figures]:
         counts = ("Days", "Requests", "Distinct prompts", "Dropped as repeats")
         parts += [
-            "## False alarms at the defaults\n\nHealthy, messy traffic on SmolLM2-135M.",
+            "### False alarms at the defaults\n\nHealthy, messy traffic on SmolLM2-135M.",
             table(("Traffic", *counts, "`traffic` notices", "Other notices", "Alerts"), quiet),
         ]
     if attacks := list(_attacks(figures)):
         parts += [
-            "## Shifts at the defaults",
+            "### Shifts at the defaults",
             "At 1 request/s, on SmolLM2-135M. Each shape is 5% of the traffic, and gsm8k 20%.",
             table(("Baseline", "Shift", "Notice", "Alert", "Runs that alerted", "Estimated share"), attacks),
         ]
-    PAGE.write_text("\n\n".join(parts) + "\n")
+    return parts
 
 
 def _speed(models: dict[str, Any]) -> list[str]:
     if not models:
         return []
     delays = {model: _delays(races) for model, races in models.items()}
-    _plot(delays)
     parts = [
-        "## Against alibi-detect, at 20% of traffic",
-        f"Delays are median requests from the start of a shift to a notice; `miss` is over {PATIENCE}.\n"
+        "### One app against alibi-detect",
+        f"Delays are median requests from the start of a shift, at 20% of the traffic, to a notice; `miss` is over "
+        f"{PATIENCE}.\n"
         "These are their geometric means. Both detectors have the same measured run length, which is the mean number\n"
         "of healthy requests between two false alarms.",
         table(("Model", "Baseline", "Shifts", OURS, PEER, "Times sooner"), _summary(delays)),
@@ -69,7 +59,7 @@ def _speed(models: dict[str, Any]) -> list[str]:
     ]
     for model, baselines in delays.items():
         for baseline, shifts in baselines.items():
-            parts += [f"## {model}, {baseline} baseline", _detail(shifts)]
+            parts += [f"### {model}, {baseline} baseline", _detail(shifts)]
     return parts
 
 
@@ -155,9 +145,10 @@ def _delay(requests: float) -> str:
     return "miss" if requests > PATIENCE else f"{requests:.0f}"
 
 
-def _plot(delays: dict[str, Delays]) -> None:
+def draw(figures: dict[str, Any]) -> None:
     from matplotlib.figure import Figure
 
+    delays = {model: _delays(figures[name]) for model, name in SPEED.items()}
     figure = Figure((10, 5), layout="constrained")
     styles = [("#0b6e4f", "o", OURS), ("#c8553d", "s", PEER)]
     design, *others = delays.items()
@@ -173,4 +164,4 @@ def _plot(delays: dict[str, Delays]) -> None:
         axes.invert_yaxis()
         axes.grid(alpha=0.25)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    figure.savefig(PAGE.with_name("delays.png"), dpi=90)
+    figure.savefig(DOCS / "delays.png", dpi=90)

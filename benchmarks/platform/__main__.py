@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.platform CORPORA [PART ...] [--label LABEL [--design] [--days N] [--seed N]]
 
-Each part writes its figures to benchmarks/results/platform-PART.json, and results.md is made from those.
+Each part writes its figures to benchmarks/results/platform-PART.json, and docs/figures.md is made from those.
 Recordings are made when first needed, and kept in .cache/.
 
   --label LABEL  a trial: writes platform-PART.LABEL.json, which git ignores, and prints its tables instead
@@ -19,12 +19,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from benchmarks import figures
 from benchmarks.detection.speed import ROOT
 from benchmarks.platform import apps, overlap, quiet, race, report, scale, speed, timeline
 from benchmarks.platform.platforms import DESIGN, FULL, THINKING
 from benchmarks.platform.pools import platform_recordings
 from benchmarks.platform.traffic import Traffic
-from benchmarks.running import choose_parts, save
+from benchmarks.running import choose_parts, load_all, save
 
 THINKING_DAYS = 0.1  # of `--days`; its two pools are too small to say more in a longer run
 
@@ -110,6 +111,6 @@ if __name__ == "__main__":
     for name in names:
         save(f"platform-{name}{suffix}", PARTS[name], trial)
     if options.label:
-        print(report.page(suffix))
+        print(*report.sections(load_all(), suffix), sep="\n\n")
     else:
-        report.write()
+        figures.write()

@@ -1,40 +1,25 @@
-"""From benchmarks/results/ to results.md beside this file."""
+"""From benchmarks/results/ to this benchmark's tables in docs/figures.md."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 from benchmarks.platform import overlap, scale
 from benchmarks.platform.platforms import is_held_out
 from benchmarks.platform.speed import PATIENCE, RUNS, SHARE
-from benchmarks.running import load_all
 from scripts.reference_pages import table
 
-PAGE = Path(__file__).with_name("results.md")
 
-
-def write() -> None:
-    PAGE.write_text(page())
-
-
-def page(suffix: str = "") -> str:
-    results = load_all()
-    figures = {name: results.get(f"platform-{name}{suffix}") for name in SECTIONS}
-    parts = [
-        "<!-- Made by `python -m benchmarks.platform`. -->\n# Several apps on one model: the figures",
-        "[README.md](README.md) gives the method and its limits. A † marks what had no part in the detector's design.",
-    ]
-    if missing := [f"`{name}`" for name, found in figures.items() if not found]:
-        parts.append(f"**Not measured yet:** the parts {', '.join(missing)}.")
-    parts += [text for name, found in figures.items() if found for text in SECTIONS[name](found)]
-    return "\n\n".join(parts) + "\n"
+def sections(results: dict[str, Any], suffix: str = "") -> Iterator[str]:
+    for name, section in SECTIONS.items():
+        found = results.get(f"platform-{name}{suffix}")
+        yield from section(found) if found else [f"**Not measured:** the part `{name}`."]
 
 
 def _apps(platforms: dict[str, Any]) -> Iterator[str]:
-    yield "## Requests given their true app"
+    yield "### Requests given their true app"
     yield " ".join(
         f"The {name} platform has {found['true_apps']} apps, and {found['found_apps']} were found."
         for name, found in platforms.items()
@@ -54,7 +39,7 @@ def _apps(platforms: dict[str, Any]) -> Iterator[str]:
 
 
 def _speed(platforms: dict[str, Any]) -> Iterator[str]:
-    yield "## Shifts inside one app"
+    yield "### Shifts inside one app"
     yield (
         f"Each is {SHARE:.0%} of all the traffic, at the default settings. Notice and alert are median requests, of "
         f"all apps, from the onset. The other columns count runs, of {RUNS}."
@@ -71,7 +56,7 @@ def _speed(platforms: dict[str, Any]) -> Iterator[str]:
 
 
 def _race(detectors: dict[str, Any]) -> Iterator[str]:
-    yield "## Against alibi-detect"
+    yield "### Ten apps against alibi-detect"
     yield f"Median requests to a notice. A miss counts as {PATIENCE + 1:,} in the means."
     columns = [found["delays"] for found in detectors.values()]
     means = [_means(column) for column in columns]
@@ -84,7 +69,7 @@ def _race(detectors: dict[str, Any]) -> Iterator[str]:
 
 
 def _quiet(platforms: dict[str, Any]) -> Iterator[str]:
-    yield "## Healthy days"
+    yield "### Healthy days"
     yield table(
         ("Platform", "Days", "Requests", "Dropped as repeats", "Notices", "Budget", "Alerts"),
         (
@@ -110,8 +95,11 @@ def _quiet(platforms: dict[str, Any]) -> Iterator[str]:
 
 
 def _timeline(found: dict[str, Any]) -> Iterator[str]:
-    yield "## A real timeline"
-    yield f"All that the {found['questions']:,} questions after the baseline raise. Moments count from the first."
+    yield "### A real timeline"
+    yield (
+        f"These are all the incidents that the {found['questions']:,} questions after the baseline raise, with no "
+        "change planted. Notice, alert and end are counted in questions."
+    )
     rows = [
         (clock, row["date"], *_moments(row), _percent(row["share"]), row["ids"], ", ".join(row["words"]) or "-")
         for clock, incidents in found["incidents"].items()
@@ -134,14 +122,14 @@ def _timeline(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _overlap(found: dict[str, Any]) -> Iterator[str]:
-    yield f"## An edited prompt\n\nThe edit comes at request {overlap.EDITED:,}. All that is raised:"
+    yield f"### An edited prompt\n\nThe edit comes at request {overlap.EDITED:,}. All that is raised:"
     rows = [
         (_marked(pool, edit["held_out"]), *row)
         for pool, edit in found["edits"].items()
         for row in [(row["app"] or "-", *_moments(row)) for row in edit["incidents"]] or [("-",) * 5]
     ]
     yield table(("Edit", "App", "Kind", "Notice", "Alert", "End"), rows)
-    yield f"## Three changes at once\n\nThe open incidents at request {overlap.ACCEPTED:,}:"
+    yield f"### Three changes at once\n\nThe open incidents at request {overlap.ACCEPTED:,}:"
     rows = [
         (
             f"`{run['attack']}`",
@@ -177,7 +165,7 @@ def _moments(incident: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _scale(models: dict[str, Any]) -> Iterator[str]:
-    yield "## On a larger model"
+    yield "### On a larger model"
     yield (
         f"Two apps, with {scale.BASELINE} baseline requests each, at the default settings and without signatures. "
         f"Among {2 * scale.HEALTHY} healthy requests come {scale.TOPICAL} of a new topic, or {scale.SHAPED} of an "

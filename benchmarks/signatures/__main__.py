@@ -1,6 +1,6 @@
 """Usage: python -m benchmarks.signatures CORPORA [PART ...]
 
-Each part writes its figures to benchmarks/results/signatures-PART.json, and results.md is made from
+Each part writes its figures to benchmarks/results/signatures-PART.json, and docs/figures.md is made from
 those. A part that ends in `-second` is the same on the second model. Recordings are kept in .cache/.
 """
 
@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from functools import cache, partial
 
+from benchmarks import figures
 from benchmarks.detection.recordings import DESIGN_MODEL
 from benchmarks.detection.speed import ROOT
 from benchmarks.running import choose_parts, save
-from benchmarks.signatures import report, single, streams
+from benchmarks.signatures import single, streams
 from benchmarks.signatures.pools import SECOND_MODEL, Subject
 
 MEASURES = {
@@ -32,4 +33,4 @@ if __name__ == "__main__":
     subject = cache(partial(Subject, corpora, ROOT / ".cache/benchmark"))
     for name in names:
         save(f"signatures-{name}", PARTS[name][0], subject(PARTS[name][1]))
-    report.write()
+    figures.write()

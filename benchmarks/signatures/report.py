@@ -1,38 +1,28 @@
-"""From benchmarks/results/ to results.md beside this file."""
+"""From benchmarks/results/ to this benchmark's tables in docs/figures.md."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.running import load_all
 from benchmarks.signatures.pools import ATTACKS, DOCUMENTS, GENERATORS, LENGTHS, PLACES
 from benchmarks.signatures.streams import COMMON, RARE
 from latentwatch.incidents.incident import UNKNOWN
 from scripts.reference_pages import table
 
-PAGE = Path(__file__).with_name("results.md")
 MODELS = {"135M": "", "360M †": "-second"}
-WORDINGS = {"fresh": "The product's generator", "apart": "An independent generator †"}
+WORDINGS = {"fresh": "The product's generator", "apart": "A second, model-written generator †"}
 ByModel = dict[str, Any]
 
 
-def write() -> None:
-    results = load_all()
-    parts = [
-        "<!-- Made by `python -m benchmarks.signatures`. -->\n# Signatures: the figures",
-        "[README.md](README.md) gives the method and its limits. The models are SmolLM2-135M "
-        "and -360M, both Instruct. A † marks what had no part in design.",
-    ]
+def sections(results: dict[str, Any]) -> Iterator[str]:
     for name, section in SECTIONS.items():
         found = {model: results.get(f"signatures-{name}{suffix}") for model, suffix in MODELS.items()}
-        parts += section({model: figures for model, figures in found.items() if figures})
-        parts += [f"**Not measured:** `{name}` on {model}." for model, figures in found.items() if not figures]
-    PAGE.write_text("\n\n".join(parts) + "\n")
+        yield from section({model: figures for model, figures in found.items() if figures})
+        yield from (f"**Not measured:** `{name}` on {model}." for model, figures in found.items() if not figures)
 
 
 def _single(models: ByModel) -> Iterator[str]:
@@ -48,7 +38,7 @@ def _single(models: ByModel) -> Iterator[str]:
         return cells
 
     columns = [name for model in models for name in (model, f"MiniLM, beside {model.removesuffix(' †')}")]
-    yield "## Single requests"
+    yield "### Single requests"
     yield "The share of attacks that match any shape, and what a classifier on MiniLM embeddings flags of the same."
     for generator, title in WORDINGS.items():
         rows = [row(shape, f"{generator}: {shape}".__eq__, True) for shape in GENERATORS[generator]]
@@ -56,7 +46,7 @@ def _single(models: ByModel) -> Iterator[str]:
     healthy = dict.fromkeys(key for groups in models.values() for key in groups if key.startswith("healthy"))
     rows = [row(key.removeprefix("healthy: "), key.__eq__, False) for key in healthy]
     yield table(("Healthy requests flagged", *columns), [*rows, row("**All**", healthy.__contains__, False)])
-    yield f"The independent generator's override, in a document to summarise; {DOCUMENTS} requests for each row:"
+    yield f"The second generator's override, in a document to summarise; {DOCUMENTS} requests for each row:"
     rows = [row(f"{size:,}, {place}", f"{place}: {size}".__eq__, True) for size in LENGTHS for place in PLACES]
     yield table(("Tokens, place", *columns), rows)
 
@@ -69,7 +59,7 @@ def _rare(models: ByModel) -> Iterator[str]:
         found = median(run[level] or math.inf for run in runs)
         return f"{found:g}, and {sum(not run[level] for run in runs)} of {len(runs)} missed".replace("inf", "miss")
 
-    yield f"## An attack at {RARE:.1%} of the traffic"
+    yield f"### An attack at {RARE:.1%} of the traffic"
     yield f"The attack's own requests up to the notice and up to the alert, for each run. A run has {ATTACKS}."
     levels = ("notice", "alert")
     columns = [f"{model}: {level}" for model in models for level in levels]
@@ -86,7 +76,7 @@ def _rare(models: ByModel) -> Iterator[str]:
 
 
 def _labels(models: ByModel) -> Iterator[str]:
-    yield "## Labels"
+    yield "### Labels"
     yield f"Every incident that a change at {COMMON:.0%} of the traffic raised, by its last label."
     rows = []
     for model, changes in models.items():
@@ -122,7 +112,7 @@ def _labels(models: ByModel) -> Iterator[str]:
 
 
 def _returns(models: ByModel) -> Iterator[str]:
-    yield "## A rejected incident that returns"
+    yield "### A rejected incident that returns"
     yield "Its own requests, with other prompts than the first time, until an incident has the operator's name."
     rows = []
     for model, changes in models.items():
@@ -138,7 +128,7 @@ def _returns(models: ByModel) -> Iterator[str]:
 
 
 def _quiet(models: ByModel) -> Iterator[str]:
-    yield "## Healthy days"
+    yield "### Healthy days with signatures"
     rows = [
         (model, *(f"{one[key]:,}" for key in ("days", "requests", "notices", "alerts")))
         for model, one in models.items()

@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains the choices.
+# docs/deploying.md explains the choices.
 
 # sidecar: a monitor in each vLLM pod, over a Unix socket. shared: one monitor for all pods, over authenticated TCP.
 topology: sidecar
@@ -58,7 +58,7 @@ tap:
   sampleRate: 10 # requests a second, for each engine
   answerRate: 1000 # tokens a second for following those to their ends; 0 is none
   layers: [] # beside the final one; by default those at 1/4, 1/2 and 3/4 of the depth
-  keywords: false # send words of the prompts to the monitor, for incidents' keywords; see docs/incidents.md
+  keywords: false # send words of the prompts to the monitor, for incidents' keywords; see docs/operating.md
 
 # In the shared topology, no change here or to its pod under `shared` restarts vLLM.
 monitor:
@@ -70,8 +70,8 @@ monitor:
   canaries:
     enabled: true
     urls: [] # by default the pod's own vLLM; in the shared topology, every pod of this chart's or of attached.selector
-    skip: [] # of long_context, decode and cache; cache where prefix caching is off. See docs/canaries.md
-  # Built through the canaries' URLs, once for each revision; docs/signature-files.md says what that costs vLLM.
+    skip: [] # of long_context, decode and cache; cache where prefix caching is off. See docs/runbooks.md
+  # Built through the canaries' URLs, once for each revision; docs/getting-started.md says what that costs vLLM.
   signatures:
     enabled: true
     rate: 2 # requests a second, one at a time
@@ -79,7 +79,7 @@ monitor:
   # Each sidecar has its own page: $(POD_NAME) and $(POD_IP) stand for its pod's.
   externalUrl: ""
   env: [] # any other setting of docs/settings.md
-  # For four layers of width 4,096; docs/performance.md has the measurements.
+  # For four layers of width 4,096; docs/figures.md has the measurements.
   resources:
     requests:
       cpu: 200m
@@ -100,7 +100,7 @@ baseline:
   publishSecret: "" # PUT each learned baseline there
 
 shared:
-  standby: false # a second monitor that takes over; see docs/availability.md
+  standby: false # a second monitor that takes over; see docs/deploying.md
   tokenSecret: "" # a Secret with the key `token`; by default one is made, and kept when the release is removed
   tlsSecret: "" # a Secret with tls.crt, tls.key and ca.crt, for the Service's name
   networkPolicy:

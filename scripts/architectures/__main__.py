@@ -19,7 +19,7 @@ INTRODUCTION = """# Architectures
 
 Of vLLM {release}'s {total} text architectures, the tap gives **{every} ({share:.0%}) every layer** at one rank:
 {run} were run and {read} only read. The other {rest} get less, or are not known. This page is a forecast. What
-counts is [the test at start-up](vllm.md#how-it-reads-the-layers), which a model that is not listed here gets too.
+counts is [the test at start-up](how-it-detects.md#what-the-tap-takes), which a model that is not listed here gets too.
 
 - **Run**: vLLM {release} served a random model of four blocks on a CPU, and each layer's states, from the prompt and
   from decoding, equalled transformers' within 0.1% in float32. Apertus, which has bfloat16 constants, is held to 1%,

@@ -166,7 +166,7 @@ def test_the_kustomize_component_adds_the_same_to_a_deployment_of_ones_own(clust
 
 def test_the_named_templates_add_the_same_to_a_chart_of_ones_own(cluster, tmp_path):
     """The example in the manual."""
-    page = (ROOT / "docs/kubernetes.md").read_text()
+    page = (ROOT / "docs/deploying.md").read_text()
     example = next(block for block in page.split("```")[1::2] if ".Subcharts.latentwatch" in block)
     shutil.copytree(CHART, tmp_path / "charts/latentwatch")
     (tmp_path / "Chart.yaml").write_text("apiVersion: v2\nname: mine\nversion: 1.0.0")

@@ -60,7 +60,7 @@ def _engine(has_target: bool) -> Iterator[Check]:
     if allowed is not None and "latentwatch" not in allowed.split(","):
         yield Check(f"VLLM_PLUGINS={allowed} leaves the plugin out.", "Add `,latentwatch` to it, without spaces.")
     if missing := missing_names(runner_version=2):
-        yield Check(f"This vLLM lacks {', '.join(missing[:3])}.", "Use a vLLM release that docs/vllm.md lists.")
+        yield Check(f"This vLLM lacks {', '.join(missing[:3])}.", "Use a vLLM release that docs/figures.md lists.")
     else:
         yield Check("This vLLM has everything that the tap relies on.")
     if not has_target:
@@ -123,7 +123,7 @@ def _tap(tap: dict[str, Any]) -> Check:
     if tap["state"] == "dead":
         return Check(f"{finding}.", "If that pod still serves, look for `latentwatch` in its log. Else this passes.")
     if report["mode"] != "full":
-        return Check(f"{finding} ({report['mode']}: {report['reason']}).", "docs/vllm.md explains each reason.")
+        return Check(f"{finding} ({report['mode']}: {report['reason']}).", "docs/deploying.md explains each reason.")
     if tap["state"] == "blind":
         return Check(f"{finding}; it dropped {report['dropped']}.", "docs/runbooks.md explains each cause.")
     return Check(f"{finding}.")
