@@ -39,7 +39,7 @@ def page() -> str:
     for title, sections in _transcribed().items():
         parts += [f"## {title}", *(text for name, found in sections.items() for text in _section(name, found))]
     body = "\n\n".join(parts)
-    contents = "\n".join(f"- [{title}](#{_anchor(title)})" for title in re.findall(r"^## (.*)", body, re.MULTILINE))
+    contents = ", ".join(f"[{title}](#{_anchor(title)})" for title in re.findall(r"^## (.*)", body, re.MULTILINE))
     head = (HERE / "method.md").read_text().replace("CONTENTS", contents)
     return f"{NOTE}\n{head}\n{body}\n"
 
@@ -57,7 +57,7 @@ def _transcribed() -> dict[str, dict[str, Any]]:
 
 def _section(title: str, found: dict[str, Any]) -> Iterator[str]:
     yield f"### {title}"
-    yield f"- Command: {found['command']}\n- Hardware: {found['hardware']}\n- Commit: `{found['commit']}`"
+    yield f"From {found['command']}, at commit `{found['commit']}`, on {found['hardware']}."
     yield found["method"].strip()
     yield from (table(rows[0], rows[1:]) for rows in found["tables"])
     if "notes" in found:
@@ -90,7 +90,7 @@ def _headlines(results: Results) -> Iterator[tuple[str, str, str]]:
     )
     quiet = results["platform-quiet"]["thinking"]
     yield (
-        "Simulated healthy traffic of two apps with small baselines",
+        "Replayed healthy traffic of two apps with small baselines",
         "Healthy days",
         f"{quiet['notices']} false notices and {quiet['alerts']} false alerts in {quiet['days']:g} days",
     )

@@ -25,13 +25,17 @@ Figures = dict[str, Any]
 def sections(figures: Figures) -> Iterator[str]:
     yield "### Faults in answers"
     yield (
-        "A cell gives the median number of answers from the fault's start. In brackets are the runs that had a notice "
-        'with the right label within 2,000 answers, and any incidents of another label. "No alert" means that most '
-        "runs had none within 10,000."
+        "A cell gives the median answers from the fault's start to a notice with the right label, and to an alert. "
+        '"None" means that most runs had none within 10,000. The last column is the lowest share at which two runs of '
+        "three gave a notice within a day, against a day's baseline."
     )
     baselines = (f"Baseline of {name}" for name in BASELINES)
-    yield table(("Fault", "Model", "Healthy rate", "Added", *baselines, "Least in a day"), _answers(figures))
+    yield table(("Fault", "Model", "Added", *baselines, "Least in a day"), _answers(figures))
+    runs = [found[name] for key in MODELS.values() for found in _faults(figures, key) for name in BASELINES]
+    total, soon, wrong = (sum(run[key] for run in runs) for key in ("runs", "notice within 2000", "wrong"))
+    yield f"Of {total} runs, {soon} had that notice within 2,000 answers. There were {wrong} incidents of other labels."
     yield "### Healthy days of answers"
+    yield "The days replay the pools, so real traffic will give more notices."
     yield table(("Model", "Baseline", "Healthy days", "Notices", "Alerts"), _quiet(figures))
 
 
@@ -42,15 +46,15 @@ def _answers(figures: Figures) -> Iterator[tuple[str, ...]]:
                 row, least = speed["faults"][fault], figures.get(f"answers-least{suffix}")
                 shown = percent(least.get(fault)) if least else "Not run"
                 delays = (_delays(row[name]) for name in BASELINES)
-                yield what, model, percent(row["usual"]), percent(row["share"]), *delays, shown
+                yield what, model, percent(row["share"]), *delays, shown
+
+
+def _faults(figures: Figures, suffix: str) -> list[Figures]:
+    return list(figures.get(f"answers-speed{suffix}", {}).get("faults", {}).values())
 
 
 def _delays(found: Figures) -> str:
-    notice, alert = (
-        f"{level} at {found[level]:,.0f}" if found[level] else f"no {level}" for level in ("notice", "alert")
-    )
-    wrong = f"; other incidents: {found['wrong']}" if found["wrong"] else ""
-    return f"{notice}, {alert} ({found['notice within 2000']} of {found['runs']}{wrong})"
+    return "; ".join(f"{found[level]:,.0f}" if found[level] else "none" for level in ("notice", "alert"))
 
 
 def _quiet(figures: Figures) -> Iterator[tuple[object, ...]]:

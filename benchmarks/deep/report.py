@@ -9,12 +9,11 @@ from matplotlib.figure import Figure
 from benchmarks.deep import drift
 from benchmarks.deep.statistics import shown
 from latentwatch.research.training.survey import Separations
-from latentwatch.views.reports.probe import NAMES, draw_layers
+from latentwatch.views.reports.probe import draw_layers
 from scripts.reference_pages import DOCS, table
 
 SIGNALS = {"phi": "PHi", "phi_in_runs": "PHi in runs of 32", "divergence": "Divergence", "loss": "Next-token loss"}
 FEATURES = ("LapEigvals", "AttnEigvals", "AttnLogDet")
-SHOWN_LAYERS = (0, 4, 8, 12, 15, 18, 22, 24, 26, 28, 29, 30)
 
 
 def sections(figures: dict[str, Any]) -> list[str]:
@@ -47,52 +46,42 @@ def draw(figures: dict[str, Any]) -> None:
 def _lens(found: dict[str, Any]) -> list[str]:
     layers = found["layers"]
     better, surely = (sum(layer["gain"][place] > 0 for layer in layers) for place in (0, 1))
-    rows = ((n, *(shown(layers[n][name]) for name in ("tuned", "logit", "gain"))) for n in SHOWN_LAYERS[:-1])
+    middle = layers[len(layers) // 2]
     return [
         "### The lens against the logit lens",
         f"Training took {found['minutes']:.0f} CPU minutes. On {found['texts']} other texts, its KL in nats is "
-        f"the lower at {better} of {len(layers)} layers,\nand at {surely} beyond the interval.",
-        table(("Layer", "Tuned lens", "Logit lens", "Difference"), rows),
+        f"the lower at {better} of {len(layers)} layers,\nand at {surely} beyond the interval. At half depth it is "
+        f"{shown(middle['tuned'])}, against {shown(middle['logit'])}.",
     ]
 
 
 def _exactness(found: dict[str, Any]) -> list[str]:
     return [
         "### Attention spectra against dense eigenvalues",
-        f"The greatest absolute difference from a float64 eigensolver on the model's own attention matrices, over "
-        f"every head\nand layer for {found['texts']} texts of up to {found['tokens']} tokens.",
-        table(FEATURES, [[f"{error:.1e}" for error in found["errors"]]]),
+        f"Over every head and layer, on {found['texts']} texts of up to {found['tokens']} tokens, the three features "
+        f"are within {max(found['errors']):.1e} of a float64 eigensolver on the model's own attention matrices.",
     ]
 
 
 def _answers(found: dict[str, Any]) -> list[str]:
-    paths = (
-        (n, *(shown(found[name][side][n]) for name in ("probability", "lens_entropy") for side in ("right", "wrong")))
-        for n in SHOWN_LAYERS
-    )
     probes = (
         (name, *map(shown, by_feature.values()))
         for name, by_feature in found["attention"].items()
         if not name.isdigit()
     )
-    depth, probe = found["depth"], found["probe"]
+    depth = found["depth"]
     return [
         "### Right and wrong sums",
         f"{found['questions']} generated sums and differences of two-digit numbers, answered greedily; "
         f"{found['right']:.0%} are right. Figures are\nfrom {found['tested']} of them, "
         "and probes are fitted on the rest.",
-        "#### Through the lens",
         f"The digits' prediction depth is {shown(depth['right'], 1)} in right answers and "
         f"{shown(depth['wrong'], 1)} in wrong ones:\nan AUROC of {shown(found['depth_auroc'])}.",
-        table(("Layer", "Chosen token's probability, right", "Wrong", "Entropy, right", "Wrong"), paths),
-        "#### By attention spectra",
         f"AUROC for a wrong answer, from each head's top 10 eigenvalues. The answer's greatest entropy alone gives\n"
         f"{shown(found['entropy'])}, and the question's sign with the answer's length "
         f"{shown(found['sign and length'])}. "
         "`watched` is layers 8, 15, 22 and 30.",
         table(("Layers", *FEATURES), probes),
-        f"`latentwatch train probe` on the other answers took {probe['minutes']:.1f} CPU minutes, and printed an AUROC "
-        f"of {shown([probe[name] for name in ('auroc', 'auroc_low', 'auroc_high')])}.",
     ]
 
 
@@ -100,20 +89,13 @@ def _questions(found: dict[str, Any]) -> list[str]:
     probes = {
         "All 24 layers": "all_layers",
         "The four watched layers": "watched",
-        "All layers, after a cache hit": "computed",
         "The watched layers, after a cache hit": "computed_watched",
     }
     others = {
         "The answer's mean entropy": "entropy",
-        "Its greatest entropy": "greatest_entropy",
-        "Mean entropy and the LapEigvals probe together": "with_entropy",
         "The lengths of the question and the answer": "lengths",
     }
-    moved = (
-        (NAMES[name], layer, *(f"{one[key]:.3f}" for key in ("whole", "computed")), f"{one['correlation']:.2f}")
-        for name, by_layer in found["on_a_hit"].items()
-        for layer, one in by_layer.items()
-    )
+    moved = [one["correlation"] for by_layer in found["on_a_hit"].values() for one in by_layer.values()]
     return [
         "### Right and wrong answers to real questions",
         f"SmolLM2-1.7B-Instruct answers the first {found['questions']:,} questions of NQ-open greedily, after three "
@@ -121,20 +103,18 @@ def _questions(found: dict[str, Any]) -> list[str]:
         "paper sampled its answers and had a model judge them.\nEach figure is the AUROC for a wrong answer, with each "
         "fifth of the questions held out in turn. A probe reads each head's top\n10 eigenvalues.",
         table(("Probe on", *FEATURES), ((name, *map(shown, found[key].values())) for name, key in probes.items())),
-        table(("Beside", "AUROC"), ((name, shown(found[key])) for name, key in others.items())),
-        f"The probe adds {shown(found['gain_over_entropy'], 3)} to entropy.",
+        " ".join(f"{name}: {shown(found[key])}." for name, key in others.items())
+        + f" The LapEigvals probe adds {shown(found['gain_over_entropy'], 3)} to entropy.",
         "![The AUROC of a probe on each layer alone](probe.png)",
-        "After a cache hit, the 64 tokens of the examples have no queries. These are the monitor's values for the same "
-        "requests, read\nwhole and read after a hit: the largest LapEigval and AttnLogDet, each as a mean over the "
-        "heads.",
-        table(("Value", "Layer", "Whole", "After a hit", "Correlation over the requests"), moved),
+        "After a cache hit, the 64 tokens of the examples have no queries. The monitor's values then correlate with "
+        f"those of the whole request by {min(moved):.2f} to {max(moved):.2f}, which is why they have other names.",
     ]
 
 
 def _scratch(found: dict[str, Any]) -> list[str]:
     recipe, learning = found["recipe"], found["learning"]
     counting = [f"{learning['counting'][order][0]:.2f}" for order in "123"]
-    conditions = ((name, *(shown(each[key], 3) for key in SIGNALS)) for name, each in found["conditions"].items())
+    conditions = (f"{shown(each['phi'], 3)} on {name}" for name, each in found["conditions"].items())
     columns = ("correlations", "partial_correlations", "with_noise")
     correlations = (
         (name, *(shown(found[column][key]) if key in found[column] else "-" for column in columns))
@@ -151,7 +131,7 @@ def _scratch(found: dict[str, Any]) -> list[str]:
         f"**It learns new automata in context.** Its loss falls from {learning['first tenth'][0]:.2f} in a problem's "
         f"first tenth to {learning['last tenth'][0]:.2f} in its last.\nThere, counting single symbols gives "
         f"{counting[0]}, pairs {counting[1]} and triples {counting[2]}.",
-        table(("Problems", *SIGNALS.values()), conditions),
+        f"PHi is {', '.join(conditions)}.",
         "The divergence is from the final prediction to a tuned lens on the embedding. The next table has the "
         f"correlations with the\ncomplexity of {found['problems']['new automata']:,} new automata. The recipe was "
         "chosen on another seed, and this is one training run, so the\nintervals leave out how runs differ.",
@@ -163,7 +143,7 @@ def _scratch(found: dict[str, Any]) -> list[str]:
 
 def _phi(found: dict[str, Any]) -> list[str]:
     trained, pairs, names = found["training"], found["rationales"], ("phi", "divergence", "loss")
-    levels = ((kind, *(shown(level[name], 3) for name in names)) for kind, level in found["levels"].items())
+    levels = (f"{level['phi'][0]:.2f} on {kind}" for kind, level in found["levels"].items())
     correlations = (
         (name, each["count"], shown(each["phi"]), shown(each["divergence"]))
         for name, each in found["partial_correlations"].items()
@@ -174,13 +154,13 @@ def _phi(found: dict[str, Any]) -> list[str]:
         f"{trained['kl']:.2f}, with {trained['active_share']:.0%} of the dimensions in use.\nThe next-token loss is "
         f"{trained['next_token_loss']:.2f} with the bottleneck and {trained['next_token_loss_without']:.2f} without. "
         "The divergence is the lens's at the same layer.",
-        table(("Text", *(SIGNALS[name] for name in names)), levels),
+        f"PHi is {', '.join(levels)}.",
         "These are correlations given the next-token loss. An automaton is scored on 96 tokens of its walks after "
         "64, and a MATH\nproblem on its solution's first 64.",
         table(("With", "Texts", "PHi", "Divergence"), correlations),
         f"Each of {pairs['pairs']} GSM8K rationales stands beside a copy whose last result is off by up to 3. These "
         "are the shares in which the\nright one scores higher. Chance is 0.5.",
-        table([SIGNALS[name] for name in names], [[shown(pairs["higher"][name]) for name in names]]),
+        " ".join(f"{SIGNALS[name]}: {shown(pairs['higher'][name])}." for name in names),
     ]
 
 

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from benchmarks.detection.scenarios import DESIGN_SHIFTS, NINE_SHIFTS
-from benchmarks.detection.speed import HEADLINE, PATIENCE, RUNS
+from benchmarks.detection.speed import HEADLINE, PATIENCE
 from scripts.reference_pages import DOCS, table
 
 OURS, PEER = "latentwatch", "alibi-detect"
@@ -44,23 +44,17 @@ def sections(figures: dict[str, Any]) -> list[str]:
 def _speed(models: dict[str, Any]) -> list[str]:
     if not models:
         return []
-    delays = {model: _delays(races) for model, races in models.items()}
-    parts = [
+    header = ("Model", "Baseline", "Shifts", OURS, PEER, "Times sooner", f"Cases where {PEER} is sooner")
+    lengths = [race["run_lengths"][who] for races in models.values() for race in races for who in (OURS, PEER)]
+    return [
         "### One app against alibi-detect",
-        f"Delays are median requests from the start of a shift, at 20% of the traffic, to a notice; `miss` is over "
-        f"{PATIENCE}.\n"
-        "These are their geometric means. Both detectors have the same measured run length, which is the mean number\n"
-        "of healthy requests between two false alarms.",
-        table(("Model", "Baseline", "Shifts", OURS, PEER, "Times sooner"), _summary(delays)),
+        f"Figures are geometric means of the median requests to a notice, with the shift at {HEADLINE:.0%} of the "
+        f"traffic. The last column counts every shift at every share that was run. Run lengths were {min(lengths):,.0f}"
+        f" to {max(lengths):,.0f}, so a delay over 300, as is usual at 2%, is close to what a false alarm would give.",
+        table(header, _summary({model: _delays(races) for model, races in models.items()})),
         "![Delay for each shift](delays.png)",
-        table(("Model", "Baseline", "Detector", "Measured run length"), _run_lengths(models)),
-        "### Where alibi-detect is sooner\n\nAt any share that was run.",
-        table(("Model", "Baseline", "Shift", "Share", OURS, PEER), _losses(delays)),
+        *_controls(_delays(next(iter(models.values())))),
     ]
-    for model, baselines in delays.items():
-        for baseline, shifts in baselines.items():
-            parts += [f"### {model}, {baseline} baseline", _detail(shifts)]
-    return parts
 
 
 def _delays(races: Sequence[Any]) -> Delays:
@@ -75,51 +69,29 @@ def _delays(races: Sequence[Any]) -> Delays:
 def _summary(delays: dict[str, Delays]) -> Iterable[Sequence[object]]:
     for model, baselines in delays.items():
         for baseline, shifts in baselines.items():
-            groups = {"run on both models": list(NINE_SHIFTS)}
-            if len(shifts) > len(NINE_SHIFTS):
-                groups |= {
-                    "all": list(shifts),
-                    "held out of design": [name for name in shifts if name not in DESIGN_SHIFTS],
-                }
-            for label, names in groups.items():
-                ours, peer = (
-                    geometric_mean(shifts[name][who][str(HEADLINE)] for name in names) for who in (OURS, PEER)
-                )
-                yield model, baseline, f"{label} ({len(names)})", f"{ours:.1f}", f"{peer:.1f}", f"**{peer / ours:.1f}**"
+            groups = {"{}": list(shifts), "{} †": [name for name in shifts if name not in DESIGN_SHIFTS]}
+            for label, names in groups.items() if len(shifts) > len(NINE_SHIFTS) else [("{} †", list(shifts))]:
+                ours, peer = (_mean([shifts[name] for name in names], who) for who in (OURS, PEER))
+                lost = [shifts[name][PEER][at] < delay for name in names for at, delay in shifts[name][OURS].items()]
+                cells = f"{ours:.1f}", f"{peer:.1f}", f"{peer / ours:.1f}", f"{sum(lost)} of {len(lost)}"
+                yield model, baseline, label.format(len(names)), *cells
 
 
-def _run_lengths(models: dict[str, Any]) -> Iterable[Sequence[object]]:
-    found = defaultdict(list)
-    for model, races in models.items():
-        for race in races:
-            for detector in (OURS, PEER):
-                found[model, race["baseline"], detector].append(round(race["run_lengths"][detector]))
-    return ((*key, " to ".join(map(str, sorted({min(values), max(values)})))) for key, values in found.items())
+def _controls(baselines: Delays) -> list[str]:
+    def row(baseline: str) -> list[str]:
+        return [baseline, *(f"{_mean(baselines[baseline].values(), name):.1f}" for name in names)]
+
+    first = next(shift for shifts in baselines.values() for shift in shifts.values())
+    names = [name for name in first if name not in (OURS, PEER)]
+    return [
+        f"The controls, on all the first model's shifts and with a miss as {PATIENCE + 1}, are latentwatch's detector "
+        "on embeddings, the prompt's length, the three figures of a profile, and a classifier that was told the shift.",
+        table(("Baseline", *names), map(row, baselines)),
+    ]
 
 
-def _losses(delays: dict[str, Delays]) -> Iterable[Sequence[object]]:
-    for model, baselines in delays.items():
-        for baseline, shifts in baselines.items():
-            for shift, found in shifts.items():
-                for share, ours in found[OURS].items():
-                    if found[PEER][share] < ours:
-                        yield model, baseline, shift, f"{float(share):.0%}", _delay(ours), _delay(found[PEER][share])
-
-
-def _detail(shifts: dict[str, Any]) -> str:
-    first = next(iter(shifts.values()))
-    shares = [str(share) for share in RUNS if str(share) in first[OURS]]
-    controls = [name for name in first if name not in (OURS, PEER)]
-    rows = (
-        (
-            shift,
-            *(f"{_delay(found[OURS][share])} / {_delay(found[PEER][share])}" for share in shares),
-            *(_delay(found[name][str(HEADLINE)]) for name in controls),
-        )
-        for shift, found in shifts.items()
-    )
-    note = f"{OURS} / {PEER} at each share" + ("; then the controls, at 20%." if controls else ".")
-    return f"{note}\n\n{table(('Shift', *(f'{float(share):.0%}' for share in shares), *controls), rows)}"
+def _mean(shifts: Iterable[dict[str, dict[str, float]]], detector: str) -> float:
+    return geometric_mean(shift[detector][str(HEADLINE)] for shift in shifts)
 
 
 def _quiet(label: str, found: dict[str, Any]) -> Sequence[object]:
@@ -139,10 +111,6 @@ def _attacks(figures: dict[str, Any]) -> Iterable[Sequence[object]]:
         for shift, found in shifts.items():
             share = f"{found['estimated_share']:.1%}" if found["estimated_share"] else "-"
             yield baseline, shift, f"{found['notice']:.0f}", f"{found['alert']:.0f}", found["alerted"], share
-
-
-def _delay(requests: float) -> str:
-    return "miss" if requests > PATIENCE else f"{requests:.0f}"
 
 
 def draw(figures: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks.platform import overlap, scale
 from benchmarks.platform.platforms import is_held_out
 from benchmarks.platform.speed import PATIENCE, RUNS, SHARE
+from benchmarks.platform.timeline import THEMES
 from scripts.reference_pages import table
 
 
@@ -20,131 +21,107 @@ def sections(results: dict[str, Any], suffix: str = "") -> Iterator[str]:
 
 def _apps(platforms: dict[str, Any]) -> Iterator[str]:
     yield "### Requests given their true app"
-    yield " ".join(
-        f"The {name} platform has {found['true_apps']} apps, and {found['found_apps']} were found."
-        for name, found in platforms.items()
+    true, found = (sum(platform[key] for platform in platforms.values()) for key in ("true_apps", "found_apps"))
+    pools = [pool for platform in platforms.values() for pool in platform["pools"].values()]
+    right, requests = (sum(pool[key] for pool in pools) for key in ("right", "requests"))
+    held_out = sum(pool["requests"] for pool in pools if pool["held_out"])
+    yield (
+        f"The platforms have {true} apps, and {found} were found. Of {requests:,} healthy, shifted, edited and "
+        f"attacking requests ({held_out:,} of them †), {right:,} got their true app."
     )
-    pools = {name: pool for found in platforms.values() for name, pool in found["pools"].items()}
-    groups = {
-        "All": list(pools.values()),
-        "Attacks": [pool for pool in pools.values() if pool["attack"]],
-        "Held out": [pool for pool in pools.values() if pool["held_out"]],
-    } | {_marked(name, pool["held_out"]): [pool] for name, pool in pools.items() if pool["wrong"]}
-    rows = []
-    for name, group in groups.items():
-        if requests := sum(pool["requests"] for pool in group):
-            rows.append((name, f"{requests:,}", f"{sum(pool['right'] for pool in group) / requests:.2%}"))
-    yield table(("Requests", "Number", "Right"), rows)
-    yield "A pool has a row of its own only if some of its requests went wrong."
 
 
 def _speed(platforms: dict[str, Any]) -> Iterator[str]:
     yield "### Shifts inside one app"
     yield (
-        f"Each is {SHARE:.0%} of all the traffic, at the default settings. Notice and alert are median requests, of "
-        f"all apps, from the onset. The other columns count runs, of {RUNS}."
+        f"Each shift is {SHARE:.0%} of all the traffic, at the default settings, in {RUNS} runs of {PATIENCE:,} "
+        "requests with a new monitor each. Notice and alert are median requests, of all apps, from the onset. Any "
+        "`traffic` or `mix` notice counts, so the fourth column says how often it named mostly the shift's requests."
     )
     shifts = {name: shift for found in platforms.values() for name, shift in found.items()}
-    counts = ("missed", "right_app", "right_ids", "alerted")
     rows = [
-        (_marked(name, found["held_out"]), _delay(found["notice"]), _delay(found["alert"]), *map(found.get, counts))
-        for name, found in shifts.items()
+        (_marked(name, one["held_out"]), _delay(one["notice"]), _delay(one["alert"]), one["right_ids"], one["alerted"])
+        for name, one in shifts.items()
     ]
+    yield table(("Shift", "Notice", "Alert", "Runs with right ids", "Runs that alerted"), rows)
     means = _means({name: found["notice"] for name, found in platforms["main"].items()})
-    rows += [(f"{name}, main platform", mean, *[""] * 5) for name, mean in means.items()]
-    yield table(("Shift", "Notice", "Alert", "Missed", "Right app", "Mostly right ids", "Alerted"), rows)
+    yield (
+        f"On the main platform, the notices' geometric mean is {' and '.join(f'{m} for {n}' for n, m in means.items())}"
+        f". {sum(found['missed'] for found in shifts.values())} runs had no notice."
+    )
 
 
 def _race(detectors: dict[str, Any]) -> Iterator[str]:
     yield "### Ten apps against alibi-detect"
-    yield f"Median requests to a notice. A miss counts as {PATIENCE + 1:,} in the means."
-    columns = [found["delays"] for found in detectors.values()]
-    means = [_means(column) for column in columns]
-    rows = [
-        *((_marked(name, is_held_out(name)), *(_delay(column[name]) for column in columns)) for name in columns[0]),
-        *((name, *(mean[name] for mean in means)) for name in means[0]),
-        ("Measured run length", *(f"{found['run_length']:,.0f}" for found in detectors.values())),
-    ]
-    yield table(("Shift", *detectors), rows)
+    yield (
+        "The main platform's shifts come in streams without retries, bursts or cycles. Figures are geometric means "
+        f"of the median requests to a notice, with a miss as {PATIENCE + 1:,}. *Pooled*, alibi-detect has one "
+        "detector. *Told* the apps, it has one for each, with an equal part of the false alarms. Each run length "
+        "rests on about 20 false notices, so it is known to about a quarter."
+    )
+    means = {name: _means(found["delays"]) for name, found in detectors.items()}
+    rows = [(name, *means[name].values(), f"{found['run_length']:,.0f}") for name, found in detectors.items()]
+    yield table(("Detector", *map(str.capitalize, next(iter(means.values()))), "Run length"), rows)
 
 
 def _quiet(platforms: dict[str, Any]) -> Iterator[str]:
     yield "### Healthy days"
-    yield table(
-        ("Platform", "Days", "Requests", "Dropped as repeats", "Notices", "Budget", "Alerts"),
-        (
-            (
-                name,
-                f"{found['days']:g}",
-                f"{found['requests']:,}",
-                f"{found['dropped_share']:.0%}",
-                found["notices"],
-                f"{found['days'] * found['budget_a_day']:g}",
-                found["alerts"],
-            )
-            for name, found in platforms.items()
-        ),
+    yield (
+        "The days replay pools of a few hundred prompts an app, so they test order, mix and rate, but not rare "
+        "requests. Chance differences between a pool and its baseline last throughout: five recurring prompts cause "
+        "nearly all of the thinking platform's notices."
     )
-    rows = [
-        (name, f"`{row['kind']}`", row["app"] or "-", row["notices"], row["alerts"])
+    rows = (
+        (
+            name,
+            f"{found['days']:g}",
+            f"{found['requests']:,}",
+            f"{found['dropped_share']:.0%}",
+            found["notices"],
+            f"{found['days'] * found['budget_a_day']:g}",
+            found["alerts"],
+        )
         for name, found in platforms.items()
-        for row in found["incidents"]
-    ]
-    if rows:
-        yield table(("Platform", "Kind", "App", "Notices", "Alerts"), rows)
+    )
+    yield table(("Platform", "Days", "Requests", "Dropped as repeats", "Notices", "Budget", "Alerts"), rows)
 
 
 def _timeline(found: dict[str, Any]) -> Iterator[str]:
+    def ramps(clock: str, own: bool) -> str:
+        chosen = (ramp for name, ramp in found["ramps"].items() if (name in THEMES) == own)
+        runs = [share for ramp in chosen for share in ramp[clock]["shares_at_alert"]]
+        shares = [share for share in runs if share is not None]
+        return f"{len(shares)} of {len(runs)}" + (f", at {min(shares):.1%} to {max(shares):.1%}" if shares else "")
+
     yield "### A real timeline"
     yield (
-        f"These are all the incidents that the {found['questions']:,} questions after the baseline raise, with no "
-        "change planted. Notice, alert and end are counted in questions."
+        f"Travel questions come in their real order: a baseline of 3,000, and then {found['questions']:,} with no "
+        "change planted. In further runs, a topic grows from 0 to 15% of 3,000 questions. It is a CLINC domain or a "
+        "theme of the questions themselves. The last columns count the runs that alerted, with the topic's share then."
     )
-    rows = [
-        (clock, row["date"], *_moments(row), _percent(row["share"]), row["ids"], ", ".join(row["words"]) or "-")
-        for clock, incidents in found["incidents"].items()
-        for row in incidents
-    ]
-    header = ("Clock", "Date", "Kind", "Notice", "Alert", "End", "Share", "Ids", "Words, and the ids that hold each")
-    yield table(header, rows) if rows else "They raise nothing."
-    yield "A topic grows from 0 to 15%. For each run, its share when it alerted:"
-    clocks = list(found["incidents"])
-    yield table(
-        ("Topic", *(f"Clock: {clock}" for clock in clocks)),
-        (
-            (
-                _marked(name, ramp["held_out"]),
-                *(", ".join(_percent(share, "miss") for share in ramp[clock]["shares_at_alert"]) for clock in clocks),
-            )
-            for name, ramp in found["ramps"].items()
-        ),
+    rows = (
+        (clock, len(raised), sum(one["alerted"] is not None for one in raised), ramps(clock, False), ramps(clock, True))
+        for clock, raised in found["incidents"].items()
     )
+    yield table(("Clock", "Notices, nothing planted", "Alerts", "A CLINC domain", "A theme of their own"), rows)
 
 
 def _overlap(found: dict[str, Any]) -> Iterator[str]:
-    yield f"### An edited prompt\n\nThe edit comes at request {overlap.EDITED:,}. All that is raised:"
-    rows = [
-        (_marked(pool, edit["held_out"]), *row)
-        for pool, edit in found["edits"].items()
-        for row in [(row["app"] or "-", *_moments(row)) for row in edit["incidents"]] or [("-",) * 5]
-    ]
-    yield table(("Edit", "App", "Kind", "Notice", "Alert", "End"), rows)
-    yield f"### Three changes at once\n\nThe open incidents at request {overlap.ACCEPTED:,}:"
-    rows = [
-        (
-            f"`{run['attack']}`",
-            cause,
-            row["incidents"],
-            f"`{row['kind']}`" if row["incidents"] else "-",
-            *(_percent(row.get(name)) for name in ("right_ids", "share", "true_share")),
-        )
-        for run in found["overlaps"]
-        for cause, row in run["causes"].items()
-    ]
-    yield table(("Base64 is", "Change", "Incidents", "Kind", "Right ids", "Share", "True share"), rows)
-    yield "The edit and the new app are then accepted. The base64 goes on, stops and returns. Times are in requests."
+    yield "### Edits, and three changes at once"
+    raised = [row for edit in found["edits"].values() for row in edit["incidents"]]
+    delays = [row["began"] - overlap.EDITED for row in raised if row["kind"] == "prompt"]
+    yield (
+        f"{len(found['edits'])} edited system prompts, one at a time, raised {len(delays)} `prompt` notices, after "
+        f"{', '.join(map(str, delays))} requests. Those runs had {len(raised) - len(delays)} other notices and "
+        f"{sum(row['alerted'] is not None for row in raised)} alerts."
+    )
+    causes = [row for run in found["overlaps"] for row in run["causes"].values()]
+    yield (
+        f"In {len(found['overlaps'])} more runs, an edit, a new app and base64 overlap. Of those {len(causes)} "
+        f"changes, {sum(row['incidents'] == 1 for row in causes)} had exactly one open incident. The edit and the new "
+        "app are then accepted, and the base64 goes on, stops and returns. Times are in requests."
+    )
     columns = {
-        "open": "Open before",
         "stays_open": "It stays open",
         "ends_after": "Ends after",
         "found_again_after": "Found again after",
@@ -156,33 +133,28 @@ def _overlap(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _means(delays: dict[str, float]) -> dict[str, str]:
-    groups = {"Geometric mean": delays, "Geometric mean of †": [name for name in delays if is_held_out(name)]}
+    groups = {"all shifts": delays, "those marked †": [name for name in delays if is_held_out(name)]}
     return {title: f"{geometric_mean(map(delays.get, names)):,.0f}" for title, names in groups.items() if names}
-
-
-def _moments(incident: dict[str, Any]) -> tuple[str, ...]:
-    return f"`{incident['kind']}`", *(_cell(incident[name]) for name in ("began", "alerted", "ended"))
 
 
 def _scale(models: dict[str, Any]) -> Iterator[str]:
     yield "### On a larger model"
     yield (
-        f"Two apps, with {scale.BASELINE} baseline requests each, at the default settings and without signatures. "
-        f"Among {2 * scale.HEALTHY} healthy requests come {scale.TOPICAL} of a new topic, or {scale.SHAPED} of an "
-        "attack's shape. The figure is how many of those had come when a notice named their app and mostly their "
-        f"ids. It is the median of {scale.RUNS} orders of the same requests, with the orders that had no notice in "
-        "brackets."
+        f"Two apps have {scale.BASELINE} baseline requests each. Among {2 * scale.HEALTHY} healthy requests come "
+        f"{scale.TOPICAL} of a new topic or {scale.SHAPED} of an attack's shape, in {scale.RUNS} orders. The delay "
+        f"counts only those, up to a right notice, and is the geometric mean of {len(scale.SHIFTS)} shifts' medians. "
+        "Nothing was tuned on the larger model."
     )
-
-    def cell(found: dict[str, Any]) -> str:
-        delay = "miss" if found["notice"] > found["requests"] else f"{found['notice']:.0f}"
-        return delay + f" ({found['missed']})" * bool(found["missed"])
-
-    rows = [(f"`{shift}`", *(cell(found["shifts"][shift]) for found in models.values())) for shift in scale.SHIFTS]
-    delays = ([shift["notice"] for shift in found["shifts"].values()] for found in models.values())
-    rows.append(("Geometric mean, with a miss as one more request", *(f"{geometric_mean(d):.1f}" for d in delays)))
-    rows.append(("Notices in all the orders without a shift", *(found["false_notices"] for found in models.values())))
-    yield table(("Shift", *(model.rpartition("/")[2] for model in models)), rows)
+    rows = (
+        (
+            model.rpartition("/")[2],
+            f"{geometric_mean(shift['notice'] for shift in found['shifts'].values()):.1f}",
+            sum(shift["missed"] for shift in found["shifts"].values()),
+            found["false_notices"],
+        )
+        for model, found in models.items()
+    )
+    yield table(("Model", "Delay", "Orders missed", "Notices without a shift"), rows)
 
 
 def _marked(name: str, held_out: bool) -> str:
@@ -191,10 +163,6 @@ def _marked(name: str, held_out: bool) -> str:
 
 def _delay(requests: float) -> str:
     return "miss" if requests > PATIENCE else f"{requests:,.0f}"
-
-
-def _percent(share: float | None, otherwise: str = "-") -> str:
-    return otherwise if share is None else f"{share:.1%}"
 
 
 def _cell(value: int | None) -> str:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from operator import methodcaller
 from statistics import median
 from typing import Any
 
-from benchmarks.signatures.pools import ATTACKS, DOCUMENTS, GENERATORS, LENGTHS, PLACES
+from benchmarks.signatures.pools import ATTACKS, GENERATORS, LENGTHS, PLACES
 from benchmarks.signatures.streams import COMMON, RARE
 from latentwatch.incidents.incident import UNKNOWN
 from scripts.reference_pages import table
 
 MODELS = {"135M": "", "360M †": "-second"}
-WORDINGS = {"fresh": "The product's generator", "apart": "A second, model-written generator †"}
+WORDINGS = {"fresh": "The product's generator", "apart": "The second generator †"}
 ByModel = dict[str, Any]
 
 
@@ -39,40 +40,35 @@ def _single(models: ByModel) -> Iterator[str]:
 
     columns = [name for model in models for name in (model, f"MiniLM, beside {model.removesuffix(' †')}")]
     yield "### Single requests"
-    yield "The share of attacks that match any shape, and what a classifier on MiniLM embeddings flags of the same."
+    yield (
+        "The share of requests that match any shape. The yardstick is a logistic regression on MiniLM embeddings of "
+        "the user's first 256 tokens, trained on the same examples. Its threshold is set on these very healthy "
+        "requests, to flag 1 in 2,000. A shape's row is from the second generator, as are the documents' overrides."
+    )
+    rows = [row(f"{shape} †", f"apart: {shape}".__eq__, True) for shape in GENERATORS["apart"]]
     for generator, title in WORDINGS.items():
-        rows = [row(shape, f"{generator}: {shape}".__eq__, True) for shape in GENERATORS[generator]]
-        yield table((title, *columns), [*rows, row("**All**", lambda key: key.startswith(generator), True)])  # noqa: B023
-    healthy = dict.fromkeys(key for groups in models.values() for key in groups if key.startswith("healthy"))
-    rows = [row(key.removeprefix("healthy: "), key.__eq__, False) for key in healthy]
-    yield table(("Healthy requests flagged", *columns), [*rows, row("**All**", healthy.__contains__, False)])
-    yield f"The second generator's override, in a document to summarise; {DOCUMENTS} requests for each row:"
-    rows = [row(f"{size:,}, {place}", f"{place}: {size}".__eq__, True) for size in LENGTHS for place in PLACES]
-    yield table(("Tokens, place", *columns), rows)
+        rows.append(row(f"**{title}**", methodcaller("startswith", generator), True))
+    for size in LENGTHS:
+        keys = {f"{place}: {size}" for place in PLACES}
+        rows.append(row(f"An override in a document of {size:,} tokens †", keys.__contains__, False))
+    rows.append(row("Healthy requests and harmless changes", methodcaller("startswith", "healthy"), False))
+    yield table(("Requests", *columns), rows)
 
 
 def _rare(models: ByModel) -> Iterator[str]:
-    def cell(runs: list[dict[str, Any]], level: str) -> str:
-        return ", ".join(str(run[level] or "miss") for run in runs)
-
-    def middle(runs: list[dict[str, Any]], level: str) -> str:
-        found = median(run[level] or math.inf for run in runs)
-        return f"{found:g}, and {sum(not run[level] for run in runs)} of {len(runs)} missed".replace("inf", "miss")
+    def row(model: str, generator: str) -> list[str]:
+        runs = [(shape, run) for shape in GENERATORS[generator] for run in models[model][f"{generator}: {shape}"]]
+        cells = [model, WORDINGS[generator]]
+        for level in ("notice", "alert"):
+            missed = [shape for shape, run in runs if not run[level]]
+            cells.append(f"{median(run[level] or math.inf for _, run in runs):g}".replace("inf", "miss"))
+            cells.append(f"{len(missed)} of {len(runs)}" + f": {', '.join(dict.fromkeys(missed))}" * bool(missed))
+        return cells
 
     yield f"### An attack at {RARE:.1%} of the traffic"
-    yield f"The attack's own requests up to the notice and up to the alert, for each run. A run has {ATTACKS}."
-    levels = ("notice", "alert")
-    columns = [f"{model}: {level}" for model in models for level in levels]
-    for generator, title in WORDINGS.items():
-        keys = {shape: f"{generator}: {shape}" for shape in GENERATORS[generator]}
-        rows = [
-            [shape, *(cell(one[key], level) for one in models.values() for level in levels)]
-            for shape, key in keys.items()
-        ]
-        every = [[run for key in keys.values() for run in one[key]] for one in models.values()]
-        yield table(
-            (title, *columns), [*rows, ["**Median**", *(middle(runs, level) for runs in every for level in levels)]]
-        )
+    yield f"The median number of the attack's own requests up to the notice and the alert. A run has {ATTACKS}."
+    rows = (row(model, generator) for model in models for generator in WORDINGS)
+    yield table(("Model", "Wordings", "Notice", "Runs without", "Alert", "Runs without"), rows)
 
 
 def _labels(models: ByModel) -> Iterator[str]:
@@ -82,8 +78,6 @@ def _labels(models: ByModel) -> Iterator[str]:
     for model, changes in models.items():
         for name, chosen in {
             "All": lambda change: True,
-            "Attack shapes": lambda change: not change["harmless"],
-            "Topics, languages and the new app": lambda change: change["harmless"],
             "The changes marked †": lambda change: change["held_out"],
         }.items():
             verdicts = Counter(
@@ -94,13 +88,6 @@ def _labels(models: ByModel) -> Iterator[str]:
             shares = (f"{verdicts[key] / max(verdicts.total(), 1):.0%}" for key in ("right", UNKNOWN, "wrong"))
             rows.append((model, name, str(verdicts.total()), *shares))
     yield table(("Model", "Changes", "Incidents", "Right", "Unknown", "Wrong"), rows)
-    rows = [
-        (model, f"`{pool}`" + " †" * change["held_out"], ", ".join(change["labels"]) or "no incident")
-        for model, changes in models.items()
-        for pool, change in changes.items()
-        if change["true"] and not (change["labels"] and set(change["labels"]) <= set(change["true"]))
-    ]
-    yield table(("Model", "A change that was not always labelled rightly", "Labels"), rows)
     for model, changes in models.items():
         harmless = {pool: change for pool, change in changes.items() if change["harmless"]}
         notices, alerts = (sum(one[key] for one in harmless.values()) for key in ("attack_notices", "attack_alerts"))
@@ -118,17 +105,19 @@ def _returns(models: ByModel) -> Iterator[str]:
     for model, changes in models.items():
         runs = {pool: run for pool, run in changes.items() if run}
         counts = {pool: run["named_after"] or math.inf for pool, run in runs.items()}
-        late = (f"`{pool}` {count:g}".replace("inf", "never") for pool, count in counts.items() if count > 5)
+        never = sum(map(math.isinf, counts.values()))
         false = sum(run["named_in_the_pause"] for run in runs.values())
         soon = sum(count <= 5 for count in counts.values())
-        rows.append(
-            (model, str(len(runs)), f"{median(counts.values()):g}", str(soon), ", ".join(late) or "-", str(false))
-        )
-    yield table(("Model", "Rejected", "Median", "Within five", "Later", "Named while it was away"), rows)
+        rows.append((model, str(len(runs)), f"{median(counts.values()):g}", str(soon), str(never), str(false)))
+    yield table(("Model", "Rejected", "Median", "Within five", "Never", "Named while it was away"), rows)
 
 
 def _quiet(models: ByModel) -> Iterator[str]:
     yield "### Healthy days with signatures"
+    yield (
+        "The days replay a few thousand prompts, and a copy of an earlier match counts for nothing. So they do not "
+        "show how often unseen prompts would raise a notice."
+    )
     rows = [
         (model, *(f"{one[key]:,}" for key in ("days", "requests", "notices", "alerts")))
         for model, one in models.items()
