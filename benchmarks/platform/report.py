@@ -27,7 +27,7 @@ def _apps(platforms: dict[str, Any]) -> Iterator[str]:
     held_out = sum(pool["requests"] for pool in pools if pool["held_out"])
     yield (
         f"The platforms have {true} apps, and {found} were found. Of {requests:,} healthy, shifted, edited and "
-        f"attacking requests ({held_out:,} of them †), {right:,} got their true app."
+        f"attacking requests ({held_out:,} of them †), {right:,} got their true app, counted once on each platform."
     )
 
 

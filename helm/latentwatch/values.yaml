@@ -51,7 +51,7 @@ vllm:
 # With vllm.enabled=false: your own vLLM pods in this namespace. A shared monitor admits them and sends them canaries.
 attached:
   selector: {} # their labels
-  port: 8000
+  port: 8000 # Prometheus finds it only if the pods declare it
 
 tap:
   image: {} # repository and tag. With both fixed here, a change of `image` restarts no vLLM beside a shared monitor
@@ -131,7 +131,7 @@ prometheusRule:
   labels: {}
   runbookUrl: "" # your copy of docs/runbooks.md; by default the one on the monitor's page
 alertmanagerConfig:
-  enabled: false # the rules by which a changed model silences the drift that it causes
+  enabled: false # the rules by which a changed model silences the drift that it causes, in this namespace
   labels: {}
 dashboard:
   enabled: false

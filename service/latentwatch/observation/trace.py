@@ -21,6 +21,10 @@ MAX_HEADS = 256
 MAX_VALUES = 64  # in one measurement
 MAX_VALUE = 1e9
 # Why a request has no queries and keys, as the tap sees it; and why else it may go unscored.
+# Why a trace is not scored. The tap's causes affect attention alone: it sent no queries and keys (`no_attention`,
+# `prefix_cache`, `silent_hooks`), computed some tokens twice (`preempted`), or passed a limit above (`too_long`).
+# `missing_layer` and `other_model` mean that a trained file is for other layers or another model, or that the request
+# used an adapter.
 TAP_CAUSES = ("no_attention", "prefix_cache", "preempted", "too_long", "silent_hooks")
 CAUSES = (*TAP_CAUSES, "too_short", "missing_layer", "other_model", "non_finite", "overloaded", "fault")
 _KEY = re.compile(r"[a-z_]{1,32}(/[0-9]{1,4})?")
