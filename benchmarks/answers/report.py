@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.answers.measures import BASELINES
 from latentwatch.util.formats import percent
 from scripts.reference_pages import table
 
 MODELS = {"135M": "", "360M †": "-second"}
+BASELINES = ("3,000 answers", "a day")  # as the result files name them
 FAULTS = {
     "loop": "A loop from token 41 to the limit",
     "nan": "NaN from token 33",
