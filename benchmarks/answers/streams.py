@@ -16,12 +16,14 @@ from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.answers import RARITY, Answered, AnswerSurvey, outcome, symptoms
 from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.fitting import build_baseline, chunks
 from latentwatch.drift.answers import AnswersDetector
 from latentwatch.drift.batch import Batch
-from latentwatch.drift.detector import Context
+from latentwatch.drift.detector import Context, Normal
+from latentwatch.incidents.findings import Finding
 from latentwatch.incidents.incident import Change
-from latentwatch.incidents.tracker import Ledger
+from latentwatch.incidents.tracker import Tracker
 from latentwatch.monitor.work import Inline
 from latentwatch.observation import Observation, Source
 from latentwatch.observation.answer import Answer
@@ -107,14 +109,16 @@ class Traffic:
 def play(baseline: Baseline, answers: Iterator[Observation], rate: float = 1.0) -> Iterator[tuple[int, Change]]:
     """Gives each change of an incident, with the number of its answer."""
     settings, clock = MonitorSettings(), Clock()
-    ledger = Ledger(baseline.info.stream, clock, settings.alert_after)
-    detector = AnswersDetector(Context(settings, baseline.info.layout, clock, ledger, Inline(), Inline(), id))
-    detector.use(Router(baseline, []))
+    tracker = Tracker(baseline.info.stream, clock, settings.alert_after)
+    detector = AnswersDetector(Context(settings, baseline.info.layout, clock, Inline()))
+    detector.use(Normal(Router(baseline, Decisions()), is_trusted=True))
     start = 0
-    for chunk in chunks(answers, 256):
+    for chunk in chunks(answers):
         requests = [DistinctRequest(seen, Moment(at, (start + at) / rate), start + at) for at, seen in enumerate(chunk)]
-        detector.update(Batch(clock.advance(requests[-1].at.time), times=[0.0] * len(chunk), distinct=requests))
-        yield from ((start + change.place + 1, change) for change in ledger.take_changes())
+        now = clock.advance(requests[-1].at.time)
+        batch = Batch(now, times=[0.0] * len(chunk), distinct=requests, incidents=tracker.open)
+        tracker.apply([result for result in detector.detect(batch, ()) if isinstance(result, Finding)])
+        yield from ((start + change.place + 1, change) for change in tracker.take_changes())
         start += len(chunk)
 
 

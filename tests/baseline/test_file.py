@@ -26,7 +26,8 @@ def test_a_saved_baseline_loads_whole_without_its_source_data(path):
         assert getattr(loaded, name) == getattr(saved, name)
     for field in fields(saved.space):
         assert np.array_equal(getattr(loaded.space, field.name), getattr(saved.space, field.name))
-    assert np.array_equal(loaded.canaries, saved.canaries)
+    assert loaded.canaries.keys() == saved.canaries.keys()
+    assert all(np.array_equal(loaded.canaries[name].states, one.states) for name, one in saved.canaries.items())
     assert path.stat().st_mode & 0o777 == 0o600 and b"usual-" not in path.read_bytes()
 
 
@@ -36,7 +37,7 @@ def test_a_saved_baseline_loads_whole_without_its_source_data(path):
         (lambda data: b"", "not a latentwatch baseline"),
         (lambda data: data[:-1], "is corrupt"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "fails its checksum"),
-        (lambda data: data.replace(b'"version":"2"', b'"version":"3"'), "baseline format 3"),
+        (lambda data: data.replace(b'"version":"3"', b'"version":"4"'), "baseline format 4"),
         (lambda data: b"LWRECORD" + data, "it is a recording"),
     ],
 )

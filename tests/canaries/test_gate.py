@@ -12,7 +12,7 @@ from latentwatch.baseline.gating import Side, compare_sides
 from latentwatch.cli import run
 from latentwatch.engines.canaries import CanaryRunner
 from latentwatch.observation import Layout
-from tests.support.synthetic import baseline, traffic
+from tests.support.synthetic import as_in_format_1, baseline, traffic
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_model_is_run_at_a_baselines_layers(gate, model, tiny_model, tmp_path)
     built = baseline_of(model)
     (tmp_path / "state").mkdir()
     save_baseline(built, tmp_path / "state/new.safetensors")
-    save_baseline(replace(built, canary_states={}), tmp_path / "released")
+    save_baseline(as_in_format_1(built), tmp_path / "released")
     edited = saved(faults.dropping("tool")(model), tmp_path / "edited")
     assert gate(tmp_path / "state", edited, "--json", status=1)["labels"] == ["template"]
     assert "only the twelve" in gate(tmp_path / "released", tiny_model(), status=0)

@@ -20,7 +20,7 @@ from latentwatch.observation.marks import PromptMarker
 from latentwatch.settings import ServerSettings
 from tests.support.models import assert_matches_solo_run
 from tests.support.monitors import baseline_path, started
-from tests.support.synthetic import LAYOUT, STREAM, baseline, traffic
+from tests.support.synthetic import LAYOUT, STREAM, as_in_format_1, baseline, traffic
 
 PATHS = ("weights", "template", "long_context", "decode", "cache")
 SENDING = ServerSettings(canary_url=["http://vllm"])
@@ -50,7 +50,7 @@ def baseline_with(found):
 
 
 def released_baseline(found):
-    return replace(baseline_with(found), canary_states={})
+    return as_in_format_1(baseline_with(found))
 
 
 def mixed(found, other, part):
@@ -209,7 +209,7 @@ def test_a_gap_is_found_without_a_reference_and_its_acceptance_outlives_a_relear
         watch = Watch(monitor, watch.now)
         assert not watch.play(broken, broken)
         monitor.observe(traffic(320), watch.now)
-        assert "decode_story" in monitor.baselines()[0].canary_states
+        assert "decode_story" in monitor.baselines()[0].canary_reference()
         assert watch.play(mixed(broken, round_of("cache"), "cached")) == [("cache", "notice")]
 
 
@@ -236,14 +236,14 @@ def test_a_first_round_of_the_twelve_is_completed_and_never_by_a_changed_engine(
 
 def test_a_baseline_built_from_a_recording_has_every_reference_and_no_pair(round_of):
     built = build_baseline(lambda: round_of("healthy") + traffic(200))
-    assert {name.partition("_")[0] for name in built.canary_states.keys() - CANARY_PROMPTS.keys()} == {
+    assert {name.partition("_")[0] for name in built.canaries.keys() - CANARY_PROMPTS.keys()} == {
         "plain",
         "turns",
         "long",
     }
-    misshapen = built.canary_states | {"plain_sum": replace(built.canary_states["sum"], states=built.canaries[0, :1])}
+    misshapen = built.canaries | {"plain_sum": replace(built.canaries["sum"], states=built.canaries["sum"].states[:1])}
     with pytest.raises(InputError, match="corrupt"):
-        parse_baseline(serialise_baseline(replace(built, canary_states=misshapen)), "made")
+        parse_baseline(serialise_baseline(replace(built, canaries=misshapen)), "made")
 
 
 def test_the_long_canarys_score_stands_between_its_turns_and_then_goes(round_of):

@@ -16,6 +16,7 @@ from tests.support.monitors import started
 from tests.support.named_apps import baseline_with_apps, platform, with_two_alerts
 from tests.support.programs import samples, wait_for
 from tests.support.sidecar import serving
+from tests.support.synthetic import renamed
 
 NAME = '<b>"x"}[red]$(y)'
 
@@ -146,7 +147,7 @@ def test_relearn_says_what_it_leaves_out_and_the_baseline_shows_apps_and_decisio
 
 @pytest.fixture
 def replay(cli, tmp_path):
-    save_baseline(baseline_with_apps().amended(names={"shop": NAME}), tmp_path / "base")
+    save_baseline(renamed(baseline_with_apps(), {"shop": NAME}), tmp_path / "base")
     write_recording(tmp_path / "calm", platform(100, seed=2))
     write_recording(tmp_path / "changed", platform(200, seed=1, changed=True))
     return lambda name, flags="", status=0: cli(f"replay {tmp_path / name} --baseline {tmp_path}/base {flags}", status)
@@ -170,7 +171,7 @@ def test_replay_names_incidents_apps_and_times_and_can_fail(replay, tmp_path):
 @pytest.mark.monitor_faults
 def test_a_replay_whose_detector_fails_says_so(replay, monkeypatch):
     assert "not fully watched" not in replay("calm", "--fail-on alert")
-    monkeypatch.setattr("latentwatch.drift.traffic.detector.TrafficDetector.update", lambda *_: 1 / 0)
+    monkeypatch.setattr("latentwatch.drift.traffic.detector.TrafficDetector.detect", lambda *_: 1 / 0)
     shown = replay("calm", "--fail-on alert", status=1)
     assert "faults, so some requests were not judged" in shown and "not fully watched (fault)" in shown
     result = json.loads(replay("calm", "--json"))

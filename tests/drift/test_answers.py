@@ -169,9 +169,11 @@ def test_a_baseline_without_counts_is_completed_once_from_the_first_answers(tmp_
     with closing(StateDir(tmp_path)) as state:
         played = Played(Monitor(state=state))
         assert not played.play(answered(3400, 1))
-        completed = load_baseline(path)
+        played.monitor.close()
+        completed = load_baseline(path).supplement
         assert played.play(answered(300, 2, "loop", 0.2))[0][0] == "loop"
-    assert completed.answers.keys() == {"shop", "help"} and load_baseline(path).answers == completed.answers
+        played.monitor.close()
+    assert completed.answers.keys() == {"shop", "help"} and load_baseline(path).supplement.answers == completed.answers
 
 
 def test_the_embedded_engines_settings_are_not_held_against_a_server():

@@ -164,7 +164,7 @@ def test_an_alert_ends_when_its_app_is_no_longer_judged_by_itself(monitor):
 
 def test_a_flood_that_is_accepted_after_its_end_does_not_return(monitor):
     def flood(seed):
-        (copy,) = requests(1, seed)
+        (copy,) = requests(1, 1)
         return [copy if place % 10 < 4 else seen for place, seen in enumerate(requests(500, seed + 1))]
 
     feed(monitor, flood(1) + requests(900, 3))

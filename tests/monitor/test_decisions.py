@@ -1,24 +1,20 @@
 """Incidents are followed one by one, and so are decisions about them."""
 
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from latentwatch.baseline.file import save_baseline
 from latentwatch.errors import InputError
-from latentwatch.monitor import Monitor
-from latentwatch.settings import MonitorSettings
-from latentwatch.state.folder import StateDir
 from latentwatch.v1 import monitor_pb2 as pb
 from tests.support.marked import apps_baseline, requests
-from tests.support.monitors import baseline_path, quick_fits
+from tests.support.monitors import quick_fits
 from tests.support.programs import wait_for, web_server
 from tests.support.sidecar import serving
-from tests.support.synthetic import STREAM, canary_round, feed, fleet, traffic
+from tests.support.synthetic import STREAM, canary_round, fleet, traffic
+from tests.support.watched import Watched, store_apps, subject
 
-SETTINGS = {"learn_requests": 600, "alert_after": 10, "profile_interval": 0}
 LAW, MATHS = (0.15, "shop", "law"), (0.15, "chat", "maths")
 NEW_APP, EDIT = (0.2, "agent", ""), (0.3, "chat", "edited")
 
@@ -28,69 +24,6 @@ def _quick(monkeypatch):
     monkeypatch.setattr("latentwatch.server.app.RELOAD_SECONDS", 0.1)
     with quick_fits():
         yield
-
-
-def store_apps(folder):
-    path = baseline_path(folder, STREAM)
-    path.parent.mkdir(parents=True)
-    save_baseline(apps_baseline(), path)
-
-
-class Watched:
-    """A monitor on a state folder, with a clock that moves a second for each request."""
-
-    def __init__(self, folder, given=None):
-        self.now, self.process, self._folder, self._given = 0, ExitStack(), folder, given
-        self.restart()
-
-    def restart(self):
-        self.process.close()
-        state = self.process.enter_context(closing(StateDir(self._folder)))
-        self.monitor = Monitor(MonitorSettings(**SETTINGS), self._given, state=state)
-        self.monitor.tick(self.now)
-
-    def feed(self, observations):
-        feed(self.monitor, observations, self.now)
-        self.now += len(observations)
-        self.monitor.tick(self.now)
-
-    def send(self, count, *kinds, **options):
-        self.feed(requests(count, self.now + 1, *kinds, **options))
-
-    @property
-    def reading(self):
-        return self.monitor.read(self.now)
-
-    @property
-    def stream(self):
-        return self.reading.streams[0]
-
-    def open(self, kinds=("traffic", "prompt")):
-        """The open incidents, by what most of their requests' ids begin with."""
-        found = [one for one in self.reading.incidents if one.level != "quiet" and one.kind in kinds]
-        named = {subject(one.explanation.request_ids) or one.kind: one for one in found}
-        assert len(named) == len(found), "one change has several incidents"
-        return named
-
-    def incident(self, identity):
-        (found,) = (one for one in self.reading.incidents if one.id == identity)
-        return found
-
-    def relearn(self, *kinds, **options):
-        """Returns how many requests were left out, up to the last hundred."""
-        before, left_out = self.stream.baseline.id, 0
-        self.monitor.relearn()
-        for _ in range(20):
-            if self.stream.baseline.id != before:
-                return left_out
-            left_out = self.stream.left_out
-            self.send(100, *kinds, **options)
-        pytest.fail("It never had its new baseline.")
-
-
-def subject(request_ids):
-    names = [identity.partition("-")[0] for identity in request_ids]
-    return max(names, key=names.count, default="")
 
 
 @pytest.fixture
@@ -116,7 +49,7 @@ def test_of_several_incidents_accept_ends_one_and_undo_brings_it_back(watched):
     watched.monitor.undo(before["law"].id)
     watched.send(200, *changes)
     assert {subject(one.explanation.request_ids) for one in watched.reading.incidents if not one.ended} == set(before)
-    with pytest.raises(InputError, match="No baseline in use holds a decision"):
+    with pytest.raises(InputError, match="There is no decision"):
         watched.monitor.undo(before["law"].id)
 
 
@@ -223,7 +156,6 @@ def test_an_open_incident_outlives_a_relearn_and_an_accepted_one_enters_it(watch
     before = watched.open()
     watched.monitor.accept(before["maths"].id)
     assert watched.relearn(LAW, MATHS) > 50
-    assert not watched.monitor.baselines()[0].decisions
     watched.send(500, LAW, MATHS)
     assert watched.open()["law"].id == before["law"].id and "maths" not in watched.open()
 
@@ -264,7 +196,7 @@ def test_a_name_is_checked_and_survives_a_restart(watched):
     assert watched.stream.apps[0].name == first
 
 
-def test_decisions_about_a_given_baseline_are_kept_in_the_state_folder_until_it_is_replaced(tmp_path):
+def test_decisions_about_a_given_baseline_are_kept_in_the_state_folder_and_outlast_it(tmp_path):
     watched = Watched(tmp_path, [given := apps_baseline()])
     with watched.process:
         watched.send(300, LAW)
@@ -274,8 +206,8 @@ def test_decisions_about_a_given_baseline_are_kept_in_the_state_folder_until_it_
         watched.send(300, LAW)
         assert not watched.open() and not given.decisions
         watched.monitor.use_baselines([replace(given, info=replace(given.info, id="another"))])
-        watched.send(300, LAW)
-        assert "law" in watched.open()
+        watched.send(300, LAW, MATHS)
+        assert list(watched.open()) == ["maths"]
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def test_the_first_canaries_are_the_reference_across_restarts_and_enter_the_base
         feed(monitor, traffic(300))
     with started(tmp_path) as monitor:
         assert [found.kind for found in stream_of(monitor).findings] == ["model"], "learning must not absolve it"
-    assert load_baseline(next(tmp_path.glob("*/baseline.safetensors"))).canaries is not None
+    assert load_baseline(next(tmp_path.glob("*/baseline.safetensors"))).canaries
 
 
 def test_accept_and_relearn_make_a_new_normal_and_rollback_undoes_it(tmp_path):
@@ -104,7 +104,7 @@ def test_accept_and_relearn_make_a_new_normal_and_rollback_undoes_it(tmp_path):
         monitor.relearn()
         monitor.rollback()
         assert stream_of(monitor).baseline.id == first
-    assert {load_baseline(path).info.id for path in tmp_path.glob("*/[!i]*.safetensors")} == {first, second}
+    assert {load_baseline(path).info.id for path in tmp_path.glob("model*/[bru]*.safetensors")} == {first, second}
 
 
 def test_after_the_layers_change_the_stored_baseline_is_refused_until_relearn(tmp_path):
@@ -126,9 +126,9 @@ def test_a_disk_that_cannot_be_written_loses_nothing_and_is_tried_again(tmp_path
     first = learned(tmp_path)
     (path,) = tmp_path.glob("*/baseline.safetensors")
     with started(tmp_path) as monitor:
+        monitor.relearn()
         with monkeypatch.context() as broken:
             broken.setattr(os, "fsync", refuse)
-            monitor.relearn()
             feed(monitor, traffic(300, seed=2))
         second = stream_of(monitor).baseline.id
         assert second != first and monitor.read(0).write_errors
@@ -335,11 +335,9 @@ def test_a_stored_incident_whose_pattern_is_out_of_shape_ends_and_is_found_again
         feed(monitor, shifted())
         first = traffic_alert(monitor, 600).id
     with closing(StateDir(tmp_path)) as state:
-        entries = state.stream(STREAM).entries(STREAM)
-        for entry in entries:
-            cut = tuple(replace(one, **{part: getattr(one, part)[:-1]}) for one in entry.pattern.clusters)
-            entry.pattern = replace(entry.pattern, clusters=cut)
-        state.stream(STREAM).keep_entries(entries)
+        stored = next(one for one in state.stream(STREAM).incidents(STREAM) if one.incident.id == first)
+        cut = tuple(replace(one, **{part: getattr(one, part)[:-1]}) for one in stored.pattern.clusters)
+        state.stream(STREAM).keep_incidents([replace(stored, pattern=replace(stored.pattern, clusters=cut))])
     with started(tmp_path) as monitor:
         assert ("traffic", "alert") in feed(monitor, shifted(seed=2), 600)
         assert [one.end_reason for one in monitor.read(1200).incidents if one.id == first] == ["baseline_replaced"]

@@ -16,6 +16,7 @@ from latentwatch.cli import run
 from latentwatch.demo.prompts import database_prompts
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor, keywords, memory
+from latentwatch.monitor.keywords import KeywordKeeper
 from latentwatch.observation import MAX_WORD_LENGTH, MAX_WORDS, Observation
 from latentwatch.settings import MonitorSettings
 from latentwatch.tap.words import words_of
@@ -102,7 +103,8 @@ def test_a_new_app_is_compared_with_the_rest_of_the_stream():
 
 
 def test_an_incident_whose_detector_lists_no_requests_has_the_words_of_those_that_it_names(monkeypatch):
-    monkeypatch.setattr("latentwatch.drift.batch.Batch.withhold", lambda *_: None)
+    add = KeywordKeeper.add
+    monkeypatch.setattr(KeywordKeeper, "add", lambda keeper, batch, claims, words: add(keeper, batch, [], words))
     monitor, sent = watching(), worded(shift() + requests(900, 3, TOPIC))
     events = [event for at in range(0, len(sent), 20) for event in monitor.observe(sent[at : at + 20], at)]
     found = words(monitor, next(event.incident for event in events if event.kind == "traffic"))

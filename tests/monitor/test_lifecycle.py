@@ -226,7 +226,12 @@ class Lifecycle(RuleBasedStateMachine):
     @at_most(2)
     def relearn(self, adapter, requests):
         if any(stream.adapter == adapter for stream in streams(self.monitor, self.now)):
-            chosen = self.monitor.relearn(adapter=adapter)
+            try:
+                chosen = self.monitor.relearn(adapter=adapter)
+            except InputError:
+                assert self.fault
+                self.check()
+                return
             self.relearning.update(chosen)
             self.monitor.tick(self.now)
             self.check()

@@ -162,13 +162,19 @@ def test_one_odd_sample_after_a_lull_does_not_restart_learning_but_a_minute_of_t
     assert monitor.read(1200).streams[0].learned == pytest.approx(30 / 300)
 
 
-def test_a_busy_revision_that_differs_alerts_before_its_own_baseline_ends_the_finding():
+def test_a_revision_that_differs_gets_no_baseline_of_its_own_until_that_is_accepted():
     monitor, revised = Monitor(MonitorSettings(learn_requests=300)), replace(STREAM, revision="r2")
     feed(monitor, canary_round() + traffic(300))
     feed(monitor, canary_round(0.5, revised) + traffic(400, seed=2, stream=revised), 300, rate=100)
     assert feed(monitor, canary_round(0.5, revised), 620) == [("model", "alert")]
     assert not monitor.tick(700)
-    assert ("model", "quiet") in feed(monitor, canary_round(0.5, revised), 4000)
+    assert not feed(monitor, canary_round(0.5, revised) + traffic(10, seed=3, stream=revised), 40_000)
+    reading = monitor.read(40_100)
+    assert reading.streams[-1].phase == "probation"
+    monitor.accept(reading.incidents[-1].id)
+    monitor.tick(40_100)
+    assert monitor.read(40_100).streams[-1].baseline.stream == revised
+    assert not [event for event in feed(monitor, canary_round(0.5, revised), 40_200) if event[1] != "quiet"]
 
 
 def test_a_long_lesson_gives_notices_meanwhile_and_never_an_alert():

@@ -19,7 +19,7 @@ from latentwatch.util.text import plain
 from latentwatch.wire.recording import write_recording
 from tests.support.marked import apps_baseline, requests
 from tests.support.sidecar import serving
-from tests.support.synthetic import traffic
+from tests.support.synthetic import renamed, traffic
 
 pytestmark = pytest.mark.browser
 
@@ -44,7 +44,7 @@ def site():
             replace(one, request_id=hostile + one.request_id, source=Source(hostile), time=1e9 + place)
             for place, one in enumerate(seen)
         ]
-        save_baseline(baseline.amended(names={found.app.id: APP for found in baseline.apps}), folder / "base")
+        save_baseline(renamed(baseline, {found.app.id: APP for found in baseline.apps}), folder / "base")
         write_recording(folder / "seen", seen)
         flags = ["--baseline", folder / "base", "--html", folder / "replay.html"]
         assert run(["replay", str(folder / "seen"), *map(str, flags)]) == 0

@@ -29,6 +29,23 @@ def requests(count, seed, *kinds, apps=LEARNED):
     return found
 
 
+def edited(observations, app="shop"):
+    """Gives all of an app's requests the edited system prompt, whatever their topic."""
+    before, after = (_marks(app, is_edited, "")[:13] for is_edited in (False, True))
+    return [
+        replace(seen, marks=after + seen.marks[13:], states=seen.states + 0.2 * _offset("edited"))
+        if seen.marks[:13] == before
+        else seen
+        for seen in observations
+    ]
+
+
+def flooded(observations, share, name):
+    """Makes that share of them copies of one prompt."""
+    (copy,), rng = requests(1, zlib.crc32(name.encode())), np.random.default_rng(len(observations))
+    return [replace(copy, request_id=f"{name}-0") if rng.random() < share else seen for seen in observations]
+
+
 @cache
 def apps_baseline():
     healthy = canary_round() + requests(1200, seed=0)

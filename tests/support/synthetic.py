@@ -9,7 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.baseline.canaries import CANARY_PROMPTS, CanaryState
+from latentwatch.baseline.decisions import Decision, Decisions
 from latentwatch.baseline.fitting import build_baseline
 from latentwatch.observation import Layout, Observation, Source, Stream
 from latentwatch.observation.trace import Measurement
@@ -89,3 +90,15 @@ def feed(monitor, observations, start=0.0, rate=1.0):
 
 def events_of(monitor, observations, start=0.0, rate=1.0):
     return monitor.observe(observations, [start + index / rate for index in range(len(observations))])
+
+
+def as_in_format_1(stored):
+    """Leaves a baseline only its chat canaries, without their wording."""
+    revision = stored.info.stream.revision
+    return replace(
+        stored, canaries={name: CanaryState(stored.canaries[name].states, revision=revision) for name in CANARY_PROMPTS}
+    )
+
+
+def renamed(stored, names):
+    return stored.carrying(Decisions(Decision("rename", 0.0, *named) for named in names.items()), stored.supplement)

@@ -64,6 +64,7 @@ class Pipeline:
         self._tracker = tracker
         self._deduplicator = Deduplicator()
         self._serial = 0
+        self._is_renewed = False  # the normal is, since the last batch
         self._new_apps = NewApps(context.layout, fits)
         self._detectors = [self._start(detector) for detector in DETECTORS]
 
@@ -85,9 +86,12 @@ class Pipeline:
             Batch(now, observations, times, repeats, accepted, distinct, groups, rounds, late, tracker.open)
         )
         tracker.apply(judged.findings, self.normal.is_trusted)
-        if router and groups:
+        if router and (groups or self._is_renewed):
+            gone = EndReason.BASELINE_REPLACED if self._is_renewed else EndReason.APP_GONE
+            tracker.end(gone, partial(_is_orphan, router))
+        self._is_renewed = False
+        if groups:
             self.judged += (request.at.time for request in distinct[-ENOUGH:])
-            tracker.end(EndReason.APP_GONE, partial(_is_orphan, router))
             tracker.end_unheard(now, DAY)
         if router and self.normal.is_trusted:
             for app, reference in self._new_apps.learn(groups, judged.claims):
@@ -110,9 +114,8 @@ class Pipeline:
         self.normal = Normal(router, is_trusted, decisions, supplement, signatures)
         for detector in self._detectors:
             detector.use(self.normal)
-        if router:
-            self._tracker.end(EndReason.BASELINE_REPLACED, partial(_is_orphan, router))
-        else:
+        self._is_renewed = True
+        if not router:
             self.judged.clear()
 
     def supplement(self) -> Supplement:

@@ -20,7 +20,7 @@ class Saved:
         self.store = store
         self.incidents: list[Tracked] = []
         self.supplement = Supplement()
-        self.time = -math.inf
+        self._turn = -math.inf
 
     def load(self, stream: Stream) -> None:
         if self.store:
@@ -37,11 +37,13 @@ class Saved:
             return Supplement()
         return self.supplement
 
-    def is_due(self, now: float, last_sample: float) -> bool:
-        return now - self.time >= SAVE_EVERY and last_sample >= self.time
+    def takes_turn(self, now: float, last_sample: float) -> bool:
+        """Tells whether the periodic save is due, and if so counts it as done."""
+        is_due = now - self._turn >= SAVE_EVERY and last_sample >= self._turn
+        self._turn = now if is_due else self._turn
+        return is_due
 
-    def save(self, now: float, incidents: list[Tracked], supplement: Supplement) -> None:
-        self.time = now
+    def save(self, incidents: list[Tracked], supplement: Supplement) -> None:
         if self.store and supplement != self.supplement:
             self.store.keep_supplement(supplement)
         if self.store and incidents != self.incidents:

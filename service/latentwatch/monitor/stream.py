@@ -130,7 +130,7 @@ class StreamMonitor:
             with self.isolated():
                 self.keywords.expire(now)
         self._learn(self._judge(Arrivals(now)))
-        if self._saved.is_due(now, self.activity.last_fit):
+        if self._saved.takes_turn(now, self.activity.last_fit):
             self.save()
 
     def take_changes(self) -> list[Change]:
@@ -145,7 +145,7 @@ class StreamMonitor:
 
     def save(self) -> None:
         with self.isolated():
-            self._saved.save(self._shared.clock.now, self.tracker.to_store(), self.supplement())
+            self._saved.save(self.tracker.to_store(), self.supplement())
             self._export()
 
     def supplement(self) -> Supplement:
@@ -172,7 +172,8 @@ class StreamMonitor:
             is_trusted = self.phase.is_trusted and not (self.learner and self.canaries.has_changed(baseline))
             carried = [baseline.supplement] if baseline else []
             self.pipeline.use(baseline, is_trusted, self.decisions, self._fitting_signatures(), *offered, *carried)
-            self._judge(Arrivals(self._shared.clock.now))
+            if self._shared.clock.has_started:  # so that the detectors act on it at once
+                self._judge(Arrivals(self._shared.clock.now))
         self._export()
 
     def succeed(self, siblings: Sequence[StreamMonitor]) -> None:

@@ -15,6 +15,7 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.file import load_baseline, load_info, save_baseline
 from latentwatch.baseline.reference import Repetition
@@ -185,7 +186,7 @@ class StreamStore:
         return self.disk.load(self.folder / migrations.REPETITION, migrations.read_repetition)
 
     def canaries(self) -> list[Observation]:
-        return self.disk.load(self._canaries, lambda path: list(read_recording(path))) or []
+        return self.disk.load(self._canaries, _read_round) or []
 
     def keep_canaries(self, observations: list[Observation], written: bool = False) -> None:
         self.disk.keep(self._canaries, lambda: write_recording(self._canaries, observations), written)
@@ -265,6 +266,14 @@ class StreamStore:
         return sorted(
             path for path in self.folder.glob(f"{why}-*.safetensors") if path.stem[len(why) + 1 :].isdecimal()
         )
+
+
+def _read_round(path: Path) -> list[Observation]:
+    cuts: list[str] = []
+    found = list(read_recording(path, cuts.append))
+    if cuts or 0 < len({seen.canary for seen in found} & CANARY_PROMPTS.keys()) < len(CANARY_PROMPTS):
+        raise InputError(f"{path} is cut short.")
+    return found
 
 
 def modified(path: Path) -> float:

@@ -40,9 +40,13 @@ class Clock:
         return steady + self._skew
 
     @property
+    def has_started(self) -> bool:
+        return self._latest > -math.inf
+
+    @property
     def now(self) -> float:
         """The latest steady time; before there is one, the system's."""
-        return self._latest if self._latest > -math.inf else time.time() - self._skew
+        return self._latest if self.has_started else time.time() - self._skew
 
 
 class SystemClock(Clock):
