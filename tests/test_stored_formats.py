@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from pydantic import TypeAdapter
 from structlog.testing import capture_logs
 
 from latentwatch.baseline.canaries import ServingPath, collect
 from latentwatch.baseline.canaries.states import as_reference
 from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.baseline.reference import Repetition
-from latentwatch.incidents import history
+from latentwatch.incidents.history import Past
 from latentwatch.monitor import Monitor, learner
 from latentwatch.observation import Source
 from latentwatch.observation.trace import Attention, Trace
@@ -30,8 +31,9 @@ from latentwatch.settings import DeepSettings, MonitorSettings
 from latentwatch.signals.deep import measure
 from latentwatch.signatures.file import load_signatures, save_signatures
 from latentwatch.state.folder import StateDir
-from latentwatch.state.incident_file import load_entries, pack_entries
+from latentwatch.state.incident_file import load_incidents, pack_incidents
 from latentwatch.state.signature_store import SignatureStore
+from latentwatch.state.supplement_file import pack_supplement, supplement_in_incidents
 from latentwatch.wire.recording import read_recording, write_recording
 from latentwatch_kernels.attention import Rule
 from tests.support.answers import FAULTS, SOUND
@@ -39,6 +41,7 @@ from tests.support.format_fixtures import ACCEPTED, CHANGES, OPEN, REJECTED, wit
 from tests.support.marked import requests
 from tests.support.monitors import ADAPTER, baseline_path, folder_of, quick_fits, shifted, started, traffic_alert
 from tests.support.synthetic import LAYOUT, STREAM, canary_round, feed, scored, traffic
+from tests.support.watched import Watched
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -73,20 +76,31 @@ def lost(stored, kept, place=""):
     return [place] * (stored != kept)
 
 
+def values_of(document):
+    """Lists all that says anything, wherever it stands. An array counts by its first numbers, since some are split."""
+    if isinstance(document, dict | list):
+        parts = document.values() if isinstance(document, dict) else document
+        return {value for part in parts for value in values_of(part)}
+    return {document[:64] if isinstance(document, bytes) else document} - {None, "", 0, 1}
+
+
 @pytest.mark.parametrize("path", found_in_fixtures("state-2*/**/*.safetensors", "signatures-1.safetensors"))
 def test_every_value_of_a_baseline_incidents_and_signatures_is_read(path, tmp_path):
+    again, beside = tmp_path / "again", set()
     if path.stem == "incidents":
-        (tmp_path / "again").write_bytes(pack_entries(load_entries(path, STREAM)))
-    elif path.stem == "baseline":
-        save_baseline(load_baseline(path), tmp_path / "again")
+        again.write_bytes(pack_supplement(supplement_in_incidents(path)))
+        beside = values_of(document_of(again))
+        again.write_bytes(pack_incidents(load_incidents(path)))
+    elif path.stem in ("baseline", "amended"):
+        save_baseline(load_baseline(path), again)
     else:
-        save_signatures(load_signatures(path), tmp_path / "again")
-    assert lost(document_of(path), document_of(tmp_path / "again")) == []
+        save_signatures(load_signatures(path), again)
+    assert values_of(document_of(path)) - values_of(document_of(again)) - beside == set()
 
 
 @pytest.mark.parametrize("path", found_in_fixtures("state-2*/**/*.json"))
 def test_every_value_of_a_history_and_of_learning_is_read(path):
-    schema = {"history": history._DOCUMENT, "learning": learner._NOTES}[path.stem]
+    schema = {"history": TypeAdapter(Past), "learning": learner._NOTES}[path.stem]
     assert (
         lost(json.loads(path.read_text()), json.loads(schema.dump_json(schema.validate_json(path.read_text())))) == []
     )
@@ -155,7 +169,7 @@ def test_learning_of_state_format_1_that_is_nearly_done_keeps_its_repetition(tmp
 
 def test_baseline_format_2_keeps_its_apps_names_and_decisions():
     stored = load_baseline(baseline_path(FIXTURES / "state-2", STREAM))
-    assert [(one.kind, one.accepted) for one in stored.decisions] == [("traffic", True), ("traffic", False)]
+    assert [one.action for one in stored.decisions] == ["accept", "reject", "rename"]
     monitor = Monitor(baselines=[stored])
     assert not feed(monitor, canary_round() + requests(200, 2, ACCEPTED))
     assert ("traffic", "notice") in feed(monitor, requests(200, 3, (0.2, "shop", "history")), 300)
@@ -171,7 +185,7 @@ def test_state_format_2(tmp_path):
     assert incidents == [("alert", False, ""), ("alert", True, ""), ("quiet", False, "accepted")]
     assert [one.what for one in before.actions] == ["accept", "reject", "rename"]
     assert [(one.stream, one.learned) for one in before.streams] == [(STREAM, None), (ADAPTER, 25 / 200)]
-    assert list(tmp_path.glob("*/learning.json")) and "state_not_restored" not in [line["event"] for line in lines]
+    assert list(tmp_path.glob("*/learning.json")) and "state_damaged" not in [line["event"] for line in lines]
 
 
 def test_whole_answers_and_every_paths_canaries_in_recording_format_1_and_baseline_format_2():
@@ -183,7 +197,7 @@ def test_whole_answers_and_every_paths_canaries_in_recording_format_1_and_baseli
         assert found.pop("sampling") == pytest.approx(expected.pop("sampling")) and found == pytest.approx(expected)
 
     stored = load_baseline(baseline_path(FIXTURES / "state-2-answers", STREAM))
-    assert stored.canary_states.keys() == as_reference(collect(recorded)).keys()
+    assert stored.canaries.keys() == as_reference(collect(recorded)).keys()
     assert [(counts["all"], counts["limit"]) for counts in stored.answers.values()] == [(160, 16)] * 2
     monitor = Monitor(baselines=[replace(stored, decisions=())])
     assert not feed(monitor, [seen for seen in recorded if seen.canary] + with_answers(requests(100, 5)))
@@ -212,7 +226,23 @@ def test_state_format_2_with_answers_canaries_signatures_and_a_relearn(tmp_path)
     assert [one.what for one in before.actions] == ["accept", "accept", "reject", "relearn"]
     assert [one.ended for one in before.outages] == [1e9]
     assert (before.streams[0].phase, before.streams[0].learned) == ("learning", 30 / 1000)
-    assert not {"state_not_restored", "pattern_dropped"} & {line["event"] for line in lines}
+    assert "state_damaged" not in {line["event"] for line in lines}
+
+
+def test_state_format_2_with_decisions_about_a_given_baseline(tmp_path):
+    copied("state-2-given", tmp_path)
+    given = load_baseline(baseline_path(FIXTURES / "state-2-answers", STREAM))
+    watched = Watched(tmp_path, [given])
+    with watched.process:
+        watched.restart()
+        watched.send(400, ACCEPTED, OPEN, (0.15, "chat", "music"))
+        found = watched.open()
+        assert {name: (one.level, one.rejected) for name, one in found.items()} == {
+            "maths": ("alert", True),
+            "music": ("alert", False),
+        }
+        assert "billing" in [app.name for app in watched.stream.apps]
+        assert "no longer rejected" in watched.monitor.undo(found["maths"].id)
 
 
 def test_profile_format_1():
