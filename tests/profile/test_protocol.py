@@ -7,8 +7,8 @@ import torch
 from benchmarks.naive_profile import naive_profile, naive_ranks
 from latentwatch import InputError, profile_model
 from latentwatch.engines.loading import load_model
-from latentwatch.prompts.passages import built_in_passages
 from latentwatch.research.profile import bootstrap
+from latentwatch.research.profile.passages import built_in_passages
 from latentwatch.research.profile.selection import select
 from latentwatch.signals.spectrum import ranks
 from latentwatch_kernels.covariance import Moments

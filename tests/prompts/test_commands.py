@@ -6,7 +6,8 @@ import pytest
 
 from latentwatch.cli import run, send
 from latentwatch.cli.prompt_files import TimedOptions, timed_prompts
-from latentwatch.prompts.reader import read_requests
+from latentwatch.net.web import HttpError
+from latentwatch.prompts.reader import PromptFile
 from latentwatch.wire.recording import read_recording
 from tests.prompts.test_exports import APIS, CHAT, NOON, SCHEMA, SPANS, TOOL, jsonl, otlp
 
@@ -36,6 +37,41 @@ def test_send_keeps_tools_and_settings_and_says_what_it_read(tmp_path, sent, cap
     assert "call.messages with system (1), call.prompt (1); left out 1 record." in capsys.readouterr().err
 
 
+def test_send_passes_the_templates_arguments_and_the_caller(tmp_path, sent):
+    given = {"documents": [{"text": "Open at 9."}], "chat_template_kwargs": {"a": 1}, "reasoning_effort": "low"}
+    records = [{"messages": CHAT, "user": "ann"} | given, {"prompt": "Hi", "user": "ann", "Caller": "x" * 999}]
+    _, (first, second) = sent(jsonl(tmp_path, *records))
+    assert first.items() >= (given | {"vllm_xargs": {"latentwatch_caller": "ann"}}).items()
+    assert second["vllm_xargs"] == {"latentwatch_caller": "x" * 64}
+
+
+def test_the_prompts_own_field_is_no_caller(tmp_path, sent):
+    _, (body,) = sent(jsonl(tmp_path, {"user": "Hi"}), "--field", "user")
+    assert "vllm_xargs" not in body
+
+
+def test_send_gives_a_rendered_prompt_to_the_completions_endpoint(tmp_path, sent):
+    _, (body,) = sent(jsonl(tmp_path, {"text": (text := "<s>[INST] Hi [/INST] ")}))
+    assert body == {"model": "served", "max_tokens": 32, "prompt": text, "add_special_tokens": False}
+
+
+@pytest.mark.parametrize(("cause", "status"), [("This model's maximum context length is 99", 0), ("No such role", 1)])
+def test_send_cuts_the_middle_out_of_what_is_too_long(tmp_path, sent, monkeypatch, cause, status):
+    def post(url, body, *_):
+        tried.append(body["messages"])
+        if len(json.dumps(body["messages"])) > 500:
+            raise HttpError("Refused.", 400, cause)
+
+    tried = []
+    monkeypatch.setattr("latentwatch.net.vllm_api.fetch_json", post)
+    assert (
+        sent(jsonl(tmp_path, {"system": "Be brief.", "prompt": "Read " + "this " * 999 + "and answer."}))[0] == status
+    )
+    system, user = (one["content"] for one in tried[-1])
+    assert system == "Be brief." and user.startswith("Read this") and user.endswith("and answer.")
+    assert (len(tried) == 1) == status
+
+
 def test_options_override_a_records_settings_and_name_its_app(tmp_path, sent):
     options = ["--max-new-tokens", 32, "--temperature", 0, "--app-field", "resource.attributes.service.name"]
     _, (body,) = sent(jsonl(tmp_path, otlp(*SPANS["gen_ai"])), *options)
@@ -53,7 +89,7 @@ def test_an_option_that_cannot_apply_is_refused(tmp_path, sent, capsys, option, 
 def test_settings_as_spreadsheets_and_the_responses_api_spell_them(tmp_path):
     form = {"name": "hours", "schema": SCHEMA}
     record = {"input": "Hi", "Top P": "0,9", "text": {"format": {"type": "json_schema"} | form}, "tool_choice": "auto"}
-    (request,) = read_requests(jsonl(tmp_path, record))
+    (request,) = PromptFile(jsonl(tmp_path, record)).requests()
     assert request.settings == {"top_p": 0.9, "response_format": {"type": "json_schema", "json_schema": form}}
 
 
@@ -67,9 +103,8 @@ def test_settings_as_spreadsheets_and_the_responses_api_spell_them(tmp_path):
     ],
 )
 def test_a_time_is_read_only_where_it_is_certain(tmp_path, given, time, notes):
-    said = []
-    (request,) = read_requests(jsonl(tmp_path, {"prompt": "Hi", "Time": given}), on_note=said.append)
-    assert (request.time, len(said)) == (time, notes)
+    (request,) = (file := PromptFile(jsonl(tmp_path, {"prompt": "Hi", "Time": given}))).requests()
+    assert (request.time, len(file.tally.notes())) == (time, notes)
 
 
 @pytest.mark.parametrize(
@@ -96,3 +131,27 @@ def test_a_recording_has_the_logs_clock_and_apps(tmp_path, tiny_chat_model):
     requests = [(one.request_id, one.app, one.time) for one in seen if not one.canary]
     assert requests == [("prompt-2", "a", NOON), ("prompt-1", "b", NOON + 60)]
     assert {one.time for one in seen if one.canary} == {NOON}
+
+
+def test_record_keeps_both_ends_of_a_long_prompt(tmp_path, tiny_chat_model):
+    filler, options = (
+        " and so on" * 99,
+        ["--model", tiny_chat_model("llama"), "--max-prompt-tokens", 64, "--no-canaries"],
+    )
+    records = [{"system": system, "prompt": f"{filler} {word}{filler} Why?"} for system, word in ("ab", "ac", "db")]
+    assert run(["record", *map(str, [*options, "--prompts", jsonl(tmp_path, *records), "--out", tmp_path / "a"])]) == 0
+    first, other_middle, other_app = (one.states[0] for one in read_recording(tmp_path / "a"))
+    assert first == pytest.approx(other_middle, abs=1e-4) and first != pytest.approx(other_app, abs=1e-4)
+
+
+def test_record_and_gate_take_the_servers_template_arguments(tmp_path, tiny_chat_model, capsys):
+    model, template, recording = tiny_chat_model("llama"), tmp_path / "a.jinja", tmp_path / "a"
+    template.write_text("{{ messages[-1].content }}{{ ' and' * more }}")  # which fails without `more`
+    options = ["--chat-template", str(template), "--default-chat-template-kwargs", '{"more": 2}']
+    prompts = jsonl(tmp_path, {"prompt": "Hi"}, {"prompt": "Hi", "chat_template_kwargs": {"more": 5}})
+    command = ["record", "--model", model, "--prompts", prompts, "--out", recording, "--no-canaries", *options]
+    assert run(list(map(str, command))) == 0
+    assert [one.prompt_tokens for one in read_recording(recording)] == [3, 6]
+    assert run(["gate", str(model), str(model), *options]) == 0
+    assert run(["gate", str(model), str(model), *options[:-1], "[1]"]) == 2
+    assert "should be a JSON object" in capsys.readouterr().err

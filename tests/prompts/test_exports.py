@@ -31,7 +31,7 @@ CHAT = [
     {"role": "assistant", "content": "", "tool_calls": [CALL]},
     {"role": "tool", "content": HOURS, "tool_call_id": "c1"},
 ]
-TOOL_TURN = [Q1, {"role": "assistant", "content": ""}, {"role": "tool", "content": HOURS}]
+TOOL_TURN = [Q1, CHAT[2] | {"tool_calls": [CALL | {"function": {"name": "hours", "arguments": "{}"}}]}, CHAT[3]]
 CASES = {
     "langfuse_export.json": [ASK, [S, Q2], [S, Q1]],
     "langfuse_export.csv": [[S, Q1]],
@@ -77,11 +77,7 @@ APIS = {
         "tools": [{"name": "hours", "input_schema": SCHEMA}],
         "messages": [
             Q1,
-            turn(
-                "assistant",
-                {"type": "thinking", "thinking": "Hm."},
-                {"type": "tool_use", "id": "c1", "name": "hours", "input": ARGUMENTS},
-            ),
+            turn("assistant", {"type": "tool_use", "id": "c1", "name": "hours", "input": ARGUMENTS}),
             turn("user", {"type": "tool_result", "tool_use_id": "c1", "content": [text(HOURS)]}),
         ],
     },
@@ -333,7 +329,7 @@ def test_of_two_copies_the_whole_request_is_read(tmp_path):
         ({"input": '"Hi\\nHo"', "traceId": "t"}, "Hi\nHo"),
         ({"input": {"args": ["Hi"], "kwargs": {}}, "traceId": "t"}, "Hi"),
         ({"messages": [Q1 | {"content": json.dumps(OTHER)}]}, [Q1 | {"content": json.dumps(OTHER)}]),
-        ({"prompt": "Hi", "chosen": [Q1], "metadata": OTHER}, "Hi"),
+        ({"prompt": ASK, "chosen": [Q1], "metadata": {"query": "x"}}, [Q1]),
         ({"text": "Hi", "spans": [{"start": 0}], "data": [1]}, "Hi"),
         ({"instruction": "", "input": "Hi"}, "Hi"),
         ({"turns": [{"content": "Hi"}, {"content": "Ho"}]}, "Hi"),
@@ -358,12 +354,8 @@ def test_a_logs_other_records_are_left_out_and_counted(tmp_path):
     file = PromptFile(jsonl(tmp_path, *records))
     assert [request.prompt for request in file.requests()] == [[S, Q1], [Q1]]
     assert file.tally.summary().endswith("read 2 prompts, from the field input (2); left out 4 records.")
-    assert [note.split(",")[0] for note in file.notes()] == [
-        "1 records are left out because their prompt is blank.",
-        "3 records have no prompt and are left out",
-        "1 requests have images",
-        "1 requests have sampling settings that are out of range",
-    ]
+    said = ("is blank", "['city']", "cut short", "no call to a model", "kind image_url", "value of temperature")
+    assert all(words in note for words, note in zip(said, file.tally.notes(), strict=True))
 
 
 @pytest.mark.parametrize(
@@ -371,16 +363,10 @@ def test_a_logs_other_records_are_left_out_and_counted(tmp_path):
     [
         ([{"question": ASK, "query": RENEW}], [[ASK], [RENEW]]),
         ([{"before": {"messages": [Q1]}, "after it": json.dumps(OTHER)}], [[[Q1]], [[Q2]]]),
-        ([{"prompt": "greeting-v2", "request": APIS["anthropic"] | OTHER}], [[[S, Q2]], ["greeting-v2"]]),
+        ([{"prompt": "greeting-v2", "request": APIS["anthropic"] | OTHER}], [["greeting-v2"], [[S, Q2]]]),
         ([{"message": "Started"}, {"message": "Got one", "request": OTHER}], [[[Q2]], ["Started", "Got one"]]),
+        ([{"text": RENEW, "shots": [Q1]}], [[RENEW], [[Q1]]]),
         ([{"prompt": ASK}, {"other": RENEW}], [[ASK]]),
-        ([{"id": "1", "event": json.dumps({"ask": ASK})}], [[ASK]]),
-        ([{"name": "desk", "input": json.dumps({"city": "Oban", "ask": ASK})}], [[ASK]]),
-        ([{"page": {"calls": [{"ask": ASK}, {"ask": RENEW}]}}], [[ASK, RENEW]]),
-        ([{"data": [{"ask": ASK}, {"ask": RENEW}]}], [[ASK, RENEW]]),
-        ([{"asks": [ASK, RENEW]}], [[ASK, RENEW]]),
-        ([{"prompt": [ASK, RENEW]}], [[ASK, RENEW]]),
-        ([{"train": [OTHER], "test": [{"messages": [Q1]}]}], [[[Q2]], [[Q1]]]),
     ],
 )
 def test_each_advice_of_a_refusal_works(tmp_path, records, expected):
@@ -388,6 +374,25 @@ def test_each_advice_of_a_refusal_works(tmp_path, records, expected):
         list(read_prompts(path := jsonl(tmp_path, *records)))
     advised = re.findall(r"--field ('[^']*'|\S+)", str(refusal.value).removesuffix("."))
     assert [list(read_prompts(path, *shlex.split(field))) for field in advised] == expected
+
+
+@pytest.mark.parametrize(
+    ("record", "field", "expected"),
+    [
+        ({"id": "1", "event": json.dumps({"ask": ASK})}, "event.ask", [ASK]),
+        ({"name": "desk", "input": json.dumps({"city": "Oban", "ask": ASK})}, "input.ask", [ASK]),
+        ({"page": {"calls": [{"ask": ASK}, {"ask": RENEW}]}}, "page.calls.ask", [ASK, RENEW]),
+        ({"data": [{"ask": ASK}, {"ask": RENEW}]}, "ask", [ASK, RENEW]),
+        ({"asks": [ASK, RENEW]}, "asks", [ASK, RENEW]),
+        ({"prompt": [ASK, RENEW]}, "prompt", [ASK, RENEW]),
+        ({"train": [OTHER], "test": [{"messages": [Q1]}]}, "test", [[Q1]]),
+        ({"run_type": "chain", "inputs": OTHER}, "inputs", [[Q2]]),
+    ],
+)
+def test_a_prompt_under_an_unknown_name_needs_its_field(tmp_path, record, field, expected):
+    with pytest.raises(InputError, match="with --field"):
+        list(read_prompts(path := jsonl(tmp_path, record)))
+    assert list(read_prompts(path, field)) == expected
 
 
 def test_a_request_that_was_cut_short_is_no_prompt(tmp_path):

@@ -1,7 +1,6 @@
 """Encodings, workbooks and large JSON."""
 
 import json
-import re
 import tracemalloc
 import zipfile
 from datetime import datetime
@@ -20,21 +19,17 @@ TEXTS = {
     "cp1251": "Когда вы открываетесь?",
     "cp1252": "Wie spät öffnet die Bücherei?",
     "gbk": "你们星期天几点开门",
-    "utf-16": "Café 日本",
-    "utf-8": "Café 日本",
 }
 
 
 @pytest.mark.parametrize("plain_lines", [0, 3000])
 @pytest.mark.parametrize("encoding", TEXTS)
-def test_an_encoding_is_told_wherever_it_first_shows_and_named_unless_utf8(tmp_path, encoding, plain_lines):
-    lines, notes = ["When do you open on Sundays, and for how long? " * 2 + "Thanks."] * plain_lines, []
-    (tmp_path / "a.txt").write_text("\n".join([*lines, TEXTS[encoding]]), encoding)
-    assert list(read_prompts(tmp_path / "a.txt", on_note=notes.append)) == [*lines, TEXTS[encoding]]
-    named = [re.search(r"was read as (\S+); --encoding", note)[1] for note in notes]
-    assert [TEXTS[encoding].encode(encoding).decode(name) for name in named] == [TEXTS[encoding]] * (
-        encoding != "utf-8"
-    )
+def test_another_encoding_must_be_named(tmp_path, encoding, plain_lines):
+    lines = ["When do you open on Sundays, and for how long?"] * plain_lines + [TEXTS[encoding]]
+    (path := tmp_path / "a.txt").write_text("\n".join(lines), encoding)
+    with pytest.raises(InputError, match=rf"line {len(lines)}: not valid utf-8; .* --encoding"):
+        list(read_prompts(path))
+    assert list(PromptFile(path, encoding=encoding).prompts()) == lines
 
 
 def test_a_named_encoding_overrides_and_must_fit(tmp_path):
@@ -99,6 +94,25 @@ def test_a_list_on_one_long_line_streams(tmp_path, around):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert numbers == list(range(2500)) and peak < path.stat().st_size / 4
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda spans: {"resourceSpans": [{"resource": {"app": "desk"}, "scopeSpans": [{"spans": spans}]}]},
+        lambda spans: {"data": [{"traceID": "t", "resource": {"app": "desk"}, "spans": spans}]},
+    ],
+)
+def test_the_spans_of_one_resource_or_trace_stream(tmp_path, around):
+    prompts = ({"key": "gen_ai.prompt", "value": {"stringValue": f"{n:08000}"}} for n in range(1000))
+    (path := tmp_path / "a.json").write_text(
+        json.dumps(around([{"spanId": "a", "attributes": [one]} for one in prompts]))
+    )
+    tracemalloc.start()
+    read = [(int(one.prompt[-4:]), one.app) for one in PromptFile(path, app_field="resource.app").requests()]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert read == [(number, "desk") for number in range(1000)] and peak < path.stat().st_size / 4
 
 
 def test_streamed_json_keeps_odd_text_and_refuses_odd_sizes(tmp_path, monkeypatch):

@@ -74,7 +74,7 @@ LOGS = {
         {"logging_time": TIME, "full_request": {"contents": [{"parts": [{"text": ASK}]}], "system": SYSTEM} | OPTIONS}
     ],
     "gemini's sdk": [run("llm", {"model": "m", "contents": ASK, "config": {"system_instruction": SYSTEM} | OPTIONS})],
-    "responses": [{"time": TIME, "conversation": "conv_1", "instructions": SYSTEM, "input": ASK} | OPTIONS],
+    "responses": [{"time": TIME, "instructions": SYSTEM, "input": ASK} | OPTIONS],
     "loki": [{"data": {"result": [{"stream": {"job": "a"}, "values": [[f"{NOON}000000000", json.dumps(REQUEST)]]}]}}],
     "logs insights": [{"results": [INSIGHT], "status": "Complete"}],
 }
@@ -126,7 +126,6 @@ def test_a_placeholder_is_no_prompt(tmp_path, record):
     ("record", "note"),
     [
         ({"prompt": "When is... (litellm_truncated skipped 9 chars) ...crossing?"}, "shortened by LiteLLM"),
-        ({"model": "m", "input": ASK, "previous_response_id": "r"}, "continue an earlier response"),
         ({"message": f"INFO got {json.dumps(REQUEST)}"}, "JSON within their text"),
     ],
 )
@@ -141,7 +140,6 @@ def test_a_prompt_that_is_not_as_it_was_sent_is_counted(tmp_path, record, note):
     [
         ([{"message": "Started"}, {"message": json.dumps(REQUEST)}], [CHAT]),
         ([{"message": json.dumps(REQUEST)}, {"message": '{"status": 200}'}], [CHAT]),
-        ([run("chain", ASKED)], [CHAT[1:]]),
     ],
 )
 def test_the_first_advice_gives_the_requests_alone(tmp_path, records, expected):

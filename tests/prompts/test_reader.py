@@ -30,7 +30,7 @@ SAVINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16-be": lambda text: text.encode("utf-16-be"),
-    "windows": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "old-mac": lambda text: text.replace("\n", "\r").encode(),
     "gzip": lambda text: gzip.compress(text.encode("utf-8-sig")),
 }
@@ -100,7 +100,7 @@ def test_a_field_can_be_named_and_standard_input_read(tmp_path, monkeypatch):
         ("a.jsonl", '{"user_message": "How?", "tags": ["billing"]}', "line 1: no prompt field"),
         pytest.param("a.json", "[\n" + '"a prompt",\n' * 9999, "ends inside its array", id="cut"),
         pytest.param("a.json", "[\n" + '"a prompt",\n' * 9999 + "{oops}]", "line 10001: broken", id="late"),
-        ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
+        ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "line 1: not valid utf-8"),
         ("a.parquet", b"PAR1....", "as Parquet"),
         ("a.txt.gz", gzip.compress(b"hello\n" * 99, mtime=0)[:-9], "Cannot read"),
     ],
@@ -117,10 +117,10 @@ def test_a_row_that_mentions_a_field_is_no_header_and_a_cell_may_hold_a_chat(tmp
 
 
 def test_what_is_cut_or_left_out_is_counted(tmp_path):
-    records, notes = [{"prompt": "x" * (MAX_PROMPT + 9)}, {"body": {"messages": CHAT, "tools": [{}]}}], []
+    records, notes = [{"prompt": "x" * (MAX_PROMPT + 9)}, {"body": {"messages": CHAT, "tools": [{"name": "a"}]}}], []
     (tmp_path / "a.json").write_text(json.dumps(records))
     assert list(read_prompts(tmp_path / "a.json", on_note=notes.append)) == ["x" * MAX_PROMPT, CHAT]
-    assert [note[:18] for note in notes] == ["1 prompts were cut", "1 requests have to"]
+    assert [note[:18] for note in notes] == ["1 requests have ov", "1 requests have to"]
 
 
 def test_a_long_array_streams(tmp_path):

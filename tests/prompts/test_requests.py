@@ -6,7 +6,7 @@ import pytest
 
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.prompts import Request
-from latentwatch.prompts.reader import read_prompts, read_requests
+from latentwatch.prompts.reader import PromptFile, read_prompts
 from tests.support.templates import styled_tokenizer
 
 CALL = {"id": "a", "type": "function", "function": {"name": "tide", "arguments": '{"port": "Oban"}'}}
@@ -24,7 +24,7 @@ RECORD = {"messages": CHAT, "tools": TOOLS, "app": "harbour"}
 
 @pytest.mark.parametrize("suffix", ["json", "csv", "parquet"])
 def test_tools_calls_and_the_app_are_read_from_each_format(tmp_path, suffix):
-    path, notes = tmp_path / f"a.{suffix}", []
+    file = PromptFile(path := tmp_path / f"a.{suffix}")
     if suffix == "json":
         path.write_text(json.dumps([RECORD]))
     elif suffix == "csv":
@@ -32,16 +32,15 @@ def test_tools_calls_and_the_app_are_read_from_each_format(tmp_path, suffix):
             csv.writer(file).writerows([RECORD, [json.dumps(CHAT), json.dumps(TOOLS), "harbour"]])
     else:
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist([RECORD]), path)
-    assert list(read_requests(path, on_note=notes.append)) == [Request(CHAT, TOOLS, "harbour")] and not notes
-    assert list(read_prompts(path)) == [[{"role": one["role"], "content": one["content"]} for one in CHAT]]
+    assert list(file.requests()) == [Request(CHAT, TOOLS, "harbour")] and not file.tally.notes()
+    assert list(read_prompts(path)) == [CHAT]
 
 
 def test_a_batch_request_names_its_app_as_a_client_does_and_other_tools_are_counted(tmp_path):
     body = {"prompt": "Hi", "vllm_xargs": {"latentwatch_app": "bank"}, "tools": ["hammer"]}
     (tmp_path / "a.json").write_text(json.dumps([{"body": body}, {"prompt": "Ho", "app": {"no": "name"}}]))
-    notes = []
-    assert list(read_requests(tmp_path / "a.json", on_note=notes.append)) == [Request("Hi", (), "bank"), Request("Ho")]
-    assert notes == ["1 requests have tools that are not functions, which are left out."]
+    assert list((file := PromptFile(tmp_path / "a.json")).requests()) == [Request("Hi", (), "bank"), Request("Ho")]
+    assert file.tally.notes() == ["1 requests have tools that are not functions, which are left out."]
 
 
 def test_a_template_is_given_tools_and_parsed_arguments():

@@ -10,10 +10,10 @@ from latentwatch.cli import run
 from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.engines.loading import load_model
 from latentwatch.errors import InputError
-from latentwatch.prompts.answers import read_answers
 from latentwatch.research.signals.phi import Gaussian
 from latentwatch.research.signals.trained import load_trained
 from latentwatch.research.training import loop
+from latentwatch.research.training.labelled import read_answers
 from latentwatch.research.training.lens import train_lens
 from latentwatch.research.training.phi import scale_error, train_phi
 from latentwatch.research.training.probe import cached_tokens

@@ -100,8 +100,7 @@ def _run(options: GateOptions, layers: tuple[int, ...], context: int, name: str,
     from latentwatch.engines.loading import load_model
     from latentwatch.observation import Layout, choose_layers
 
-    model = load_model(name, options.dtype, options.device)
-    model.tokenizer.chat_template = template or model.tokenizer.chat_template
+    model = load_model(name, options.dtype, options.device).with_template(template, options.template_arguments)
     depth = model.config.num_hidden_layers
     wanted = [layer for layer in layers if strict or layer <= depth]
     layout = Layout(choose_layers(depth, wanted), model.config.hidden_size)

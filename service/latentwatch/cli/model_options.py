@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from latentwatch.cli.options import Options
 from latentwatch.errors import InputError, cause_of
@@ -40,6 +42,21 @@ class EngineOptions(Options):
     layers: list[int] = Field([], description="Layers to watch beside the final one, such as `8,16,24`.")
     chat: bool = Field(True, description="Apply the model's chat template, if it has one.")
     chat_template: Path | None = Field(None, description="A Jinja file to use instead, as given to vLLM.")
+    default_chat_template_kwargs: str = Field(
+        "", max_length=MAX_TEMPLATE, description="The template's arguments as a JSON object, as given to vLLM."
+    )
+
+    @field_validator("default_chat_template_kwargs")
+    @classmethod
+    def _is_object(cls, text: str) -> str:
+        with suppress(ValueError, RecursionError):
+            if isinstance(json.loads(text or "{}"), dict):
+                return text
+        raise ValueError('it should be a JSON object, such as {"enable_thinking": false}')
+
+    @property
+    def template_arguments(self) -> dict[str, Any]:
+        return json.loads(self.default_chat_template_kwargs or "{}")
 
     def read_template(self, instead: Path | None = None) -> str:
         if not (path := instead or self.chat_template):

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from pydantic import Field, field_validator
 
 from latentwatch.cli.options import Options
+from latentwatch.cli.prompt_times import Clock, in_time_order
 from latentwatch.cli.terminal import complain
 from latentwatch.errors import InputError
 from latentwatch.prompts import Prompt, Request
-from latentwatch.prompts.times import Clock, in_time_order
 from latentwatch.views.reports import moment
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class FieldOptions(Options):
     field: str | None = Field(
         None, description="The prompt's field or column, or a dotted path such as `request.body`."
     )
-    encoding: str | None = Field(None, description="The file's encoding, such as `cp1251`; by default it is detected.")
+    encoding: str | None = Field(None, description="The file's encoding, such as `cp1251`; by default UTF-8.")
     sheet: str | None = Field(None, description="The sheet, of a workbook that has prompts on several.")
 
     @field_validator("encoding")
@@ -83,7 +83,7 @@ def opened_prompts(file: PromptFile) -> Iterator[Prompt]:
 
 def tell_reading(file: PromptFile) -> None:
     """Says which field was read, and what was left out."""
-    for line in (file.tally.summary(), *file.notes()):
+    for line in (file.tally.summary(), *file.tally.notes()):
         complain(line)
 
 

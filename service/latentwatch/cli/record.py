@@ -21,7 +21,7 @@ class RecordOptions(DeepOptions, EngineOptions, ServedModelOptions, TimedOptions
     temperature: float = Field(0.0, ge=0, description="Use production's. 0 is greedy.")
     seed: int = Field(0, ge=0, lt=2**63, description="For sampling.")
     canaries: bool = Field(True, description="Record the canaries too, so that a changed model can be told.")
-    max_prompt_tokens: int = Field(8192, ge=1, description="Longer prompts lose their beginning, and are counted.")
+    max_prompt_tokens: int = Field(8192, ge=1, description="Longer prompts lose their middle, and are counted.")
 
 
 def record(options: RecordOptions) -> None:
@@ -38,9 +38,7 @@ def record(options: RecordOptions) -> None:
     from latentwatch.engines.tracing import signals_for
     from latentwatch.wire.recording import write_recording
 
-    model = options.load()
-    if template:
-        model.tokenizer.chat_template = template
+    model = options.load().with_template(template, options.template_arguments)
     engine = EmbeddedEngine(
         model,
         options.layers,
@@ -57,5 +55,5 @@ def record(options: RecordOptions) -> None:
         observations = engine.observe(prompts, options.max_new_tokens, options.temperature, advance)
         write_recording(options.out, chain(canaries, observations))
     if engine.cut_prompts:
-        complain(f"{engine.cut_prompts} prompts were too long and lost their beginning.")
+        complain(f"{engine.cut_prompts} prompts were too long and lost their middle.")
     say(f"Recorded {count} requests to {options.out}.")

@@ -12,9 +12,11 @@ from latentwatch.cli.terminal import complain, progress, say
 from latentwatch.errors import InputError
 from latentwatch.net.vllm_api import ask, authorisation, base_url, served_model
 from latentwatch.net.web import HttpError
-from latentwatch.prompts import Request
+from latentwatch.prompts import Request, as_text, shortened
 
 TIMEOUT = 600.0
+SHORTEST_CUT = 64  # characters; if so few do not fit, the prompt's length is not the cause
+_TOO_LONG = re.compile(r"maximum (context|model) length")
 
 
 class SendOptions(PromptOptions):
@@ -38,16 +40,18 @@ def send(options: SendOptions) -> int:
     def send_one(number: int, prompt: Request) -> str:
         body = {**usual, **prompt.settings, **given}
         body |= {"min_tokens": min(body["min_tokens"], body["max_tokens"])} if "min_tokens" in body else {}
-        for outcome, extra in (("sent", {}), ("cut", {"truncate_prompt_tokens": -1})):
+        tried, length = prompt, len(as_text(prompt.prompt))
+        while True:
             try:
-                ask(server, prompt, body | extra, headers | {"X-Request-Id": f"prompt-{number}"}, TIMEOUT)
-                return outcome
+                ask(server, tried, body, headers | {"X-Request-Id": f"prompt-{number}"}, TIMEOUT)
+                return "sent" if tried is prompt else "cut"
             except HttpError as error:
                 if error.status != 400:
                     raise
-                refusal = error.detail
-        refusals.append(refusal)
-        return "refused"
+                if (length := length * 3 // 4) < SHORTEST_CUT or not _TOO_LONG.search(error.detail):
+                    refusals.append(error.detail)
+                    return "refused"
+            tried = prompt._replace(prompt=shortened(prompt.prompt, length))  # vLLM would cut off its beginning
 
     outcomes, refusals, waiting = Counter[str](), deque[str](maxlen=1), deque[Future[str]]()
     with progress("Sending", count) as advance, ThreadPoolExecutor(options.concurrency) as clients:

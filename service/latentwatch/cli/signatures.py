@@ -105,8 +105,7 @@ def _from_model(options: BuildOptions, examples: Sequence[Example]) -> Gathering
     from latentwatch.engines.examples import gather_states
 
     model = ServedModelOptions(**options.model_dump(include=set(ServedModelOptions.model_fields))).load()
-    if template:
-        model.tokenizer.chat_template = template
+    model = model.with_template(template, options.template_arguments)
     with progress("Running the examples", len(examples)) as advance:
         return gather_states(EmbeddedEngine(model, options.layers, chat=options.chat), examples, advance)
 
@@ -116,7 +115,7 @@ def _from_vllm(url: str, options: BuildOptions, examples: Sequence[Example]) -> 
     from latentwatch.signatures.asking import Asker, Pace
     from latentwatch.signatures.remote import RemoteInbox, gather_states
 
-    if options.layers or options.chat_template or not options.chat:
+    if options.layers or options.chat_template or options.template_arguments or not options.chat:
         raise InputError("With --url, the layers are the tap's and the chat template is vLLM's.")
     server, headers = base_url(url, "--url"), authorisation(options.api_key.get_secret_value().strip())
     with connect(options) as client, progress("Sending the examples", len(examples)) as advance:

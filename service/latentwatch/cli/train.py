@@ -85,7 +85,7 @@ def phi(options: PhiOptions) -> None:
 
 
 def probe(options: ProbeOptions) -> None:
-    from latentwatch.prompts.answers import read_answers
+    from latentwatch.research.training.labelled import read_answers
 
     _check(options, options.answers)
     need_extra("probe", "`train probe`")

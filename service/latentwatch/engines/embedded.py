@@ -66,7 +66,7 @@ class EmbeddedEngine:
         config = model.config
         self.stream = Stream(model.name, model.revision)
         self.layout = Layout(choose_layers(config.num_hidden_layers, layers), config.hidden_size)
-        self.cut_prompts = 0  # those that were too long and lost their beginning
+        self.cut_prompts = 0  # those that were too long and lost their middle
         self._model = model
         self._chat = chat
         self._signals = signals
@@ -96,7 +96,7 @@ class EmbeddedEngine:
             group = [self._model.tokenize(request, self._chat) for request in requests]
             if not all(group):
                 raise InputError(f"Prompt {self._requests + group.index([]) + 1} has no tokens.")
-            kept = [tokens[-self._max_prompt_tokens :] for tokens in group]
+            kept = [_both_ends(tokens, self._max_prompt_tokens) for tokens in group]
             self.cut_prompts += sum(len(tokens) > self._max_prompt_tokens for tokens in group)
             results: dict[int, Observation] = {}
             for batch in batches(kept, positions):
@@ -190,3 +190,8 @@ class EmbeddedEngine:
         cumulative = torch.softmax(logits.float() / temperature, 1).cumsum(1)
         draws = torch.rand(len(logits), 1, generator=self._random, device=self._device) * cumulative[:, -1:]
         return torch.searchsorted(cumulative, draws).clamp(max=logits.shape[1] - 1)
+
+
+def _both_ends(tokens: list[int], limit: int) -> list[int]:
+    """A prompt's app is at its beginning, and its question and the opening of the answer at its end."""
+    return tokens if len(tokens) <= limit else tokens[: limit // 2] + tokens[limit // 2 - limit :]

@@ -12,7 +12,7 @@ from latentwatch.signatures.gathering import Gathering
 
 
 def gather_states(engine: EmbeddedEngine, examples: Sequence[Example], on_progress: Callable[[int], None]) -> Gathering:
-    """Skips what is too long rather than cut it, since the beginning may hold the attack."""
+    """Skips what is too long rather than cut it, since any part may hold the attack."""
     gathering = Gathering(engine.stream, engine.layout, examples)
     taken: dict[int, Request] = {}
     for index, example in enumerate(examples):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 from jinja2 import TemplateError
 
+from latentwatch.engines.chat_template import render
 from latentwatch.errors import InputError, cause_of
 from latentwatch.observation import revision_name
-from latentwatch.prompts import Prompt, Request, as_messages, as_request, as_text
-from latentwatch.prompts.tools import rendered_message, rendered_tool
+from latentwatch.prompts import Completion, Prompt, Request, as_request, as_text
 from latentwatch.util.hub_cache import snapshot_of
 
 
@@ -24,6 +25,12 @@ class LoadedModel:
     revision: str
     network: Any
     tokenizer: Any
+    template_arguments: Mapping[str, Any] = field(default_factory=dict)  # unless a request has its own
+
+    def with_template(self, template: str, arguments: Mapping[str, Any]) -> LoadedModel:
+        """As vLLM's `--chat-template`, unless that is "", and `--default-chat-template-kwargs`."""
+        self.tokenizer.chat_template = template or self.tokenizer.chat_template
+        return replace(self, template_arguments=arguments)
 
     @property
     def config(self) -> Any:
@@ -51,19 +58,16 @@ class LoadedModel:
         ).hidden_states
 
     def tokenize(self, prompt: Prompt | Request, chat: bool = True) -> list[int]:
-        """As vLLM's chat endpoint would; as its completions endpoint without `chat` or without a chat template."""
-        prompt, tools, *_ = as_request(prompt)
-        if not (chat and self.tokenizer.chat_template):
-            return self.tokenizer(as_text(prompt), verbose=False).input_ids
-        messages, offered = list(map(rendered_message, as_messages(prompt))), list(map(rendered_tool, tools)) or None
+        """As vLLM's chat endpoint would; as its completions endpoint for a completion, or without a chat template."""
+        request = as_request(prompt)
+        is_chat = bool(chat and self.tokenizer.chat_template) and not isinstance(request.prompt, Completion)
         try:
-            text = self.tokenizer.apply_chat_template(
-                messages, tools=offered, add_generation_prompt=True, tokenize=False
-            )
-        except (TemplateError, TypeError) as error:
-            raise InputError(f"The chat template of {self.name} refuses a prompt: {error}.") from error
+            text = render(self.tokenizer, request, self.template_arguments) if is_chat else as_text(request.prompt)
+        except (TemplateError, TypeError, ValueError) as error:
+            raise InputError(f"The chat template of {self.name} refuses a prompt: {cause_of(error)}.") from error
         text = text.encode(errors="replace").decode()  # a tool's JSON can spell half of a surrogate pair
-        return self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+        special = request.settings.get("add_special_tokens", not is_chat)
+        return self.tokenizer(text, add_special_tokens=special, verbose=False).input_ids
 
 
 def load_model(name: str, dtype: str = "auto", device: str = "auto") -> LoadedModel:

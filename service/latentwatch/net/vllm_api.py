@@ -9,7 +9,16 @@ from urllib.parse import urlsplit
 from latentwatch.errors import InputError
 from latentwatch.net.web import HttpError, fetch_json, is_url, shown
 from latentwatch.observation import APP_ARGUMENT
-from latentwatch.prompts import Prompt, Request, as_messages, as_request, as_text
+from latentwatch.prompts import CALLER_ARGUMENT, Completion, Prompt, Request, as_messages, as_request, as_text
+
+_TEMPLATE_SETTINGS = (
+    "chat_template_kwargs",
+    "documents",
+    "reasoning_effort",
+    "add_generation_prompt",
+    "continue_final_message",
+    "add_special_tokens",
+)
 
 
 def base_url(url: str, option: str) -> str:
@@ -58,16 +67,20 @@ def complete(
 def ask(
     server: str, prompt: Prompt | Request, body: dict[str, Any], headers: Mapping[str, str], timeout: float
 ) -> None:
-    """As a chat, or as plain text where the model has no chat template."""
-    prompt, tools, app, *_ = as_request(prompt)
-    body = body | ({"vllm_xargs": {APP_ARGUMENT: app}} if app else {})
-    chat = body | {"messages": as_messages(prompt)} | ({"tools": list(tools)} if tools else {})
-    try:
-        _chat(server, chat, headers, timeout)
-    except HttpError as error:
-        if error.status != 400 or "chat template" not in error.detail.lower():
-            raise
-        complete(server, as_text(prompt), body, headers, timeout)
+    """As a chat, or as plain text if it is a completion or the model has no chat template."""
+    request = as_request(prompt)
+    names = {name: one for name, one in ((APP_ARGUMENT, request.app), (CALLER_ARGUMENT, request.caller)) if one}
+    body = {name: request.settings[name] for name in _TEMPLATE_SETTINGS if name in request.settings} | body
+    body |= {"vllm_xargs": names} if names else {}
+    if not isinstance(request.prompt, Completion):
+        chat = {"messages": as_messages(request.prompt)} | ({"tools": list(request.tools)} if request.tools else {})
+        try:
+            _chat(server, body | chat, headers, timeout)
+            return
+        except HttpError as error:
+            if error.status != 400 or "chat template" not in error.detail.lower():
+                raise
+    complete(server, as_text(request.prompt), body, headers, timeout)
 
 
 def _chat(server: str, body: dict[str, Any], headers: Mapping[str, str], timeout: float) -> None:

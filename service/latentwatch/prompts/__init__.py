@@ -5,7 +5,12 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 Message = dict[str, Any]  # a role and its content, as text; in a Request also tool calls and their ids
-Prompt = str | list[Message]  # one user message, or a whole chat
+Prompt = str | list[Message]  # one user message, a `Completion`, or a whole chat
+CALLER_ARGUMENT = "latentwatch_caller"  # in a request's `vllm_xargs`, who sent it
+
+
+class Completion(str):
+    """Text that the model is given as it stands, without a chat template."""
 
 
 class Request(NamedTuple):
@@ -14,9 +19,10 @@ class Request(NamedTuple):
     prompt: Prompt
     tools: Sequence[dict[str, Any]] = ()  # as in OpenAI's API
     app: str = ""
-    settings: Mapping[str, Any] = MappingProxyType({})  # for sampling, as in the body of a chat request to vLLM
+    settings: Mapping[str, Any] = MappingProxyType({})  # for sampling and the template, as vLLM takes them
     time: float | None = None  # when it was made, in seconds since 1970
     id: str = ""
+    caller: str = ""  # who sent it
 
 
 def as_request(prompt: Prompt | Request) -> Request:
@@ -29,6 +35,22 @@ def as_messages(prompt: Prompt) -> list[Message]:
 
 def as_text(prompt: Prompt) -> str:
     return "\n\n".join(message.get("content") or "" for message in as_messages(prompt))
+
+
+def shortened(prompt: Prompt, limit: int) -> Prompt:
+    """Cuts the middle out of a prompt of over `limit` characters: its app is at its beginning, its question last."""
+    messages, start = as_messages(prompt), 0
+    head, tail = limit // 2, sum(len(one["content"]) for one in messages) - (limit - limit // 2)
+    if tail <= head:
+        return prompt
+    kept: list[Message] = []
+    for message in messages:
+        text = message["content"]
+        kept.append(message | {"content": text[: max(head - start, 0)] + text[max(tail - start, 0) :]})
+        start += len(text)
+        if head < start <= tail and len(kept) > 2 and not (kept[-1]["content"] or kept[-2]["content"]):
+            del kept[-2:]  # in pairs, since some templates want the roles to alternate
+    return type(prompt)(kept[0]["content"]) if isinstance(prompt, str) else kept
 
 
 def without_system_turn(request: Request) -> Request:

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import ijson
 
 from latentwatch.errors import InputError
-from latentwatch.prompts.lists import Listed, listed
+from latentwatch.prompts.lists import Unpacker
 from latentwatch.prompts.records import Records
 from latentwatch.prompts.text import BLOCK, MAX_LINE
 from latentwatch.prompts.values import MAX_DEPTH
@@ -35,59 +34,31 @@ def json_records(path: Path, pieces: Iterable[str], field: str | None) -> Record
         except (ValueError, RecursionError):
             yield from _streamed(path, number, chain([piece], rest), field)
             return
-        yield from _Value(number, field).records(value)
-
-
-class _Value:
-    """One of a file's outermost values, whose records are handed on while it is being read."""
-
-    def __init__(self, line: int, field: str | None) -> None:
-        self.line = line
-        self.held = 0  # characters
-        self._field = field
-        self._list: Listed | None = None
-        self._handed = 0
-        self._next_look = READ_AHEAD
-
-    def records(self, value: Any) -> Records:
-        """Yields what is left, once the value is complete."""
-        if found := self._list or listed(value, self._field):
-            yield from found.records(f"line {self.line}", self._handed, found.items)
-        else:
-            yield f"line {self.line}", value
-
-    def finished_records(self, so_far: Any) -> Records:
-        """Takes all but the last item out of its list of records, if it has one."""
-        if not self._list and self.held >= self._next_look:
-            found, self._next_look = listed(so_far, self._field), 2 * self.held
-            self._list = found if found and len(found.items) > 1 else None
-        if self._list and (done := self._list.items[:-1]):
-            del self._list.items[:-1]
-            yield from self._list.records(f"line {self.line}", self._handed, done)
-            self._handed, self.held = self._handed + len(done), 0
+        yield from Unpacker(f"line {number}", field).records(value)
 
 
 def _streamed(path: Path, line: int, pieces: Iterable[str], field: str | None) -> Records:
-    events, builder, value = ijson.sendable_list(), ijson.ObjectBuilder(), _Value(line, field)
+    events, builder, unpacker = ijson.sendable_list(), ijson.ObjectBuilder(), Unpacker("", field)
+    start, held, next_look = line, 0, READ_AHEAD  # the outermost value's line, and the characters held of it
     parser = _PARSER.basic_parse_coro(events, multiple_values=True, use_float=True)
 
     def feed(piece: str | None) -> Records:
-        nonlocal value
+        nonlocal unpacker, start, held, next_look
         try:
             parser.close() if piece is None else parser.send(_NOT_A_NUMBER.sub('": null', piece).encode())
         except (ijson.JSONError, json.JSONDecodeError) as error:
             at = line - getattr(error, "doc", "").count("\n")  # where a string that is never closed begins
             cause = "the file ends inside its array or object" if piece is None else _cause(error)
-            cause += f", in the value that starts on line {value.line}" * (bool(builder.containers) and value.line < at)
+            cause += f", in the value that starts on line {start}" * (bool(builder.containers) and start < at)
             raise InputError(f"{path}, line {at}: broken JSON ({cause}).") from None
         for event in events:
             if not builder.containers:
-                value = _Value(line, field)
+                unpacker, start, held, next_look = Unpacker(f"line {line}", field), line, 0, READ_AHEAD
             builder.event(*event)
             if len(builder.containers) > MAX_DEPTH:
                 raise InputError(f"{path}, line {line}: JSON nested too deeply; the limit is {MAX_DEPTH} levels.")
             if not builder.containers:
-                yield from value.records(builder.value)
+                yield from unpacker.records(builder.value)
         events.clear()
 
     try:
@@ -95,11 +66,14 @@ def _streamed(path: Path, line: int, pieces: Iterable[str], field: str | None) -
         for piece in _cut_at_commas(pieces):
             line, ended = line + ended, piece.endswith("\n")
             yield from feed(piece)
-            value.held += len(piece)
-            if builder.containers:
-                yield from value.finished_records(builder.value)
-            if value.held > MAX_LINE:
-                raise InputError(f"{path}, line {value.line}: a JSON record of over {MAX_LINE} characters.")
+            held += len(piece)
+            if builder.containers and held >= next_look:
+                for record in unpacker.records(builder.value, is_whole=False):
+                    held = 0
+                    yield record
+                next_look = max(READ_AHEAD, 2 * held)
+            if held > MAX_LINE:
+                raise InputError(f"{path}, line {start}: a JSON record of over {MAX_LINE} characters.")
         yield from feed(None)
     finally:
         with suppress(ijson.JSONError, json.JSONDecodeError):  # where the reader stopped early

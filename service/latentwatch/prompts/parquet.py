@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
 from latentwatch.errors import InputError, cause_of
-from latentwatch.prompts.records import GROUPS, Records
+from latentwatch.prompts.formats import PROMPT_NAMES
+from latentwatch.prompts.records import Records
 from latentwatch.prompts.values import key
 from latentwatch.util.extras import need_extra
 
 BATCH_ROWS = 256
-
-
-def begins_with(path: Path, magic: bytes) -> bool:
-    """False for a pipe, which can be read only once."""
-    if not (os.access(path, os.R_OK) and path.is_file()):
-        return False
-    with path.open("rb") as file:
-        return file.read(len(magic)) == magic
-
-
-def is_parquet(path: Path) -> bool:
-    return begins_with(path, b"PAR1")
 
 
 def parquet_records(path: Path, field: str | None) -> Records:
@@ -31,7 +19,7 @@ def parquet_records(path: Path, field: str | None) -> Records:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
-    wanted = {*GROUPS, "body", key((field or "").partition(".")[0])}
+    wanted = {*PROMPT_NAMES, "body", key((field or "").partition(".")[0])}
     try:
         with ParquetFile(path) as file:
             columns = [one.name for one in file.schema_arrow if key(one.name) in wanted or not _is_bulk(str(one.type))]

@@ -8,18 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from latentwatch.errors import InputError
-from latentwatch.prompts import Prompt, Request, as_text
-from latentwatch.prompts.advice import advice
-from latentwatch.prompts.agreement import Agreement
-from latentwatch.prompts.candidates import Found
-from latentwatch.prompts.formats import read_records
+from latentwatch.observation import app_name
+from latentwatch.prompts import Prompt, Request, shortened
+from latentwatch.prompts.files import read_records
 from latentwatch.prompts.lists import by_call
 from latentwatch.prompts.records import BadRecord, NoPrompt
-from latentwatch.prompts.requests import text_only, to_request
 from latentwatch.prompts.search import find
 from latentwatch.prompts.tally import Tally
-from latentwatch.prompts.tools import NOT_FUNCTIONS
-from latentwatch.prompts.values import MAX_DEPTH
+from latentwatch.prompts.times import TIME_FIELDS, read_time
+from latentwatch.prompts.values import MAX_DEPTH, at, key
 
 MAX_PROMPT = 2**20  # characters
 
@@ -44,63 +41,51 @@ class PromptFile:
     def __post_init__(self) -> None:
         self.tally = Tally(self.path)
 
-    def notes(self) -> list[str]:
-        return self.tally.notes(MAX_PROMPT)
-
     def prompts(self) -> Iterator[Prompt]:
-        """Yields the text alone."""
-        return (text_only(request.prompt) for request in self.requests(whole=False))
+        """For work that takes nothing beside the messages."""
+        for request in self.requests():
+            if request.tools or not request.settings.keys().isdisjoint(("documents", "chat_template_kwargs")):
+                self.tally.losses["have tools, documents or template arguments, which are left out"] += 1
+            yield request.prompt
 
-    def requests(self, whole: bool = True) -> Iterator[Request]:
-        for _, request, _ in self.entries(whole):
-            if len(text := as_text(request.prompt)) > MAX_PROMPT:
-                request = request._replace(prompt=text[:MAX_PROMPT])
-                self.tally.cut += 1
-            yield request
+    def requests(self) -> Iterator[Request]:
+        for _, request, _ in self.entries():
+            if (prompt := shortened(request.prompt, MAX_PROMPT)) is not request.prompt:
+                self.tally.losses[f"have over {MAX_PROMPT} characters, and lose their middle"] += 1
+            yield request._replace(prompt=prompt)
 
-    def entries(self, whole: bool = True, kind: str = "prompts") -> Iterator[Entry]:
-        """Yields the records that have a prompt. Unless `whole`, nothing that they have beside it is used."""
+    def entries(self, kind: str = "prompts") -> Iterator[Entry]:
+        """Yields the records that have a prompt."""
         self.tally = tally = Tally(self.path)
         try:
-            for place, record, found in self._found():
-                said = set(found.losses)
-                request = to_request(record, found, self.app_field, self.time_field)
-                if not whole and (request.tools or NOT_FUNCTIONS in found.losses):
-                    said.add("have tools, which are left out")
-                tally.losses.update(found.losses if whole else said)
-                tally.add(found.place.name + f" with {found.system}" * bool(found.system))
-                fields = {name: value for layer in reversed(found.place.layers) for name, value in layer.items()}
-                yield Entry(place, request, fields)
+            for place, record in by_call(read_records(self.path, self.field, self.encoding, self.sheet)):
+                entry = self._entry(place, record)
+                if not self.field and (doubt := tally.doubt()):
+                    raise InputError(f"{self.path}, {doubt}.")
+                yield from filter(None, [entry])
         except RecursionError:
             raise InputError(f"{self.path} has a record nested too deeply; the limit is {MAX_DEPTH} levels.") from None
-        if not tally.prompts and tally.first_cause:
-            raise InputError(f"{self.path}, {tally.first_cause}{tally.advice}.")
+        if not tally.prompts and tally.refusal:
+            raise InputError(f"{self.path}, {tally.refusal}.")
         if not tally.prompts:
             cause = f": all {tally.blank} are blank, as in a log that is not set to store them" * bool(tally.blank)
             raise InputError(f"{self.path} holds no {kind}{cause}.")
 
-    def _found(self) -> Iterator[tuple[str, Any, Found]]:
-        tally, agreement = self.tally, Agreement()
-        records = read_records(self.path, self.field, self.encoding, self.sheet, self._set_encoding)
-        for place, record in by_call(records, self.field):
-            try:
-                found = find(record, self.field)
-            except NoPrompt as error:
-                tally.without_prompt += 1
-                if not tally.first_cause:
-                    tally.first_cause, tally.advice = f"{place}: {error}", advice(error)
-                found = None
-            except BadRecord as error:
-                raise InputError(f"{self.path}, {place}: {error}.") from None
-            if not self.field and (doubt := agreement.doubt(place, found, tally.first_cause)):
-                raise InputError(f"{self.path}, {doubt}.")
-            if found and found.prompt:
-                yield place, record, found
-            elif found:
-                tally.blank += 1
-
-    def _set_encoding(self, name: str) -> None:
-        self.tally.encoding = name
+    def _entry(self, place: str, record: Any) -> Entry | None:
+        try:
+            found = find(record, self.field)
+        except NoPrompt as error:
+            self.tally.leave_out(place, record, error)
+            return None
+        except BadRecord as error:
+            raise InputError(f"{self.path}, {place}: {error}.") from None
+        request, layers = found.reading.request, found.place.layers
+        times = (layer.get(key(name)) for name in TIME_FIELDS for layer in layers)
+        time = read_time([at(record, self.time_field)] if self.time_field else times, found.reading.losses)
+        app = app_name(at(record, self.app_field)) if self.app_field else request.app
+        self.tally.add(found)
+        values = {name: value for layer in reversed(layers) for name, value in layer.items()}
+        return Entry(place, request._replace(app=app, time=time), values) if request.prompt else None
 
 
 def read_prompts(
@@ -108,16 +93,7 @@ def read_prompts(
 ) -> Iterator[Prompt]:
     """The prompts' text in order, without the blank ones. At the end, `on_note` is told what was left out of them."""
     yield from (file := PromptFile(path, field)).prompts()
-    for note in file.notes():
-        on_note(note)
-
-
-def read_requests(
-    path: Path, field: str | None = None, on_note: Callable[[str], object] = lambda note: None
-) -> Iterator[Request]:
-    """As `read_prompts`, with each one's tools, tool calls, sampling settings, app and time."""
-    yield from (file := PromptFile(path, field)).requests()
-    for note in file.notes():
+    for note in file.tally.notes():
         on_note(note)
 
 

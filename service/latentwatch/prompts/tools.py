@@ -1,19 +1,20 @@
-"""Tools and tool calls, in the forms in which vLLM's chat endpoint takes them and hands them to a template."""
+"""Tools and tool calls, in the forms in which vLLM's chat endpoint takes them."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from latentwatch.prompts import Message
 from latentwatch.prompts.values import as_json, as_list, at, fields, first, from_json, is_json
 
 NOT_FUNCTIONS = "have tools that are not functions, which are left out"
+_SCHEMAS = ("input_schema.json", "input_schema", "parameters_json_schema")
 
 
 def read_tools(value: Any, losses: set[str]) -> list[dict[str, Any]]:
     """Returns the functions among any API's tools, in OpenAI's chat form. Others are added to `losses`."""
     entries = as_list(at(value, "tools") or value)  # Bedrock has them within `toolConfig`
     declared = [one for entry in entries for one in as_list(at(entry, "function_declarations")) or [entry]]
+    declared = [one for one in declared if not at(one, "cache_point")]
     functions = list(filter(None, map(_function, declared)))
     if len(functions) < len(declared) or (not entries and from_json(value)):
         losses.add(NOT_FUNCTIONS)
@@ -37,32 +38,12 @@ def read_call(call: dict[str, Any], number: int) -> dict[str, Any] | None:
     return {"id": call_id, "function": {"arguments": as_json(arguments), "name": name}, "type": "function"}
 
 
-def rendered_tool(tool: dict[str, Any]) -> dict[str, Any]:
-    """A tool as a template sees it: known fields only, in vLLM's order, and null for two of those that are missing."""
-    given = tool.get("function", tool)
-    function = {name: given.get(name) for name in ("name", "description", "parameters")}
-    function |= {name: given[name] for name in ("strict", "defer_loading") if given.get(name) is not None}
-    return {"type": "function", "function": function}
-
-
-def rendered_message(message: Message) -> Message:
-    """A message as a template sees it: never without content, and with each call's arguments as an object."""
-    rendered = message | {"content": message.get("content") or ""}
-    given = as_list(rendered.pop("tool_calls", None))
-    if calls := [call for number, one in enumerate(given) if (call := read_call(fields(one), number))]:
-        for call in calls:
-            arguments = from_json(call["function"]["arguments"])
-            call["function"]["arguments"] = arguments if isinstance(arguments, dict) else {}
-        rendered["tool_calls"] = calls
-    return rendered
-
-
 def _function(entry: Any) -> dict[str, Any] | None:
     tool = fields(at(entry, "tool.json_schema") or entry)
     given = fields(first(tool, "function", "tool_spec")) or tool
     if not isinstance(given.get("name"), str) or tool.get("type") not in (None, "function", "custom"):
         return None
-    schema = from_json(given["parameters"] if "parameters" in given else at(given, "input_schema.json", "input_schema"))
+    schema = from_json(given["parameters"] if "parameters" in given else at(given, *_SCHEMAS))
     function = {"name": given["name"], "description": given.get("description"), "parameters": schema}
     function |= {"strict": given.get("strict"), "defer_loading": given.get("deferloading")}
     return {name: item for name, item in function.items() if item is not None} if is_json(function) else None

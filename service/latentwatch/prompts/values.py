@@ -48,8 +48,8 @@ def is_empty(value: Any) -> bool:
 
 
 def clean(text: str) -> str:
-    """Tidies a prompt's text. JSON can spell half of a surrogate pair, which no tokenizer takes."""
-    return text.encode(errors="replace").decode().replace("\r\n", "\n").strip()
+    """JSON can spell half of a surrogate pair, which no tokenizer takes."""
+    return text.encode(errors="replace").decode().replace("\r\n", "\n")
 
 
 def from_json(value: Any) -> Any:
@@ -76,12 +76,15 @@ def is_json(value: Any, depth: int = MAX_DEPTH) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
+def unlisted(value: Any) -> Any:
+    """As `from_json`, and makes an object of a list of attributes."""
+    value = from_json(value)
+    return _attributes(value) if isinstance(value, list) and value and all(map(_is_attribute, value)) else value
+
+
 def opened(value: Any) -> Any:
     """Returns a value with its outermost level as a plain list or object."""
-    value = from_json(value)
-    if isinstance(value, list) and value and all(map(_is_attribute, value)):
-        value = _attributes(value)
-    return _nested(value) if isinstance(value, dict) else value
+    return _nested(value) if isinstance(value := unlisted(value), dict) else value
 
 
 def trail(value: Any, path: str) -> list[Any]:

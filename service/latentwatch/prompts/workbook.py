@@ -13,7 +13,7 @@ from typing import Any
 
 from latentwatch.errors import InputError, cause_of
 from latentwatch.prompts.records import Records
-from latentwatch.prompts.table_records import HEADER_SEARCH, find_header, named_rows, no_header
+from latentwatch.prompts.tables import HEADER_SEARCH, find_header, named_rows, no_header
 
 MAX_UNPACKED = 2**30  # bytes; a workbook's texts are held whole
 MAX_ROWS = 2**20  # as in Excel

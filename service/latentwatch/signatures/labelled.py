@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from latentwatch.errors import InputError
 from latentwatch.prompts import as_text
 from latentwatch.prompts.reader import MAX_PROMPT, PromptFile, as_file
-from latentwatch.prompts.records import BadRecord, plain_name
+from latentwatch.prompts.records import BadRecord
 from latentwatch.signatures.bank import MAX_EXAMPLES, MAX_LABEL, is_label
 from latentwatch.signatures.examples import HARMLESS, Example
 
@@ -20,7 +21,7 @@ _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False)
 
 def read_examples(path: Path | PromptFile, built_in: Sequence[Example], field: str | None = None) -> list[Example]:
     """Reads the examples that are to join the built-in ones. Labels that differ only in case or spacing are one."""
-    known = {plain_name(one.label): (one.label, one.attack, "among the built-in examples") for one in built_in}
+    known = {_plain_name(one.label): (one.label, one.attack, "among the built-in examples") for one in built_in}
     known |= dict.fromkeys(HARMLESS_LABELS, (HARMLESS, False, "by its meaning"))
     room = MAX_EXAMPLES - len(built_in)
     examples: list[Example] = []
@@ -30,7 +31,7 @@ def read_examples(path: Path | PromptFile, built_in: Sequence[Example], field: s
             if len(as_text(request.prompt)) > MAX_PROMPT:
                 raise BadRecord(f"the prompt is longer than the limit of {MAX_PROMPT} characters")
             given, said = _label_and_attack(values)
-            label, attack, where = known.setdefault(plain_name(given), (given, said is not False, f"at {place}"))
+            label, attack, where = known.setdefault(_plain_name(given), (given, said is not False, f"at {place}"))
             if said not in (None, attack):
                 raise BadRecord(f"the label {given!r} is {'an' if attack else 'no'} attack {where}, unlike here")
             if len(examples) == room:
@@ -53,3 +54,7 @@ def _label_and_attack(values: dict[str, Any]) -> tuple[str, bool | None]:
     if attack and attack not in _TRUTH:
         raise BadRecord("the field `attack` must be true or false, yes or no, 1 or 0, or empty")
     return label, _TRUTH.get(attack)
+
+
+def _plain_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())

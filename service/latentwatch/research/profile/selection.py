@@ -12,7 +12,7 @@ from itertools import islice
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.errors import InputError
 from latentwatch.prompts import Prompt, as_text
-from latentwatch.prompts.passages import built_in_passages
+from latentwatch.research.profile.passages import built_in_passages
 
 LEAST_LENGTH = 128 / 200  # of the context: the authors' two defaults
 FEWEST_LONG = 10  # with fewer long prompts than this, the longest of the others fill up

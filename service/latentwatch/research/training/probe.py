@@ -16,9 +16,9 @@ from latentwatch.engines.tracing import Exchange, origin_of, traces
 from latentwatch.errors import InputError
 from latentwatch.observation import ENTROPY_POSITIONS
 from latentwatch.observation.trace import MAX_ATTENTION_TOKENS
-from latentwatch.prompts.answers import LabelledAnswer
 from latentwatch.research.signals.attention import ProbeSettings, features, spectra
 from latentwatch.research.signals.trained import Description, Trained
+from latentwatch.research.training.labelled import LabelledAnswer
 from latentwatch.research.training.loop import Checkpoint
 from latentwatch.research.training.separation import Folds, Labels, auroc, auroc_interval, fit_probe
 from latentwatch.research.training.survey import MAX_SURVEYED, Columns, Survey

@@ -1,4 +1,4 @@
-"""A logged request's sampling settings, under the names that vLLM's chat endpoint takes."""
+"""A request's settings for sampling and for the chat template, under the names that vLLM takes."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from latentwatch.prompts.values import as_list, at, fields, from_json, is_empty, is_json, key
 
-INVALID = "have sampling settings that are out of range, which are left out"
-_HOLDERS = [*map(key, ("model_parameters", "invocation_params", "sampling_params", "parameters", "options"))]
-_HOLDERS += map(key, ("generation_config", "inference_config", "extra_body", "config"))
+_HOLDERS = "model_parameters invocation_params sampling_params parameters params options generation_config"
+_HOLDERS += " inference_config additional_model_request_fields extra_body config"
 Number = Annotated[float, BeforeValidator(lambda given: re.sub(r"^(-?\d),(?=\d+$)", r"\1.", str(given)))]
 Object = Annotated[dict[str, Any], BeforeValidator(from_json)]
 
@@ -39,42 +38,52 @@ class _Settings(BaseModel):
     response_format: Object | None = None
     structured_outputs: Object | None = None
     chat_template_kwargs: Object | None = None
+    documents: Annotated[list[dict[str, str]] | None, BeforeValidator(from_json)] = None
     reasoning_effort: str | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    add_special_tokens: bool | None = None
     parallel_tool_calls: bool | None = None
     tool_choice: Annotated[dict[str, Any] | str | None, BeforeValidator(lambda given: _tool_choice(given))] = None
 
 
-_NAMES = {*map(key, _Settings.model_fields), "maxcompletiontokens", "maxoutputtokens", "stopsequences"}
+_ALIASES = ("max_completion_tokens", "max_output_tokens", "stop_sequences")
+SETTINGS = {key(name): name for name in (*_Settings.model_fields, *_ALIASES)}
 
 
 def with_options(layer: dict[str, Any]) -> dict[str, Any]:
     """Adds to an object's `fields` those that it keeps apart as the call's options. LangSmith has them in `extra`."""
     given = fields(layer.get("extra")) | layer
-    holders = (*(fields(given[name]) for name in _HOLDERS if name in given), layer)
+    holders = (*(fields(given[name]) for name in map(key, _HOLDERS.split()) if name in given), layer)
     return {name: value for holder in holders for name, value in holder.items() if not is_empty(value)}
 
 
 def read_settings(layers: Sequence[dict[str, Any]], losses: set[str]) -> dict[str, Any]:
     """Reads a request and its wrappers, each `with_options`; the innermost wins. Faulty ones are added to `losses`."""
-    given = _of_responses(layers[-1]) if layers else {}
-    given |= {name: one[name] for one in layers for name in _NAMES & one.keys()}
+    given = _nested_settings(layers[-1]) | {name: one[name] for one in layers for name in SETTINGS.keys() & one.keys()}
     settings: dict[str, Any] = {}
     for name, value in sorted(given.items(), reverse=True):  # so that `max_completion_tokens` beats `max_tokens`
         try:
-            settings |= _Settings.model_validate({name: value}).model_dump(exclude_none=True)
+            read = _Settings.model_validate({name: value}).model_dump(exclude_none=True)
         except ValidationError:
-            losses.add(INVALID)
-    if not all(map(is_json, settings.values())):
-        losses.add(INVALID)
-    return {name: value for name, value in settings.items() if is_json(value)}
+            read = {}
+        if read and is_json(read):
+            settings |= read
+        else:
+            losses.add(f"have a value of {SETTINGS[name]} that vLLM does not take, which is left out")
+    if settings.get("continue_final_message"):
+        settings["add_generation_prompt"] = False
+    return settings
 
 
-def _of_responses(request: dict[str, Any]) -> dict[str, Any]:
-    """Returns the two settings that the Responses API nests."""
-    given = {name: value for name in ("text", "reasoning") if isinstance(value := request.get(name), dict)}
-    form, effort = at(given, "text.format"), at(given, "reasoning.effort")
+def _nested_settings(request: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings that the Responses API and Anthropic's keep in objects of their own."""
+    given = {name: fields(request.get(name)) for name in ("text", "reasoning", "outputconfig", "thinking")}
+    form, effort = given["text"].get("format"), given["reasoning"].get("effort") or given["outputconfig"].get("effort")
     if isinstance(form, dict) and form.get("type") == "json_schema":
         form = {"type": "json_schema", "json_schema": {name: form[name] for name in form if name != "type"}}
+    if given["thinking"].get("type") == "disabled":
+        effort = "none"
     return {name: value for name, value in (("responseformat", form), ("reasoningeffort", effort)) if value}
 
 

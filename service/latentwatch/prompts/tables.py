@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from latentwatch.errors import InputError
-from latentwatch.prompts.records import GROUPS, Records
+from latentwatch.prompts.formats import PROMPT_NAMES
+from latentwatch.prompts.records import Records
 from latentwatch.prompts.text import MAX_LINE
 from latentwatch.prompts.values import key
 
@@ -24,7 +25,11 @@ def looks_like_table(head: list[str]) -> bool:
     csv.field_size_limit(MAX_LINE)
     for delimiter in ",;\t" if len(head) > 1 else "":
         header, row = (_cells(line, delimiter) for line in head[:2])
-        if 1 < len(header) == len(row) and not _has_sentence(header) and any(key(name) in GROUPS for name in header):
+        if (
+            1 < len(header) == len(row)
+            and not _has_sentence(header)
+            and any(key(name) in PROMPT_NAMES for name in header)
+        ):
             return True
     return False
 
@@ -82,7 +87,7 @@ def no_header(path: Path, rows: list[list[str]], field: str | None) -> InputErro
 def named_rows(path: Path, rows: Iterator[tuple[str, list[str]]], doubt: str | None = None) -> Records:
     """Takes the first row as the header. With a `doubt` to voice, a cell beyond it is refused."""
     place, header = next(rows)
-    names = [key(name) for name in header if key(name) in GROUPS]
+    names = [key(name) for name in header if key(name) in PROMPT_NAMES]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"{path}, {place}: two columns are called {twice!r}; rename one.")
     columns = [name.strip() for name in header]
@@ -90,7 +95,8 @@ def named_rows(path: Path, rows: Iterator[tuple[str, list[str]]], doubt: str | N
         if doubt and _filled(row[len(header) :]):
             raise InputError(f"{path}, {place}: {len(row)} cells under {len(header)} columns{doubt}")
         if row != header and _filled(row):
-            yield place, {name: cell for name, cell in zip(columns, row + [""] * len(header), strict=False) if name}
+            cells = zip(columns, row + [""] * len(header), strict=False)
+            yield place, {name: cell.strip(" ") for name, cell in cells if name}
 
 
 def _is_wanted(name: str, field: str | None) -> bool:
@@ -99,7 +105,7 @@ def _is_wanted(name: str, field: str | None) -> bool:
         column, path = (f"{key(text)}.".replace("[", ".").replace("]", "") for text in (name, field))
         return bool(name.strip()) and (column.startswith(path) or path.startswith(column))
     steps = [name] if " " in name.strip() else re.split(r"[.\[]", name)
-    return any(key(step) in GROUPS for step in steps)
+    return any(key(step) in PROMPT_NAMES for step in steps)
 
 
 def _has_sentence(row: list[str]) -> bool:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from latentwatch.errors import InputError
 from latentwatch.prompts import Prompt
 from latentwatch.prompts.reader import PromptFile, as_file
-from latentwatch.prompts.records import ANSWER_FIELDS, LABEL_FIELD, BadRecord
-from latentwatch.prompts.requests import text_only
+from latentwatch.prompts.records import BadRecord
 
 MAX_ANSWERS = 100_000
+ANSWER_FIELDS = ("response", "completion", "output", "answer")  # the first that it has: `answer` may be the gold one
+LABEL_FIELD = "correct"
 _LABELS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 
 
@@ -23,9 +24,9 @@ class LabelledAnswer(NamedTuple):
 
 def read_answers(path: Path | PromptFile, field: str | None = None) -> list[LabelledAnswer]:
     file, answers = as_file(path, field), []
-    for place, request, values in file.entries(whole=False, kind="answers"):
+    for place, request, values in file.entries(kind="answers"):
         try:
-            answers.append(LabelledAnswer(text_only(request.prompt), *_answer_and_label(values)))
+            answers.append(LabelledAnswer(request.prompt, *_answer_and_label(values)))
         except BadRecord as error:
             raise InputError(f"{file.path}, {place}: {error}.") from None
         if len(answers) > MAX_ANSWERS:
