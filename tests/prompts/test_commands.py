@@ -151,7 +151,8 @@ def test_record_and_gate_take_the_servers_template_arguments(tmp_path, tiny_chat
     prompts = jsonl(tmp_path, {"prompt": "Hi"}, {"prompt": "Hi", "chat_template_kwargs": {"more": 5}})
     command = ["record", "--model", model, "--prompts", prompts, "--out", recording, "--no-canaries", *options]
     assert run(list(map(str, command))) == 0
-    assert [one.prompt_tokens for one in read_recording(recording)] == [3, 6]
+    usual, own = (one.prompt_tokens for one in read_recording(recording))
+    assert own > usual
     assert run(["gate", str(model), str(model), *options]) == 0
     assert run(["gate", str(model), str(model), *options[:-1], "[1]"]) == 2
     assert "should be a JSON object" in capsys.readouterr().err

@@ -102,6 +102,18 @@ def test_lines_of_one_message_each_are_joined_without_the_answer(tmp_path):
     assert [(request.prompt, request.time) for request in PromptFile(path).requests()] == [(CHAT, NOON)]
 
 
+def test_a_chat_of_too_many_log_records_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("latentwatch.prompts.lists.MAX_EVENTS", 2)
+    with pytest.raises(InputError, match=r"line 1: .* limit of 2"):
+        list(read_prompts(saved(tmp_path, *[event("user.message", {"content": ASK})] * 3)))
+
+
+def test_vercels_span_around_its_call_is_no_second_request(tmp_path):
+    outer = span({"ai.operationId": "ai.generateText", "ai.prompt": json.dumps(ASKED)})
+    inner = span({"ai.operationId": "ai.generateText.doGenerate", "ai.prompt.messages": json.dumps(CHAT)})
+    assert list(read_prompts(saved(tmp_path, outer, inner))) == [CHAT]
+
+
 @pytest.mark.parametrize(
     "beside", [{"type": "task"}, {"endpoint": "agent"}, {"config": {"system": "linux"}}, {"spans": [{"type": "LLM"}]}]
 )

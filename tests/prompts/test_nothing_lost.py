@@ -62,10 +62,11 @@ def test_a_parts_text_is_read(read, part):
         (turn("user", {"type": "hologram", "data": "JVBE"}), "hologram"),
         (turn("assistant", {"type": "redacted_thinking", "data": "JVBE"}), "redacted_thinking"),
         ({"type": "item_reference", "id": "JVBE"}, "item_reference"),
+        (Q2 | {"role": "Customer"}, "role 'customer'"),
         (Q2 | {"images": ["JVBE"]}, "images"),
     ],
 )
-def test_a_part_without_text_is_named(read, message, name):
+def test_what_a_message_cannot_pass_on_is_named(read, message, name):
     request, said = read({"messages": [message, Q1]})
     assert name in said and "JVBE" not in as_text(request.prompt)
 
@@ -150,6 +151,11 @@ def test_the_system_prompt_is_found(read, record):
     assert read(record)[0].prompt == [S, Q1]
 
 
+def test_a_system_prompt_behind_a_list_that_streams_is_refused(tmp_path):
+    with pytest.raises(InputError, match="system follows a long list"):
+        list(PromptFile(jsonl(tmp_path, {"prompts": [ASK] * 9000, "system": SYSTEM})).requests())
+
+
 def test_chatgpts_custom_instructions_are_read(read):
     own = {"content_type": "user_editable_context", "user_instructions": SYSTEM}
     contents = [("system", {"content_type": "text", "parts": [""]}), ("user", own), ("user", {"parts": [ASK]})]
@@ -174,6 +180,9 @@ def test_a_tracers_tools_are_read(read):
         ({"url": "/v1/completions", "body": {"prompt": "Once"}}, Completion("Once")),
         ({"model": "m", "prompt": ASK, "response": "At 11."}, ASK),
         ({"prompt": f"Explain this: {RENDERED}."}, f"Explain this: {RENDERED}."),
+        ({"model": "m", "input": RENDERED}, RENDERED.strip()),
+        ({"system": SYSTEM, "prompt": RENDERED}, [S, Q1 | {"content": RENDERED.strip()}]),
+        ({"system": ASK, "text": RENDERED}, Completion(RENDERED)),
         ({"messages": [Q1 | {"content": RENDERED}]}, [Q1 | {"content": RENDERED}]),
     ],
 )

@@ -28,8 +28,8 @@ def test_tools_calls_and_the_app_are_read_from_each_format(tmp_path, suffix):
     if suffix == "json":
         path.write_text(json.dumps([RECORD]))
     elif suffix == "csv":
-        with path.open("w", newline="") as file:
-            csv.writer(file).writerows([RECORD, [json.dumps(CHAT), json.dumps(TOOLS), "harbour"]])
+        with path.open("w", newline="") as table:
+            csv.writer(table).writerows([RECORD, [json.dumps(CHAT), json.dumps(TOOLS), "harbour"]])
     else:
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist([RECORD]), path)
     assert list(file.requests()) == [Request(CHAT, TOOLS, "harbour")] and not file.tally.notes()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import groupby, islice
 from typing import Any
 
-from latentwatch.errors import InputError
 from latentwatch.prompts.formats import OWN_SYSTEM, PROMPT_NAMES, SYSTEM, TOOLS
 from latentwatch.prompts.messages import is_chat, is_message
 from latentwatch.prompts.records import BadRecord, Incomplete, Records
@@ -23,7 +22,7 @@ MAX_EVENTS = 10_000  # log records that make one chat
 _SCOPES = ("batches", "resource_spans", "scope_spans", "instrumentation_library_spans", "spans", "observations")
 _LOG_SCOPES = ("resource_logs", "scope_logs", "log_records")
 _MODEL_CALLS = {"llm", "generation", "chat_model"}
-_SHARED = keys("resource", *SYSTEM, *OWN_SYSTEM, *TOOLS, *SETTINGS)  # beside a list, they hold for all its records
+_SHARED = keys("resource", *SYSTEM, *OWN_SYSTEM, *TOOLS, *SETTINGS) - {"seed"}  # these hold for a list beside them
 
 
 class Unpacker:
@@ -47,6 +46,8 @@ class Unpacker:
             return
         beside = value.items() if isinstance(value, dict) else ()
         shared = self._shared | {name: item for name, item in beside if key(name) in _SHARED}
+        if self._inner and self._handed and (late := shared.keys() - self._inner._shared.keys()):
+            raise BadRecord(f"{self._place}: {min(late)} follows a long list of records; put it before the list")
         while self._items:
             place = f"{self._place}, item {self._handed + 1}"
             self._inner = self._inner or Unpacker(place, self._field, self._depth + 1, shared)
@@ -80,7 +81,7 @@ def by_call(records: Records) -> Records:
             continue
         places, events, own = zip(*islice(run, MAX_EVENTS + 1), strict=True)
         if len(events) > MAX_EVENTS:
-            raise InputError(f"The chat that begins at {places[0]} has more than the limit of {MAX_EVENTS} messages.")
+            raise BadRecord(f"{places[0]}: a chat of more than the limit of {MAX_EVENTS} log records")
         yield places[0], with_events(own[0] | {"eventname": "chat", "body": None, "events": list(events)})
 
 

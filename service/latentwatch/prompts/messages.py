@@ -142,6 +142,8 @@ def _turn(item: dict[str, Any], losses: set[str]) -> Iterator[Message]:
         raise BadRecord(f"a message's content is a {type(content).__name__}, not text")
     if content is None and isinstance(item.get("message"), str):
         content = item["message"]
+    if role not in _ROLES:
+        losses.add(f"have the unknown role {role[:40]!r}, which the chat template may drop")
     losses.update(f"have {name} in a message, which are left out" for name in _ATTACHED if first(item, name))
     parts = _parts(content)
     results = [_result(part.fields, losses) for part in parts if part.kind in _RESULTS]

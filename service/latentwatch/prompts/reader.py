@@ -63,6 +63,8 @@ class PromptFile:
                 if not self.field and (doubt := tally.doubt()):
                     raise InputError(f"{self.path}, {doubt}.")
                 yield from filter(None, [entry])
+        except BadRecord as error:
+            raise InputError(f"{self.path}, {error}.") from None
         except RecursionError:
             raise InputError(f"{self.path} has a record nested too deeply; the limit is {MAX_DEPTH} levels.") from None
         if not tally.prompts and tally.refusal:

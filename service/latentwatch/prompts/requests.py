@@ -53,7 +53,7 @@ def read_request(given: str | list[Any], place: Place, is_request: bool, losses:
 
     if isinstance(given, list):
         prompt = _with_system(_asked(read_chat(given, losses), settings, losses), system, losses)
-    elif (is_sent_so := not system and _is_completion_request(place)) or _RENDERED.match(given):
+    elif (is_sent_so := not system and _is_completion_request(place)) or _is_rendered(given, place, system):
         prompt, system = Completion(clean(given)), {}
         settings = ({} if is_sent_so else {"add_special_tokens": False}) | settings
         losses.add("are completions, which get no chat template")
@@ -81,22 +81,28 @@ def _asked(messages: list[Message], settings: dict[str, Any], losses: set[str]) 
 
 def _with_system(prompt: Prompt, system: dict[str, Any], losses: set[str]) -> Prompt:
     """Puts first the system prompt that most APIs give beside the messages, unless they have it too."""
-    texts = []
-    for given in system.values() if prompt else ():
-        parts = as_list(given)
-        is_parts = any(fields(part).keys() & {"text", "type", "guardcontent"} for part in parts)
-        texts.append(
-            as_text(read_chat(parts, losses)) if is_chat(parts) else text_of(parts if is_parts else given, losses)
-        )
+    texts = [_system_text(given, losses) for given in system.values() if prompt]
     known = as_text([one for one in as_messages(prompt) if one["role"] == "system"])
     text = "\n\n".join(text for text in dict.fromkeys(texts) if text.strip() not in known)
     return [{"role": "system", "content": text}, *as_messages(prompt)] if text else prompt
+
+
+def _system_text(given: Any, losses: set[str]) -> str:
+    if is_chat(parts := as_list(given)):
+        return as_text(read_chat(parts, losses))
+    return text_of(parts if any(fields(part).keys() & {"text", "type"} for part in parts) else given, losses)
 
 
 def _is_completion_request(place: Place) -> bool:
     """A data set may have a `model` and a `prompt` too, but seldom a `max_tokens`."""
     is_body = place.key == "prompt" and all(first(place.holder, name) for name in ("model", "max_tokens"))
     return is_body or any(_COMPLETIONS.fullmatch(kind) for layer in place.layers for kind in step_kinds(layer))
+
+
+def _is_rendered(text: str, place: Place, system: dict[str, Any]) -> bool:
+    """In an API that always applies a template, or beside another system prompt, a user has typed the tokens."""
+    is_typed = place.key in ("input", "contents") and "model" in place.holder
+    return bool(_RENDERED.match(text)) and not is_typed and all(str(one).strip() in text for one in system.values())
 
 
 def _values(paths: str, layers: list[dict[str, Any]]) -> list[tuple[str, Any]]:
