@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from latentwatch.errors import InputError
 from latentwatch.net.web import HttpError, fetch_json, is_url, shown
-from latentwatch.observation import APP_ARGUMENT
-from latentwatch.prompts import CALLER_ARGUMENT, Completion, Prompt, Request, as_messages, as_request, as_text
+from latentwatch.observation import APP_ARGUMENT, CALLER_ARGUMENT
+from latentwatch.prompts import Completion, Prompt, Request, as_messages, as_request, as_text
 
 _TEMPLATE_SETTINGS = (
     "chat_template_kwargs",

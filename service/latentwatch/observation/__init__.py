@@ -2,6 +2,7 @@
 
 from latentwatch.observation.record import (
     APP_ARGUMENT,
+    CALLER_ARGUMENT,
     EMBEDDED_SOURCE,
     ENTROPY_POSITIONS,
     MAX_HIDDEN_SIZE,
@@ -28,6 +29,7 @@ from latentwatch.observation.record import (
 
 __all__ = [
     "APP_ARGUMENT",
+    "CALLER_ARGUMENT",
     "EMBEDDED_SOURCE",
     "ENTROPY_POSITIONS",
     "MAX_HIDDEN_SIZE",

@@ -24,6 +24,7 @@ Floats = NDArray[np.float32]
 STATE_POSITIONS = (0, 2, 4, 6)
 ENTROPY_POSITIONS = 32
 APP_ARGUMENT = "latentwatch_app"  # in a request's `vllm_xargs`, the name of its app
+CALLER_ARGUMENT = "latentwatch_caller"  # and who sent it
 
 MAX_LAYERS = 16
 MAX_HIDDEN_SIZE = 32_768

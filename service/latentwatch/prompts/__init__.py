@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 Message = dict[str, Any]  # a role and its content, as text; in a Request also tool calls and their ids
 Prompt = str | list[Message]  # one user message, a `Completion`, or a whole chat
-CALLER_ARGUMENT = "latentwatch_caller"  # in a request's `vllm_xargs`, who sent it
 
 
 class Completion(str):

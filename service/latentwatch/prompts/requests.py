@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from latentwatch.observation import APP_ARGUMENT, app_name
-from latentwatch.prompts import CALLER_ARGUMENT, Completion, Message, Prompt, Request, as_messages, as_text
+from latentwatch.observation import APP_ARGUMENT, CALLER_ARGUMENT, app_name
+from latentwatch.prompts import Completion, Message, Prompt, Request, as_messages, as_text
 from latentwatch.prompts.formats import NOTED, OWN_SYSTEM, REFUSED, SYSTEM, TOOLS, Place
 from latentwatch.prompts.messages import is_chat, read_chat, text_of
 from latentwatch.prompts.settings import read_settings, with_options

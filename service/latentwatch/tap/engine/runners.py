@@ -8,7 +8,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from latentwatch.observation import APP_ARGUMENT
+from latentwatch.observation import APP_ARGUMENT, CALLER_ARGUMENT
 from latentwatch.observation.answer import Sampling
 from latentwatch.tap.engine.request_ids import Traffic
 from latentwatch.tap.engine.wrapping import wrap
@@ -25,7 +25,7 @@ _STEERING = (
     "trace_decode_token_ids",
 )
 # Other `vllm_xargs` are a logits processor's.
-_NOT_STEERING = {APP_ARGUMENT, "kv_transfer_params", "ec_transfer_params"}
+_NOT_STEERING = {APP_ARGUMENT, CALLER_ARGUMENT, "kv_transfer_params", "ec_transfer_params"}
 
 
 def runner_version(runner: Any) -> int:
