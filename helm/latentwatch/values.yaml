@@ -58,6 +58,7 @@ tap:
   sampleRate: 10 # requests a second, for each engine
   answerRate: 1000 # tokens a second for following those to their ends; 0 is none
   layers: [] # beside the final one; by default those at 1/4, 1/2 and 3/4 of the depth
+  callers: plain # who sent a request, from OpenAI's `user`: plain, hashed, or "off"
   keywords: false # send words of the prompts to the monitor, for incidents' keywords; see docs/operating.md
 
 # In the shared topology, no change here or to its pod under `shared` restarts vLLM.

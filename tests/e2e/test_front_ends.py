@@ -62,6 +62,21 @@ def test_a_chat_equals_transformers_and_has_its_response_s_id(served):
     assert_matches_solo_run(seen, network(served.vllm.model), *tokens, greedy=True)
 
 
+def test_a_caller_comes_from_its_argument_or_else_from_user(served):
+    body = {"max_tokens": 2, "temperature": 0, "user": "globex"}
+    from_user = "globex" if served.front_end == "python" else ""
+    plain, _ = served.post("/v1/chat/completions", messages=HELLO, **body | {"user": None})
+    answer, (seen,) = served.post("/v1/chat/completions", messages=HELLO, **body)
+    assert (seen.caller, seen.answer.sampling.steered, answer["choices"]) == (from_user, False, plain["choices"])
+    assert served.post("/v1/completions", prompt="Hello", **body)[1][0].caller == from_user
+    named = {"vllm_xargs": {"latentwatch_caller": "initech"}}
+    assert served.post("/v1/completions", prompt="Hello", **body, **named)[1][0].caller == "initech"
+    if served.front_end == "python":
+        response = {"input": "Hello", "max_output_tokens": 1, "store": False, "user": "globex"}
+        assert served.post("/v1/responses", **response)[1][0].caller == "globex"
+        assert len(served.post("/v1/completions", prompt="Hello", **body | {"user": "x\n" * 10**5})[1][0].caller) == 128
+
+
 def test_several_choices_count_once(served):
     if served.front_end == "rust":
         pytest.skip("it serves one choice only")

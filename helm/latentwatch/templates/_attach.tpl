@@ -53,6 +53,9 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
 {{- with .Values.tap.layers }}
 - {name: LATENTWATCH_LAYERS, value: {{ join "," . | quote }}}
 {{- end }}
+{{- if ne (.Values.tap.callers | default "plain") "plain" }}
+- {name: LATENTWATCH_CALLERS, value: {{ .Values.tap.callers | quote }}}
+{{- end }}
 {{- if .Values.tap.keywords }}
 - {name: LATENTWATCH_KEYWORDS, value: "true"}
 {{- end }}

@@ -27,6 +27,7 @@ from latentwatch.observation import (
     choose_layers,
 )
 from latentwatch.observation.answer import MAX_ANSWER_TOKENS, Answer, Ending, Sampling, summarise
+from latentwatch.observation.callers import caller_name
 from latentwatch.observation.conversation import ConversationHints
 from latentwatch.observation.marks import PromptMarker
 from latentwatch.prompts import Prompt, Request, as_request
@@ -110,6 +111,7 @@ class EmbeddedEngine:
                     time=requests[index].time or time.time(),
                     conversation=self._hints.hint(tokens),
                     app=app_name(requests[index].app),
+                    caller=caller_name(requests[index].caller),
                     marks=self._marker.marks(tokens),
                     dated=self._marker.is_dated(tokens),
                 )

@@ -106,7 +106,8 @@ class Learner:
         for observation, at, serial in () if self.spool.is_full else batch.distinct:
             if serial not in withheld and sampler.wants(at.time + self._skew):
                 self._places[serial] = sampler.kept - 1
-                kept.append(replace(observation, time=at.time + self._skew, request_id="", trace=None, answer=None))
+                nameless = replace(observation, request_id="", caller="")
+                kept.append(replace(nameless, time=at.time + self._skew, trace=None, answer=None))
         is_first = bool(kept and not self.spool.times and notes.accepted)
         if kept:
             self.spool.add(kept)

@@ -142,6 +142,7 @@ class Observation:
     cached_tokens: int = 0  # of the prompt, that the prefix cache held
     answer: Answer | None = None  # where the request was followed to its end
     answer_key: int = 0  # while it is still being followed, that of the LateAnswer to come
+    caller: str = ""  # who sent it. It plays no part in detection
 
     @property
     def generated_tokens(self) -> int:
@@ -157,7 +158,7 @@ class Observation:
         """Raise InvalidObservation unless this is fit for the statistics."""
         stream, layout, reached = self.stream, self.layout, self.entropies.size
         texts = (stream.model, stream.revision, stream.adapter, stream.role, self.source.pod, self.source.engine)
-        names = (*texts, self.request_id, self.modality, self.canary, self.app)
+        names = (*texts, self.request_id, self.modality, self.canary, self.app, self.caller)
         if not stream.model or max(map(len, names)) > MAX_TEXT:
             raise InvalidObservation("text", f"The model needs a name, and no name may pass {MAX_TEXT} characters.")
         if len(self.marks) > MAX_MARKS:

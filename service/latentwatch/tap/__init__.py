@@ -18,9 +18,12 @@ def register() -> None:
                 logger.warning("latentwatch: the tap is off; %s is set, but LATENTWATCH_TARGET is not.", name)
         return
     try:
+        from latentwatch.tap.engine.front_end import patch_front_end
         from latentwatch.tap.engine.worker import patch_workers
 
         patch_workers()
+        if os.environ.get("LATENTWATCH_CALLERS", "").strip() != "off":
+            patch_front_end()
     except Exception as error:
         logger.warning("latentwatch: the tap is off; it cannot attach to this vLLM (%r).", error)
 

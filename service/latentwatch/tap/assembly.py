@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from latentwatch.observation import MAX_TEXT, Floats, LateAnswer, Layout, Observation, Sample, Source, Stream, app_name
 from latentwatch.observation.answer import Answer, Ending, summarise
+from latentwatch.observation.callers import caller_name
 from latentwatch.observation.conversation import ConversationHints
 from latentwatch.observation.marks import PromptMarker
 from latentwatch.tap.health import Health
@@ -32,6 +33,7 @@ class Assembler:
         health: Health,
         marker: PromptMarker | None = None,
         reader: WordReader | None = None,
+        name_caller: Callable[[object], str] = caller_name,
     ) -> None:
         self._stream = stream
         self._source = source
@@ -40,6 +42,7 @@ class Assembler:
         self._hints = ConversationHints()
         self._marker = marker or PromptMarker()
         self._reader = reader
+        self._name_caller = name_caller
         self._stale = 0.0
 
     def add(self, item: Item) -> Iterator[Sample]:
@@ -132,6 +135,7 @@ class Assembler:
             canary=canary,
             trace=request.tracing.finish(self._layout.layers, request.prompt_tokens) if request.tracing else None,
             app="" if canary else app_name(request.app),
+            caller="" if canary else self._name_caller(request.caller),
             marks=self._marker.wording(prompt) if canary else self._marker.marks(tokens),
             dated=self._marker.is_dated(tokens),
             words=self._reader.words(prompt) if self._reader and not canary else (),

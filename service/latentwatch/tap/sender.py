@@ -52,7 +52,8 @@ class Sender:
         self._stream = stream
         self._source = source
         self._tap = tap
-        self._assembler = Assembler(stream, source, tap.layout, health, marker, reader) if tap else None
+        naming = settings.name_caller
+        self._assembler = Assembler(stream, source, tap.layout, health, marker, reader, naming) if tap else None
         self._trouble = ""
         self._last_sent = -HEARTBEAT_SECONDS
         self._background = Background(health, self._flush, self._hang_up)

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr, ValidationError, field_validator
 
 from latentwatch.observation import MAX_LAYERS, MAX_TEXT
+from latentwatch.observation.callers import CallerMode, caller_name
 
 PREFIX = "LATENTWATCH_"
 
@@ -35,6 +36,10 @@ class TapSettings(BaseModel):
     keywords: bool = Field(
         False, description="Send words of each sampled prompt's latest turn, for incidents' keywords. They reveal text."
     )
+    callers: CallerMode = Field(
+        "plain", description="How to send who made a request: `plain`, `hashed` (16 digits of SHA-256), or `off`."
+    )
+    caller_salt: SecretStr = Field(SecretStr(""), description="Goes before a caller's name as it is hashed.")
     queue_mb: float = Field(64.0, gt=0, le=4096, description="Memory for samples that wait to be sent.")
     max_adapters: int = Field(8, ge=0, le=256, description="LoRA adapters that get a stream; others go unsampled.")
     pod: str = Field(default_factory=socket.gethostname, max_length=MAX_TEXT, description="This pod's name.")
@@ -46,6 +51,9 @@ class TapSettings(BaseModel):
     target_ca: Path | None = Field(None, description="The CA certificate that signed the monitor's. Turns TLS on.")
     target_cert: Path | None = Field(None, description="The tap's certificate, for mutual TLS.")
     target_key: Path | None = Field(None, description="Its private key.")
+
+    def name_caller(self, given: object) -> str:
+        return caller_name(given, self.callers, self.caller_salt.get_secret_value())
 
     @field_validator("layers", "attention_layers", mode="before")
     @classmethod
@@ -70,5 +78,6 @@ def read_settings(environment: Mapping[str, str]) -> tuple[TapSettings, list[str
     except ValidationError as error:
         for name, cause in {str(problem["loc"][0]): problem["msg"] for problem in error.errors()}.items():
             del values[name]
+            values |= {name: "off"} if name == "callers" else {}  # whoever set it did not want them plain
             mistakes.append(f"{PREFIX}{name.upper()} is ignored: {cause}.")
         return TapSettings.model_validate(values), mistakes

@@ -28,6 +28,7 @@ class TappedRequest:
     cached_tokens: int = 0
     tracing: Tracing | None = None
     app: object = None  # whatever the caller gave as its name
+    caller: object = None  # likewise, who sent it
     public_id: str = ""  # as its client saw it, which need not be unique
 
     # Set as it arrives.

@@ -149,7 +149,7 @@ class ObserveResponse(_message.Message):
     def __init__(self, accepted: _Optional[int] = ..., rejected: _Optional[int] = ..., first_rejection: _Optional[str] = ..., canary_key: _Optional[bytes] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "dated", "words", "cached_tokens", "answer", "answer_key")
+    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "dated", "words", "cached_tokens", "answer", "answer_key", "caller")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -172,6 +172,7 @@ class Observation(_message.Message):
     CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     ANSWER_KEY_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
     stream: Stream
     layout: Layout
     source: Source
@@ -194,7 +195,8 @@ class Observation(_message.Message):
     cached_tokens: int
     answer: Answer
     answer_key: int
-    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ..., cached_tokens: _Optional[int] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., answer_key: _Optional[int] = ...) -> None: ...
+    caller: str
+    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ..., cached_tokens: _Optional[int] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., answer_key: _Optional[int] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class LateAnswer(_message.Message):
     __slots__ = ("stream", "key", "answer")

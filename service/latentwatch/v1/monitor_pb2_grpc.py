@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class MonitorServiceStub(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry a
+    prompt's text.
     """
 
     def __init__(self, channel):
@@ -73,7 +74,8 @@ class MonitorServiceStub(object):
 
 
 class MonitorServiceServicer(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry a
+    prompt's text.
     """
 
     def Observe(self, request, context):
@@ -174,7 +176,8 @@ def add_MonitorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MonitorService(object):
-    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry text.
+    """What a tap sends to a monitor. Only the opt-in Trace carries token ids, and only the opt-in words carry a
+    prompt's text.
     """
 
     @staticmethod

@@ -49,6 +49,7 @@ def encode(observation: Observation) -> pb.Observation:
         cached_tokens=observation.cached_tokens,
         answer=_encode_answer(observation.answer) if observation.answer else None,
         answer_key=observation.answer_key,
+        caller=observation.caller,
     )
 
 
@@ -84,6 +85,7 @@ def decode(message: pb.Observation) -> Observation:
         cached_tokens=message.cached_tokens,
         answer=_decode_answer(message.answer) if message.HasField("answer") else None,
         answer_key=message.answer_key,
+        caller=message.caller,
     )
 
 

@@ -150,6 +150,7 @@ def _describe(traffic: Traffic, server: Server, new: Any) -> TappedRequest:
         modality=new.mm_features[0].modality if new.mm_features else "text",
         cached_tokens=new.num_computed_tokens,
         app=sampling.extra_args.get(APP_ARGUMENT) if isinstance(sampling.extra_args, dict) else None,
+        caller=sampling.extra_args.get(CALLER_ARGUMENT) if isinstance(sampling.extra_args, dict) else None,
     )
 
 
