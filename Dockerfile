@@ -21,7 +21,8 @@ COPY --from=build --chown=65532:65532 /build/state /var/lib/latentwatch
 # A new named volume takes the owner of the folder that it is mounted on.
 COPY --from=build --chown=65532:65532 /build/state /opt/latentwatch-tap
 COPY --from=build --chown=65532:65532 /build/state /run/latentwatch
-# Only the state folder, the socket's and with torch /tmp are written, so the root file system can be read-only.
+COPY --from=build --chown=65532:65532 /build/state /etc/latentwatch-access
+# Only those folders and with torch /tmp are written, so the root file system can be read-only.
 # It runs as any user id, which then has no name or home of its own.
 ENV PATH=/opt/latentwatch/bin:$PATH \
     HOME=/tmp \
@@ -29,6 +30,7 @@ ENV PATH=/opt/latentwatch/bin:$PATH \
     PYTHONDONTWRITEBYTECODE=1 \
     OPENBLAS_NUM_THREADS=1 \
     LATENTWATCH_STATE_DIR=/var/lib/latentwatch \
+    LATENTWATCH_SECRETS_DIR=/etc/latentwatch-access \
     LATENTWATCH_HTTP=:9471
 USER 65532:65532
 EXPOSE 9470 9471

@@ -13,6 +13,7 @@ CHART = Path(__file__).parents[1] / "helm/latentwatch"
 NOTE = "# Made from the chart by `make generated`."
 # An engine's GPUs are seldom spare, so an old pod goes before a new one comes.
 ONE_BY_ONE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+PYTHONPATH = {"name": "PYTHONPATH", "value": "$(PYTHONPATH):/opt/latentwatch-tap"}  # as in `latentwatch.tapEnv`
 VLLM_IMAGE = yaml.safe_load((CHART / "values.yaml").read_text())["vllm"]["image"]
 
 
@@ -31,7 +32,7 @@ def parts(topology: str) -> dict[str, Any]:
     documents = render("--set", values, "--show-only", "templates/vllm.yaml")
     (pod,) = (found["spec"]["template"] for found in documents if found["kind"] == "Deployment")
     spec, vllm = pod["spec"], pod["spec"]["containers"][0]
-    env = [variable for variable in vllm["env"] if variable["name"].startswith(("LATENTWATCH", "PYTHONPATH"))]
+    env = [PYTHONPATH, *(variable for variable in vllm["env"] if variable["name"].startswith("LATENTWATCH"))]
     for variable in env:  # the Service's short name works in whichever namespace the release is
         if variable["name"] == "LATENTWATCH_TARGET" and topology == "shared":
             variable["value"] = "latentwatch:9470"
@@ -66,17 +67,25 @@ def document(content: dict[str, Any], comment: str) -> str:
 
 
 def kustomize() -> str:
+    vllm = container("vllm", "sidecar")
+    vllm["env"].remove(PYTHONPATH)  # a merge would replace the container's own; kustomization.yaml appends it
     pod = {
         "metadata": {"labels": parts("sidecar")["labels"], "annotations": {"latentwatch/group": "its name"}},
-        "spec": pod_spec(container("vllm", "sidecar"), "sidecar"),
+        "spec": pod_spec(vllm, "sidecar"),
     }
     patch = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "any"}, "spec": {"template": pod}}
     return document(patch, "kustomization.yaml applies it.")
 
 
+def kustomize_policy() -> str:
+    (policy,) = render("--show-only", "templates/network-policy.yaml")
+    comment = "Policies add up: if one of yours says who may reach vLLM, take the last rule out."
+    return document(policy | {"metadata": {"name": "latentwatch"}}, comment)
+
+
 def deployment() -> str:
     pod = {"metadata": {"labels": parts("shared")["labels"]}, "spec": pod_spec(container("vllm", "shared"))}
-    comment = "For `kubectl patch deployment NAME --patch-file`. Change `name: vllm` to your container's name."
+    comment = "../attach.sh applies it. Change `name: vllm` to your container's name."
     return document({"spec": {"template": pod}}, comment)
 
 
@@ -148,6 +157,7 @@ def llm_d() -> str:
 TAPPED = {"latentwatch/tap": "latentwatch"}
 FILES = {
     "deploy/kustomize/sidecar.yaml": kustomize,
+    "deploy/kustomize/network-policy.yaml": kustomize_policy,
     "deploy/stacks/monitor.yaml": lambda: monitor(TAPPED, "deployment.yaml or production-stack.yaml"),
     "deploy/stacks/deployment.yaml": deployment,
     "deploy/stacks/production-stack.yaml": production_stack,

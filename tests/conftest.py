@@ -20,6 +20,9 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # threads that wai
 for variable in [name for name in os.environ if name.startswith("LATENTWATCH_")]:
     del os.environ[variable]
 
+_CONFIG = tempfile.TemporaryDirectory(prefix="lw-config")  # where monitors make their secrets
+os.environ["XDG_CONFIG_HOME"] = _CONFIG.name
+
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_common)
 settings.register_profile("long", max_examples=5000, **_common)

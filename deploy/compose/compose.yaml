@@ -1,5 +1,6 @@
 # docker compose -f deploy/compose/compose.yaml up --build
 # On loopback: vLLM at 8000, Grafana at 3000, Prometheus at 9090, Alertmanager at 9093 and the monitor at 9471.
+# The page's password: docker compose -f deploy/compose/compose.yaml exec monitor cat /etc/latentwatch-access/read-token
 name: latentwatch
 
 x-latentwatch: &latentwatch
@@ -15,11 +16,14 @@ services:
 
   vllm:
     image: vllm/vllm-openai:v0.36.0
-    entrypoint: [vllm, serve, "${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}"]
+    entrypoint:
+      - sh
+      - -c
+      - PYTHONPATH=$${PYTHONPATH:+$$PYTHONPATH:}/opt/latentwatch-tap exec vllm serve "$$0" "$$@"
+      - ${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
     depends_on:
       install-tap: {condition: service_completed_successfully}
     environment:
-      PYTHONPATH: /opt/latentwatch-tap
       LATENTWATCH_TARGET: unix:///run/latentwatch/socket
       HF_TOKEN:
     volumes: ["tap:/opt/latentwatch-tap:ro", "socket:/run/latentwatch", "models:/root/.cache"]
@@ -35,9 +39,10 @@ services:
     restart: unless-stopped
     environment:
       LATENTWATCH_LISTEN: unix:///run/latentwatch/socket
+      LATENTWATCH_SOCKET_MODE: "660" # so that the socket alone lets vLLM's container change nothing
       LATENTWATCH_CANARY_URL: http://vllm:8000
       LATENTWATCH_EXTERNAL_URL: http://127.0.0.1:9471
-    volumes: ["socket:/run/latentwatch", "state:/var/lib/latentwatch"]
+    volumes: ["socket:/run/latentwatch", "state:/var/lib/latentwatch", "secrets:/etc/latentwatch-access"]
     ports: ["127.0.0.1:9471:9471"]
 
   prometheus:
@@ -66,4 +71,5 @@ volumes:
   tap:
   socket:
   state:
+  secrets:
   models:

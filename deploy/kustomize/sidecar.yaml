@@ -55,6 +55,7 @@ spec:
           valueFrom:
             resourceFieldRef: {resource: limits.memory}
         - {name: LATENTWATCH_HTTP, value: ':9471'}
+        - {name: LATENTWATCH_SECRETS_DIR, value: /etc/latentwatch-access}
         - {name: LATENTWATCH_EXTERNAL_URL, value: 'http://$(POD_IP):9471'}
         - {name: LATENTWATCH_LEARN_FOR, value: '86400'}
         - {name: LATENTWATCH_LEARN_REQUESTS, value: '3000'}
@@ -76,11 +77,11 @@ spec:
         volumeMounts:
         - {name: latentwatch-run, mountPath: /run/latentwatch}
         - {name: latentwatch-tmp, mountPath: /tmp}
+        - {name: latentwatch-access, mountPath: /etc/latentwatch-access, readOnly: true}
         - {name: latentwatch-state, mountPath: /var/lib/latentwatch}
       containers:
       - name: vllm
         env:
-        - {name: PYTHONPATH, value: /opt/latentwatch-tap}
         - {name: LATENTWATCH_TARGET, value: 'unix:///run/latentwatch/socket'}
         - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
         - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -97,5 +98,7 @@ spec:
         emptyDir: {}
       - name: latentwatch-tmp
         emptyDir: {}
+      - name: latentwatch-access
+        secret: {secretName: latentwatch-access, optional: true}
       - name: latentwatch-state
         persistentVolumeClaim: {claimName: latentwatch}

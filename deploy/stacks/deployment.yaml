@@ -1,5 +1,5 @@
 # Made from the chart by `make generated`.
-# For `kubectl patch deployment NAME --patch-file`. Change `name: vllm` to your container's name.
+# ../attach.sh applies it. Change `name: vllm` to your container's name.
 spec:
   template:
     metadata:
@@ -25,7 +25,7 @@ spec:
       containers:
       - name: vllm
         env:
-        - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+        - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
         - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
         - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
         - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -36,9 +36,11 @@ spec:
         - name: LATENTWATCH_TOKEN
           valueFrom:
             secretKeyRef: {key: token, name: latentwatch, optional: true}
+        - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
         volumeMounts:
         - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
         - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+        - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
       volumes:
       - name: latentwatch-tap
         emptyDir: {}
@@ -47,4 +49,10 @@ spec:
           secretName: latentwatch
           items:
           - {key: token, path: token}
+          optional: true
+      - name: latentwatch-ca
+        secret:
+          secretName: latentwatch-tls
+          items:
+          - {key: ca.crt, path: ca.crt}
           optional: true

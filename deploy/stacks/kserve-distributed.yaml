@@ -28,7 +28,7 @@ spec:
     containers:
     - name: main
       env:
-      - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+      - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
       - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
       - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
       - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -39,11 +39,13 @@ spec:
       - name: LATENTWATCH_TOKEN
         valueFrom:
           secretKeyRef: {key: token, name: latentwatch, optional: true}
+      - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
       - {name: LATENTWATCH_ROLE, value: decode}
       - {name: USER, value: vllm}
       volumeMounts:
       - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
       - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+      - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
       image: vllm/vllm-openai:v0.36.0
       securityContext: {runAsUser: 65532}
     volumes:
@@ -54,6 +56,12 @@ spec:
         secretName: latentwatch
         items:
         - {key: token, path: token}
+        optional: true
+    - name: latentwatch-ca
+      secret:
+        secretName: latentwatch-tls
+        items:
+        - {key: ca.crt, path: ca.crt}
         optional: true
   worker:
     initContainers:
@@ -76,7 +84,7 @@ spec:
     containers:
     - name: main
       env:
-      - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+      - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
       - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
       - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
       - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -87,11 +95,13 @@ spec:
       - name: LATENTWATCH_TOKEN
         valueFrom:
           secretKeyRef: {key: token, name: latentwatch, optional: true}
+      - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
       - {name: LATENTWATCH_ROLE, value: decode}
       - {name: USER, value: vllm}
       volumeMounts:
       - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
       - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+      - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
       image: vllm/vllm-openai:v0.36.0
       securityContext: {runAsUser: 65532}
     volumes:
@@ -102,6 +112,12 @@ spec:
         secretName: latentwatch
         items:
         - {key: token, path: token}
+        optional: true
+    - name: latentwatch-ca
+      secret:
+        secretName: latentwatch-tls
+        items:
+        - {key: ca.crt, path: ca.crt}
         optional: true
   parallelism: {data: 2, dataLocal: 1}
   prefill:
@@ -127,7 +143,7 @@ spec:
       containers:
       - name: main
         env:
-        - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+        - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
         - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
         - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
         - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -138,11 +154,13 @@ spec:
         - name: LATENTWATCH_TOKEN
           valueFrom:
             secretKeyRef: {key: token, name: latentwatch, optional: true}
+        - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
         - {name: LATENTWATCH_ROLE, value: prefill}
         - {name: USER, value: vllm}
         volumeMounts:
         - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
         - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+        - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
         image: vllm/vllm-openai:v0.36.0
         securityContext: {runAsUser: 65532}
       volumes:
@@ -153,6 +171,12 @@ spec:
           secretName: latentwatch
           items:
           - {key: token, path: token}
+          optional: true
+      - name: latentwatch-ca
+        secret:
+          secretName: latentwatch-tls
+          items:
+          - {key: ca.crt, path: ca.crt}
           optional: true
     worker:
       initContainers:
@@ -175,7 +199,7 @@ spec:
       containers:
       - name: main
         env:
-        - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+        - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
         - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
         - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
         - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -186,11 +210,13 @@ spec:
         - name: LATENTWATCH_TOKEN
           valueFrom:
             secretKeyRef: {key: token, name: latentwatch, optional: true}
+        - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
         - {name: LATENTWATCH_ROLE, value: prefill}
         - {name: USER, value: vllm}
         volumeMounts:
         - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
         - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+        - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
         image: vllm/vllm-openai:v0.36.0
         securityContext: {runAsUser: 65532}
       volumes:
@@ -201,5 +227,11 @@ spec:
           secretName: latentwatch
           items:
           - {key: token, path: token}
+          optional: true
+      - name: latentwatch-ca
+        secret:
+          secretName: latentwatch-tls
+          items:
+          - {key: ca.crt, path: ca.crt}
           optional: true
     parallelism: {data: 2, dataLocal: 1}

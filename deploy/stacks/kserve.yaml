@@ -28,7 +28,7 @@ spec:
     containers:
     - name: main
       env:
-      - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+      - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
       - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
       - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
       - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -39,10 +39,12 @@ spec:
       - name: LATENTWATCH_TOKEN
         valueFrom:
           secretKeyRef: {key: token, name: latentwatch, optional: true}
+      - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
       - {name: USER, value: vllm}
       volumeMounts:
       - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
       - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+      - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
       image: vllm/vllm-openai:v0.36.0
       securityContext: {runAsUser: 65532}
     volumes:
@@ -53,4 +55,10 @@ spec:
         secretName: latentwatch
         items:
         - {key: token, path: token}
+        optional: true
+    - name: latentwatch-ca
+      secret:
+        secretName: latentwatch-tls
+        items:
+        - {key: ca.crt, path: ca.crt}
         optional: true

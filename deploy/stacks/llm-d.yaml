@@ -24,7 +24,7 @@ decode:
   containers:
   - name: vllm
     env:
-    - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+    - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
     - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
     - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
     - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -35,10 +35,12 @@ decode:
     - name: LATENTWATCH_TOKEN
       valueFrom:
         secretKeyRef: {key: token, name: latentwatch, optional: true}
+    - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
     - {name: LATENTWATCH_ROLE, value: decode}
     volumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
     - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+    - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
     image: vllm/vllm-openai:v0.36.0
     modelCommand: vllmServe
     mountModelVolume: true
@@ -50,6 +52,12 @@ decode:
       secretName: latentwatch
       items:
       - {key: token, path: token}
+      optional: true
+  - name: latentwatch-ca
+    secret:
+      secretName: latentwatch-tls
+      items:
+      - {key: ca.crt, path: ca.crt}
       optional: true
 prefill:
   strategy:
@@ -75,7 +83,7 @@ prefill:
   containers:
   - name: vllm
     env:
-    - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+    - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
     - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
     - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
     - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -86,10 +94,12 @@ prefill:
     - name: LATENTWATCH_TOKEN
       valueFrom:
         secretKeyRef: {key: token, name: latentwatch, optional: true}
+    - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
     - {name: LATENTWATCH_ROLE, value: prefill}
     volumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
     - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+    - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
     image: vllm/vllm-openai:v0.36.0
     modelCommand: vllmServe
     mountModelVolume: true
@@ -101,4 +111,10 @@ prefill:
       secretName: latentwatch
       items:
       - {key: token, path: token}
+      optional: true
+  - name: latentwatch-ca
+    secret:
+      secretName: latentwatch-tls
+      items:
+      - {key: ca.crt, path: ca.crt}
       optional: true

@@ -24,7 +24,7 @@ servingEngineSpec:
       extraVolumeMounts:
       - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap}
     env:
-    - {name: PYTHONPATH, value: /opt/latentwatch-tap}
+    - {name: PYTHONPATH, value: '$(PYTHONPATH):/opt/latentwatch-tap'}
     - {name: LATENTWATCH_TARGET, value: 'latentwatch:9470'}
     - {name: LATENTWATCH_SAMPLE_RATE, value: '10'}
     - {name: LATENTWATCH_ANSWER_RATE, value: '1000'}
@@ -35,9 +35,11 @@ servingEngineSpec:
     - name: LATENTWATCH_TOKEN
       valueFrom:
         secretKeyRef: {key: token, name: latentwatch, optional: true}
+    - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
     extraVolumeMounts:
     - {name: latentwatch-tap, mountPath: /opt/latentwatch-tap, readOnly: true}
     - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
+    - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
     extraVolumes:
     - name: latentwatch-tap
       emptyDir: {}
@@ -46,4 +48,10 @@ servingEngineSpec:
         secretName: latentwatch
         items:
         - {key: token, path: token}
+        optional: true
+    - name: latentwatch-ca
+      secret:
+        secretName: latentwatch-tls
+        items:
+        - {key: ca.crt, path: ca.crt}
         optional: true

@@ -79,6 +79,8 @@ monitor:
   # Where people reach the monitor's page, for the links in alerts. By default its address within the cluster.
   # Each sidecar has its own page: $(POD_NAME) and $(POD_IP) stand for its pod's.
   externalUrl: ""
+  # A Secret with the keys read-token, operator-token and state-key; by default one is made, and kept.
+  accessSecret: ""
   env: [] # any other setting of docs/settings.md
   # For four layers of width 4,096; docs/figures.md has the measurements.
   resources:
@@ -100,10 +102,21 @@ baseline:
   urlSecret: "" # watch against the baseline there and learn nothing; sidecars then need no volume
   publishSecret: "" # PUT each learned baseline there
 
+sidecar:
+  networkPolicy:
+    enabled: true
+    scrapers: # who may reach the monitor's port, for its metrics and its page
+      - namespaceSelector: {}
+        podSelector:
+          matchLabels:
+            app.kubernetes.io/name: prometheus
+    openOtherPorts: true # to everyone. Policies add up, so set it to false if one of yours says who may reach vLLM
+
 shared:
   standby: false # a second monitor that takes over; see docs/deploying.md
   tokenSecret: "" # a Secret with the key `token`; by default one is made, and kept when the release is removed
-  tlsSecret: "" # a Secret with tls.crt, tls.key and ca.crt, for the Service's name
+  tls: null # on, unless this is false, as where a mesh encrypts
+  tlsSecret: "" # a Secret with tls.crt, tls.key and ca.crt, for the Service's name; by default one is made for ten years
   networkPolicy:
     enabled: true
     taps: [] # peers beside the pods that have this release's `latentwatch/tap` label or match attached.selector

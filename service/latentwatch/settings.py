@@ -141,10 +141,22 @@ class ServerSettings(DeepSettings, MonitorSettings):
         pattern="^0?6(00|60|66)$",
         description="The socket's permissions: 600; 660; or 666 in a pod's own volume.",
     )
-    token: SecretStr = Field(SecretStr(""), description="The bearer token that every caller must send.")
+    token: SecretStr = Field(
+        SecretStr(""), description="The taps' bearer token. It lets them send samples, and nothing else."
+    )
     token_file: Path | None = Field(
         None, description="A file with that token, which wins over `--token`. It and the TLS files reload."
     )
+    secrets_dir: Path | None = Field(
+        None,
+        description="Holds `read-token`, `operator-token` and `state-key`. Missing ones are made, here or else in "
+        "`~/.config/latentwatch`. Keep it off the state's volume.",
+    )
+    read_token: SecretStr = Field(
+        SecretStr(""), description="In place of that file. Given so, the page and the routes need it on loopback too."
+    )
+    operator_token: SecretStr = Field(SecretStr(""), description="In place of that file.")
+    public_page: bool = Field(False, description="Serve the page and the routes beyond loopback without a token.")
     tls_cert: Path | None = Field(None, description="The monitor's certificate. Turns TLS on.")
     tls_key: Path | None = Field(None, description="Its private key.")
     tls_client_ca: Path | None = Field(None, description="Accept only callers with a certificate from this CA.")
@@ -183,7 +195,7 @@ class ServerSettings(DeepSettings, MonitorSettings):
             raise ValueError("it should be of the form http(s)://HOST[:PORT][/PATH]")
         return url.rstrip("/")
 
-    @field_validator("token", "canary_api_key", "publish")
+    @field_validator("token", "read_token", "operator_token", "canary_api_key", "publish")
     @classmethod
     def _strip(cls, secret: SecretStr) -> SecretStr:
         """A Secret made from a file usually ends in a line break."""

@@ -146,6 +146,8 @@ def _standing_in(http: str, cause: str, message: str, restarts: int) -> Iterator
         "# HELP latentwatch_restarts_total Restarts of the monitor.\n# TYPE latentwatch_restarts_total counter\n"
         f"latentwatch_restarts_total {restarts}\n"
     )
+    if cause != "bad_setting":  # this asks for no token, and a log's last line may be about an incident
+        message = "Its log has the cause."
     pages = {"/metrics": metrics, "/api/v1/status": json.dumps({"down": cause, "message": message})}
 
     def route(request: HttpRequest) -> Response:

@@ -87,7 +87,11 @@ class Release:
         return sum(values) if values else None
 
     def status(self, pod):
-        return json.loads(self.page(pod, "/api/v1/status") or "{}")
+        """Asks in the pod, as an operator does, since the route needs a token."""
+        if status := self.page(pod, "/api/v1/status"):  # an earlier release, or the supervisor
+            return json.loads(status)
+        command = ("exec", pod, "-c", "latentwatch", "--", "latentwatch", "status", "--json")
+        return json.loads(self.kubectl(*command, check=False).stdout or "{}")
 
     def watched(self, pod):
         """Gives the names of the pods from which that monitor is getting samples."""

@@ -62,10 +62,9 @@ def test_a_vllm_that_already_runs_is_attached_and_outlives_a_reinstall(release):
     release.settle()
     release.observers.send(OWN_URL, CALM, *USUAL)
     install = ("install", *release.values, "--values", ROOT / "deploy/stacks/monitor.yaml", "--wait")
-    patch = (ROOT / "deploy/stacks/deployment.yaml").read_text().replace("image: latentwatch:", f"image: {REPOSITORY}:")
     with release.serving("Attaching to a vLLM that runs"):
         release.helm(*install)
-        release.kubectl("patch", "deployment", "mine", "--patch-file=/dev/stdin", document=patch)
+        release.cluster.run(ROOT / "deploy/attach.sh", "-n", NAMESPACE, "mine", REPOSITORY)
         release.settle()
         (pod,) = release.pods("app=mine")
         assert ":" in pod["status"]["podIP"]

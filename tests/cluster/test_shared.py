@@ -79,7 +79,10 @@ def test_a_change_of_the_monitor_restarts_no_vllm(release):
 
 def test_a_drift_alert_reaches_the_webhook_with_links_that_open(release):
     alert = steps.drift_until_paged(release)
-    script = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())"
+    assert not release.page(leader(release), "/api/v1/incidents"), "without a token"
+    token = base64.b64decode(release.cluster.get(NAMESPACE, "secret/latentwatch-access")["data"]["read-token"]).decode()
+    request = f"web.Request(sys.argv[1], headers={{'Authorization': 'Bearer {token}'}})"
+    script = f"import sys, urllib.request as web; print(web.urlopen({request}).read().decode())"
     for link, text in (("incident_url", alert["labels"]["incident"]), ("runbook_url", steps.DRIFT)):
         command = ["exec", "deploy/client", "--", "python", "-c", script, alert["annotations"][link]]
         assert text in release.cluster.run("kubectl", "-n", "observers", *command).stdout

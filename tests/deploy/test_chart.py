@@ -10,7 +10,7 @@ from scripts.attachments import CHART, render
 from scripts.generate import ROOT
 from tests.support.cluster import api_server
 from tests.support.programs import RULES, wait_for
-from tests.support.rendered import pod_of, values_at
+from tests.support.rendered import containers_of, pod_of, values_at, variables_of
 
 pytestmark = pytest.mark.kubernetes
 OPERATOR_SCHEMAS = sorted(ROOT.glob("../shared/crds/*.yaml"))
@@ -25,7 +25,7 @@ OWN_DEPLOYMENT = {
             "metadata": {"labels": {"app": "mine"}},
             "spec": {
                 "containers": [
-                    {"name": "engine", "image": "vllm/vllm-openai", "env": [{"name": "OWN", "value": "kept"}]},
+                    {"name": "engine", "image": "vllm/vllm-openai", "env": [{"name": "PYTHONPATH", "value": "/own"}]},
                     {"name": "proxy", "image": "proxy"},
                 ]
             },
@@ -56,7 +56,7 @@ def test_words_are_sent_only_when_the_value_says_so():
     ("topology", "values", "deployments"),
     [
         ("sidecar", "vllm.replicas=3,storage.accessMode=ReadWriteMany,baseline.publishSecret=to", 1),
-        ("shared", "vllm.replicas=3,shared.tlsSecret=tls,shared.standby=true", 2),
+        ("shared", "vllm.replicas=3,shared.standby=true", 2),
     ],
 )
 def test_it_installs_and_its_pods_pass_the_restricted_level(cluster, topology, values, deployments):
@@ -72,14 +72,17 @@ def test_it_installs_and_its_pods_pass_the_restricted_level(cluster, topology, v
     refused = cluster.create_pod(namespace, "root", OWN_DEPLOYMENT["spec"]["template"], check=False)
     assert "violates PodSecurity" in refused.stderr
 
-    tokens = [found["data"] for found in cluster.get(namespace, "secrets") if "token" in found["data"]]
+    def secrets():
+        return [found["data"] for found in cluster.get(namespace, "secrets", "-l", "!owner")]
+
+    tokens = secrets()
     cluster.run("helm", "upgrade", "drift", CHART, "-n", namespace, "--set", values, "--no-hooks")
-    assert [found["data"] for found in cluster.get(namespace, "secrets") if "token" in found["data"]] == tokens
-    assert len(tokens) == (topology == "shared")
+    assert secrets() == tokens
+    assert len(tokens) == (3 if topology == "shared" else 1)
     cluster.run("helm", "uninstall", "drift", "-n", namespace)
     assert cluster.get(namespace, "persistentvolumeclaims"), "the baselines outlive the release"
     cluster.run("helm", "install", "drift", CHART, "-n", namespace, "--set", values)
-    assert [found["data"] for found in cluster.get(namespace, "secrets") if "token" in found["data"]] == tokens
+    assert secrets() == tokens
 
 
 @pytest.mark.parametrize("topology", ["sidecar", "shared"])
@@ -154,7 +157,8 @@ def test_the_kustomize_component_adds_the_same_to_a_deployment_of_ones_own(clust
     pod = template["spec"]
     engine, proxy = pod["containers"]
     assert pod["initContainers"] == pod_of(render())["spec"]["initContainers"]
-    assert engine["name"] == "engine" and {"OWN", "PYTHONPATH"} <= {found["name"] for found in engine["env"]}
+    paths = [found["value"] for found in engine["env"] if found["name"] == "PYTHONPATH"]
+    assert engine["name"] == "engine" and paths == ["/own", "$(PYTHONPATH):/opt/latentwatch-tap"]
     assert proxy == {"name": "proxy", "image": "proxy"}
     cluster.run("kubectl", "apply", "--kustomize", tmp_path)
 
@@ -176,6 +180,23 @@ def test_the_named_templates_add_the_same_to_a_chart_of_ones_own(cluster, tmp_pa
     cluster.run("helm", "install", "latentwatch", tmp_path, "-n", "own", "--create-namespace")
     added = pod_of(cluster.get("own", "deployments"))["spec"]["initContainers"]
     assert [found["name"] for found in added] == ["latentwatch-install-tap", "latentwatch"]
+
+
+def test_attaching_keeps_the_path_that_the_container_has(cluster, tmp_path):
+    """No pod runs here, so a script answers `kubectl exec` as a container would."""
+    own = json.loads(json.dumps(OWN_DEPLOYMENT).replace('"engine"', '"vllm"'))
+    cluster.apply(cluster.restricted_namespace("attached"), own)
+    (tmp_path / "kubectl").write_text(
+        f'#!/bin/sh\ncase "$*" in *" exec "*) echo "$HAS";; *) exec {shutil.which("kubectl")} "$@";; esac'
+    )
+    (tmp_path / "kubectl").chmod(0o755)
+    command = [ROOT / "deploy/attach.sh", f"--kubeconfig={cluster.config}", "-n", "attached", "mine", "my/latentwatch"]
+    tap = "/opt/latentwatch-tap"
+    for has, wanted in (("", tap), ("/a & b's", f"/a & b's:{tap}"), (f"/own:{tap}", f"/own:{tap}")):
+        subprocess.run(command, env={"PATH": f"{tmp_path}:/bin", "HAS": has, "HOME": tmp_path}, check=True)
+        pod = pod_of(cluster.get("attached", "deployments"))
+        assert variables_of(containers_of(pod)["vllm"])["PYTHONPATH"] == wanted
+    assert pod["spec"]["initContainers"][0]["image"].startswith("my/latentwatch:")
 
 
 def test_large_numbers_stay_whole_and_a_users_variable_replaces_the_charts(tmp_path):

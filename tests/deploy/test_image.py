@@ -13,7 +13,7 @@ from latentwatch.net.web import fetch
 from scripts.generate import ROOT
 from tests.support.programs import wait_for
 
-IMAGE_PATHS = r"(?<![\w/.])(/build|/opt/latentwatch|/var/lib/latentwatch|/run/latentwatch)"
+IMAGE_PATHS = r"(?<![\w/.])(/build|/opt/latentwatch|/var/lib/latentwatch|/run/latentwatch|/etc/latentwatch-access)"
 
 
 def build(root, environment):
@@ -59,6 +59,7 @@ def test_the_dockerfiles_steps_give_a_monitor_without_torch_that_writes_only_its
     }
     assert {name.lower() for name in installed} - pinned == {"latentwatch"} and "torch" not in installed
 
+    secrets = [root / "etc/latentwatch-access" / name for name in ("read-token", "operator-token", "state-key")]
     before = set(root.rglob("*"))
     command = ["latentwatch", "serve", "--listen", "127.0.0.1:0", "--http", http]
     with subprocess.Popen(command, env=variables, cwd=root) as monitor:
@@ -67,7 +68,7 @@ def test_the_dockerfiles_steps_give_a_monitor_without_torch_that_writes_only_its
         finally:
             monitor.terminate()
     assert monitor.returncode == 0
-    assert set(root.rglob("*")) - before == {root / "var/lib/latentwatch/lock"}
+    assert set(root.rglob("*")) - before == {root / "var/lib/latentwatch/lock", *secrets}
     demo = subprocess.run(["latentwatch", "demo"], env=variables, capture_output=True, text=True)
     assert demo.returncode == 2 and f"pip install 'latentwatch[torch] @ file://{root}/build'" in demo.stderr
     subprocess.run(["latentwatch", "install-tap", root / "opt/latentwatch-tap"], env=variables, check=True)

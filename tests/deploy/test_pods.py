@@ -1,13 +1,20 @@
 """What the rendered pods need on clusters that the tests cannot have, and what the stack files add."""
 
 import subprocess
+from base64 import b64decode
+from pathlib import Path
 
+import grpc
 import pytest
 import yaml
 
+from latentwatch.net.web import fetch_answer
+from latentwatch.v1.monitor_pb2 import ObserveRequest
+from latentwatch.v1.monitor_pb2_grpc import MonitorServiceStub
 from scripts.attachments import VLLM_IMAGE, render
 from scripts.generate import ROOT
 from tests.support.rendered import containers_of, images_of, named, pod_of, values_at, variables_of
+from tests.support.sidecar import serving
 
 pytestmark = pytest.mark.kubernetes
 STACKS = ROOT / "deploy/stacks"
@@ -28,13 +35,14 @@ def admits(documents, labels, port):
     ("addresses", "host"), [("10.0.0.5", "0.0.0.0"), ("fd00::5", "::"), ("10.0.0.5,fd00::5", "::")]
 )
 def test_vllm_listens_in_its_pods_family_and_gets_its_arguments_as_text(tmp_path, addresses, host):
-    (tmp_path / "vllm").write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
+    (tmp_path / "vllm").write_text('#!/bin/sh\nprintf "%s\\n" "$PYTHONPATH" "$@"')
     (tmp_path / "vllm").chmod(0o755)
     vllm = containers_of(pod_of(render("--set-json", 'vllm={"model": "a b; c", "args": ["--x", "`id` *"]}')))["vllm"]
-    environment = {"PATH": f"{tmp_path}:/bin", "POD_IPS": addresses}
-    words = subprocess.check_output(vllm["command"] + vllm["args"], env=environment, text=True).splitlines()
+    environment = {"PATH": f"{tmp_path}:/bin", "POD_IPS": addresses, "PYTHONPATH": "/own"}
+    path, *words = subprocess.check_output(vllm["command"] + vllm["args"], env=environment, text=True).splitlines()
     assert words[:4] == ["serve", "a b; c", "--host", host] and words[-2:] == ["--x", "`id` *"]
     assert "POD_IPS" in variables_of(vllm)
+    assert path == "/own:/opt/latentwatch-tap" and "PYTHONPATH" not in variables_of(vllm)
 
 
 def test_vllms_pod_has_time_to_start_and_to_drain_and_takes_its_placement():
@@ -69,10 +77,56 @@ def test_credentials_are_files_that_follow_their_secrets():
         container = containers_of(pod)[name]
         secrets = {found["name"]: found["secret"] for found in pod["spec"]["volumes"] if "secret" in found}
         folders = {found["mountPath"] for found in container["volumeMounts"] if found["name"] in secrets}
+        folders -= {variables_of(container).get("LATENTWATCH_SECRETS_DIR")}
         assert {variables_of(container)[f"LATENTWATCH_{one}"].rpartition("/")[0] for one in settings} == folders
         assert name != "vllm" or all(secret["optional"] for secret in secrets.values())
     assert not values_at(documents, "subPath"), "such a mount is never updated"
     assert named(documents, "Service", "latentwatch")["spec"]["ports"][0]["name"] == "tls"
+
+
+def test_a_monitor_with_the_charts_defaults_takes_only_tls_and_shows_nothing_without_a_token(short_dir):
+    documents = render("--set", "topology=shared")
+    pod = pod_of(documents, "latentwatch")
+    monitor = containers_of(pod)["latentwatch"]
+    secrets = {found["name"]: found["secret"]["secretName"] for found in pod["spec"]["volumes"] if "secret" in found}
+    for mount in (found for found in monitor["volumeMounts"] if found["name"] in secrets):
+        (folder := short_dir / mount["mountPath"][1:]).mkdir(parents=True)
+        for key, data in named(documents, "Secret", secrets[mount["name"]])["data"].items():
+            (folder / key).write_bytes(b64decode(data))
+    variables = {name.removeprefix("LATENTWATCH_").lower(): value for name, value in variables_of(monitor).items()}
+    files = {name: f"{short_dir}{variables[name]}" for name in ("secrets_dir", "token_file", "tls_cert", "tls_key")}
+    assert not variables.keys() & {"public_page", "allow_unauthenticated"}
+    addresses = {"http": variables["http"].replace("9471", "0"), "listen": "127.0.0.1:0"}
+    with serving(short_dir, watching=True, **files, **addresses) as sidecar:
+        ca = grpc.ssl_channel_credentials((short_dir / variables["target_ca"][1:]).read_bytes())
+        token = [("authorization", f"Bearer {Path(files['token_file']).read_text()}")]
+        for name in ("latentwatch", variables["target"].partition(":")[0]):  # the stacks' name for it, and the chart's
+            with grpc.secure_channel(sidecar.target, ca, [("grpc.ssl_target_name_override", name)]) as channel:
+                assert MonitorServiceStub(channel).Observe(ObserveRequest(wire_version=1), metadata=token).canary_key
+        with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
+            sidecar.client.observe([])
+        page = f"http://{sidecar.server.http.address.dialled}"
+        shown = {path for path in sidecar.server.http.routes if fetch_answer(page + path, 30).status != 401}
+        assert shown == {"/metrics", "/healthz", "/readyz", "/runbooks"}
+        reader = {"Authorization": f"Bearer {Path(files['secrets_dir'], 'read-token').read_text()}"}
+        assert fetch_answer(page, 30, headers=reader).status == 200
+    assert "-tls" not in str(render("--set", "topology=shared,shared.tls=false"))
+
+
+def test_a_sidecars_secrets_and_port_are_its_own_and_vllms_ports_stay_open():
+    def is_open(port, *values):
+        rules = named(render(*values), "NetworkPolicy", "latentwatch")["spec"]["ingress"]
+        ports = (one for rule in rules if "from" not in rule for one in rule["ports"] if "protocol" not in one)
+        return any(one["port"] <= port <= one.get("endPort", one["port"]) for one in ports)
+
+    documents = render()
+    mounts = {name: values_at(one, "mountPath") for name, one in containers_of(pod_of(documents)).items()}
+    folder = variables_of(containers_of(pod_of(documents))["latentwatch"])["LATENTWATCH_SECRETS_DIR"]
+    assert [name for name, paths in mounts.items() if folder in paths] == ["latentwatch"]
+    selector = named(documents, "NetworkPolicy", "latentwatch")["spec"]["podSelector"]["matchLabels"]
+    assert selector.items() <= pod_of(documents)["metadata"]["labels"].items()
+    assert [is_open(port) for port in (8000, 9471, 29500)] == [True, False, True]
+    assert not is_open(8000, "--set", "sidecar.networkPolicy.openOtherPorts=false")
 
 
 def test_a_token_among_the_users_variables_is_not_overruled_by_the_charts_file():

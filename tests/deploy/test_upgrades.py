@@ -25,6 +25,11 @@ def old_chart(tmp_path_factory):
     return unpack_release(tmp_path_factory.mktemp("old")) / "helm/latentwatch"
 
 
+@pytest.fixture(scope="module")
+def last_chart(tmp_path_factory):
+    return unpack_release(tmp_path_factory.mktemp("last"), "0.2.0") / "helm/latentwatch"
+
+
 @pytest.fixture
 def helm(cluster, request):
     """Runs Helm in the test's own namespace, and gives the Deployment of vLLM as it then is."""
@@ -48,7 +53,7 @@ def test_an_old_release_upgrades_in_place_and_rolls_back(cluster, helm, old_char
 
     old, before = helm("install", values, chart=old_chart), kept()
     new = helm("upgrade", values, "--reuse-values")
-    assert new["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1} and kept() == before
+    assert new["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1} and kept().items() >= before.items()
     cluster.run("helm", "rollback", "latentwatch", "-n", helm.namespace)
     assert cluster.get(helm.namespace, f"deployment/{VLLM}")["spec"]["template"] == old["template"]
 
@@ -59,7 +64,7 @@ def test_the_old_values_alone_give_the_new_defaults(old_chart, tmp_path, topolog
     shutil.copytree(CHART, tmp_path / "chart")
     shutil.copy(old_chart / "values.yaml", tmp_path / "chart")
     values = f"topology={topology},shared.tokenSecret=token,vllm.image={VLLM_IMAGE}"
-    values += ",podMonitor.enabled=true,prometheusRule.enabled=true"
+    values += ",shared.tlsSecret=tls,monitor.accessSecret=own,podMonitor.enabled=true,prometheusRule.enabled=true"
     assert render("--set", values, chart=tmp_path / "chart") == render("--set", values)
 
 
@@ -75,6 +80,28 @@ def test_a_count_from_a_scaler_stays_until_the_value_changes(helm, old_chart, se
     assert upgrade("null") == 3, "handed to an autoscaler, it does not fall to one"
     helm.kubectl("scale", "deployment", VLLM, "--replicas=4")
     assert upgrade("null") == 4
+
+
+def test_the_last_release_gains_tls_and_tokens_and_keeps_its_taps_token(cluster, helm, last_chart):
+    def secrets():
+        return {one["metadata"]["name"]: one["data"] for one in cluster.get(helm.namespace, "secrets", "-l", "!owner")}
+
+    assert "TARGET_CA" not in str(helm("install", "topology=shared", chart=last_chart))
+    before = secrets()
+    assert "TARGET_CA" in str(helm("upgrade", "topology=shared", "--reuse-values"))
+    assert secrets().keys() - before.keys() == {"latentwatch-access", "latentwatch-tls"}
+    assert secrets()["latentwatch"] == before["latentwatch"]
+
+
+def test_attached_pods_of_the_last_release_are_not_cut_off_by_tls_unasked(cluster, helm, last_chart):
+    def upgrade(*values):
+        command = ("upgrade", "latentwatch", CHART, "-n", helm.namespace, "--no-hooks", "--reuse-values", *values)
+        error = cluster.run("helm", *command, check=False).stderr
+        return error or "TLS_CERT" in str(cluster.get(helm.namespace, "deployment/latentwatch")["spec"])
+
+    helm("install", "topology=shared,vllm.enabled=false", chart=last_chart, check=False)
+    assert "shared.tls: the attached pods" in upgrade()
+    assert [upgrade("--set", f"shared.tls={value}") for value in ("false", "true", "null")] == [False, True, True]
 
 
 def test_rendered_for_an_autoscaler_it_names_no_count():
@@ -130,6 +157,7 @@ def test_no_value_of_a_shared_monitor_changes_vllms_pod(tmp_path):
             "canaries": {"enabled": False, "skip": ["cache", "decode"]},
             "signatures": {"enabled": False},
             "externalUrl": "https://ops.example",
+            "accessSecret": "own",
             "env": [{"name": "LATENTWATCH_THREADS", "value": "2"}],
             "resources": {"limits": {"memory": "8Gi"}},
         },
@@ -140,7 +168,7 @@ def test_no_value_of_a_shared_monitor_changes_vllms_pod(tmp_path):
     }
     defaults = yaml.safe_load((CHART / "values.yaml").read_text())
     assert changed["monitor"].keys() == defaults["monitor"].keys()
-    assert defaults["shared"].keys() - changed["shared"].keys() == {"tokenSecret", "tlsSecret"}, "the tap's too"
+    assert defaults["shared"].keys() - changed["shared"].keys() == {"tokenSecret", "tls", "tlsSecret"}, "the tap's too"
     (tmp_path / "values.yaml").write_text(yaml.dump(changed))
     before = render("--set", "topology=shared")
     after = render("--set", "topology=shared", "--values", str(tmp_path / "values.yaml"))
@@ -168,6 +196,8 @@ def test_the_check_has_every_image_and_setting_and_needs_nothing_that_the_upgrad
     assert containers_of(check)["check"]["env"] == containers_of(monitor)["latentwatch"]["env"]
     assert "|| true" not in str(check) and "nvidia" not in str(check) and not values_at(check, "claimName")
     assert values_at(check, "secretName") == ["tls"] * (topology == "shared")
+    (plain,) = (found for found in render("--set", f"topology={topology}") if found["kind"] == "Job")
+    assert not values_at(plain, "secretName") and "TLS" not in str(plain)
     assert check["spec"].get("nodeSelector") == monitor["spec"].get("nodeSelector")
     selectors = [found.get("matchLabels", found) for found in values_at(documents, "selector")]
     assert not [labels for labels in selectors if labels.items() <= check["metadata"]["labels"].items()]

@@ -14,11 +14,13 @@ from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.baseline.source import BaselineSource
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
+from latentwatch.net.secrets import own_folder
 from latentwatch.observation import Layout, Stream
 from latentwatch.settings import ServerSettings
 from latentwatch.state.folder import StateDir
+from latentwatch.wire.recording import payload_of, write_recording
 from tests.support.disk import failing
-from tests.support.monitors import HOUR, quick_fits, shifted, started, store, traffic_alert
+from tests.support.monitors import ADAPTER, HOUR, folder_of, quick_fits, shifted, started, store, streams, traffic_alert
 from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
 
 
@@ -58,6 +60,34 @@ def test_learning_resumes_even_after_a_cut_write(tmp_path):
         assert stream_of(monitor).learned == pytest.approx(299 / 300)
         feed(monitor, traffic(1, seed=3), 300)
         assert stream_of(monitor).baseline.requests == 300
+
+
+def test_what_learning_keeps_is_encrypted_even_if_an_earlier_release_began_it(tmp_path):
+    earlier, later = traffic(100), traffic(50, seed=2)
+    (spool := folder_of(tmp_path, STREAM) / "learning.lwr").parent.mkdir()
+    write_recording(spool, earlier)
+    pieces = [payload_of(one)[200:232] for one in (*earlier, *later)]
+    assert pieces[0] in spool.read_bytes()
+    with started(tmp_path) as monitor:
+        feed(monitor, later, 100)
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert not [piece for piece in pieces if piece in stored]
+    assert (own_folder() / "state-key").read_bytes().strip() not in stored
+    with started(tmp_path) as monitor:
+        assert stream_of(monitor).learned == pytest.approx(150 / 300)
+
+
+def test_losing_the_key_loses_only_the_learning_under_way(tmp_path, monkeypatch):
+    kept = store(tmp_path / "state")
+    with started(tmp_path / "state") as monitor:
+        feed(monitor, traffic(100, stream=ADAPTER))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "new"))
+    with started(tmp_path / "state") as monitor:
+        feed(monitor, traffic(1) + traffic(299, seed=2, stream=ADAPTER), 100)
+        found = streams(monitor, 400)
+        assert found[STREAM].baseline.id == kept and found[ADAPTER].learned == pytest.approx(299 / 300)
+        feed(monitor, traffic(1, seed=3, stream=ADAPTER), 400)
+        assert streams(monitor, 401)[ADAPTER].baseline.requests == 300
 
 
 def test_a_restart_does_not_resolve_a_firing_alert(tmp_path):

@@ -216,9 +216,10 @@ def test_show_prints_keywords_as_text_and_all_else_without_the_socket(show, shor
     assert "need the monitor's socket" in changed and "incidents accept" in without and SECRET not in without
 
 
-def test_over_tcp_keywords_need_the_token(show):
-    (tokenless,) = show("--target {target}", listen="127.0.0.1:0")
-    flags = (f"--target {{target}} {token}" for token in ("", "--token wrong", "--token sesame"))
-    missing, wrong, right = show(*flags, listen="127.0.0.1:0", token="sesame", credentials=Credentials("sesame"))
-    assert "reading keywords needs a token" in tokenless and SECRET in right
-    assert all("LATENTWATCH_TOKEN" in text and SECRET not in text for text in (tokenless, missing, wrong))
+def test_keywords_need_the_operators_token(show):
+    flags = (
+        f"--target {{target}} {token}" for token in ("--token sesame", "--operator-token sesame", "--operator-token o")
+    )
+    tokens = {"token": "sesame", "operator_token": "o", "credentials": Credentials("sesame")}
+    *refused, right = show(*flags, listen="127.0.0.1:0", **tokens)
+    assert SECRET in right and all("LATENTWATCH_OPERATOR_TOKEN" in text and SECRET not in text for text in refused)

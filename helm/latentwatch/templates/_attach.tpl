@@ -36,14 +36,20 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
   volumeMounts:
     - {name: latentwatch-run, mountPath: /run/latentwatch}
     - {name: latentwatch-tmp, mountPath: /tmp}
+    - {name: latentwatch-access, mountPath: /etc/latentwatch-access, readOnly: true}
     {{- if include "latentwatch.sidecarsLearn" . }}
     - {name: latentwatch-state, mountPath: /var/lib/latentwatch}
     {{- end }}
 {{- end }}
 {{- end }}
 
+{{/* Kubernetes fills in a PYTHONPATH from earlier in the list or from envFrom. Without one, that names no folder. */}}
 {{- define "latentwatch.tapEnv" -}}
-- {name: PYTHONPATH, value: /opt/latentwatch-tap}
+- {name: PYTHONPATH, value: "$(PYTHONPATH):/opt/latentwatch-tap"}
+{{ include "latentwatch.tapSettings" . }}
+{{- end }}
+
+{{- define "latentwatch.tapSettings" -}}
 - {name: LATENTWATCH_TARGET, value: {{ include "latentwatch.target" . | quote }}}
 - {name: LATENTWATCH_SAMPLE_RATE, value: {{ toJson .Values.tap.sampleRate | quote }}}
 - {name: LATENTWATCH_ANSWER_RATE, value: {{ dig "answerRate" 1000 .Values.tap | toJson | quote }}}
@@ -63,7 +69,7 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
 - {name: LATENTWATCH_TOKEN_FILE, value: /etc/latentwatch-token/token}
 {{- /* For a tap of release 0.1.0, which reads no file. */}}
 {{ include "latentwatch.secretEnv" (list "LATENTWATCH_TOKEN" (include "latentwatch.tokenSecret" .) "token") }}
-{{- if .Values.shared.tlsSecret }}
+{{- if include "latentwatch.tlsSecret" . }}
 - {name: LATENTWATCH_TARGET_CA, value: /etc/latentwatch/ca.crt}
 {{- end }}
 {{- end }}
@@ -75,7 +81,7 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
 - {name: latentwatch-run, mountPath: /run/latentwatch}
 {{- else }}
 - {name: latentwatch-token, mountPath: /etc/latentwatch-token, readOnly: true}
-{{- if .Values.shared.tlsSecret }}
+{{- if include "latentwatch.tlsSecret" . }}
 - {name: latentwatch-ca, mountPath: /etc/latentwatch, readOnly: true}
 {{- end }}
 {{- end }}
@@ -86,13 +92,15 @@ latentwatch/monitor: {{ include "latentwatch.name" . }}
 {{- if eq .Values.topology "sidecar" }}
 - {name: latentwatch-run, emptyDir: {}}
 - {name: latentwatch-tmp, emptyDir: {}}
+- name: latentwatch-access
+  secret: {secretName: {{ include "latentwatch.accessSecret" . | quote }}, optional: true}
 {{- else }}
 - name: latentwatch-token
   secret:
     secretName: {{ include "latentwatch.tokenSecret" . }}
     items: [{key: token, path: token}]
     optional: true
-{{- with .Values.shared.tlsSecret }}
+{{- with include "latentwatch.tlsSecret" . }}
 - name: latentwatch-ca
   secret:
     secretName: {{ quote . }}

@@ -40,7 +40,7 @@
 {{- if .Values.vllm.apiKeySecret }}
 - {name: LATENTWATCH_CANARY_API_KEY_FILE, value: /etc/latentwatch-api/key}
 {{- end }}
-{{- if .Values.shared.tlsSecret }}
+{{- if include "latentwatch.tlsSecret" . }}
 - {name: LATENTWATCH_TLS_CERT, value: /etc/latentwatch/tls.crt}
 - {name: LATENTWATCH_TLS_KEY, value: /etc/latentwatch/tls.key}
 # For commands run in this container.
@@ -63,6 +63,7 @@
   valueFrom:
     resourceFieldRef: {resource: limits.memory}
 - {name: LATENTWATCH_HTTP, value: ":9471"} # IPv4 and IPv6
+- {name: LATENTWATCH_SECRETS_DIR, value: /etc/latentwatch-access}
 - {name: LATENTWATCH_EXTERNAL_URL, value: {{ $monitor.externalUrl | default (index . 2) | quote }}}
 - {name: LATENTWATCH_LEARN_FOR, value: {{ toJson $monitor.learnFor | quote }}}
 - {name: LATENTWATCH_LEARN_REQUESTS, value: {{ toJson $monitor.learnRequests | quote }}}
@@ -92,8 +93,9 @@
 {{/* A shared monitor's Secrets, by the folder of each. As whole volumes, they follow a change while the pod runs. */}}
 {{- define "latentwatch.monitorSecrets" -}}
 {{- if eq .Values.topology "shared" -}}
+latentwatch-access: {secretName: {{ include "latentwatch.accessSecret" . | quote }}}
 latentwatch-token: {secretName: {{ include "latentwatch.tokenSecret" . }}}
-{{- with .Values.shared.tlsSecret }}
+{{- with include "latentwatch.tlsSecret" . }}
 latentwatch: {secretName: {{ quote . }}}
 {{- end }}
 {{- with .Values.vllm.apiKeySecret }}

@@ -44,6 +44,17 @@ labels: {{- include "latentwatch.labels" $root | nindent 2 }}
 {{- .Values.shared.tokenSecret | default (include "latentwatch.name" .) | quote -}}
 {{- end }}
 
+{{- define "latentwatch.accessSecret" -}}
+{{- .Values.monitor.accessSecret | default (print (include "latentwatch.name" .) "-access") -}}
+{{- end }}
+
+{{/* Empty where states travel in the clear. */}}
+{{- define "latentwatch.tlsSecret" -}}
+{{- if and (eq .Values.topology "shared") (ne (toString .Values.shared.tls) "false") -}}
+{{- .Values.shared.tlsSecret | default (print (include "latentwatch.name" .) "-tls") -}}
+{{- end -}}
+{{- end }}
+
 {{- define "latentwatch.target" -}}
 {{- if eq .Values.topology "sidecar" -}}
 unix:///run/latentwatch/socket

@@ -7,7 +7,7 @@
 - name: POD_IPS
   valueFrom:
     fieldRef: {fieldPath: status.podIPs}
-{{ include "latentwatch.tapEnv" . }}
+{{ include "latentwatch.tapSettings" . }}
 {{- with .Values.vllm.apiKeySecret }}
 - name: VLLM_API_KEY
   valueFrom:

@@ -13,7 +13,16 @@ For sidecars it runs where vLLM does and asks for the sidecar's resources, since
 {{- $_ := set $resources $bound (pick (get $.Values.monitor.resources $bound | default dict) "cpu" "memory") }}
 {{- end }}
 {{- end }}
-{{- $secrets := include "latentwatch.monitorSecrets" . | fromYaml -}}
+{{- $secrets := include "latentwatch.monitorSecrets" . | fromYaml }}
+{{- $checked := . }}
+{{- /* This upgrade may be the one that makes the chart's own certificate and tokens, so the check does without. */}}
+{{- if not .Values.shared.tlsSecret }}
+{{- $checked = dict "Values" (mergeOverwrite (deepCopy .Values) (dict "shared" (dict "tls" "false"))) "Release" .Release "Chart" .Chart }}
+{{- $_ := unset $secrets "latentwatch" }}
+{{- end }}
+{{- if not .Values.monitor.accessSecret }}
+{{- $_ := unset $secrets "latentwatch-access" }}
+{{- end -}}
 metadata:
   # A mesh's proxy would keep the Job from ending.
   labels: {app.kubernetes.io/name: latentwatch, app.kubernetes.io/component: check, sidecar.istio.io/inject: "false"}
@@ -27,7 +36,7 @@ spec:
     - name: check
       {{- include "latentwatch.image" (list . .Values.monitor) | nindent 6 }}
       command: [latentwatch, check]
-      env: {{- include "latentwatch.monitorEnv" . | nindent 8 }}
+      env: {{- include "latentwatch.monitorEnv" $checked | nindent 8 }}
       resources: {{ toJson $resources }}
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:

@@ -74,7 +74,7 @@ spec:
   selector: {{- $selector | nindent 4 }}
   ports:
     # A mesh takes the protocol from the name, and would read TLS on a port named grpc as plain HTTP/2.
-    - {name: {{ if $shared.tlsSecret }}tls{{ else }}grpc{{ end }}, port: 9470, targetPort: grpc}
+    - {name: {{ if include "latentwatch.tlsSecret" . }}tls{{ else }}grpc{{ end }}, port: 9470, targetPort: grpc}
     - {name: http, port: 9471, targetPort: latentwatch}
 {{- with include "latentwatch.engines" . | fromYaml }}
 ---

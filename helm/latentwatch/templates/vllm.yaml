@@ -47,6 +47,7 @@ spec:
             - -c
             - >-
               case $POD_IPS in *:*) host=::;; *) host=0.0.0.0;; esac; model=$1; shift;
+              export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}/opt/latentwatch-tap;
               exec vllm serve "$model" --host $host --port 8000 --shutdown-timeout {{ $drain }} "$@"
             - vllm
           args:

@@ -25,7 +25,7 @@ class AppsOptions(HttpOptions, JsonOptions):
 def apps(options: AppsOptions) -> None:
     from latentwatch.observation import Stream
 
-    reading = fetch_status(options.http)
+    reading = fetch_status(options)
     if options.json:
         print_json({"apps": _all_apps(reading)})
         return
@@ -54,7 +54,7 @@ def rename(options: ConnectionOptions, app: App, name: Name) -> None:
     try:
         say(call(app))
     except InputError as error:
-        if not (str(error).startswith("There is no app") and (found := _ids_named(app, options.http))):
+        if not (str(error).startswith("There is no app") and (found := _ids_named(app, options))):
             raise
         if len(found) > 1:
             raise InputError(f"{app!r} names the apps {', '.join(found)} of different streams; give an id.") from None
@@ -101,8 +101,8 @@ def _all_apps(reading: dict[str, Any]) -> list[dict[str, Any]]:
     return [app | {"stream": stream["stream"]} for stream in reading["streams"] for app in stream["apps"]]
 
 
-def _ids_named(name: str, http: str) -> list[str]:
+def _ids_named(name: str, options: HttpOptions) -> list[str]:
     try:
-        return sorted({app["id"] for app in _all_apps(fetch_status(http)) if app["name"] == name != app["id"]})
+        return sorted({app["id"] for app in _all_apps(fetch_status(options)) if app["name"] == name != app["id"]})
     except InputError:
         return []

@@ -32,7 +32,7 @@ class Check(NamedTuple):
 
 def doctor(options: ConnectionOptions) -> int:
     try:
-        reading = fetch_status(options.http)
+        reading = fetch_status(options)
         tapped, of_monitor = bool(_live_taps(reading)), list(_monitor(reading))
     except InputError as error:
         tapped, of_monitor = False, [Check(str(error), "Give the monitor's HTTP address with --http.")]
@@ -72,7 +72,7 @@ def _engine(has_target: bool) -> Iterator[Check]:
 
 def _connection(options: ConnectionOptions) -> Check:
     try:
-        with connect(options) as client:
+        with connect(options, as_tap=True) as client:
             client.observe([])
     except InputError as error:
         fix = "Start `latentwatch serve` with that --listen. Both sides need the same socket, token and TLS settings."

@@ -12,7 +12,7 @@ import typer
 from pydantic import Field, TypeAdapter
 
 from latentwatch.cli.apps import check_text
-from latentwatch.cli.connection import ConnectionOptions, HttpOptions, base_url, connect, fetch_status
+from latentwatch.cli.connection import ConnectionOptions, HttpOptions, connect, fetch_route, fetch_status
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.status import show_explanation
 from latentwatch.cli.terminal import moment, print_json, say, table
@@ -41,7 +41,7 @@ class RejectOptions(ConnectionOptions):
 
 def incidents(options: IncidentsOptions) -> None:
     check_text(options.since)
-    _, found = _fetch(options.http, f"?{urlencode({'since': options.since})}")
+    _, found = _fetch(options, f"?{urlencode({'since': options.since})}")
     if options.app:
         found["incidents"] = [one for one in found["incidents"] if options.app in (one["app"], one["app_name"])]
         ids = {one["id"] for one in found["incidents"]}
@@ -73,7 +73,7 @@ def incidents(options: IncidentsOptions) -> None:
 
 def show(options: ShowOptions, incident: Id) -> None:
     check_text(incident)
-    status, found = _fetch(options.http, f"/{quote(incident, safe='')}")
+    status, found = _fetch(options, f"/{quote(incident, safe='')}")
     keywords, why_none = _read_keywords(options, incident)
     if options.json:
         print_json(found | {"keywords": keywords, "why_no_keywords": why_none})
@@ -125,7 +125,7 @@ def _decide(options: ConnectionOptions, incident: str, verdict: str, name: str =
 
 
 def _read_keywords(options: ConnectionOptions, incident: str) -> tuple[list[dict[str, Any]], str]:
-    """Gives the keywords, or none and a line on why. HTTP does not have them, since it needs no token."""
+    """Gives the keywords, or none and a line on why. HTTP does not have them: they are for operators alone."""
     from latentwatch.v1.monitor_pb2 import ReadKeywordsRequest
 
     try:
@@ -133,20 +133,18 @@ def _read_keywords(options: ConnectionOptions, incident: str) -> tuple[list[dict
             request = ReadKeywordsRequest(incident=incident)
             answer = client.stub.ReadKeywords(request, timeout=KEYWORDS_TIMEOUT, metadata=client.metadata)
     except InputError as error:
-        return [], f"They need the monitor's socket, or --target and LATENTWATCH_TOKEN. {error}"
+        return [], f"They need the monitor's socket, or --target. {error}"
     names = ("word", "conversations", "share", "usual_share")
     return [{name: getattr(one, name) for name in names} for one in answer.keywords], answer.why_none
 
 
-def _fetch(http: str, tail: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def _fetch(options: HttpOptions, tail: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Gives the status, which proves that a monitor answers, and the route's answer."""
-    from latentwatch.net.web import HttpError, fetch_json
+    from latentwatch.net.web import HttpError
 
-    status = fetch_status(http)
-    if "incidents" not in status:
-        raise InputError(f"The monitor at {http} is of a release without incidents; use `latentwatch status`.")
+    status = fetch_status(options)
     try:
-        return status, fetch_json(f"{base_url(http)}/api/v1/incidents{tail}")
+        return status, fetch_route(options, f"/api/v1/incidents{tail}")
     except HttpError as error:
         if error.status in (400, 404):
             raise InputError(error.detail.strip()) from error

@@ -42,7 +42,7 @@ def install_tap(options: Options, folder: Annotated[Path, typer.Argument(metavar
         raise InputError(f"Cannot install the tap in {folder}: {error.strerror or error}.") from error
     finally:
         os.umask(umask)
-    say(f"Installed the tap. Start vLLM with PYTHONPATH={folder.resolve()} and LATENTWATCH_TARGET set.")
+    say(f"Installed the tap. Start vLLM with {folder.resolve()} added to PYTHONPATH, and LATENTWATCH_TARGET set.")
 
 
 def _copy(package: Path, staging: Path) -> Path:

@@ -16,7 +16,7 @@ class StatusOptions(HttpOptions, JsonOptions):
 
 
 def status(options: StatusOptions) -> None:
-    reading = fetch_status(options.http)
+    reading = fetch_status(options)
     if options.json:
         print_json(reading)
         return

@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -30,6 +30,7 @@ ACCEPTED_AT_ONCE = 16  # far below MAX_WAITING, so that a request is read before
 class HttpRequest(NamedTuple):
     path: str
     query: dict[str, str]
+    headers: Mapping[str, str] = {}  # by their names in lower case
 
 
 class Response(NamedTuple):
@@ -78,9 +79,9 @@ class GetServer:
         try:
             with self._waiting.held():
                 async with asyncio.timeout(CLIENT_SECONDS):
-                    line = await _request_line(reader)
+                    line, headers = await _request_head(reader)
             with self._answering.held():
-                writer.write(await self._loop.run_in_executor(self._workers, self._answer, line))
+                writer.write(await self._loop.run_in_executor(self._workers, self._answer, line, headers))
                 writer.transport.set_write_buffer_limits(0)  # so that `drain` waits for the last byte
                 async with asyncio.timeout(CLIENT_SECONDS):
                     await writer.drain()
@@ -89,9 +90,9 @@ class GetServer:
         finally:
             writer.transport.abort()
 
-    def _answer(self, line: bytes) -> bytes:
+    def _answer(self, line: bytes, sent: dict[str, str]) -> bytes:
         try:
-            status, body, content_type, headers = self._respond(line.decode("latin-1").split())
+            status, body, content_type, headers = self._respond(line.decode("latin-1").split(), sent)
         except Exception as error:
             self._on_error(error)
             status, body, content_type, headers = Response(500, b"the monitor's log has the cause\n")
@@ -102,13 +103,13 @@ class GetServer:
         head += "".join(f"{name}: {value}\r\n" for name, value in headers)
         return f"{head}\r\n".encode() + body
 
-    def _respond(self, words: list[str]) -> Response:
+    def _respond(self, words: list[str], headers: dict[str, str]) -> Response:
         if len(words) != 3:
             return Response(400, b"that is not an HTTP request\n")
         if words[0] != "GET":
             return Response(501, b"only GET is served\n")
         path, _, query = words[1].partition("?")
-        return self._route(HttpRequest("/" + path.lstrip("/"), dict(parse_qsl(query))))
+        return self._route(HttpRequest("/" + path.lstrip("/"), dict(parse_qsl(query)), headers))
 
 
 class _Slots:
@@ -132,13 +133,15 @@ class _Slots:
                 self._tasks.remove(task)
 
 
-async def _request_line(reader: asyncio.StreamReader) -> bytes:
-    """Reads a request's head, and gives its first line. No route needs the headers."""
+async def _request_head(reader: asyncio.StreamReader) -> tuple[bytes, dict[str, str]]:
+    """Reads a request's first line and its headers."""
     first = await reader.readline()
-    size = len(first)
+    size, headers = len(first), {}
     while (line := await reader.readline()).strip():
         if (size := size + len(line)) > MAX_REQUEST_BYTES:
             raise ValueError("The request is too long.")
+        name, _, value = line.decode("latin-1").partition(":")
+        headers[name.lower()] = value.strip()
     if not line:
         raise ConnectionResetError
-    return first
+    return first, headers

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import structlog
 
-from latentwatch.net.address import TcpAddress, UnixAddress
+from latentwatch.net.address import TcpAddress
 from latentwatch.server.access import Access
 from latentwatch.server.canaries import CanarySender
 from latentwatch.server.examples import ExampleInbox
@@ -53,6 +53,7 @@ class Server:
         self._settings = settings
         http_address = TcpAddress.parse(settings.http)
         self._access, self._canary_ids = Access(settings, self.status), CanaryIds()
+        self._access.make_secrets()
         key = self._access.canary_api_key
         self._canaries = CanarySender(settings.canary_url, key, self._canary_ids, settings.canary_skip)
         check_device(settings.device)
@@ -78,7 +79,7 @@ class Server:
         log.info("stopped")
 
     def _serve_http(self, address: TcpAddress, ingest: Ingest | None, stack: ExitStack) -> None:
-        self.http = stack.enter_context(closing(HttpServer(address, ingest, self.status)))
+        self.http = stack.enter_context(closing(HttpServer(address, ingest, self.status, self._access)))
         self.status.external_url = page_url(self._settings, self.http.address)
 
     def _stand_by(self, http_address: TcpAddress, stack: ExitStack) -> None:
@@ -157,9 +158,8 @@ class _Watch:
             builder = SignatureBuilder(settings, status, self._signatures, canaries, examples, self.ingest)
             scorer = Scorer(signals, self.ingest)
             stack.callback(scorer.close)
-            on_socket = isinstance(listener.address, UnixAddress)
             # Relearning wakes the canaries: a busy stream could have its new baseline before their next round.
-            listener.start(MonitorService(self.ingest, scorer, canary_ids, examples, access, on_socket, rounds.wake))
+            listener.start(MonitorService(self.ingest, scorer, canary_ids, examples, access, rounds.wake))
             stack.callback(listener.close)  # before ingest, so that it finishes everything that was accepted
             stack.callback(reloads.close)
             stack.callback(rounds.close)

@@ -15,6 +15,7 @@ from latentwatch.errors import InputError
 from latentwatch.net.address import TcpAddress
 from latentwatch.net.http_server import GetServer, HttpRequest, Response
 from latentwatch.net.web import HttpError, fetch_answer
+from latentwatch.server.access import Access
 from latentwatch.server.availability_metrics import AvailabilityCollector
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.metrics import ServerCollector
@@ -31,15 +32,22 @@ _PAGE_HEADERS = (
     ("Cache-Control", "no-store"),
     ("Referrer-Policy", "no-referrer"),
 )
-OWN_ROUTES = ("/metrics", "/healthz", "/readyz", "/runbooks")  # a standby relays the others to the leader
+OWN_ROUTES = ("/metrics", "/healthz", "/readyz", "/runbooks")  # the others need a token, and a standby relays them
+_SIGN_IN = Response(
+    401,
+    b"This needs the monitor's read token: as the password, with any user name; or in LATENTWATCH_READ_TOKEN.\n"
+    b"It is the file read-token in its --secrets-dir, or in ~/.config/latentwatch. With Helm, see `helm get notes`.\n",
+    headers=(("WWW-Authenticate", 'Basic realm="latentwatch"'),),
+)
 RELAY_SECONDS = 3.0
 
 
 class HttpServer(GetServer):
     """Without an ingest it is a standby's, and `leader` says where the page is."""
 
-    def __init__(self, address: TcpAddress, ingest: Ingest | None, status: ServerStatus) -> None:
+    def __init__(self, address: TcpAddress, ingest: Ingest | None, status: ServerStatus, access: Access) -> None:
         self.status = status
+        self.access = access
         self.leader: TcpAddress | None = None
         self.leading = bool(ingest)
         self._ingest = ingest  # it stays while a leader steps down, so that one which is stuck fails its probe
@@ -67,7 +75,9 @@ class HttpServer(GetServer):
 
     def _dispatch(self, request: HttpRequest) -> Response:
         if not (self.leading or request.path in OWN_ROUTES):
-            return self._relay(request)
+            return self._relay(request)  # with its token, which is the leader's affair
+        if not (request.path in OWN_ROUTES or self.access.may_read(request.headers.get("authorization", ""))):
+            return _SIGN_IN
         with_id = f"{request.path.rpartition('/')[0]}/ID"
         return (self.routes.get(request.path) or self.routes.get(with_id, self._not_found))(request)
 
@@ -75,12 +85,15 @@ class HttpServer(GetServer):
         trouble = self.status.lease_error or "No monitor leads at the moment."
         if (leader := self.leader) and "relayed" not in request.query:  # or two standbys could pass it to and fro
             query = urlencode(request.query | {"relayed": "1"})
+            url = f"http://{leader}{quote(request.path, safe='/%')}?{query}"
+            token = {name: value for name, value in request.headers.items() if name == "authorization"}
             try:
-                answer = fetch_answer(f"http://{leader}{quote(request.path, safe='/%')}?{query}", RELAY_SECONDS)
+                answer = fetch_answer(url, RELAY_SECONDS, headers=token)
             except HttpError as error:
                 trouble = str(error)
             else:
-                return Response(answer.status, answer.content, answer.content_type, _PAGE_HEADERS)
+                relayed = Response(answer.status, answer.content, answer.content_type, _PAGE_HEADERS)
+                return _SIGN_IN if answer.status == _SIGN_IN.status else relayed
         return Response(503, f"This monitor is a standby. {trouble}\n".encode())
 
     def _runbooks(self, request: HttpRequest) -> Response:

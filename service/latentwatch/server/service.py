@@ -39,7 +39,6 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         canary_ids: CanaryIds,
         examples: ExampleInbox,
         access: Access,
-        on_socket: bool,
         on_relearn: Callable[[], None],
     ) -> None:
         self._ingest = ingest
@@ -48,7 +47,6 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         self._canary_lock = threading.Lock()
         self._examples = examples
         self._access = access
-        self._on_socket = on_socket
         self._on_relearn = on_relearn
 
     def Observe(self, request: pb.ObserveRequest, context: grpc.ServicerContext) -> pb.ObserveResponse:
@@ -165,14 +163,16 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
                 yield late
 
     def _authorise(self, context: grpc.ServicerContext, what: str) -> None:
-        self._authenticate(context)
-        if not (self._access.has_token or self._on_socket):
-            message = f"Over TCP, {what} needs a token; start the monitor with LATENTWATCH_TOKEN set."
-            context.abort(grpc.StatusCode.PERMISSION_DENIED, message)
+        if not self._access.may_operate_over_grpc(sent := _authorization(context)):
+            codes = grpc.StatusCode
+            message = (
+                f"{what.capitalize()} needs the operator's token. Set LATENTWATCH_OPERATOR_TOKEN to the text of the "
+                "monitor's file operator-token, or run the command where the monitor runs."
+            )
+            context.abort(codes.PERMISSION_DENIED if self._access.may_send(sent) else codes.UNAUTHENTICATED, message)
 
     def _authenticate(self, context: grpc.ServicerContext) -> None:
-        sent = str(dict(context.invocation_metadata()).get("authorization", ""))
-        if not self._access.admits(sent):
+        if not self._access.may_send(_authorization(context)):
             self._ingest.reject("unauthenticated")
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "The token is missing or wrong.")
 
@@ -183,6 +183,10 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         with self._canary_lock:
             canary = self._canary_ids.redeem(observation.request_id[:MAX_TEXT], time.time())
         return replace(observation, canary=canary, words=())
+
+
+def _authorization(context: grpc.ServicerContext) -> str:
+    return str(dict(context.invocation_metadata()).get("authorization", ""))
 
 
 def _tap_report(message: pb.TapReport) -> TapReport:

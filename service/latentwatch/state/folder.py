@@ -21,11 +21,13 @@ from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decision
 from latentwatch.baseline.source import STORED_NAME
 from latentwatch.incidents.history import Past
+from latentwatch.net.secrets import STATE_KEY, Secret
 from latentwatch.observation import Stream
 from latentwatch.state.decision_file import DecisionFile
 from latentwatch.state.disk import Disk
 from latentwatch.state.documents import read_json, to_json
 from latentwatch.state.migrations import gather_decisions
+from latentwatch.state.sealed import Seal
 from latentwatch.state.stream_folder import StreamStore, modified
 from latentwatch.util.clock import DAY
 
@@ -45,9 +47,11 @@ class Stored(NamedTuple):
 
 
 class StateDir:
-    def __init__(self, path: Path, leased: Callable[[], bool] | None = None) -> None:
+    def __init__(self, path: Path, leased: Callable[[], bool] | None = None, secrets: Path | None = None) -> None:
+        """`secrets` is the folder with the key of the states that learning keeps."""
         self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (leaves `~` as it is where there is no home)
         self.disk = Disk(self.path, leased)
+        self._seal = Seal(Secret(STATE_KEY, secrets).made().value)
         if self.locked:
             self.expire_learning()
 
@@ -60,11 +64,13 @@ class StateDir:
         return self.disk.write_errors
 
     def stream(self, stream: Stream) -> StreamStore:
-        return StreamStore(self.disk, self.path / f"{_name(stream.family)}-{_digest(stream)}")
+        return StreamStore(self.disk, self._seal, self.path / f"{_name(stream.family)}-{_digest(stream)}")
 
     def decisions(self, family: Stream) -> DecisionFile:
         def copies() -> tuple[Decision, ...]:
-            found = [copy for folder in self._folders(family) for copy in StreamStore(self.disk, folder).copies()]
+            found = [
+                copy for folder in self._folders(family) for copy in StreamStore(self.disk, self._seal, folder).copies()
+            ]
             actions = self._past().actions if any(baseline.decisions for _, baseline in found) else []
             return gather_decisions(found, (action for action in actions if action.stream.family == family))
 
@@ -91,7 +97,7 @@ class StateDir:
         """Lists the streams that have a folder, or those of one model, adapter and role; the latest in use is last."""
         found = []
         for folder in self._folders(family):
-            store = StreamStore(self.disk, folder)
+            store = StreamStore(self.disk, self._seal, folder)
             if (stream := store.identity()) and self.stream(stream).folder == folder:
                 levels = {one.incident.level for one in store.incidents(stream)} - {"quiet"}
                 unfinished = bool(levels) or store.is_learning() or store.is_relearning()
@@ -113,7 +119,7 @@ class StateDir:
 
     def expire_learning(self, spared: Collection[Path] = ()) -> None:
         for folder in self._folders():
-            store = StreamStore(self.disk, folder)
+            store = StreamStore(self.disk, self._seal, folder)
             if 0 < modified(store.learning) < time.time() - LEARNING_KEPT and folder not in spared:
                 store.discard_learning()
 

@@ -1,4 +1,4 @@
-"""Holds the requests that learning has chosen, on disk, or in memory while the disk refuses them."""
+"""Holds the requests that learning has chosen: encrypted on disk, or in memory while the disk refuses them."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import structlog
 
 from latentwatch.errors import InputError
 from latentwatch.observation import Layout, Observation
+from latentwatch.state.sealed import HEADER, is_plain
 from latentwatch.state.stream_folder import StreamStore
 from latentwatch.util.files import replacing
-from latentwatch.wire.recording import HEADER, frame, read_recording
 
 log = structlog.get_logger()
 
@@ -54,7 +54,8 @@ class Spool:
         """Returns those kept so far, to be read on another thread while more are added."""
         if self._on_disk:
             self._flush()
-        stored = islice(read_recording(self._store.learning), self._on_disk) if self._store and self._on_disk else ()
+        store = self._store
+        stored = islice(store.seal.read(store.learning), self._on_disk) if store and self._on_disk else ()
         return chain(stored, self._waiting.copy())
 
     def reread(self) -> None:
@@ -87,12 +88,23 @@ class Spool:
 
     def _write(self) -> None:
         assert self._store
+        if self._on_disk and not self._file and is_plain(self._store.learning):
+            self._encrypt(self._store)
         file = self._open()
         file.truncate(self._size)
         with self._store.learning.open("ab") as end:
-            end.writelines(map(frame, self._waiting))
+            end.writelines(map(self._store.seal.frame, self._waiting))
         self._size, self._on_disk = file.seek(0, os.SEEK_END), self._on_disk + len(self._waiting)
         self._waiting = []
+
+    def _encrypt(self, store: StreamStore) -> None:
+        """Replaces the plain file of an earlier release."""
+        seal = store.seal
+        with replacing(store.learning) as file:
+            file.write(HEADER)
+            file.writelines(map(seal.frame, islice(seal.read(store.learning), self._on_disk)))
+            size = file.tell()
+        self._size = size
 
     def _open(self) -> BinaryIO:
         assert self._store
@@ -131,6 +143,6 @@ class Spool:
 
 def _whole_part(store: StreamStore) -> Iterator[Observation]:
     try:
-        yield from read_recording(store.learning)
+        yield from store.seal.read(store.learning)
     except InputError as error:
         log.warning("learning_partly_lost", cause=str(error))

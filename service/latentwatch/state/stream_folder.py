@@ -28,6 +28,7 @@ from latentwatch.state import migrations
 from latentwatch.state.disk import Disk, write_bytes
 from latentwatch.state.documents import Document, read_json, to_json
 from latentwatch.state.incident_file import load_incidents, pack_incidents
+from latentwatch.state.sealed import Seal
 from latentwatch.state.supplement_file import load_supplement, pack_supplement, supplement_in_incidents
 from latentwatch.util.files import replacing
 from latentwatch.wire.recording import read_recording, write_recording
@@ -48,8 +49,9 @@ _RELEARNING = TypeAdapter(Relearning)
 
 
 class StreamStore:
-    def __init__(self, disk: Disk, folder: Path) -> None:
+    def __init__(self, disk: Disk, seal: Seal, folder: Path) -> None:
         self.disk = disk
+        self.seal = seal  # of what learning keeps
         self.folder = folder
         self.learning = folder / "learning.lwr"
         self._notes = folder / "learning.json"
@@ -67,7 +69,7 @@ class StreamStore:
             return load_info(self._baseline).stream
         for path in (self.learning, self._canaries):
             with suppress(InputError, StopIteration):
-                return next(read_recording(path)).stream
+                return next(self.seal.read(path)).stream
         return next((one.incident.stream for one in self.disk.load(self._incidents, load_incidents) or ()), None)
 
     def baseline(self) -> Baseline | None:

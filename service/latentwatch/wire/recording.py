@@ -28,7 +28,14 @@ _FRAME = struct.Struct("<II")
 
 
 def frame(observation: Observation) -> bytes:
-    payload = codec.encode(replace(observation, trace=None, words=())).SerializeToString()
+    return framed(payload_of(observation))
+
+
+def payload_of(observation: Observation) -> bytes:
+    return codec.encode(replace(observation, trace=None, words=())).SerializeToString()
+
+
+def framed(payload: bytes) -> bytes:
     return _FRAME.pack(len(payload), zlib.crc32(payload)) + payload
 
 
@@ -45,7 +52,7 @@ def read_recording(path: Path, on_cut: Callable[[str], object] | None = None) ->
     try:
         with path.open("rb") as file:
             _check_header(file.read(len(HEADER)), path)
-            yield from _read_frames(file, path, on_cut)
+            yield from read_frames(file, path, on_cut)
     except OSError as error:
         raise InputError(f"Cannot read the recording {path}: {error.strerror}.") from error
 
@@ -58,7 +65,9 @@ def _check_header(header: bytes, path: Path) -> None:
         raise InputError(f"{path} has recording format {version}, and this release reads format {FORMAT_VERSION}.")
 
 
-def _read_frames(file: BinaryIO, path: Path, on_cut: Callable[[str], object] | None) -> Iterator[Observation]:
+def read_frames(
+    file: BinaryIO, path: Path, on_cut: Callable[[str], object] | None, decrypt: Callable[[bytes], bytes] = bytes
+) -> Iterator[Observation]:
     whole = 0
     while head := file.read(_FRAME.size):
         length, checksum = _FRAME.unpack(head) if len(head) == _FRAME.size else (0, 0)
@@ -72,7 +81,7 @@ def _read_frames(file: BinaryIO, path: Path, on_cut: Callable[[str], object] | N
         if zlib.crc32(payload) != checksum:
             raise InputError(f"{path} is corrupt after {whole} observations: the next fails its checksum.")
         try:
-            yield codec.decode(pb.Observation.FromString(payload))
+            yield codec.decode(pb.Observation.FromString(decrypt(payload)))
         except (DecodeError, InvalidObservation) as error:
             raise InputError(f"{path} is corrupt after {whole} observations: {error}") from error
         whole += 1

@@ -127,7 +127,7 @@ class Sharing:
         return last if last and time.time() - last > DESERTED_AFTER else None
 
     def _own_state(self) -> StateDir:
-        self._own = self._own or StateDir(self._settings.state_dir, self._leased)
+        self._own = self._own or StateDir(self._settings.state_dir, self._leased, self._settings.secrets_dir)
         return self._own
 
     def _elect(self, access: Access) -> None:
@@ -158,7 +158,7 @@ class Sharing:
         if not self._settings.shared_dir:
             return None
         try:
-            state = StateDir(self._settings.shared_dir)
+            state = StateDir(self._settings.shared_dir, secrets=self._settings.secrets_dir)
         except Taken as taken:
             self._status.learner = taken.holder or "another monitor"
             return None
