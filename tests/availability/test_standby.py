@@ -9,7 +9,8 @@ import pytest
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.errors import InputError
-from latentwatch.net.web import HttpError, fetch, fetch_json
+from latentwatch.net.secrets import OPERATOR_TOKEN, Secret
+from latentwatch.net.web import HttpError, fetch, fetch_answer, fetch_json
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.wire.client import batches
 from tests.support.monitoring import paging
@@ -66,8 +67,10 @@ def test_one_page_lasts_through_a_hang_a_cut_link_and_the_loss_of_both_monitors(
         leader, _ = pair.start()
         wait_for(lambda: not query("model:latentwatch_outage:group"))
         assert list(pages()) == [("firing", incident)]
-        client = pair.client(leader)
-        client.stub.Decide(pb.DecideRequest(incident=incident, verdict=pb.VERDICT_ACCEPT), metadata=client.metadata)
+        operator = [("authorization", f"Bearer {Secret(OPERATOR_TOKEN, None).value}")]
+        pair.client(leader).stub.Decide(
+            pb.DecideRequest(incident=incident, verdict=pb.VERDICT_ACCEPT), metadata=operator
+        )
         wait_for(lambda: ("resolved", incident) in pages())
         assert len(pages()) == 2
 
@@ -75,7 +78,7 @@ def test_one_page_lasts_through_a_hang_a_cut_link_and_the_loss_of_both_monitors(
 @pytest.fixture
 def member(short_dir, monkeypatch):
     """Starts a monitor in this process, on the one state folder."""
-    for name, value in {"monitor.lease.SECONDS": 1.5, "server.election.BEAT": 0.05}.items():
+    for name, value in {"state.lease.SECONDS": 1.5, "server.replicas.election.BEAT": 0.05}.items():
         monkeypatch.setattr(f"latentwatch.{name}", value)
     return lambda **settings: serving(short_dir, **STANDBY | {"learn_requests": 400} | settings)
 
@@ -93,6 +96,15 @@ def test_learning_goes_on_in_the_standby_when_the_leader_is_stopped(member, monk
             first.send(traffic(100))
             pod.close()
             assert wait_for(lambda: leads(second) and second.status()["streams"])[0]["learned"] == 0.25
+
+
+def test_a_standby_shows_the_leaders_page_only_to_a_reader(member):
+    with member(read_token="r") as leader:
+        wait_for(lambda: leader.server.http.leading)
+        with member(read_token="r") as standby:
+            page = f"http://{standby.http}/"
+            wait_for(lambda: fetch_answer(page, 30, headers={"Authorization": "Bearer r"}).status == 200)
+            assert fetch_answer(page, 30).status == 401
 
 
 def test_a_takeover_is_listed_as_an_outage_from_the_last_beat(member, short_dir):
