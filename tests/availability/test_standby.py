@@ -135,6 +135,7 @@ def test_a_leader_whose_ingest_is_stuck_is_replaced_and_shows_no_stale_series(me
 
 def test_a_standby_that_is_cut_off_takes_nothing_from_a_leader_that_hears_its_taps(member, monkeypatch):
     monkeypatch.setattr("latentwatch.server.replicas.election.UNHEARD_AFTER", 1.0)
+    monkeypatch.setattr("latentwatch.server.ingest.IDLE_SECONDS", 0.1)  # each heartbeat waits for two rounds
     with member(advertise="127.0.0.2") as leader:  # where nothing listens
         wait_for(lambda: leads(leader))
         with member() as standby:
