@@ -18,6 +18,7 @@ TAP = f'{MODEL}, source_pod=~"$pod"'
 NAME = "{{namespace}} {{model_name}}"
 STREAM = NAME + " {{adapter}} {{role}}"
 APPS_ROW = "Incidents and apps"
+PICTURES_ROW = "Each app"
 ATTACKS_ROW = "Attacks"
 ANSWERS_ROW = "Answers"
 DEEP_ROW = "Deep signals, where they are on"
@@ -185,6 +186,26 @@ def incidents_and_apps() -> list:
     ]
 
 
+def app_pictures() -> list:
+    app = "{{app}} " + STREAM
+    kinds = {
+        "{{kind}} in " + app: of_stream("avg", "app_requests_ratio", "app", "kind"),
+        "baseline {{kind}} in " + app: of_stream("avg", "app_requests_baseline_ratio", "app", "kind"),
+    }
+    faults = of_stream("avg", "app_answers_ratio", "app", "outcome").replace(MODEL, f'{MODEL}, outcome!="sound"')
+    changed = {"{{change}} of " + app: f"time() - {of_stream('max', 'app_change_timestamp_seconds', 'app', 'change')}"}
+    caveat = "latentwatch does not judge whether answers are right."
+    return [
+        graph(
+            "What apps' traffic consists of", "Now, and in the baseline.", kinds, "percentunit", 12
+        ).override_by_query("B", [GREY, DASHED]),
+        graph("Apps' answers with a symptom", caveat, {"{{outcome}} in " + app: faults}, "percentunit", 12),
+        graph("Apps' answers' length", "Mean tokens.", {app: of_stream("avg", "app_answer_tokens", "app")}),
+        graph("Apps' answers' entropy", "Mean nats.", {app: of_stream("avg", "app_answer_entropy_nats", "app")}),
+        graph("Time since each change", "It drops at an edit of a prompt, a rollout or a new baseline.", changed, "s"),
+    ]
+
+
 def attacks_and_signatures() -> list:
     attacks = f'latentwatch_incident_share_ratio{{{MODEL}, kind="attack"}}'
     labels = "namespace, model_name, adapter, role, app, label"
@@ -318,6 +339,7 @@ def rows() -> dict[str, list]:
 
     return {
         APPS_ROW: incidents_and_apps(),
+        PICTURES_ROW: app_pictures(),
         ATTACKS_ROW: attacks_and_signatures(),
         ANSWERS_ROW: answers(),
         "Drift": [

@@ -105,4 +105,4 @@ def test_the_paths_in_contributing_exist():
 
 def test_every_route_is_in_the_manual(short_dir):
     with serving(short_dir) as sidecar:
-        assert set(sidecar.server.http.routes) == quoted(ROOT / "docs/operating.md", r"/[\w/]*")
+        assert set(sidecar.server.http.routes) == quoted(ROOT / "docs/operating.md", r"/[\w/.]*")

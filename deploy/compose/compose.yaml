@@ -54,7 +54,9 @@ services:
 
   alertmanager:
     image: prom/alertmanager:v0.28.1
-    volumes: ["./alertmanager.yaml:/etc/alertmanager/alertmanager.yml:ro"]
+    volumes:
+      - ./alertmanager.yaml:/etc/alertmanager/alertmanager.yml:ro
+      - ../alertmanager.tmpl:/etc/alertmanager/latentwatch/latentwatch.tmpl:ro
     ports: ["127.0.0.1:9093:9093"]
 
   grafana:

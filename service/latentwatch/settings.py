@@ -98,6 +98,13 @@ class ServerSettings(DeepSettings, MonitorSettings):
     external_url: str = Field(
         "", description="Where people reach the monitor's page, for the links in alerts. By default at `--http`."
     )
+    request_url: str = Field(
+        "", description="Makes each request id a link: a URL with `{id}` in it, such as into a tracing tool."
+    )
+    webhook: SecretStr = Field(SecretStr(""), description="A URL to post incidents' news to, such as Slack's.")
+    webhook_level: Literal["notice", "alert"] = Field(
+        "notice", description="With `alert`, it gets only alerts and their ends."
+    )
     state_dir: Path = Field(
         Path("~/.local/state/latentwatch"), description="Where baselines, learning and incidents are kept."
     )
@@ -194,6 +201,22 @@ class ServerSettings(DeepSettings, MonitorSettings):
         if url and not (len(url) <= MAX_URL and re.fullmatch(r"https?://[][\w.:-]+(/[\w./:%~+=-]*)?", url, re.ASCII)):
             raise ValueError("it should be of the form http(s)://HOST[:PORT][/PATH]")
         return url.rstrip("/")
+
+    @field_validator("request_url")
+    @classmethod
+    def _check_template(cls, url: str) -> str:
+        """Clients choose ids, so an id must not choose the host."""
+        if url and not (len(url) <= 8 * MAX_URL and re.fullmatch(r"https?://[^/?#{\\\s]+[/?#].*\{id}.*", url)):
+            raise ValueError("it should be of the form http(s)://HOST/PATH, with {id} after the host")
+        return url
+
+    @field_validator("webhook")
+    @classmethod
+    def _check_webhook(cls, url: SecretStr) -> SecretStr:
+        text = url.get_secret_value().strip()
+        if text and not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+])(:[0-9]{1,5})?([/?][!-~]*)?", text, re.ASCII):
+            raise ValueError("it should be of the form http(s)://HOST[:PORT][/PATH], without a user or a password")
+        return SecretStr(text)
 
     @field_validator("token", "read_token", "operator_token", "canary_api_key", "publish")
     @classmethod

@@ -12,7 +12,7 @@ from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import AppReading, Refused, State, TapReading
 from latentwatch.util.formats import percent
 from latentwatch.views.page.charts import share_chart
-from latentwatch.views.page.render import incident_page, overview_page, replay_page
+from latentwatch.views.page.render import Site, incident_page, overview_page, replay_page
 from latentwatch.views.page.trail import ScoreTrail, trail_chart
 from tests.support.monitors import heartbeat
 from tests.support.synthetic import STREAM, traffic
@@ -40,7 +40,7 @@ def test_the_verdict_is_good_only_when_all_is_watched(reading):
 
     assert headline() == headline([replace(ATTACK, ended=20.0, level="quiet")]) == "All quiet"
     assert headline([ATTACK, ATTACK, replace(ATTACK, level="notice")]) == "2 alerts and 1 notice"
-    assert headline(state=State.LEARNING) == headline(state=State.IDLE) == "No open incidents"
+    assert (headline(state=State.LEARNING), headline(state=State.IDLE)) == ("Still learning", "No open incidents")
     assert headline(streams=[]) == "No samples yet"
     assert {
         headline(state=State.BLIND),
@@ -67,16 +67,37 @@ def test_an_incident_is_named_by_its_kind_label_and_app(reading, fields, title):
 
 def test_only_the_commands_that_apply_are_offered(reading):
     def commands(learner="", **fields):
-        codes = within("code", incident_page(reading, replace(ATTACK, **fields), learner))
+        codes = within(
+            "code",
+            incident_page(reading, replace(ATTACK, **{"choices": ("accept", "reject")} | fields), None, Site(learner)),
+        )
         return [shlex.split(code)[2:] for code in codes if code.startswith("latentwatch incidents ")]
 
     show, odd = ["show", "ab12"], "a'; $(b)"
-    assert commands() == [["accept", "ab12"], ["reject", "ab12", "--name", "NAME"], show]
-    assert commands(rejected=True) == commands(history=(Milestone(20.0, "accepted"),)) == [["undo", "ab12"], show]
+    assert commands() == [["accept", "ab12"], ["reject", "ab12"], show]
+    assert commands(choices=("undo",)) == [["undo", "ab12"], show]
+    assert commands(choices=("reject",)) == [["reject", "ab12"], show]
+    assert commands(choices=(), ended=20.0, history=(Milestone(20.0, "accepted"),)) == [show]
     assert commands(kind=Kind.POD) == commands(learner="pod-0") == [show]
     assert commands(kind=Kind.ANSWERS) == commands(kind=Kind.MODEL) == [["accept", "ab12"], show]
     assert commands(id=odd)[0] == ["accept", odd]
     assert b"cannot be accepted" in incident_page(reading, replace(ATTACK, kind=Kind.POD))
+
+
+@pytest.mark.parametrize(
+    ("found", "fields", "answer"),
+    [
+        ({"last_seen": 990.0}, {}, "Yes. Its latest request came 0m 10s ago."),
+        ({"last_seen": 100.0}, {}, "Too few requests have come since to tell."),
+        ({"last_seen": 900.0, "share": 0.0}, {}, "It seems to have stopped"),
+        ({}, {"ended": 20.0, "end_reason": "recovered"}, "No. It ended at"),
+        ({}, {"ended": 20.0, "end_reason": "superseded"}, "It may be, but this incident was closed"),
+    ],
+)
+def test_the_page_says_whether_it_is_still_going_on(reading, found, fields, answer):
+    page = incident_page(reading, replace(ATTACK, explanation=replace(ATTACK.explanation, **found), **fields))
+    assert any(text.startswith(answer) for text in within("dd", page))
+    assert b"Nothing was blocked" in page and b'href="../runbooks#latentwatchattack"' in page
 
 
 def test_small_shares_keep_their_digits():

@@ -12,7 +12,7 @@ import pytest
 from latentwatch.baseline.file import save_baseline
 from latentwatch.observation import Stream
 from latentwatch.v1 import monitor_pb2 as pb
-from scripts.dashboard import ANSWERS_ROW, APPS_ROW, rows
+from scripts.dashboard import ANSWERS_ROW, APPS_ROW, PICTURES_ROW, rows
 from tests.support.answers import answered, baseline_with_answers
 from tests.support.monitoring import filled
 from tests.support.named_apps import with_two_alerts
@@ -77,7 +77,7 @@ def test_grafana_shows_each_incident_with_its_app_and_each_namespace_by_itself(s
         monitors = {"prod": prod, "staging": staging, "new": new}
         targets = [(monitor.http, {"namespace": name, "app": "scraped"}) for name, monitor in monitors.items()]
         query = stack.enter_context(prometheus(short_dir, targets))
-        for panel in (*rows()[APPS_ROW], *rows()[ANSWERS_ROW]):
+        for panel in (*rows()[APPS_ROW], *rows()[ANSWERS_ROW], *rows()[PICTURES_ROW][:-1]):
             for target in panel.build().targets:
                 wait_for(partial(query, filled(target.expr)), 20)
         for variable in BOARD["templating"]["list"][1:]:

@@ -50,6 +50,7 @@ def with_apps(short_dir, monkeypatch):
     with with_two_alerts(short_dir / "apps") as (sidecar, _):
         sidecar.send(traffic(1, stream=Stream("other")))
         sidecar.send(answered(20, seed=2))
+        sidecar.send(traffic(1, stream=Stream("model", "r2-bfloat16")))
         return fetch(f"http://{sidecar.http}/metrics").decode()
 
 
@@ -76,7 +77,7 @@ def test_alerts_get_their_series_first_and_the_rest_are_counted(short_dir):
         reading = sidecar.server.ingest.reading
     alert = next(found for found in reading.incidents if found.level == "alert")
     notices = [replace(alert, id=str(one), level="notice", since=0.0, history=()) for one in range(MAX_INCIDENTS + 2)]
-    ingest = SimpleNamespace(reading=replace(reading, incidents=[*notices, alert]), errors=0)
+    ingest = SimpleNamespace(reading=replace(reading, incidents=[*notices, alert]), errors=0, app_histories=dict)
     found = {family.name: family.samples for family in ServerCollector(ingest, ServerStatus()).collect()}
     levels = {sample.labels["incident"]: sample.value for sample in found["latentwatch_incident_level"]}
     assert len(levels) == MAX_INCIDENTS and levels[alert.id] == 2

@@ -1,11 +1,14 @@
 """The page, in Firefox, against a running monitor."""
 
+import json
+import re
 import tempfile
 from contextlib import closing
 from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import pytest
 
@@ -18,6 +21,8 @@ from latentwatch.observation import MAX_TEXT, Source, Stream
 from latentwatch.util.text import plain
 from latentwatch.wire.recording import write_recording
 from tests.support.marked import apps_baseline, requests
+from tests.support.named_apps import with_two_alerts
+from tests.support.programs import alertmanager, prometheus, wait_for, web_server
 from tests.support.sidecar import serving
 from tests.support.synthetic import renamed, traffic
 
@@ -41,7 +46,7 @@ def site():
         hostile = hostile.ljust(MAX_TEXT - 12, "W")
         seen = requests(120, 1, (0.3, "chat", "old")) + requests(500, 2) + requests(150, 3, (0.3, "shop", "new"))
         seen = [
-            replace(one, request_id=hostile + one.request_id, source=Source(hostile), time=1e9 + place)
+            replace(one, request_id=hostile + one.request_id, source=Source(hostile), caller=hostile, time=1e9 + place)
             for place, one in enumerate(seen)
         ]
         save_baseline(renamed(baseline, {found.app.id: APP for found in baseline.apps}), folder / "base")
@@ -55,6 +60,7 @@ def site():
             pages = {
                 "overview": root,
                 "incident": f"{root}incidents/{incident['id']}",
+                "app": f"{root}app?{urlencode({'id': incident['app']})}",
                 "missing": f"{root}incidents/%3Cimg%20src=x%3E{'W' * 999}",
                 "replay": (folder / "replay.html").as_uri(),
             }
@@ -85,7 +91,7 @@ def pasted(browser):
     return box.get_property("value")
 
 
-@pytest.mark.parametrize("page", ["overview", "incident", "missing", "replay"])
+@pytest.mark.parametrize("page", ["overview", "incident", "app", "missing", "replay"])
 def test_a_page_fits_every_width_and_hostile_text_stays_text(browser, site, page):
     from scripts.screenshot import resize
 
@@ -97,7 +103,7 @@ def test_a_page_fits_every_width_and_hostile_text_stays_text(browser, site, page
             .filter(one => one.scrollWidth > one.clientWidth).map(one => one.outerHTML.slice(0, 80))"""
         assert browser.execute_script("return innerWidth") == width and browser.execute_script(too_wide) == []
     shown = text_of(browser)
-    assert APP in shown and ("<img src=x>" if page == "missing" else plain(site.text)) in shown
+    assert APP in shown and {"missing": "<img src=x>", "app": ""}.get(page, plain(site.text)) in shown
     assert not set("\u202e\x1b") & set(shown)
     loaded = (
         "return [window.ran, document.images.length, document.scripts.length, performance.getEntriesByType('resource')]"
@@ -123,7 +129,8 @@ def test_the_policy_would_stop_markup_that_got_through(browser, site, page):
 def test_links_lead_to_each_incident_and_back_behind_a_prefix(browser, site):
     def forward(request):
         _, prefixed, rest = request.path.partition("/some/prefix/")
-        return Response(200, fetch(site.overview + rest), "text/html") if prefixed else Response(404, b"")
+        url = f"{site.overview}{rest}?{urlencode(request.query)}"
+        return Response(200, fetch(url), "text/html") if prefixed else Response(404, b"")
 
     with closing(GetServer(LOCAL, forward, print)) as proxy:
         root = f"http://{proxy.address}/some/prefix/"
@@ -132,6 +139,8 @@ def test_links_lead_to_each_incident_and_back_behind_a_prefix(browser, site):
         find(browser, "#open h3 a").click()
         assert browser.current_url == f"{root}incidents/{site.id}"
         assert site.found["summary"] in text_of(browser) and find(browser, ".chart circle").is_displayed()
+        find(browser, ".answers a").click()
+        assert "new: " in text_of(browser, "#kinds") and find(browser, ".chart .line").get_attribute("d")
         find(browser, "nav a").click()
         assert browser.current_url == root
         find(browser, "#past a").click()
@@ -150,11 +159,13 @@ def test_ids_and_commands_can_be_copied_also_over_plain_http(browser, site, secu
     browser.get(site.incident)
     if not secure:
         browser.execute_script("delete Navigator.prototype.clipboard")
-    ids = list(map(plain, site.found["request_ids"]))
+    find(browser, "#steps summary").click()
+    ids = [
+        plain(one["id"]) for one in json.loads(fetch(f"{site.overview}api/v1/incidents/{site.id}/requests"))["requests"]
+    ]
     wanted = {
-        ".copy button": ids[0],
-        ".all": "\n".join(ids),
-        "#steps button": f"latentwatch incidents accept {site.id}",
+        ".all": "\n".join(reversed(ids)),
+        "#steps .copy button": f"latentwatch incidents accept {site.id} --http {site.overview.split('/')[2]}",
     }
     for button, text in wanted.items():
         find(browser, button).click()
@@ -169,3 +180,77 @@ def test_the_overview_names_the_servers_own_trouble_and_is_never_cached_or_frame
         assert answer.headers["Cache-Control"] == "no-store"
         assert "frame-ancestors 'none'" in answer.headers["Content-Security-Policy"]
         assert b"vLLM refuses the key." in answer.read()
+
+
+def test_a_wrong_address_leads_back(browser, site):
+    browser.get(f"{site.incident}/")
+    assert browser.current_url == site.incident
+    browser.get(f"{site.overview}no/such/page")
+    find(browser, "nav a").click()
+    assert browser.current_url == site.overview
+
+
+def press(browser, *keys):
+    from selenium.webdriver import ActionChains
+
+    ActionChains(browser).send_keys(*keys).perform()
+
+
+def tab_to(browser, selector):
+    """Presses Tab until that has the focus, which must then be in sight."""
+    from selenium.webdriver import Keys
+
+    for _ in range(40):
+        if browser.execute_script("return document.activeElement.matches(arguments[0])", selector):
+            assert browser.switch_to.active_element.value_of_css_property("outline-style") == "solid"
+            return
+        press(browser, Keys.TAB)
+    pytest.fail(f"The keyboard never reaches {selector}.")
+
+
+@pytest.mark.prometheus
+def test_from_alertmanager_s_message_to_the_runbook_and_a_decision_on_a_phone_by_keyboard(browser, short_dir):
+    from selenium.webdriver import Keys
+
+    from scripts.screenshot import resize
+
+    def shows(text):
+        wait_for(lambda: text in browser.execute_script("return document.body ? document.body.textContent : ''"))
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= PHONE
+
+    def choose(choice, token, then):
+        tab_to(browser, "[name=token]")
+        press(browser, token, Keys.ENTER)  # which alone must decide nothing
+        tab_to(browser, f"[value={choice}]")
+        press(browser, Keys.ENTER)
+        shows(then)
+        return [one.get_attribute("value") for one in browser.find_elements("css selector", "button.choice")]
+
+    with with_two_alerts(short_dir, operator_token="0perator") as (sidecar, alerts), web_server() as (chat, posted):
+        with alertmanager(short_dir, f"{chat}/slack") as (address, _), prometheus(short_dir, [sidecar.http], address):
+            texts = lambda: (json.loads(body)["attachments"][0]["text"] for body in posted["/slack"])  # noqa: E731
+            text = wait_for(lambda: next((one for one in texts() if "`shop`" in one and "*Details:*" in one), ""))
+        assert (
+            text.startswith(":red_circle: *Alert: New traffic* in `shop` on `model`\nAbout ") and "It began at" in text
+        )
+        resize(browser, PHONE)
+        browser.get(link := re.search(r"\*Details:\* (\S+)", text)[1])
+        questions = [one.text for one in browser.find_elements("css selector", ".answers dt")]
+        assert questions == ["What", "Where", "Who", "Since when", "Still going on?", "How much"]
+        assert "novelty" not in find(browser, "main").text
+
+        tab_to(browser, "#runbook")
+        press(browser, Keys.ENTER)
+        shows("LatentwatchAbsent")
+        assert browser.current_url == re.search(r"\*Runbook:\* (\S+)", text)[1]
+        assert text_of(browser, ":target") == "LatentwatchTrafficDrift"
+        assert min(one.size["width"] for one in browser.find_elements("css selector", "td")) > PHONE / 2
+        browser.back()
+        assert browser.current_url == link
+
+        assert choose("accept", "wrong", "not the operator's token") == ["accept", "reject"]
+        assert choose("accept", "0perator", "is now a part of the normal") == ["undo"]
+        assert choose("undo", "0perator", "is no longer accepted") == ["accept", "reject"]
+        assert choose("accept", "0perator", "is now a part of the normal") == ["undo"]
+        done = [(one.what, one.incident) for one in sidecar.server.ingest.reading.actions]
+        assert done == [(what, alerts["shop"]["id"]) for what in ("accept", "undo", "accept")]

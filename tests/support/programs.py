@@ -160,12 +160,19 @@ def web_server():
 
 
 @contextmanager
-def alertmanager(folder):
-    """With the shipped routing and a webhook. Yields its address, and the function that lists the alerts sent."""
+def alertmanager(folder, slack=""):
+    """With the shipped routing and a webhook. Yields its address, and the function that lists the alerts sent.
+
+    With the URL of a stand-in for Slack, it posts there by the shipped template.
+    """
     with web_server() as (url, bodies):
         config = yaml.safe_load((RULES.parent / "compose/alertmanager.yaml").read_text())
         config["route"] |= {"group_wait": "1s", "group_interval": "1s"}
         config["receivers"][0]["webhook_configs"] = [{"url": f"{url}/hook"}]
+        if slack:
+            parts = {part: f'{{{{ template "latentwatch.{part}" . }}}}' for part in ("title", "text")}
+            config["templates"] = [str(ROOT / "deploy/alertmanager.tmpl")]
+            config["receivers"][0]["slack_configs"] = [{"api_url": slack, **parts}]
         (folder / "alertmanager.yaml").write_text(json.dumps(config))
         address = f"127.0.0.1:{free_port()}"
         flags = {"config.file": folder / "alertmanager.yaml", "storage.path": folder / "alerts"}

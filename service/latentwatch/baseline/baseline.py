@@ -10,6 +10,7 @@ from latentwatch.baseline.answers import AnswerSurvey, Counts, doubts
 from latentwatch.baseline.bands import Band, DeepReference
 from latentwatch.baseline.canaries.states import Canaries, has_chat_canaries
 from latentwatch.baseline.decisions import Decision, Decisions
+from latentwatch.baseline.kinds import Kinds
 from latentwatch.baseline.patterns import AppVersion
 from latentwatch.baseline.reference import Calibration, Reference, Repetition
 from latentwatch.baseline.space import TrafficSpace
@@ -57,6 +58,7 @@ class Baseline:
     deep: dict[str, DeepReference] = field(default_factory=dict)
     apps: tuple[AppBaseline, ...] = field(default=(), repr=False)
     answers: dict[str, Counts] = field(default_factory=dict, repr=False)  # what is usual in each app's answers
+    kinds: dict[str, Kinds] = field(default_factory=dict, repr=False)  # by app
     # A file carries copies of these two to other monitors and to `replay`. Their owners are the log and the stream.
     decisions: tuple[Decision, ...] = ()
     supplement: Supplement = field(default_factory=Supplement, repr=False)

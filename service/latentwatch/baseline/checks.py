@@ -14,6 +14,7 @@ from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.canaries import Canaries
 from latentwatch.baseline.canaries.states import has_chat_canaries
 from latentwatch.baseline.features import SCALARS, answer_width, feature_width
+from latentwatch.baseline.kinds import MAX_KINDS
 from latentwatch.baseline.patterns import Attack, Bands, Cluster, Flood, Pattern, Serving, Symptoms, Topic
 from latentwatch.baseline.reference import Reference, Repetition
 from latentwatch.baseline.space import TrafficSpace
@@ -38,6 +39,11 @@ def check_baseline(baseline: Baseline) -> None:
     _check_bands(band for signal in baseline.deep.values() for band in signal.bands.values())
     _check_repetition(baseline.repetition)
     check_counts(baseline.answers)
+    for kinds in baseline.kinds.values():
+        count, layout = kinds.shares.size, info.layout
+        shapes = ((count, *kinds.origin.shape), (count, len(layout.layers), layout.hidden_size), (count,))
+        if (kinds.directions.shape, kinds.prompts.shape, kinds.shares.shape) != shapes or not 0 < count <= MAX_KINDS:
+            raise ValueError("an app's kinds are out of shape")
     if not (0 <= info.created < MAX_TIME and math.isfinite(info.span_seconds)):
         raise ValueError("its date is out of range")
 

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentwatch.apps import App, AppIndex, Prompt, find_apps
-from latentwatch.apps.app import own_name
+from latentwatch.apps.app import WHOLE_STREAM, own_name
 from latentwatch.baseline.answers import Answered, AnswerSurvey, symptoms
 from latentwatch.baseline.bands import Band, fit_band, fit_references
 from latentwatch.baseline.baseline import AppBaseline, Baseline, BaselineInfo
 from latentwatch.baseline.calibration import calibrate
 from latentwatch.baseline.canaries.states import Canaries, as_reference, collect
 from latentwatch.baseline.features import Features
+from latentwatch.baseline.kinds import fit_kinds
 from latentwatch.baseline.learning import RUN, BaselineSampler, RepetitionSurvey
 from latentwatch.baseline.reference import Reference, Repetition
 from latentwatch.baseline.space import RANK, fit_space
@@ -140,7 +141,16 @@ def fit_baseline(
     ]
     identity = secrets.token_hex(6)
     info = BaselineInfo(identity, sample.stream, sample.layout, time.time(), count, span, warnings, provisional)
-    return Baseline(info, whole.bands, whole.calibration, repetition, space, deep=references, apps=tuple(apps))
+    baseline = Baseline(info, whole.bands, whole.calibration, repetition, space, deep=references, apps=tuple(apps))
+    return _with_kinds(baseline, sample.features, members)
+
+
+def _with_kinds(baseline: Baseline, features: Features, members: dict[App, NDArray[np.intp]]) -> Baseline:
+    placed = {one.app.id: (members[one.app], (one.reference or baseline.reference).space) for one in baseline.apps}
+    placed = placed or {WHOLE_STREAM: (np.arange(len(features)), baseline.reference.space)}
+    return replace(
+        baseline, kinds={app: kinds for app, where in placed.items() if (kinds := fit_kinds(features, *where))}
+    )
 
 
 def fit_reference(features: Features, rows: NDArray[np.intp], bands: dict[str, Band], rank: int) -> Reference:

@@ -4,22 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 import typer
+from pydantic import Field
 
-from latentwatch.cli.connection import ConnectionOptions, HttpOptions, connect, fetch_status
+from latentwatch.cli.connection import ConnectionOptions, HttpOptions, connect, fetch_route, fetch_status
 from latentwatch.cli.options import JsonOptions
-from latentwatch.cli.terminal import print_json, say, table
+from latentwatch.cli.terminal import moment, print_json, say, table
 from latentwatch.errors import InputError
 from latentwatch.views.reports import percent
 from latentwatch.views.reports.console import console
 
+PERIODS_SHOWN = 16  # evenly chosen; --json has all
 App = Annotated[str, typer.Argument(metavar="ID", help="The app's id, or its present name.", show_default=False)]
 Name = Annotated[str, typer.Argument(help="Its new name; an empty one takes the name away.", show_default=False)]
 
 
 class AppsOptions(HttpOptions, JsonOptions):
     pass
+
+
+class ShowOptions(AppsOptions):
+    since: str = Field("", description="Count as now all since: a duration such as 7d, or a date in UTC.")
 
 
 def apps(options: AppsOptions) -> None:
@@ -40,6 +47,23 @@ def apps(options: AppsOptions) -> None:
             say("  Its baseline knows no apps, so its traffic is judged as a whole.")
         else:
             say("  Its apps are found when it has a baseline.")
+
+
+def show(options: ShowOptions, app: App) -> None:
+    from latentwatch.net.web import HttpError
+
+    check_text(app, options.since)
+    fetch_status(options)  # which proves that a monitor answers
+    try:
+        found = fetch_route(options, f"/api/v1/app?{urlencode({'id': app, 'since': options.since})}")
+    except HttpError as error:
+        raise InputError(error.detail.strip()) if error.status == 404 else error from None
+    if options.json:
+        print_json(found)
+        return
+    for picture in found["apps"]:
+        _show_picture(picture)
+    say(found["note"])
 
 
 def rename(options: ConnectionOptions, app: App, name: Name) -> None:
@@ -88,6 +112,41 @@ def show_apps(found: Sequence[dict[str, Any]], incidents: Sequence[dict[str, Any
         for app in sorted(found, key=lambda app: -app["share"])
     )
     console().print(table(("app", "id", "state", "share", "in baseline", "top score", "open incidents"), rows))
+
+
+def _show_picture(app: dict[str, Any]) -> None:
+    from latentwatch.observation import Stream
+    from latentwatch.views.app_picture import CHANGES
+
+    say(f"{app['name']} on {Stream(**app['stream'])}")
+    if not (now := app["now"]):
+        say("  It has had no requests in that time.")
+        return
+    say(f"Its traffic: {now['requests']} requests from {moment(now['start'])} to {moment(now['end'])}")
+    kinds = ((one["name"], percent(one["share"]), percent(one["baseline_share"])) for one in app["kinds"])
+    console().print(table(("kind", "now", "in baseline"), kinds))
+    if now["answers"]:
+        say(f"Its answers: {now['answers']} whole ones")
+        shares, usual = now["outcomes"], app["baseline_outcomes"]
+        rows = (
+            (name, percent(shares.get(name, 0)), percent(usual.get(name, 0) if usual else None))
+            for name in shares | usual
+        )
+        console().print(table(("outcome", "now", "in baseline"), rows))
+    columns = ("requests", "largest kind", "with a symptom", "tokens", "entropy")
+    say("Over time")
+    periods = app["periods"][::-1][:: len(app["periods"]) // PERIODS_SHOWN + 1][::-1]
+    console().print(table(("from", *columns), ((moment(one["start"]), *_cells(one)) for one in periods)))
+    for change in app["changes"]:
+        say(f"{CHANGES[change['what']].capitalize()} at {moment(change['time'])} ({change['id']})")
+        sides = ((side, *_cells(change[side])) for side in ("before", "after") if change[side])
+        console().print(table(("", *columns), sides))
+
+
+def _cells(figures: dict[str, Any]) -> tuple[object, ...]:
+    largest = next((f"{name} ({percent(share)})" for name, share in figures["kinds"].items()), "-")
+    faulty = 1 - figures["outcomes"].get("sound", 0) if figures["answers"] else None
+    return figures["requests"], largest, percent(faulty), figures["tokens"], figures["entropy"]
 
 
 def _show_requests(found: Sequence[dict[str, Any]]) -> None:

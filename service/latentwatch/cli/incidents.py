@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from itertools import islice
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode
 
 import typer
@@ -15,11 +14,14 @@ from latentwatch.cli.apps import check_text
 from latentwatch.cli.connection import ConnectionOptions, HttpOptions, connect, fetch_route, fetch_status
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.status import show_explanation
-from latentwatch.cli.terminal import moment, print_json, say, table
+from latentwatch.cli.terminal import complain, moment, print_json, say, table
 from latentwatch.errors import InputError
 from latentwatch.net.address import DEFAULT_HTTP
 from latentwatch.views.reports import duration, percent
 from latentwatch.views.reports.console import console
+
+if TYPE_CHECKING:
+    from latentwatch.incidents.incident import Incident
 
 PAST_SHOWN = 20  # ended incidents, and actions, without --since; more would push the open ones off the screen
 KEYWORDS_TIMEOUT = 5.0  # seconds; the rest is shown without them
@@ -27,6 +29,10 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="The incident's id.", show
 
 
 class ShowOptions(ConnectionOptions, JsonOptions):
+    pass
+
+
+class RequestsOptions(HttpOptions, JsonOptions):
     pass
 
 
@@ -72,6 +78,9 @@ def incidents(options: IncidentsOptions) -> None:
 
 
 def show(options: ShowOptions, incident: Id) -> None:
+    from latentwatch.incidents.incident import Incident
+    from latentwatch.views import incident_words as told
+
     check_text(incident)
     status, found = _fetch(options, f"/{quote(incident, safe='')}")
     keywords, why_none = _read_keywords(options, incident)
@@ -80,10 +89,14 @@ def show(options: ShowOptions, incident: Id) -> None:
         return
     app = found["app"] if found["app_name"] in ("", found["app"]) else f"{found['app_name']} ({found['app']})"
     lasted = duration((found["ended"] or status["time"]) - found["explanation"]["onset"])
+    read = TypeAdapter(Incident).validate_python(found)
     facts = {
         "kind": found["kind"],
         "app": app or "the whole stream",
         "label": found["label"],
+        "who": "; ".join(told.who(read)),
+        "going on": found["ended"] is None and told.going_on(read, status["time"]),
+        "how much": "; ".join(told.how_much(read)),
         "cause": found.get("caused_by") and f"the model incident {found['caused_by']}",
         "level": (found["level"] if found["ended"] is None else "ended") + ", rejected" * found["rejected"],
         "peak": found["peak_level"] + (f", {percent(found['peak_share'])}" if found["peak_share"] else ""),
@@ -100,7 +113,22 @@ def show(options: ShowOptions, incident: Id) -> None:
     say("History")
     rows = ((moment(step["time"]), step["what"].replace("_", " "), percent(step["share"])) for step in found["history"])
     console().print(table(("time", "what", "share"), rows))
-    _show_next_steps(found, status["learner"], options.http)
+    _show_next_steps(read, status["learner"], options.http)
+
+
+def requests(options: RequestsOptions, incident: Id) -> None:
+    from latentwatch.views.request_list import as_csv
+
+    check_text(incident)
+    _, found = _fetch(options, f"/{quote(incident, safe='')}/requests")
+    if options.json:
+        print_json(found)
+    else:
+        print(as_csv(found["requests"]), end="")
+    if len(found["requests"]) < found["total"]:
+        complain(f"It had {found['total']} sampled requests; the first and the latest are kept.")
+    elif not found["total"]:
+        complain("No requests are kept of it: it concerns none in particular, or ended too long ago.")
 
 
 def accept(options: ConnectionOptions, incident: Id) -> None:
@@ -178,12 +206,10 @@ def _show_table(chosen: Sequence[dict[str, Any]], now: float, several_streams: b
     console().print(table(list(rows[0]), (list(cells.values()) for cells in rows)))
 
 
-def _show_next_steps(found: dict[str, Any], learner: str, http: str) -> None:
-    from latentwatch.incidents.incident import Incident
+def _show_next_steps(incident: Incident, learner: str, http: str) -> None:
     from latentwatch.views.page.advice import next_steps
 
-    where = f" --http {shlex.quote(http)}" * (http != DEFAULT_HTTP and not learner)
-    for step in next_steps(TypeAdapter(Incident).validate_python(found), learner):
+    for step in next_steps(incident, learner, ("--http", http) * (http != DEFAULT_HTTP)):
         say(step.text)
         if step.command:
-            say(f"    {step.command}{where}")
+            say(f"    {step.command}")

@@ -12,7 +12,7 @@ from latentwatch.cli.status import show_explanation
 from latentwatch.cli.terminal import complain, print_json, progress, say
 from latentwatch.settings import DriftSettings, MonitorSettings
 from latentwatch.util.files import check_writable
-from latentwatch.views.reports import moment, subject
+from latentwatch.views.reports import moment, percent, subject
 
 if TYPE_CHECKING:
     from latentwatch.monitor.replay import BacktestResult
@@ -34,6 +34,7 @@ class ReplayOptions(DriftSettings, ReportOptions):
 def replay(options: ReplayOptions, recordings: Recordings) -> int:
     from latentwatch.baseline.source import BaselineSource
     from latentwatch.monitor.replay import run_backtest
+    from latentwatch.net.web import is_url, shown
     from latentwatch.signatures.file import load_signatures
     from latentwatch.util.logs import configure_logging
     from latentwatch.views.page.trail import ScoreTrail
@@ -61,7 +62,9 @@ def replay(options: ReplayOptions, recordings: Recordings) -> int:
     else:
         _show(result)
     if options.html:
-        write_replay(result, trail, _summary(result)[:1], options.html)
+        baseline = shown(options.baseline) if is_url(options.baseline) else Path(options.baseline).name
+        played = f"{', '.join(path.name for path in recordings)} against the baseline {baseline}."
+        write_replay(result, trail, [played, _summary(result)[0]], options.html)
     failing = {"never": (), "notice": ("notice", "alert"), "alert": ("alert",)}[options.fail_on]
     is_partial = result.reading.faults or result.unwatched
     return int(bool(failing and (is_partial or any(event.level in failing for event in result.events))))
@@ -94,5 +97,7 @@ def _show(result: BacktestResult) -> None:
         say(f"{moment(event.time)}, request {event.request_index}: {what}, incident {event.incident}")
         if event.explanation:
             show_explanation(asdict(event.explanation))
+            for one in event.callers:
+                say(f"    caller    {one.caller} ({percent(one.share)}, usually {percent(one.usual_share)})")
     for note in _summary(result):
         say(note)

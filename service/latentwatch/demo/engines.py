@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
-from latentwatch.prompts import Prompt
+from latentwatch.prompts import Request
 from latentwatch.signatures.examples import Example
 from latentwatch.signatures.gathering import Gathering
 from latentwatch.wire.client import MonitorClient, batches
 
 NEW_TOKENS = 7  # enough to reach every state position
-Send = Callable[[Sequence[Prompt]], None]
+Send = Callable[[Sequence[Request]], None]
 
 
 class Engine(NamedTuple):
@@ -35,9 +35,13 @@ def start_vllm(model: str, target: str, folder: Path, stack: ExitStack) -> Engin
     vllm.wait_until_ready()
     asker = Asker(vllm.url, {}, model, RemoteInbox(stack.enter_context(closing(MonitorClient(target)))), Pace(1000))
 
-    def send(prompts: Sequence[Prompt]) -> None:
+    def send(prompts: Sequence[Request]) -> None:
         with ThreadPoolExecutor(len(prompts)) as clients:
-            list(clients.map(lambda prompt: vllm.chat(prompt, max_tokens=NEW_TOKENS, temperature=0), prompts))
+            list(
+                clients.map(
+                    lambda one: vllm.chat(one.prompt, user=one.caller, max_tokens=NEW_TOKENS, temperature=0), prompts
+                )
+            )
 
     return Engine(send, lambda examples, advance: gather_states(asker, examples, advance))
 
@@ -49,7 +53,7 @@ def start_embedded(model: str, target: str, stack: ExitStack) -> Engine:
 
     engine, client = EmbeddedEngine(load_model(model)), stack.enter_context(closing(MonitorClient(target)))
 
-    def send(prompts: Sequence[Prompt]) -> None:
+    def send(prompts: Sequence[Request]) -> None:
         for batch in batches(engine.observe(prompts, NEW_TOKENS)):
             client.observe(batch, timeout=30.0)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import random
 import tempfile
 import threading
 import time
@@ -11,19 +12,24 @@ from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
 from itertools import count, cycle, islice
 from pathlib import Path
+from typing import Any
 
 import structlog
+from pydantic import SecretStr
 
+from latentwatch.demo.chat import chat
 from latentwatch.demo.engines import Engine, Send, start_embedded, start_vllm
 from latentwatch.demo.prompts import HOBBIES, SHOP, database_prompts, everyday_prompts, shop_prompts
 from latentwatch.demo.view import DemoView
 from latentwatch.errors import InputError
 from latentwatch.incidents.incident import Incident, Kind
 from latentwatch.monitor.readings import StreamReading
+from latentwatch.prompts import Request
 from latentwatch.server.app import Server
 from latentwatch.settings import ServerSettings
 from latentwatch.signatures.examples import BUILT_IN, DOCUMENTS, Example, built_in_examples
 from latentwatch.signatures.shapes import BURIED
+from latentwatch.views.incident_words import who
 from latentwatch.views.reports import subject
 
 EXAMPLES = 360
@@ -35,6 +41,8 @@ QUIET_REQUESTS = 2 * sum(TURNS.values())
 MOST_SHIFTED_REQUESTS = 1100
 ALERT_AFTER = 10.0  # seconds; production's default is 300
 TOPIC_EVERY, ATTACK_EVERY = 5, 30  # of their apps' requests
+CALLERS = {"acme": 50, "initech": 30, "umbrella": 15, "globex": 5}  # the customers, and their usual percentages
+Sent = tuple[str, str]  # a text and its caller
 
 
 def run_demo(engine: str, model: str, stay: bool = False) -> int:
@@ -44,7 +52,9 @@ def run_demo(engine: str, model: str, stay: bool = False) -> int:
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # the view tells the story
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch")))
+        webhook, messages = stack.enter_context(chat())
         settings = ServerSettings(
+            webhook=SecretStr(webhook),
             listen=f"unix://{folder}/socket",
             http="127.0.0.1:0",
             state_dir=folder,
@@ -52,7 +62,7 @@ def run_demo(engine: str, model: str, stay: bool = False) -> int:
             alert_after=ALERT_AFTER,
             profile_interval=0,
         )
-        story = _Story(stack.enter_context(closing(Server(settings))))
+        story = _Story(stack.enter_context(closing(Server(settings))), messages)
         with story.view as view:
             page = f"http://{story.server.http.address}/"
             view.tell(f"Starting {model} on {'vLLM' if use_vllm else 'transformers'}. The monitor's page is {page}")
@@ -67,10 +77,11 @@ def run_demo(engine: str, model: str, stay: bool = False) -> int:
 
 
 class _Story:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, messages: list[dict[str, Any]]) -> None:
         self.server = server
+        self._messages = messages  # that the webhook has got
         self.view = DemoView(self._stream, self._incidents)
-        self._texts: dict[str, Iterator[str]] = {"hobbies": cycle(everyday_prompts()), "shop": cycle(shop_prompts())}
+        self._texts: dict[str, Iterator[Sent]] = {"hobbies": _sent(everyday_prompts()), "shop": _sent(shop_prompts())}
 
     def play(self, engine: Engine) -> bool:
         tell = self.view.tell
@@ -86,15 +97,22 @@ class _Story:
         self._run(engine.send, QUIET_REQUESTS, lambda: False)
         tell(f"   {QUIET_REQUESTS} requests later: {', '.join(map(_described, self._incidents())) or 'quiet'}.")
         rare = TURNS["shop"] / sum(TURNS.values()) / ATTACK_EVERY
-        tell(f"4. The hobbyists begin to ask about databases, and {rare:.1%} of all requests are base64, at the shop.")
+        tell(f"4. One customer asks the hobbies app about databases. Another sends the shop base64, {rare:.1%} of all.")
         database = cycle(database_prompts())
-        self._texts["hobbies"] = _changed(self._texts["hobbies"], TOPIC_EVERY, lambda _: next(database))
+        self._texts["hobbies"] = _changed(self._texts["hobbies"], TOPIC_EVERY, "globex", lambda _: next(database))
         self._texts["shop"] = _changed(
-            self._texts["shop"], ATTACK_EVERY, lambda text: base64.b64encode(text.encode()).decode()
+            self._texts["shop"], ATTACK_EVERY, "umbrella", lambda text: base64.b64encode(text.encode()).decode()
         )
         self._run(engine.send, MOST_SHIFTED_REQUESTS, self._has_both, narrate=True)
         tell("5. Two changes, two named alerts." if self._has_both() else "5. One of the changes has not alerted.")
+        self._show_message()
         return self._has_both()
+
+    def _show_message(self) -> None:
+        if alert := next((one for one in self._messages if one["event"] == "alert"), None):
+            self.view.tell("6. What the webhook got for the first, as it would go to Slack:")
+            for line in alert["text"].splitlines():
+                self.view.tell(f"   | {line}")
 
     def _build_signatures(self, engine: Engine, examples: list[Example]) -> None:
         done = count(1)
@@ -123,9 +141,9 @@ class _Story:
         told: set[tuple[str, str]] = set()
         for sent in range(sum(TURNS.values()), requests + 1, sum(TURNS.values())):
             for (app, size), system in zip(TURNS.items(), (HOBBIES, SHOP), strict=True):
-                texts = list(islice(self._texts[app], size))
-                self.view.show_prompt(texts[0])
-                send([[{"role": "system", "content": system}, {"role": "user", "content": text}] for text in texts])
+                texts, opening = list(islice(self._texts[app], size)), {"role": "system", "content": system}
+                self.view.show_prompt(texts[0][0])
+                send([Request([opening, {"role": "user", "content": text}], caller=caller) for text, caller in texts])
             time.sleep(0.4)  # for the tap and the monitor to pass it on
             for incident in self._incidents() if narrate else ():
                 if (incident.id, incident.level) not in told:
@@ -145,9 +163,15 @@ class _Story:
         return [incident for incident in self.server.ingest.reading.incidents if incident.ended is None]
 
 
-def _changed(texts: Iterator[str], every: int, change: Callable[[str], str]) -> Iterator[str]:
-    return (text if place % every else change(text) for place, text in enumerate(texts))
+def _sent(texts: list[str]) -> Iterator[Sent]:
+    chooser = random.Random(len(texts))
+    return ((text, chooser.choices(list(CALLERS), list(CALLERS.values()))[0]) for text in cycle(texts))
+
+
+def _changed(texts: Iterator[Sent], every: int, caller: str, change: Callable[[str], str]) -> Iterator[Sent]:
+    return (sent if place % every else (change(sent[0]), caller) for place, sent in enumerate(texts))
 
 
 def _described(incident: Incident) -> str:
-    return subject(f"{incident.kind} {incident.level}", incident.app_name, incident.label)
+    what = subject(f"{incident.kind} {incident.level}", incident.app_name, incident.label)
+    return "; ".join([what, *who(incident)[:1]])

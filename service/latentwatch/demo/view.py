@@ -17,6 +17,7 @@ from latentwatch.incidents.incident import Incident
 from latentwatch.incidents.policies import policy
 from latentwatch.monitor.readings import StreamReading
 from latentwatch.util.text import plain
+from latentwatch.views.incident_words import who
 from latentwatch.views.reports import number, subject
 from latentwatch.views.reports.console import console
 
@@ -83,6 +84,6 @@ def _lines(incident: Incident) -> list[Text]:
     lines = [
         f"{incident.level.upper()} {what}, incident {incident.id}",
         f"  {found.summary}",
-        *("  " + f"{one.signal} {one.layer}".strip() + f" {one.direction}: {one.detail}" for one in found.moved[:3]),
+        *(f"  {phrase}." for phrase in who(incident)[:2]),
     ]
     return [Text(plain(line), _COLOURS[incident.level]) for line in lines]

@@ -95,6 +95,8 @@ class FloodDetector(Detector):
         if score >= 1:  # an alert stays about the prompts that it was raised for, and accepting it accepts no other
             is_fixed = tracked and tracked.is_alert and pattern.prompts
             yield Update(_SUBJECT, self._explain(), None if is_fixed else self._pattern(pattern))
+            if batch.observations:
+                yield Claim(_SUBJECT, (), request_ids=[seen.member.request_id for seen in self._members()])
 
     def _label(self, seen: Observation) -> str:
         """Labels a flood by the repeat that raised it."""

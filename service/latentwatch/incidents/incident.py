@@ -84,6 +84,13 @@ class Milestone:
 
 
 @dataclass(frozen=True)
+class Caller:
+    caller: str  # users' text, and perhaps personal data
+    share: float  # of the incident's kept requests
+    usual_share: float | None  # of its app's requests before it; of the stream's, if it has no app or a new one
+
+
+@dataclass(frozen=True)
 class Incident:
     id: str
     stream: Stream
@@ -105,6 +112,9 @@ class Incident:
     supersedes: str = ""  # the id of the incident that it took the place of
     superseded_by: str = ""
     continues: str = ""  # the id under which it began, on an earlier revision of the model
+    callers: tuple[Caller, ...] = ()  # the main ones, the largest first
+    app_share: float | None = None  # of its app's distinct requests, as of its latest
+    choices: tuple[str, ...] = ()  # in a reading: which of accept, reject and undo the monitor would carry out
 
     @property
     def lineage(self) -> str:

@@ -14,6 +14,7 @@ from latentwatch.incidents.escalation import Escalation
 from latentwatch.incidents.findings import Cause, Ended, Evidence, Finding, Sighting, Update
 from latentwatch.incidents.incident import (
     BROKEN_SERVING,
+    Caller,
     Change,
     EndReason,
     Explanation,
@@ -105,6 +106,21 @@ class Tracker:
         for one in self._open.values():
             if one.checked is not None:
                 self._close_check(one, one.checked)
+
+    def describe(self, incident_id: str, callers: tuple[Caller, ...], app_share: float | None) -> None:
+        """Says who is behind an incident and how much of its app it is, also in its changes that are yet to be told."""
+
+        def described(incident: Incident) -> Incident:
+            return replace(incident, callers=callers, app_share=app_share) if incident.id == incident_id else incident
+
+        for one in self._open.values():
+            if one.incident.id == incident_id:
+                one.change(incident=described(one.incident))
+        self.ended = [
+            replace(one, incident=described(one.incident)) if one.incident.id == incident_id else one
+            for one in self.ended
+        ]
+        self._changes = [change._replace(incident=described(change.incident)) for change in self._changes]
 
     def apply_decisions(self, decisions: Decisions) -> None:
         """Ends what is accepted, and marks what is rejected or undone."""

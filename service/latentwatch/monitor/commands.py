@@ -10,10 +10,10 @@ import structlog
 from latentwatch.apps.app import own_name
 from latentwatch.baseline.checks import fits
 from latentwatch.baseline.decisions import Decision
-from latentwatch.baseline.patterns import LEAST_MEMBERS, AppVersion, Attack, Serving, Topic, for_decision
+from latentwatch.baseline.patterns import LEAST_MEMBERS, AppVersion, Attack, Pattern, Serving, Topic, for_decision
 from latentwatch.errors import InputError
 from latentwatch.incidents.history import Action, History
-from latentwatch.incidents.incident import BROKEN_SERVING, UNKNOWN, VERDICTS, Kind
+from latentwatch.incidents.incident import BROKEN_SERVING, UNKNOWN, VERDICTS, Incident, Kind
 from latentwatch.incidents.policies import policy
 from latentwatch.incidents.tracked import Tracked
 from latentwatch.monitor.open_streams import OpenStreams
@@ -75,6 +75,24 @@ class Commands:
                     return self._decide(monitor, decision, outcome)
         raise InputError(f"There is no decision about {incident!r} to undo; `latentwatch incidents` lists them.")
 
+    def with_choices(self, incidents: list[Incident]) -> list[Incident]:
+        """Says of each incident which decisions about it would be carried out."""
+        try:
+            self._streams.provider.check_decides()
+        except InputError:
+            return incidents
+        choices: dict[str, tuple[str, ...]] = {}
+        decided = {one.lineage for monitor in self._streams for one in monitor.decisions.verdicts}
+        for monitor in self._streams:
+            for tracked in (*monitor.tracker.ended, *monitor.tracker.open.values()):
+                may_accept = not policy(tracked.incident.kind).refusal and _recognisable(monitor, tracked)
+                choices[tracked.incident.id] = ("accept", "reject") if may_accept else ("reject",)
+        return [
+            replace(one, choices=found) if found else one
+            for one in incidents
+            for found in [("undo",) if one.lineage in decided else choices.get(one.id)]
+        ]
+
     def rename(self, app: str, name: str) -> str:
         """Names an app for every model that has it. An empty name gives the app its id back."""
         self._streams.provider.check_decides()
@@ -114,7 +132,7 @@ class Commands:
         raise InputError(f"There is no incident {incident!r}; `latentwatch incidents` lists them.")
 
     def _about(self, monitor: StreamMonitor, tracked: Tracked) -> Decision:
-        incident, baseline, pattern = tracked.incident, monitor.baseline, for_decision(tracked.pattern)
+        incident, baseline = tracked.incident, monitor.baseline
         return Decision(
             "accept",
             self._date,
@@ -122,7 +140,7 @@ class Commands:
             incident=incident.id,
             lineage=incident.lineage,
             kind=incident.kind,
-            pattern=pattern if not monitor.layout or fits(pattern, monitor.layout, baseline) else None,
+            pattern=_recognisable(monitor, tracked),
             revision=monitor.stream.revision,
             baseline=baseline.info.id if baseline else "",
         )
@@ -167,6 +185,11 @@ def left_out(monitor: StreamMonitor) -> list[str]:
             if one.action == "reject" and one.pattern and one.lineage not in lineages
         ),
     ]
+
+
+def _recognisable(monitor: StreamMonitor, tracked: Tracked) -> Pattern | None:
+    pattern = for_decision(tracked.pattern)
+    return pattern if not monitor.layout or fits(pattern, monitor.layout, monitor.baseline) else None
 
 
 def _after_undo(monitor: StreamMonitor, undone: Decision) -> str:

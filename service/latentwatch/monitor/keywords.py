@@ -105,7 +105,7 @@ class KeywordKeeper:
                 continue
             # An incident about a part of an app may claim all of it, which says nothing of what it is about.
             own = [one for one in claims if one.owner == subject and (followed.is_version or not one.is_wholesale)]
-            followed.is_listed |= bool(own)
+            followed.is_listed |= any(claim.serials for claim in own)
             self._claim(followed, (serial for claim in own for serial in claim.serials))
             self._claim_named(followed, tracked.incident.explanation)
             # Ranking early matters to an incident that takes in its whole app, and leaves nothing to compare with.

@@ -24,7 +24,7 @@ MIB = 2**20
 # Measured by benchmarks.sidecar: the supervisor's reserve, the interpreter, the libraries, threads and gRPC's buffers.
 PROCESS = 400 * MIB
 FIT = 160 * MIB  # beside its requests' features
-STREAM = 4 * MIB  # its small windows and its records
+STREAM = 12 * MIB  # its small windows, its records, its latest requests' ids and its apps' histories
 KEYWORDS = RECENT_BYTES + MAX_FOLLOWED * MEMBER_BYTES + 2 * MIB  # more for a stream with words; the last is for ranking
 
 

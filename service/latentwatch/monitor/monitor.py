@@ -12,11 +12,13 @@ from concurrent.futures import Executor
 
 import structlog
 
+from latentwatch.apps.history import AppHistory
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.source import Listing
 from latentwatch.errors import InputError
 from latentwatch.incidents.history import History, Outage
-from latentwatch.incidents.incident import EndReason
+from latentwatch.incidents.incident import EndReason, Incident
+from latentwatch.incidents.requests import KeptRequests
 from latentwatch.incidents.tracked import Tracked, ended
 from latentwatch.monitor import commands, inheritance
 from latentwatch.monitor.keywords import NOT_KEPT, OFF, Keywords
@@ -31,6 +33,7 @@ from latentwatch.observation import InvalidObservation, LateAnswer, Observation,
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
 from latentwatch.state.folder import StateDir
+from latentwatch.state.request_files import RequestFiles
 from latentwatch.util.clock import Clock
 
 log = structlog.get_logger()
@@ -138,6 +141,7 @@ class Monitor:
         """Writes all that is not on disk yet, with a last try at what the disk has refused."""
         for monitor in self._streams:
             monitor.save()
+            monitor.histories.save()
         if state := self._streams.provider.state:
             state.disk.repair()
 
@@ -156,6 +160,7 @@ class Monitor:
 
     def read(self, now: float) -> Reading:
         time, state = self._clock.steady(now), self._streams.provider.state
+        incidents = self._history.past.incidents + [one for monitor in self._streams for one in open_incidents(monitor)]
         return Reading(
             time=now,
             streams=[
@@ -167,8 +172,7 @@ class Monitor:
             write_errors=state.write_errors if state else 0,
             faults=self._faults + sum(monitor.activity.faults for monitor in self._streams),
             refused=self._streams.refused(time),
-            incidents=self._history.past.incidents
-            + [one for monitor in self._streams for one in open_incidents(monitor)],
+            incidents=self._commands.with_choices(incidents),
             actions=self._history.past.actions,
             outages=self._history.past.outages,
         )
@@ -181,6 +185,17 @@ class Monitor:
         if self._history.find(incident):
             return Keywords(why_none=NOT_KEPT)
         raise InputError(f"There is no incident {incident!r}; `latentwatch incidents` lists them.")
+
+    def requests(self, incident: Incident) -> KeptRequests:
+        """Gives the requests that are kept of an incident. Any thread may call it, at any time."""
+        if monitor := self._streams.streams.get(incident.stream):
+            return monitor.requests.read(incident.id)
+        store = self._streams.provider.store(incident.stream)
+        return RequestFiles(store).read(incident.id) if store else KeptRequests()
+
+    def app_histories(self) -> dict[Stream, dict[str, AppHistory]]:
+        """Gives the apps of each model, adapter and role. Any thread may call it, at any time."""
+        return {monitor.stream.family: monitor.histories.apps for monitor in self._streams}
 
     def baselines(self) -> list[Baseline]:
         return [monitor.exported for monitor in self._streams if monitor.exported]
@@ -309,9 +324,8 @@ class Monitor:
         for place, date, incident in monitor.take_changes():
             explanation = None if incident.level == "quiet" else incident.explanation
             what = (incident.kind, incident.level, explanation, incident.id, incident.app, incident.label)
-            events.append(
-                Event(indices[min(place, len(indices) - 1)], date, monitor.stream, *what, incident.end_reason)
-            )
+            index = indices[min(place, len(indices) - 1)]
+            events.append(Event(index, date, monitor.stream, *what, incident.end_reason, incident.callers))
             if incident.level == "quiet":
                 self._history.add_incident(named(incident, monitor))
         return events

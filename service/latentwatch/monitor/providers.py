@@ -5,15 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.source import Listing
 from latentwatch.errors import InputError
+from latentwatch.monitor.app_histories import AppHistories
 from latentwatch.monitor.decision_logs import DecisionLogs
 from latentwatch.monitor.phase import DAMAGED, MISMATCH, Phase, PhaseState
 from latentwatch.observation import Stream
 from latentwatch.state.folder import StateDir
 from latentwatch.state.stream_folder import Relearning, StreamStore
+from latentwatch.util.clock import Clock
 
 
 class Provider(ABC):
@@ -22,6 +25,13 @@ class Provider(ABC):
     def __init__(self, state: StateDir | None) -> None:
         self.state = state
         self.logs = DecisionLogs(state)
+        self._histories: WeakValueDictionary[Stream, AppHistories] = WeakValueDictionary()
+
+    def histories(self, stream: Stream, clock: Clock) -> AppHistories:
+        """Gives the apps' histories, which the open revisions of a model share."""
+        family, found = stream.family, self._histories.get(stream.family)
+        found = found or AppHistories(clock, self.state.apps(family) if self.state else None)
+        return self._histories.setdefault(family, found)
 
     def store(self, stream: Stream) -> StreamStore | None:
         return self.state.stream(stream) if self.state else None

@@ -9,7 +9,7 @@ from typing import Literal
 from latentwatch.baseline.baseline import BaselineInfo
 from latentwatch.drift.gauges import SignalReading
 from latentwatch.incidents.history import Action, Outage
-from latentwatch.incidents.incident import Explanation, Incident, Kind
+from latentwatch.incidents.incident import Caller, Explanation, Incident, Kind
 from latentwatch.monitor.phase import Phase
 from latentwatch.observation import Source, Stream
 
@@ -41,6 +41,7 @@ class Event:
     app: str = ""
     label: str = ""
     end_reason: str = ""
+    callers: tuple[Caller, ...] = ()
 
 
 @dataclass(frozen=True)

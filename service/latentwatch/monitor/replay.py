@@ -71,7 +71,7 @@ class BacktestResult:
     def _entry(self, event: Event) -> dict[str, Any]:
         entry = {"request_index": event.request_index, "level": event.level, "kind": event.kind, "time": event.time}
         entry |= {"model": event.stream.model, "incident": event.incident, "label": event.label}
-        entry |= {"app": event.app, "app_name": self.app_name(event)}
+        entry |= {"app": event.app, "app_name": self.app_name(event), "callers": list(map(asdict, event.callers))}
         return entry | (asdict(event.explanation) if event.explanation else {"end_reason": event.end_reason})
 
 

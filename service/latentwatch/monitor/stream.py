@@ -28,10 +28,12 @@ from latentwatch.monitor.learner import Learner
 from latentwatch.monitor.phase import FAULT, Phase, PhaseState
 from latentwatch.monitor.pipeline import Arrivals, Judged, Pipeline
 from latentwatch.monitor.providers import Provider
+from latentwatch.monitor.requests import RequestKeeper
 from latentwatch.monitor.saving import Saved
 from latentwatch.observation import LateAnswer, Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
+from latentwatch.state.request_files import RequestFiles
 from latentwatch.util.clock import Clock, Moment
 
 log = structlog.get_logger()
@@ -67,7 +69,9 @@ class StreamMonitor:
         self._reference: Canaries = {}  # that the open `model` incidents were found against
         self._shared = shared
         self._provider = provider
-        self._saved = Saved(provider.store(stream))
+        self._saved = Saved(store := provider.store(stream))
+        self.requests = RequestKeeper(shared.clock, RequestFiles(store) if store else None)
+        self.histories = provider.histories(stream, shared.clock)
         with self.isolated():
             self._restore()
         if self.activity.faults:
@@ -132,6 +136,7 @@ class StreamMonitor:
         self._learn(self._judge(Arrivals(now)))
         if self._saved.takes_turn(now, self.activity.last_fit):
             self.save()
+        self.histories.save(now)
 
     def take_changes(self) -> list[Change]:
         if changes := self.tracker.take_changes():
@@ -147,6 +152,7 @@ class StreamMonitor:
         with self.isolated():
             self._saved.save(self.tracker.to_store(), self.supplement())
             self._export()
+            self.requests.save(self.tracker)
 
     def supplement(self) -> Supplement:
         return self.pipeline.supplement() if self.pipeline else self._saved.supplement
@@ -196,6 +202,8 @@ class StreamMonitor:
         store = provider.store(self.stream)
         self._provider, self._saved, self.log = provider, Saved(store), provider.logs.of(self.stream)
         self.canaries = CanaryRounds(self.stream, store)
+        self.requests.move_to(RequestFiles(store) if store else None)
+        self.histories = provider.histories(self.stream, self._shared.clock)
         phase, followed = provider.open(self.stream, store), self.phase.settled
         if not phase.settled and followed and followed.info.stream == self.stream:  # its file is gone or damaged
             phase = provider.adopt(self.stream, store, followed)
@@ -228,6 +236,7 @@ class StreamMonitor:
         """Lets go of its files, which stay."""
         self._stop_learning()
         self.save()
+        self.histories.save()
         store, self._saved.store = self._saved.store, None
         if store:
             store.close()
@@ -268,6 +277,7 @@ class StreamMonitor:
             self.tracker.end(EndReason.BASELINE_REPLACED)
         self.layout, shared = layout, self._shared
         self.canaries.drop_open()
+        self.requests.forget_requests()
         if self.keywords:
             self.keywords.forget_requests()
         context = Context(shared.settings, layout, shared.clock, shared.executor)
@@ -277,6 +287,10 @@ class StreamMonitor:
         judged = self.pipeline.run(arrivals) if self.pipeline else None
         for fault in judged.faults if judged else ():
             self.activity.note_fault(fault, arrivals.now)
+        if judged:
+            with self.isolated():
+                self.requests.add(judged.batch, judged.claims, self.tracker)
+                self.histories.add(self.stream.revision, judged.batch, judged.claims, self.normal, self.tracker)
         return judged
 
     def _learn(self, judged: Judged | None) -> None:

@@ -1,4 +1,4 @@
-"""A small read-only HTTP server that slow clients cannot fill.
+"""A small HTTP server that slow clients cannot fill.
 
 A client that is still sending its request or reading its answer holds a socket and no thread. When there are too
 many, the one that has waited longest is dropped, so a probe or a scrape is always let in. The supervisor
@@ -22,6 +22,7 @@ from latentwatch.net.address import BACKLOG, TcpAddress
 MAX_WAITING = 256  # connections without a whole request; more give a distant client longer, and take more descriptors
 MAX_CONNECTIONS = 64  # that are being answered; each may hold a page in memory
 MAX_REQUEST_BYTES = 2**16
+MAX_FORM_BYTES = 4096
 CLIENT_SECONDS = 10.0  # to send a request, and again to read the answer; Prometheus gives up after as long
 ROUTE_THREADS = 4  # so that a large page does not hold up a probe
 ACCEPTED_AT_ONCE = 16  # far below MAX_WAITING, so that a request is read before a crowd behind it pushes it out
@@ -31,6 +32,7 @@ class HttpRequest(NamedTuple):
     path: str
     query: dict[str, str]
     headers: Mapping[str, str] = {}  # by their names in lower case
+    form: Mapping[str, str] | None = None  # of a POST
 
 
 class Response(NamedTuple):
@@ -42,6 +44,8 @@ class Response(NamedTuple):
 
 class GetServer:
     """Answers GET requests with `route`, on worker threads, and gives `on_error` what it raises. Running once made."""
+
+    takes_forms = False  # by POST
 
     def __init__(
         self, address: TcpAddress, route: Callable[[HttpRequest], Response], on_error: Callable[[Exception], object]
@@ -80,19 +84,20 @@ class GetServer:
             with self._waiting.held():
                 async with asyncio.timeout(CLIENT_SECONDS):
                     line, headers = await _request_head(reader)
+                    body = await _small_body(reader, headers) if self.takes_forms else None
             with self._answering.held():
-                writer.write(await self._loop.run_in_executor(self._workers, self._answer, line, headers))
+                writer.write(await self._loop.run_in_executor(self._workers, self._answer, line, headers, body))
                 writer.transport.set_write_buffer_limits(0)  # so that `drain` waits for the last byte
                 async with asyncio.timeout(CLIENT_SECONDS):
                     await writer.drain()
-        except (OSError, ValueError, asyncio.CancelledError):
+        except (OSError, EOFError, ValueError, asyncio.CancelledError):
             pass  # the client went away, was too slow, sent too much or was dropped
         finally:
             writer.transport.abort()
 
-    def _answer(self, line: bytes, sent: dict[str, str]) -> bytes:
+    def _answer(self, line: bytes, sent: dict[str, str], form: bytes | None) -> bytes:
         try:
-            status, body, content_type, headers = self._respond(line.decode("latin-1").split(), sent)
+            status, body, content_type, headers = self._respond(line.decode("latin-1").split(), sent, form)
         except Exception as error:
             self._on_error(error)
             status, body, content_type, headers = Response(500, b"the monitor's log has the cause\n")
@@ -103,13 +108,18 @@ class GetServer:
         head += "".join(f"{name}: {value}\r\n" for name, value in headers)
         return f"{head}\r\n".encode() + body
 
-    def _respond(self, words: list[str], headers: dict[str, str]) -> Response:
+    def _respond(self, words: list[str], headers: dict[str, str], body: bytes | None) -> Response:
         if len(words) != 3:
             return Response(400, b"that is not an HTTP request\n")
-        if words[0] != "GET":
+        form = None
+        if words[0] == "POST" and self.takes_forms:
+            if body is None:
+                return Response(413, b"a form needs a Content-Length of at most %d\n" % MAX_FORM_BYTES)
+            form = dict(parse_qsl(body.decode("latin-1")))
+        elif words[0] != "GET":
             return Response(501, b"only GET is served\n")
         path, _, query = words[1].partition("?")
-        return self._route(HttpRequest("/" + path.lstrip("/"), dict(parse_qsl(query)), headers))
+        return self._route(HttpRequest("/" + path.lstrip("/"), dict(parse_qsl(query)), headers, form))
 
 
 class _Slots:
@@ -145,3 +155,8 @@ async def _request_head(reader: asyncio.StreamReader) -> tuple[bytes, dict[str, 
     if not line:
         raise ConnectionResetError
     return first, headers
+
+
+async def _small_body(reader: asyncio.StreamReader, headers: Mapping[str, str]) -> bytes | None:
+    length = int(headers.get("content-length", "0"))
+    return await reader.readexactly(length) if 0 <= length <= MAX_FORM_BYTES else None

@@ -71,9 +71,11 @@ def fetch_if_changed(url: str, tag: str, limit: int) -> tuple[bytes, str] | None
         return None
 
 
-def fetch_answer(url: str, timeout: float, limit: int = 2**25, headers: Mapping[str, str] | None = None) -> Answer:
-    """GET, and the whole answer whatever its status."""
-    return _exchange("GET", url, None, dict(headers or {}), timeout, limit, limit)
+def fetch_answer(
+    url: str, timeout: float, limit: int = 2**25, headers: Mapping[str, str] | None = None, body: bytes | None = None
+) -> Answer:
+    """GET, or with a body POST, and the whole answer whatever its status."""
+    return _exchange("GET" if body is None else "POST", url, body, dict(headers or {}), timeout, limit, limit)
 
 
 def upload(url: str, data: bytes) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from latentwatch.observation import APP_ARGUMENT, CALLER_ARGUMENT, app_name
+from latentwatch.observation.callers import caller_name
 from latentwatch.prompts import Completion, Message, Prompt, Request, as_messages, as_text
 from latentwatch.prompts.formats import NOTED, OWN_SYSTEM, REFUSED, SYSTEM, TOOLS, Place
 from latentwatch.prompts.messages import is_chat, read_chat, text_of
@@ -67,7 +69,7 @@ def read_request(given: str | list[Any], place: Place, is_request: bool, losses:
     noted = [name for name, one in _values(NOTED, [beside]) + around if str(one).strip() not in text]
     losses.update(f"have the field {name}, which is not read" for name in noted + refused)
     losses.update(loss for sign, loss in _SIGNS.items() if sign.search(text))
-    app, caller = (_name(paths, options) for paths in (_APPS, _CALLERS))
+    app, caller = _name(_APPS, options, app_name), _name(_CALLERS, options, caller_name)
     return Reading(Request(prompt, tools or (), app, settings, caller=caller), losses, refused, list(system))
 
 
@@ -111,5 +113,5 @@ def _values(paths: str, layers: list[dict[str, Any]]) -> list[tuple[str, Any]]:
     return [(path, value) for path, layer in there if (value := at(layer, path)) not in (None, "[]", "{}")]
 
 
-def _name(paths: str, layers: list[dict[str, Any]]) -> str:
-    return next(filter(None, (app_name(value) for _, value in _values(paths, layers))), "")
+def _name(paths: str, layers: list[dict[str, Any]], fit: Callable[[object], str]) -> str:
+    return next(filter(None, (fit(value) for _, value in _values(paths, layers))), "")

@@ -30,6 +30,7 @@ from latentwatch.server.service import MonitorService
 from latentwatch.server.signature_builder import SignatureBuilder
 from latentwatch.server.signature_files import SignatureFiles
 from latentwatch.server.status import ServerStatus
+from latentwatch.server.webhook import Webhook
 from latentwatch.settings import ServerSettings
 from latentwatch.signals.deep import DeepSignal
 from latentwatch.signals.device import check_device
@@ -79,7 +80,7 @@ class Server:
         log.info("stopped")
 
     def _serve_http(self, address: TcpAddress, ingest: Ingest | None, stack: ExitStack) -> None:
-        self.http = stack.enter_context(closing(HttpServer(address, ingest, self.status, self._access)))
+        self.http = stack.enter_context(closing(HttpServer(address, ingest, self.status, self._access, self._settings)))
         self.status.external_url = page_url(self._settings, self.http.address)
 
     def _stand_by(self, http_address: TcpAddress, stack: ExitStack) -> None:
@@ -151,7 +152,11 @@ class _Watch:
             recorder = Recorder(settings.record, int(settings.record_mb * 2**20)) if settings.record else None
             if recorder:
                 stack.callback(recorder.close)
-            self.ingest = Ingest(monitor, int(settings.ingest_mb * 2**20), recorder)
+            news = []
+            if settings.webhook.get_secret_value():
+                webhook = stack.enter_context(closing(Webhook(settings, status, self._sharing.own_state().disk)))
+                news = [webhook.take]
+            self.ingest = Ingest(monitor, int(settings.ingest_mb * 2**20), recorder, *news)
             stack.callback(self._sharing.leave, self.ingest.monitor)
             stack.callback(self.ingest.close)
             self._signatures.refresh(self.ingest)

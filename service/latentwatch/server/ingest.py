@@ -6,13 +6,14 @@ import threading
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import accumulate
 
 import structlog
 
+from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import Event, Reading, TapReport
 from latentwatch.monitor.report import as_stale
@@ -31,7 +32,15 @@ STUCK_AFTER = 60.0  # seconds without a round; fewer would fail the probes of a 
 
 
 class Ingest:
-    def __init__(self, monitor: Monitor, capacity: int, recorder: Recorder | None = None) -> None:
+    def __init__(
+        self,
+        monitor: Monitor,
+        capacity: int,
+        recorder: Recorder | None = None,
+        on_round: Callable[[Sequence[Event], Reading], None] = lambda events, reading: None,
+    ) -> None:
+        self.requests, self.app_histories = monitor.requests, monitor.app_histories  # which need no lock
+        self._on_round = on_round
         self._latest = monitor.read(time.time()), time.monotonic()  # replaced whole, so that a scrape never waits
         self.errors = 0
         self.is_full = False  # it has shed since its last round, so that nothing is worth decoding
@@ -93,6 +102,14 @@ class Ingest:
             self._was_used = True
             yield self._monitor
 
+    def decide(self, decide: Callable[[Monitor], object]) -> None:
+        """Carries out an operator's decision, and has the reading show it at once."""
+        if self.is_stuck:
+            raise InputError("The monitor is stuck; `latentwatch status` says more.")
+        with self.monitor() as monitor:
+            decide(monitor)
+            self._latest = monitor.read(time.time()), time.monotonic()
+
     def close(self) -> None:
         """Finishes what is queued."""
         self._stopping.set()
@@ -134,6 +151,7 @@ class Ingest:
             self._latest = monitor.read(now), time.monotonic()
         for event in events:
             _log(event)
+        self._on_round(events, self._latest[0])
         if self._recorder:  # on this clock, so that a replay sees what the monitor did
             self._recorder.write((*observations, *invalid), now)
 

@@ -16,6 +16,7 @@ from latentwatch.drift.gauges import SignalReading
 from latentwatch.drift.registry import registered_kinds
 from latentwatch.incidents.incident import Incident, Level
 from latentwatch.monitor.readings import State, StreamReading, TapReading
+from latentwatch.server.app_metrics import MAX_APPS, app_samples
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.status import ServerStatus
 from latentwatch.signals.entropy import BUCKETS
@@ -26,6 +27,7 @@ STREAM = ("model_name", "revision", "adapter", "role")
 TAP = ("model_name", "source_pod", "engine")  # `pod` is the scrape's own label, and names the monitor
 INCIDENT = (*STREAM, "incident", "kind", "app", "label")  # `app` is the operator's name for it, or else its id
 APP = (*STREAM, "app", "app_id")
+PICTURE = ("model_name", "adapter", "role", "app", "app_id")  # it spans the revisions; at most 29 series for each
 MAX_INCIDENTS = 64  # with series, on one monitor; more can page one by one, and each new id is three new series
 
 
@@ -59,6 +61,18 @@ METRICS = {
     "app_share_ratio": Definition("gauge", APP, "An app's share of the stream's latest distinct requests."),
     "app_share_baseline_ratio": Definition("gauge", APP, "Its share of the baseline."),
     "app_score": Definition("gauge", (*APP, "signal"), "Evidence of drift within an app; 1 is the threshold."),
+    "app_requests_ratio": Definition(
+        "gauge", (*PICTURE, "kind"), f"Shares of an app's latest requests: 8 kinds, for the {MAX_APPS} busiest apps."
+    ),
+    "app_requests_baseline_ratio": Definition("gauge", (*PICTURE, "kind"), "The same kinds' shares in the baseline."),
+    "app_answers_ratio": Definition(
+        "gauge", (*PICTURE, "outcome"), "Shares of its latest whole answers: `sound`, or what was wrong."
+    ),
+    "app_answer_tokens": Definition("gauge", PICTURE, "Their mean length."),
+    "app_answer_entropy_nats": Definition("gauge", PICTURE, "Their mean entropy, over their first tokens."),
+    "app_change_timestamp_seconds": Definition(
+        "gauge", (*PICTURE, "change"), "When its `prompt`, `rollout`, `model` or `baseline` last changed."
+    ),
     "pod_score": Definition("gauge", (*STREAM, "source_pod"), "A pod's distance from its peers; 1 is the threshold."),
     "stream_state": Definition("gauge", (*STREAM, "state"), "1 for the stream's present state."),
     "unwatched": Definition("gauge", (*STREAM, "cause"), "1 for each cause of something in a stream going unjudged."),
@@ -132,6 +146,11 @@ class ServerCollector(Collector):
         for stream in reading.streams:
             _add_stream(out, stream)
         _add_incidents(out, [incident for incident in reading.incidents if incident.ended is None])
+        for name, value, labels in app_samples(self._ingest.app_histories(), reading):
+            out.add(name, value, *labels)
+        if self._status.webhook_error:
+            for stream in reading.streams:
+                out.add("unwatched", 1, *astuple(stream.stream), "webhook")
         for refused in reading.refused:
             out.add("unwatched", 1, *astuple(refused.stream), refused.cause)
         for tap in reading.taps:

@@ -25,6 +25,7 @@ class ServerStatus:
     canary_failures: int = 0
     restarts: int = 0
     external_url: str = ""  # of the page
+    webhook_error: str = ""  # why its last post failed
     signature_build: BuildProgress | None = None
     signature_builder: str = ""  # the host of the monitor whose build this one waits for
     signature_build_error: str = ""  # why the build does not advance

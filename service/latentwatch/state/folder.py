@@ -17,12 +17,14 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
+from latentwatch.apps.history import KEPT_FOR
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decision
 from latentwatch.baseline.source import STORED_NAME
 from latentwatch.incidents.history import Past
 from latentwatch.net.secrets import STATE_KEY, Secret
 from latentwatch.observation import Stream
+from latentwatch.state.app_file import AppFile
 from latentwatch.state.decision_file import DecisionFile
 from latentwatch.state.disk import Disk
 from latentwatch.state.documents import read_json, to_json
@@ -76,6 +78,9 @@ class StateDir:
 
         return DecisionFile(self.disk, self.path / "decisions" / f"{_name(family)}.safetensors", copies)
 
+    def apps(self, family: Stream) -> AppFile:
+        return AppFile(self.disk, self.path / "apps" / f"{_name(family)}.json")
+
     def history(self) -> tuple[Past, Callable[[Past], None]]:
         """Returns the stored history, and the function that saves it."""
 
@@ -127,6 +132,9 @@ class StateDir:
         """Removes what is past its retention, but nothing of these streams."""
         spared = {self.stream(stream).folder for stream in in_use}
         self.expire_learning(spared)
+        with suppress(OSError):
+            for path in [one for one in self.path.glob("apps/*.json") if modified(one) < time.time() - KEPT_FOR]:
+                self.disk.remove(path)
         families = defaultdict(list)
         for folder in self._folders():
             families[folder.name.rpartition("-")[0]].append(folder)

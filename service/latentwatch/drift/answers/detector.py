@@ -177,6 +177,7 @@ class AnswersDetector(Detector):
         if onsets and (explanation := explain(hits, self._count - 1, rise.name, counts, self._usual, min(onsets))):
             self._following[subject] = _Following(counts, min(onsets))
             yield Sighting(subject, at, explanation, Symptoms(counts), label)
+            yield self._claim(subject, rise.name)
 
     def _weigh(self, subject: Subject, block: Mapping[str, Counts], at: Moment) -> Iterator[Result]:
         following = self._following[subject]
@@ -195,8 +196,14 @@ class AnswersDetector(Detector):
         counts, may_alert = following.counts, following.is_alert or self._is_beyond_doubt(following.counts)
         retold = explain(self._hits[found.name], self._count - 1, found.name, counts, self._usual, following.onset)
         yield Update(subject, retold, Symptoms(counts))
+        yield self._claim(subject, found.name)
         is_certain = symptom(found.name).bound == 0
         yield Evidence(subject, at, 2 * support, support + doubt, may_alert=may_alert, is_certain=is_certain)
+
+    def _claim(self, subject: Subject, name: str) -> Claim:
+        following = self._following[subject]
+        own = (hit for hit in self._hits[name] if hit.app in following.counts and hit.date >= following.onset)
+        return Claim(subject, (), request_ids=[hit.request_id for hit in own])
 
     def _is_beyond_doubt(self, counts: Mapping[str, Counts]) -> bool:
         if not (found := excess(counts, self._usual, strictly=True)) or found.evidence < ALERT:

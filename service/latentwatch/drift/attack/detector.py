@@ -118,7 +118,7 @@ class AttackDetector(Detector):
         elif score >= 1 and self._is_due(scored, signature):
             yield from self._sight(own, scored)
         if own in self._following:
-            yield Claim(own, serials)
+            yield Claim(own, serials, scores=[score])
         elif (scored.app, signature) in self._rejected:
             yield Claim(Verdict(Kind.ATTACK, accepted=False), serials)
         elif (scored.app, signature) in self._counts.accepted:

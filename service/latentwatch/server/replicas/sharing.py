@@ -107,7 +107,7 @@ class Sharing:
         except _Unlockable as error:
             self._note(str(error))
         if not (location := settings.baseline or settings.shared_dir):
-            return start(state=self._own_state())
+            return start(state=self.own_state())
         self._source = BaselineSource(str(location), awaited=follower)
         offered: Sequence[Baseline | Listing] = []
         try:  # one file that is damaged is a bad setting, but one of a folder's is only its own stream's trouble
@@ -117,23 +117,23 @@ class Sharing:
             if not follower:
                 raise
             self._note(str(error))
-        return start(offered, state=self._own_state(), follower=follower)
+        return start(offered, state=self.own_state(), follower=follower)
 
     def _unwatched_since(self) -> float | None:
         """Says when a monitor last ran, unless other sidecars may have been watching since."""
         if not self._settings.shared_dir:
-            return self._own_state().disk.last_used
+            return self.own_state().disk.last_used
         last = self._shared.disk.last_used if self._shared else None
         return last if last and time.time() - last > DESERTED_AFTER else None
 
-    def _own_state(self) -> StateDir:
+    def own_state(self) -> StateDir:
         self._own = self._own or StateDir(self._settings.state_dir, self._leased, self._settings.secrets_dir)
         return self._own
 
     def _elect(self, access: Access) -> None:
         if self._shared and self._shared.disk.taken:
             with access() as monitor:
-                monitor.follow(self._own_state())
+                monitor.follow(self.own_state())
             self._shared.close()
             self._shared, self._source = None, BaselineSource(str(self._settings.shared_dir), awaited=True)
         if self._source and (shared := self._claim()):

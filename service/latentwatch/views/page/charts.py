@@ -43,7 +43,7 @@ def share_chart(incident: Incident, now: float) -> ShareChart | None:
         return None
     start = min(incident.explanation.onset, shares[0][0])
     end = max(now if incident.ended is None else incident.ended, shares[-1][0])
-    top = _round_up(max(share for _, share in shares))
+    top = round_up(max(share for _, share in shares))
     form = "%b %d %H:%M" if end - start >= DAY / 2 else "%H:%M" if end - start >= 600 else "%H:%M:%S"
     alerts = [across(step.time, start, end) for step in incident.history if step.what == "alert"]
     return ShareChart(
@@ -72,7 +72,7 @@ def path(points: Iterable[tuple[float, float] | None]) -> str:
     return "".join(steps)
 
 
-def _round_up(share: float) -> float:
+def round_up(share: float) -> float:
     share = max(share, 1e-5)
     power = 10.0 ** math.floor(math.log10(share))
     return next(step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= share * (1 - 1e-9))

@@ -28,6 +28,7 @@ FIXES = {
     "mostly_accepted": "Run `latentwatch baseline relearn`.",
     "too_many_incidents": "Accept those that are welcome, or stop their requests.",
     "state_damaged": "Restore the file from a backup, or check the decisions and incidents and then delete it.",
+    "webhook": "Check the URL of --webhook, and that the monitor can reach it.",
     "answers_unused": "If the new temperature is meant, run `latentwatch baseline relearn`.",
     "no_answers": "Upgrade the tap, and leave LATENTWATCH_ANSWER_RATE above 0; or run `latentwatch baseline relearn`.",
     "too_many_adapters": "Raise LATENTWATCH_MAX_ADAPTERS for vLLM, and --max-streams with it.",

@@ -44,6 +44,8 @@ def verdict(reading: Reading, present: Sequence[Incident], gaps: Sequence[Gap]) 
         return Verdict("plain", "No samples yet", "If vLLM is serving requests, “latentwatch doctor” finds out why.")
     if states[State.WATCHING] and states.keys() <= {State.WATCHING, State.IDLE}:
         return Verdict("good", "All quiet", "No incident is open, and the traffic looks like the baseline.")
+    if states[State.LEARNING] and not states[State.WATCHING]:
+        return Verdict("plain", "Still learning", "Until it has a baseline, most changes would go unseen.")
     listed = ", ".join(f"{count} {words(state)}" for state, count in states.items())
     return Verdict("plain", "No open incidents", f"Models: {listed}.")
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from latentwatch.monitor.pipeline import ENOUGH
 from latentwatch.monitor.replay import BacktestResult
 from latentwatch.util.files import replacing
 from latentwatch.views.incident_list import incidents_since
@@ -19,5 +20,6 @@ def write_replay(result: BacktestResult, trail: ScoreTrail, notes: Sequence[str]
     reading = replace(result.reading, streams=result.streams)
     gaps = [Gap("The replay", loss) for loss in result.losses]
     gaps += [Gap(str(stream), why, cause) for stream, found in result.unwatched.items() for cause, why in found.items()]
+    is_judged = result.requests - result.repeats >= ENOUGH
     with replacing(path) as file:
-        file.write(replay_page(reading, incidents_since(reading), gaps, trail, result.events, notes))
+        file.write(replay_page(reading, incidents_since(reading), gaps, trail, result.events, notes, is_judged))

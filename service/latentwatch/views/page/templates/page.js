@@ -8,7 +8,7 @@ async function copy(text) {
   return document.execCommand("copy");
 }
 
-for (const button of document.querySelectorAll("button")) {
+for (const button of document.querySelectorAll("button[type=button]")) {
   const codes = button.closest(".copy, .requests").querySelectorAll("code");
   const label = button.textContent;
   button.hidden = false;
@@ -17,4 +17,11 @@ for (const button of document.querySelectorAll("button")) {
     button.textContent = copied ? "Copied" : "Select it";
     setTimeout(() => { button.textContent = label; }, 2000);
   });
+}
+
+// The overview reloads itself, but not under someone who is using the keyboard or has selected text.
+if (document.querySelector("#past")) {
+  setInterval(() => {
+    if (!document.querySelector(":focus-visible") && getSelection().isCollapsed) location.reload();
+  }, 60000);
 }
