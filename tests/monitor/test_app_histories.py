@@ -46,6 +46,14 @@ def test_kinds_are_named_and_stand_against_the_baseline_from_the_first_request(t
         assert found[name] == pytest.approx(shares, abs=0.06), found
 
 
+def test_an_app_with_one_topic_is_named_after_it():
+    healthy = [replace(one, marks=()) for one in requests(200, 0, (1.0, "shop", "law"))]
+    with quick_fits():
+        monitor = Monitor(MonitorSettings(), [build_baseline(lambda: healthy)], signatures=[signatures()])
+    feed(monitor, healthy[:50])
+    assert [one.name for one in picture_of(monitor, "(all)").kinds] == ["law"]
+
+
 def test_assigning_a_point_apart_equals_leaving_it_out():
     rng = np.random.default_rng(0)
     points, labels = unit(rng.standard_normal((40, 30), np.float32)), rng.integers(3, size=40)

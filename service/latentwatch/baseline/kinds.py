@@ -33,10 +33,6 @@ class Kinds:
     def assign(self, points: Floats) -> NDArray[np.intp]:
         return ((points - self.origin) @ self.directions.T).argmax(axis=1)
 
-    @property
-    def mean_prompt(self) -> Floats:
-        return np.tensordot(self.shares, self.prompts, 1)
-
 
 def fit_kinds(features: Features, rows: NDArray[np.intp], space: TrafficSpace) -> Kinds | None:
     """Finds the kinds in the prompts' own states, since a space whitens away what the largest differ in.

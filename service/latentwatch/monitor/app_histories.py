@@ -13,7 +13,6 @@ from latentwatch.apps.history import REST, SOUND, AppHistory, Mark, Period
 from latentwatch.apps.routing.groups import Group
 from latentwatch.baseline.answers import ALL, outcome, symptoms
 from latentwatch.baseline.baseline import Baseline
-from latentwatch.baseline.kinds import Kinds
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim
 from latentwatch.drift.detector import Normal
@@ -119,7 +118,8 @@ class AppHistories:
             return history
         self._described[app], kinds, counts = using, baseline.kinds.get(app), baseline.answers.get(app, {})
         shares = {_key(baseline, place): share for place, share in enumerate(kinds.shares.tolist() if kinds else ())}
-        names = {key: name for place, key in enumerate(shares) if (name := _name(kinds, place, signatures))}
+        topics = map(signatures.topic, kinds.prompts) if kinds and signatures else ()
+        names = {key: topic for key, topic in zip(shares, topics, strict=False) if topic}
         usual: dict[str, float] = defaultdict(float)
         for name, count in counts.items() if counts.get(ALL) else ():
             usual[outcome([ALL, name])] += count / counts[ALL]
@@ -156,8 +156,3 @@ def _keys(group: Group, baseline: Baseline) -> list[str]:
 
 def _key(baseline: Baseline, place: int) -> str:
     return f"{baseline.info.id[:4]}-{place + 1}"
-
-
-def _name(kinds: Kinds | None, place: int, signatures: Signatures | None) -> str:
-    """Names a kind by the topic that sets it apart in its app."""
-    return signatures.nearest(kinds.prompts[place], kinds.mean_prompt) if kinds and signatures else ""

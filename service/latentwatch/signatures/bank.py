@@ -25,6 +25,7 @@ NAMED_SHAPE = 1.15  # thresholds, for a cluster to be labelled as a shape; a har
 MOST_OFFSET = 0.75  # of a threshold, by which the mean of an app that no baseline knows may lean towards a shape
 # In standard deviations of the harmless examples' scores.
 NAMED_TOPIC = 2.1  # lower says `unknown` less often, and is wrong more often
+LIKELY_TOPIC = 1.2  # below it, an app's own prompt often decides which is nearest
 LEAD = 0.5  # of that topic over the next
 
 
@@ -76,6 +77,16 @@ class Signatures:
         second, best = np.sort([0, 0, *scores[shapes:]])[-2:]
         is_near = best >= max(NAMED_TOPIC, second + LEAD)
         return self.labels[shapes + scores[shapes:].argmax()].name if is_near else ""
+
+    def topic(self, mean: Floats) -> str:
+        """Names what requests with these `mean` states are about, for people to read, or nothing.
+
+        It takes no app's mean off, since that is the topic itself where an app has only one.
+        """
+        scores = cosines(self.project(mean[None])[0], len(self.labels))[len(self.shapes) :]
+        if scores.max(initial=0) < LIKELY_TOPIC:
+            return ""
+        return "perhaps " * bool(scores.max() < NAMED_TOPIC) + self.labels[len(self.shapes) + scores.argmax()].name
 
     def difference(self, stream: Stream, layout: Layout | None = None) -> str:
         """Says why these do not fit that traffic, or returns "". The same weights in another precision do fit."""
