@@ -17,9 +17,9 @@ from latentwatch.net.web import fetch
 from latentwatch.server.app_metrics import app_samples
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.vectors import unit
-from latentwatch.views.app_picture import pictures
+from latentwatch.views.app_picture import CHANGES, pictures
 from tests.support.answers import SOUND, answered, as_sent, baseline_with_answers
-from tests.support.marked import edited, requests
+from tests.support.marked import apps_baseline, edited, requests
 from tests.support.monitors import DAY, REVISED, quick_fits
 from tests.support.sidecar import serving
 from tests.support.signed import signatures
@@ -93,6 +93,14 @@ def test_an_edit_and_a_rollout_are_marks_with_a_before_and_an_after_that_outlive
     assert sides == [("prompt", 100, 200), ("rollout", 200, 300)]
 
 
+def test_an_edit_that_is_taken_back_is_marked_and_one_in_a_tenth_of_the_requests_is_not():
+    monitor = Monitor(MonitorSettings(), [apps_baseline()])
+    phases = [requests(100, 1), requests(500, 2, (0.05, "shop", "edited")), requests(500, 3)]
+    for number, (sent, marks) in enumerate(zip(phases, ([], ["prompt"], ["prompt", "reverted"]), strict=True)):
+        feed(monitor, sent, 500 * number)
+        assert [mark.what for one in monitor.app_histories()[STREAM.family].values() for mark in one.marks] == marks
+
+
 def test_a_history_stays_small_and_loses_no_count_while_it_is_kept():
     history, sizes = AppHistory(), []
     for step in range(6000):
@@ -108,10 +116,10 @@ def test_a_history_stays_small_and_loses_no_count_while_it_is_kept():
 
 def test_an_app_s_series_are_bounded_and_its_shares_add_up():
     kinds = {f"k-{number}": 1 for number in range(20)}
-    marks = tuple(Mark(0, what, "") for what in ("prompt", "rollout", "model", "baseline") * 3)
+    marks = tuple(Mark(0, what, "") for what in CHANGES)
     history = AppHistory((Period(0, 0, kinds, kinds),), marks, {}, dict.fromkeys(kinds, 0.05))
     samples = list(app_samples({STREAM: {str(app): history for app in range(80)}}, Monitor().read(0)))
-    assert set(Counter(labels[4] for _, _, labels in samples).values()) == {29} and len(samples) == 64 * 29
+    assert set(Counter(labels[4] for _, _, labels in samples).values()) == {30} and len(samples) == 64 * 30
     assert sum(value for name, value, _ in samples if name == "app_requests_ratio") == pytest.approx(64)
 
 

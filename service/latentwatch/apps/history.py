@@ -35,7 +35,7 @@ class Mark(NamedTuple):
     """Something that may have changed the app's requests or answers."""
 
     time: float
-    what: str  # prompt, rollout, model or baseline
+    what: str  # prompt, reverted, rollout, model or baseline
     id: str  # of the incident, the revision or the baseline
 
 

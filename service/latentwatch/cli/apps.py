@@ -134,7 +134,7 @@ def _show_picture(app: dict[str, Any]) -> None:
         )
         console().print(table(("outcome", "now", "in baseline"), rows))
     columns = ("requests", "largest kind", "with a symptom", "tokens", "entropy")
-    say("Over time")
+    say("Over time, in some of the periods that --json gives")
     periods = app["periods"][::-1][:: len(app["periods"]) // PERIODS_SHOWN + 1][::-1]
     console().print(table(("from", *columns), ((moment(one["start"]), *_cells(one)) for one in periods)))
     for change in app["changes"]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from cachetools import FIFOCache
 
 from latentwatch.apps.history import REST, SOUND, AppHistory, Mark, Period
 from latentwatch.apps.routing.groups import Group
-from latentwatch.baseline.answers import ALL, outcome, symptoms
+from latentwatch.baseline.answers import ALL, EMBEDDED, outcome, symptoms
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim
@@ -30,6 +30,20 @@ MAX_REVISIONS = 8
 RETURNS_AFTER = 3600.0  # seconds without a revision, after which its return is a rollout, if another served meanwhile
 SAVE_EVERY = 300.0  # seconds of history that a kill may lose
 ACCEPTED = "accepted traffic"
+LEAST_GAP, GAPS = 20, 15  # an edit is taken back once it has stayed away for so many requests, and of its usual gaps
+
+
+@dataclass
+class _Edit:
+    """Counts an app's requests from the first that had another prompt."""
+
+    edited: int = 0
+    others: int = 0  # before the latest of those
+    gap: int = 0  # since
+
+    @property
+    def is_gone(self) -> bool:
+        return self.gap >= max(LEAST_GAP, GAPS * (self.edited + self.others) / self.edited)
 
 
 class AppHistories:
@@ -42,6 +56,7 @@ class AppHistories:
         self._waiting: FIFOCache[int, str] = FIFOCache(MAX_WAITING)  # the apps of answers to come, by their keys
         self._described: dict[str, tuple[str, str]] = {}  # for each app, by which baseline and signatures
         self._marked: FIFOCache[str, bool] = FIFOCache(4 * MAX_APPS)  # incidents
+        self._edits: dict[str, _Edit] = {}  # by app
         self._saved, self._saved_at = self.apps, -math.inf
 
     def add(self, revision: str, batch: Batch, claims: Sequence[Claim], normal: Normal, tracker: Tracker) -> None:
@@ -64,6 +79,10 @@ class AppHistories:
             if fresh := {key: names[key] for key in names.keys() & counts if history.names.get(key) != names[key]}:
                 history = replace(history, names=history.names | fresh)
             apps[app] = history
+        for app in self._reverted(batch):
+            prompts = [mark for mark in apps[app].marks if mark.what in ("prompt", "reverted")]
+            if prompts and prompts[-1].what == "prompt":
+                apps[app] = apps[app].marked(Mark(end, "reverted", prompts[-1].id))
         while len(apps) > MAX_APPS:
             del apps[gone := min(apps, key=lambda app: apps[app].periods[-1].end)]
             self._described.pop(gone, None)
@@ -87,12 +106,28 @@ class AppHistories:
         self._revisions = dict([*self._revisions.items(), (revision, end)][-MAX_REVISIONS:])
         if not baseline.info.provisional:
             if self._baseline not in ("", baseline.info.id):
+                self._edits = {}  # it may have learned them
                 yield "", Mark(start, "baseline", baseline.info.id)
             self._baseline = baseline.info.id
         for incident in (one.incident for kind in (Kind.PROMPT, Kind.MODEL) for one in tracker.of(kind)):
             if incident.lineage not in self._marked:
                 self._marked[incident.lineage] = True
                 yield incident.app, Mark(start, str(incident.kind), incident.lineage)
+
+    def _reverted(self, batch: Batch) -> Iterator[str]:
+        """Yields the apps whose requests have gone back to the baseline's prompt."""
+        for group in batch.groups:
+            for app, variant in (
+                zip(group.apps, group.variants, strict=True) if self._edits or any(group.variants) else ()
+            ):
+                if variant and variant.edit_of and variant.app:
+                    edit = self._edits.get(app, _Edit())
+                    self._edits[app] = _Edit(edit.edited + 1, edit.others + edit.gap)
+                elif app in self._edits:
+                    self._edits[app].gap += 1
+                    if self._edits[app].is_gone:
+                        del self._edits[app]
+                        yield app
 
     def _count(
         self, batch: Batch, baseline: Baseline, claimed: dict[int, str]
@@ -124,7 +159,8 @@ class AppHistories:
         for name, count in counts.items() if counts.get(ALL) else ():
             usual[outcome([ALL, name])] += count / counts[ALL]
         usual.pop(SOUND, None)  # each answer counts under its settings too
-        answers = usual | {SOUND: max(1 - sum(usual.values()), 0.0)} if counts.get(ALL) else {}
+        is_known = counts.get(ALL) and not counts.get(EMBEDDED)  # the embedded engine's limits are not production's
+        answers = usual | {SOUND: max(1 - sum(usual.values()), 0.0)} if is_known else {}
         return replace(history, names=history.names | names, baseline_kinds=shares, baseline_answers=dict(answers))
 
 
@@ -139,7 +175,7 @@ def _claimed(claims: Sequence[Claim], tracker: Tracker) -> tuple[dict[int, str],
         if isinstance(claim.owner, Subject):
             incident = incidents[claim.owner].incident
             key, what = incident.lineage, "attack" if incident.kind == Kind.ATTACK else "new"
-            names[key] = f"{what}: {key if incident.label == UNKNOWN else incident.label}"
+            names[key] = f"{what}: incident {key}" if incident.label == UNKNOWN else f"{what}: {incident.label}"
         keys |= dict.fromkeys(claim.serials, key)
     return keys, names
 

@@ -15,7 +15,7 @@ Sample = tuple[str, float | None, tuple[str, ...]]  # a metric's name, its value
 
 
 def app_samples(histories: Histories, reading: Reading) -> Iterator[Sample]:
-    """Gives at most 29 for an app: 16 for its kinds, 7 outcomes, 2 means and 4 changes."""
+    """Gives at most 30 for an app: 16 for its kinds, 7 outcomes, 2 means and 5 changes."""
     names = app_names(reading)
     apps = [(family, app, history) for family, found in histories.items() for app, history in found.items()]
     apps.sort(key=lambda found: -sum(one.requests for one in found[2].periods if one.end > reading.time - 86_400))

@@ -27,7 +27,7 @@ STREAM = ("model_name", "revision", "adapter", "role")
 TAP = ("model_name", "source_pod", "engine")  # `pod` is the scrape's own label, and names the monitor
 INCIDENT = (*STREAM, "incident", "kind", "app", "label")  # `app` is the operator's name for it, or else its id
 APP = (*STREAM, "app", "app_id")
-PICTURE = ("model_name", "adapter", "role", "app", "app_id")  # it spans the revisions; at most 29 series for each
+PICTURE = ("model_name", "adapter", "role", "app", "app_id")  # it spans the revisions
 MAX_INCIDENTS = 64  # with series, on one monitor; more can page one by one, and each new id is three new series
 
 
@@ -62,7 +62,9 @@ METRICS = {
     "app_share_baseline_ratio": Definition("gauge", APP, "Its share of the baseline."),
     "app_score": Definition("gauge", (*APP, "signal"), "Evidence of drift within an app; 1 is the threshold."),
     "app_requests_ratio": Definition(
-        "gauge", (*PICTURE, "kind"), f"Shares of an app's latest requests: 8 kinds, for the {MAX_APPS} busiest apps."
+        "gauge",
+        (*PICTURE, "kind"),
+        f"Shares of an app's latest requests. This and the next five have 30 series at most for each of {MAX_APPS} apps.",
     ),
     "app_requests_baseline_ratio": Definition("gauge", (*PICTURE, "kind"), "The same kinds' shares in the baseline."),
     "app_answers_ratio": Definition(
@@ -71,7 +73,7 @@ METRICS = {
     "app_answer_tokens": Definition("gauge", PICTURE, "Their mean length."),
     "app_answer_entropy_nats": Definition("gauge", PICTURE, "Their mean entropy, over their first tokens."),
     "app_change_timestamp_seconds": Definition(
-        "gauge", (*PICTURE, "change"), "When its `prompt`, `rollout`, `model` or `baseline` last changed."
+        "gauge", (*PICTURE, "change"), "Its last change: `prompt`, `reverted`, `rollout`, `model` or `baseline`."
     ),
     "pod_score": Definition("gauge", (*STREAM, "source_pod"), "A pod's distance from its peers; 1 is the threshold."),
     "stream_state": Definition("gauge", (*STREAM, "state"), "1 for the stream's present state."),

@@ -17,7 +17,13 @@ ALL_TRAFFIC = "(all)"  # stands for the app of a model whose baseline knows none
 NOW_REQUESTS = 500  # `now` reaches back until it has so many
 AROUND = DAY  # seconds on each side of a change
 CAVEAT = "These are counts of a sample of the requests. latentwatch does not judge whether answers are right."
-CHANGES = {"prompt": "prompt edited", "rollout": "rollout", "model": "model changed", "baseline": "new baseline"}
+CHANGES = {
+    "prompt": "prompt edited",
+    "reverted": "edit taken back",
+    "rollout": "rollout",
+    "model": "model changed",
+    "baseline": "new baseline",
+}
 Histories = Mapping[Stream, Mapping[str, AppHistory]]
 
 
@@ -36,7 +42,7 @@ class Figures:
 @dataclass(frozen=True)
 class Change:
     time: float
-    what: str  # prompt, rollout, model or baseline
+    what: str  # prompt, reverted, rollout, model or baseline
     id: str  # of the incident, the revision or the baseline
     before: Figures | None
     after: Figures | None

@@ -66,7 +66,7 @@ def heading(incident: Incident) -> str:
 
 
 def known_label(incident: Incident) -> str:
-    return "" if incident.label in (UNKNOWN, BROKEN_SERVING) else incident.label
+    return "" if incident.label in (UNKNOWN, BROKEN_SERVING, "prompt edited") else incident.label
 
 
 def is_new_app(incident: Incident) -> bool:

@@ -13,7 +13,7 @@ from latentwatch.views.app_picture import CHANGES, AppPicture, Figures
 from latentwatch.views.page.charts import Tick, across, path, round_up
 
 MAX_LINES = 8
-FEWEST = 20  # requests or answers behind a point; fewer are drawn together with the next period's
+ENOUGH, FEWEST = 200, 20  # requests or answers behind a step, where there are many and where there are few
 Values = Mapping[str, Sequence[float | None]]
 
 
@@ -36,7 +36,7 @@ def app_charts(app: AppPicture) -> list[Chart]:
     charts = (
         _chart(app, "Kinds of request", by_kind, requests, "%"),
         _chart(app, "Answers with a symptom", by_fault or {"any": [0.0] * len(periods)}, answers, "%"),
-        _chart(app, "Length of an answer, in tokens", {"mean": [one.tokens for one in periods]}, answers),
+        _chart(app, "Mean length of an answer, in tokens", {"mean": [one.tokens for one in periods]}, answers),
         _chart(app, "Entropy: how unsure the model is, in nats", {"mean": [one.entropy for one in periods]}, answers),
     )
     return [chart for chart in charts if chart]
@@ -75,9 +75,10 @@ def _chart(app: AppPicture, title: str, values: Values, counts: Sequence[int], u
 def _steps(values: Sequence[float | None], counts: Sequence[int], cuts: Sequence[int]) -> list[tuple[int, int, float]]:
     """Gives the mean of each run of periods that has enough behind it, with the run's two ends. None spans a change."""
     steps, first, weighted, count = [], 0, 0.0, 0
+    enough = min(max(sum(counts) // 16, FEWEST), ENOUGH)
     for end, (value, more) in enumerate(zip(values, counts, strict=True), 1):
         weighted, count = weighted + (value or 0.0) * more, count + more
-        if count >= FEWEST or (count and (end in cuts or end == len(values))):
+        if count >= enough or (count and (end in cuts or end == len(values))):
             steps.append((first, end, weighted / count))
             first, weighted, count = end, 0.0, 0
     return steps
@@ -85,5 +86,6 @@ def _steps(values: Sequence[float | None], counts: Sequence[int], cuts: Sequence
 
 def _dates(periods: Sequence[Figures]) -> list[Tick]:
     middle, form = len(periods) // 2, "%b %d" if periods[-1].end - periods[0].start > 86_400 else "%H:%M"
-    between = [Tick(across(middle, 0, len(periods)), moment(periods[middle].start, form))] * (len(periods) > 3)
+    then = moment(start := periods[middle].start, form if periods[-1].end - start > 86_400 else "%H:%M")
+    between = [Tick(across(middle, 0, len(periods)), then)] * (len(periods) > 3)
     return [Tick(0, moment(periods[0].start, form)), *between, Tick(100, moment(periods[-1].end, "%H:%M"))]
