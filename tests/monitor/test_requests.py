@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from latentwatch.baseline.file import save_baseline
+from latentwatch.baseline.fitting import build_baseline
 from latentwatch.cli import run
 from latentwatch.incidents.requests import FIRST_KEPT, MAX_KEPT, KeptRequest, KeptRequests
 from latentwatch.monitor import Monitor
@@ -113,13 +114,23 @@ def test_callers_change_no_verdict_and_a_crowd_is_not_blamed_nor_remembered(monk
     assert max(map(len, (recent.requests, recent.by_id, recent.by_serial, recent.by_original))) < 220
 
 
-def test_no_caller_is_stored_without_an_incident(tmp_path):
+def test_no_caller_is_learned_or_stored_without_an_incident(tmp_path):
     with quick_fits(), started(tmp_path) as monitor:
-        for start, sent in ((0, traffic(200)), (200, traffic(250, 2))):
-            feed(monitor, called(sent), start)
-            monitor.close()
-            assert not any(b"initech" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+        feed(monitor, called(traffic(200)))
+        assert {one.caller for one in next(iter(monitor._streams)).learner.spool.read()} == {""}
+        feed(monitor, called(traffic(250, 2)), 200)
+        monitor.close()
         assert monitor.baselines()
+        assert not any(b"initech" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_small_apps_that_are_judged_together_have_their_usual_shares_together():
+    small = [f"small {number}" for number in range(6)]
+    with quick_fits():
+        baseline = build_baseline(lambda: requests(420, 0, apps=small))
+    sent = requests(300, 1, apps=small) + requests(300, 2, (0.15, small[0], "law"), apps=small)
+    feed(monitor := Monitor(MonitorSettings(), [baseline]), called(sent, law="acme"))
+    assert only(monitor, "traffic")[0].callers[0].usual_share == pytest.approx(0.5, abs=0.15)
 
 
 def test_the_first_and_the_latest_requests_are_kept():

@@ -1,10 +1,14 @@
 """The buttons of an incident's page, without a browser."""
 
 from contextlib import closing
+from functools import partial
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
 from tests.support.named_apps import with_two_alerts
+from tests.support.programs import wait_for
+from tests.support.sidecar import serving
+from tests.support.synthetic import traffic
 
 
 def test_only_a_form_with_the_operator_s_token_from_this_site_decides_anything(short_dir):
@@ -31,3 +35,17 @@ def test_only_a_form_with_the_operator_s_token_from_this_site_decides_anything(s
         assert send(right) == 303
         (done,) = sidecar.server.ingest.reading.actions
         assert done.what == "reject" and "'spam é'" in done.detail
+
+
+def test_a_standby_passes_a_form_on_to_the_leader(short_dir):
+    member = partial(serving, short_dir, True, standby=True, listen="127.0.0.1:0", operator_token="0perator")
+    with member() as leader:
+        wait_for(lambda: leader.server.http.leading)
+        leader.send(traffic(200, new_share=0.3))
+        (incident,) = (one["id"] for one in leader.status()["incidents"] if one["kind"] == "traffic")
+        with member() as standby, closing(HTTPConnection(standby.http)) as connection:
+            wait_for(standby.status)
+            connection.request("POST", f"/incidents/{incident}", "token=0perator&choice=accept")
+            answer = connection.getresponse()
+        assert (answer.status, answer.headers["Location"]) == (303, f"./{incident}?decided#steps")
+        assert [one.what for one in leader.server.ingest.reading.actions] == ["accept"]

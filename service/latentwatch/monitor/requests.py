@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
+from latentwatch.apps.app import OTHER_APPS
 from latentwatch.baseline.patterns import AppVersion
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, Verdict
@@ -34,6 +35,7 @@ class _Seen:
     original: int  # equal for copies of one request
     serial: int | None = None  # a repeat has none
     app: str = ""
+    population: str = ""  # which for a small app is not its own
     place: int = 0  # among its app's distinct requests
     incidents: tuple[str, ...] = ()  # that have it
 
@@ -129,12 +131,17 @@ class RequestKeeper:
 
     def _remember(self, batch: Batch) -> list[_Seen]:
         """Returns the batch's copies of earlier requests."""
-        apps = {one.serial: app for group in batch.groups for one, app in zip(group.requests, group.apps, strict=True)}
+        routes = {
+            one.serial: (app, group.population.app)
+            for group in batch.groups
+            for one, app in zip(group.requests, group.apps, strict=True)
+        }
         serials, copies = {one.at.place: one.serial for one in batch.distinct}, []
         for place, (one, time, repeat) in enumerate(zip(batch.observations, batch.times, batch.dedup, strict=True)):
             serial = serials.get(place)
             seen = _Seen(one.request_id, self._clock.date(time), one.caller, one.source.pod, repeat.original, serial)
-            seen.app = "" if serial is None else apps.get(serial, "")
+            if serial in routes:
+                seen.app, seen.population = routes[serial]
             self._recent.add(seen)
             copies += [seen] * repeat.is_copy
         return copies
@@ -142,6 +149,8 @@ class RequestKeeper:
     def _follow(self, tracked: Tracked, claims: list[Claim], copies: list[_Seen], tracker: Tracker) -> None:
         incident, added = tracked.incident, []
         followed = self._followed.setdefault(incident.id, _Followed())
+        if followed.places and followed.places[-1] > self._recent.counts[incident.app]:  # its app was long silent
+            followed.places.clear()
 
         def keep(seen: _Seen, score: float | None, is_copy: bool = False) -> None:
             seen.incidents += (incident.id,)
@@ -184,13 +193,15 @@ class RequestKeeper:
         """Finds callers' shares before the onset, or failing that, among the requests that are not the incident's."""
         incident = tracked.incident
         app = "" if isinstance(tracked.pattern, AppVersion) and incident.kind == Kind.TRAFFIC else incident.app
-        others = [one for one in self._recent.by_serial.values() if app in ("", one.app) and not one.incidents]
+        others = [
+            one for one in self._recent.by_serial.values() if app in ("", one.app, one.population) and not one.incidents
+        ]
         before = usual_shares([one.caller for one in others if one.date < incident.explanation.onset])
         return usual_shares([one.caller for one in others]) if before is None else before
 
     def _app_share(self, tracked: Tracked, followed: _Followed, kept: KeptRequests) -> float | None:
         app, places = tracked.incident.app, followed.places
-        if not (app and places) or (tracked.incident.app_share and len(places) < min(kept.total, 10)):
+        if app in ("", OTHER_APPS) or not places or (tracked.incident.app_share and len(places) < min(kept.total, 10)):
             return tracked.incident.app_share  # as after a restart
         count = self._recent.counts[app]
         return min(len(places) / max(count - min(places) + 1, min(count, LEAST_SPAN), 1), 1.0)

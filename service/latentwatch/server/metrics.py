@@ -64,7 +64,7 @@ METRICS = {
     "app_requests_ratio": Definition(
         "gauge",
         (*PICTURE, "kind"),
-        f"Shares of an app's latest requests. This and the next five have 30 series at most for each of {MAX_APPS} apps.",
+        f"Shares of an app's latest requests. This and the next five: up to 30 series each for {MAX_APPS} apps.",
     ),
     "app_requests_baseline_ratio": Definition("gauge", (*PICTURE, "kind"), "The same kinds' shares in the baseline."),
     "app_answers_ratio": Definition(

@@ -36,6 +36,7 @@ class Webhook:
     def __init__(self, settings: ServerSettings, status: ServerStatus, disk: Disk) -> None:
         self._url, self._level = settings.webhook.get_secret_value(), settings.webhook_level
         self._status, self._disk = status, disk
+        status.webhook_error = ""  # of an earlier time as the leader
         self._waiting = self._saved = load_outbox(disk)
         self._lock = threading.Lock()  # over a change of what waits
         self._posting = threading.Lock()
