@@ -46,7 +46,7 @@ def race_entropy() -> None:
     race(f"{name} in buffers that it keeps", lambda: entropy(logits), without_allocating, 60)
     given = logits, logits.argmax(1), make_plan(range(32), range(32), [0.7] * 32, logits.device)
     name = "with the chosen tokens' statistics at temperature 0.7, against plain torch"
-    race(name, lambda: token_statistics(*given), lambda: unfused.token_statistics(*given), 30)
+    race(name, lambda: token_statistics(*given), lambda: unfused.statistics(*given), 30)
 
 
 def race_covariance(count: int, width: int) -> None:

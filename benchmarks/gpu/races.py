@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 
 import torch
@@ -10,16 +11,14 @@ import torch
 from benchmarks.gpu.card import Card
 from latentwatch_kernels import checks
 from latentwatch_kernels.covariance import Moments
-from latentwatch_kernels.entropy import token_statistics, unfused
-from latentwatch_kernels.entropy.plans import make_plan
-from latentwatch_kernels.gather import gather, reference
+from latentwatch_kernels.entropy import kernel_for, unfused
+from latentwatch_kernels.entropy.plans import Sheet, make_plan
 
 
 def check_kernels(card: Card) -> None:
     sizes = (1, 2049, card.sizes.vocabulary + 1)
     for dtype, rows, size in product((torch.float16, torch.bfloat16, torch.float32), (2, 33), sizes):
         checks.check_entropy(torch.empty(rows, size + 7, dtype=dtype, device=card.device)[:, :size])
-        checks.check_gather([torch.empty(rows, size, dtype=dtype, device=card.device) for _ in range(4)])
     checks.check_covariance(card.kernel_device)
     checks.check_attention(card.kernel_device)
 
@@ -29,7 +28,6 @@ def race_kernels(card: Card) -> None:
     bytes_per_ms = 2 * source.nbytes / card.milliseconds(lambda: target.copy_(source))
     for rows in (1, 32, 256):
         _race_statistics(card, rows, bytes_per_ms)
-    _race_gather(card)
     _race_covariance(card)
 
 
@@ -43,17 +41,12 @@ def _race(card: Card, name: str, ours: Callable[[], object], plain: Callable[[],
 
 def _race_statistics(card: Card, rows: int, bandwidth: float) -> None:
     logits = torch.randn(rows, card.sizes.vocabulary, device=card.device).bfloat16()
-    given = logits, logits.argmax(1), make_plan(range(rows), range(rows), [0.7] * rows, card.device)
-    time = _race(
-        card, f"statistics of {rows} rows", lambda: token_statistics(*given), lambda: unfused.token_statistics(*given)
+    tokens, plan = logits.argmax(1, keepdim=True), make_plan(range(rows), range(rows), [0.7] * rows, card.device)
+    ours = partial(
+        kernel_for(card.device.type), logits, tokens, None, Sheet.for_plan(plan, logits.shape[1], rows), rows, 0
     )
+    time = _race(card, f"statistics of {rows} rows", ours, lambda: unfused.statistics(logits, tokens, plan))
     print(f"  {logits.nbytes / time / bandwidth:.0%} of the bandwidth of a copy")
-
-
-def _race_gather(card: Card) -> None:
-    layers = list(torch.randn(4, 8192, card.sizes.width, device=card.device).bfloat16())
-    rows = torch.arange(0, 8192, 256, device=card.device)
-    _race(card, "gather of 32 rows from 4 layers", lambda: gather(layers, rows), lambda: reference.gather(layers, rows))
 
 
 def _race_covariance(card: Card) -> None:

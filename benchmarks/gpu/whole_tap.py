@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from itertools import count
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,9 +20,10 @@ from benchmarks.gpu.decoder import Decoder
 from latentwatch.observation import LateAnswer, Layout, Observation, Sample, Source, Stream, choose_layers
 from latentwatch.observation.answer import Ending, Sampling, summarise
 from latentwatch.tap.assembly import Assembler
-from latentwatch.tap.background import Background, completed
+from latentwatch.tap.background import Background, completed, flush_seconds
 from latentwatch.tap.health import Health
 from latentwatch.tap.layers import Call, Reading, hook_readings
+from latentwatch.tap.sizes import Sizes
 from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
 from latentwatch_kernels.entropy import reference
@@ -54,19 +55,18 @@ class Engine:
         self._prompt = random.choices(range(sizes.vocabulary), k=PROMPT)
         self.layout = Layout(choose_layers(len(model.blocks)), sizes.width)
         if settings is not None:
-            like, rows = model.norm.weight, len(self._inputs)
+            like, given = model.norm.weight.detach(), SimpleNamespace(time_share=1.0, **DEFAULTS | settings)
             readings = [Reading(Call(model.blocks[layer - 1])) for layer in self.layout.layers[:-1]]
-            buffers = hook_readings(readings, rows, like)
-            given: Any = SimpleNamespace(**DEFAULTS | settings)
-            self.tap = tap = Tap(given, Health(), self.layout, buffers)
-            tap.kernels.check(sizes.vocabulary, len(self.layout.layers), like)
+            room = Sizes.of(sizes.vocabulary, given.sample_rate, sizes.batch)
+            self.tap = Tap(given, Health(), self.layout, room, hook_readings(readings, room.state_rows, like))
+            self.tap.rings.kernels.check(sizes.vocabulary, like)
         torch._dynamo.config.skip_nnmodule_hook_guards = False  # or one model's graph would serve, hooks or none
         self._compiled = torch.compile(model, fullgraph=True, dynamic=False, backend=card.backend)
         self._forward = card.record(lambda: self._compiled(self._inputs, self._positions))
         self.sender_seconds = 0.0
         if self.tap:
             self._assembler = Assembler(Stream("decoder"), Source(), self.layout, self.tap.health)
-            self._background = Background(self.tap.health, self._flush)
+            self._background = Background(self.tap.health, flush_seconds(given.sample_rate), self._flush)
 
     def run(self, steps: int) -> Iterator[Step]:
         wait = self._card.mark()
@@ -78,6 +78,8 @@ class Engine:
         wait()
 
     def close(self) -> None:
+        assert self.tap
+        self.tap.rings.flush()
         self._background.close()
 
     def _step(self) -> Step:
@@ -90,13 +92,16 @@ class Engine:
                 tap.guarded(tap.end, [ended])
                 tap.guarded(tap.arrive, {self._running[slot]: self._running[slot]}, self._describe)
         step = (list(self._running), self._inputs.clone(), self._positions.clone())
+        starts = np.arange(batch + PADDING + 1)
+        if tap and tap.followed:
+            tap.guarded(tap.see_batch, Batch(step[0], starts, starts, np.zeros(batch, bool)))
         states = self._forward()
-        logits, starts = self._model.logits(states[:batch]), np.arange(batch + PADDING + 1)
-        if tap:
-            tap.guarded(tap.see_logits, Batch(step[0], starts, starts, np.zeros(batch, bool)), logits, states)
+        logits = self._model.logits(states[:batch])
+        if tap and tap.followed:
+            tap.guarded(tap.see_logits, logits, states)
         probabilities = (logits.float() / SAMPLING.temperature).softmax(1)
         tokens = (probabilities / torch.empty_like(probabilities).exponential_()).argmax(1, keepdim=True)
-        if tap:
+        if tap and tap.followed:
             tap.guarded(tap.see_tokens, tokens, None)
         self._inputs[:batch].copy_(tokens[:, 0])
         self._positions[:batch].add_(1).clamp_(max=sizes.answer - 1)
@@ -153,7 +158,7 @@ def check(card: Card) -> None:
 
 
 def cost(card: Card) -> None:
-    """Times steps without the tap and with its defaults, by turns. The hooks' copies and the tap's thread count too."""
+    """Times steps without the tap and with its defaults, by turns. The hooks and the tap's thread count too."""
     model, steps = decoder(card, card.sizes.depth), 2 * card.sizes.answer
     untapped, tapped = Engine(card, copy.deepcopy(model), None), Engine(card, model, {})
     assert tapped.tap

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
@@ -11,32 +9,24 @@ from latentwatch_kernels.attention import Rule, attention_spectra
 from latentwatch_kernels.attention import reference as attention_reference
 from latentwatch_kernels.covariance import Moments
 from latentwatch_kernels.covariance import reference as covariance_reference
+from latentwatch_kernels.entropy import kernel_for
 from latentwatch_kernels.entropy import reference as entropy_reference
-from latentwatch_kernels.entropy import token_statistics
-from latentwatch_kernels.entropy.plans import make_plan
-from latentwatch_kernels.gather import gather
-from latentwatch_kernels.gather import reference as gather_reference
+from latentwatch_kernels.entropy.plans import Sheet, make_plan
 
 
 def check_entropy(logits: torch.Tensor) -> None:
-    """Overwrites the logits. It runs one plan with both kinds of token id, as an engine may."""
+    """Overwrites the logits. As an engine may, it runs one plan with both kinds of token id, and with counts."""
     _fill(logits, 8.0)
-    rows = range(len(logits))
-    tokens, temperatures = [7 * row % logits.shape[1] for row in rows], [0.7 * (row % 2) for row in rows]
-    plan = make_plan(rows, rows, temperatures, logits.device)
+    (count, vocabulary), device = logits.shape, logits.device
+    rows = range(count)
+    tokens, temperatures = [7 * row % vocabulary for row in rows], [0.7 * (row % 2) for row in rows]
+    sheet = Sheet.for_plan(make_plan(rows, rows, temperatures, device), vocabulary, 2 * count)
     expected = entropy_reference.token_statistics(logits.double().cpu().numpy(), tokens, temperatures)
-    for dtype in (torch.int32, torch.int64):
-        found = token_statistics(logits, torch.tensor(tokens, dtype=dtype, device=logits.device), plan)
-        _compare("entropy", found.cpu().numpy(), expected, 1e-3)
-
-
-def check_gather(layers: Sequence[torch.Tensor]) -> None:
-    """Overwrites the layers."""
-    for index, layer in enumerate(layers):
-        _fill(layer, index + 1.0)
-    rows = torch.tensor([1, 0, 1], device=layers[0].device)
-    found, expected = (run(layers, rows).double().cpu().numpy() for run in (gather, gather_reference.gather))
-    _compare("gather", found, expected, 0.0)
+    counts = torch.ones(count, dtype=torch.int32, device=device)
+    for dtype, given, first in ((torch.int32, None, 0), (torch.int64, counts, count)):
+        chosen = torch.tensor(tokens, dtype=dtype, device=device)[:, None]
+        kernel_for(device.type)(logits, chosen, given, sheet, count, first)
+        _compare("entropy", sheet.out[first : first + count].cpu().numpy(), expected, 1e-3)
 
 
 def check_covariance(device: str) -> None:

@@ -39,6 +39,15 @@ def test_offline_chat_is_observed_to_its_last_request_and_beam_search_not_at_all
     assert_all_is_observed(run)
 
 
+def test_the_usual_step_is_one_launch_and_nothing_else(tiny_chat_model):
+    waves = [[request(name, range(start, start + 10), 14, ignore_eos=True) for name, start in (("a", 100), ("b", 200))]]
+    run = run_vllm(tiny_chat_model(), waves, ASYNC | {"CPU_VLLM_COUNT_WORK": "1"}, release=NEWEST, dtype="bfloat16")
+    work = [step for step in run.result["work"] if step]
+    assert [step for step, counts in enumerate(work) if counts != {"launch": 1}] == [0, 2, 4, 6, 13], work
+    assert [seen.generated_tokens for seen in run.observations.values()] == [14, 14]
+    assert (run.taps[0].report.mode, run.taps[0].report.faults) == ("full", 0)
+
+
 @pytest.mark.parametrize("release", [NEWEST, pytest.param(INSTALLED, marks=extended)])
 def test_a_position_that_is_sampled_again_after_async_preemption_counts_once(tiny_chat_model, release):
     waves = [[request("preempted", range(100, 110), 8, preempt_after=2)]]

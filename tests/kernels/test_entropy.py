@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from latentwatch_kernels.entropy import columns, entropy, reference, token_statistics, unfused
-from latentwatch_kernels.entropy.plans import make_plan
+from latentwatch_kernels.entropy import columns, entropy, kernel_for, reference, token_statistics, unfused
+from latentwatch_kernels.entropy.plans import Sheet, make_plan
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+KERNELS = [kernel_for("cpu"), unfused.write_statistics]
 
 
 def random_logits(rows, vocabulary, dtype=torch.float32):
@@ -65,7 +66,7 @@ def test_a_wrong_shape_is_refused():
 def test_the_fallback_agrees_with_the_kernel():
     logits, rows = random_logits(4, 1000, torch.bfloat16), torch.tensor([2, 0, 1])
     logits[0, :500], logits[1, 3] = -math.inf, math.nan
-    np.testing.assert_allclose(unfused.entropy(logits, rows), entropy(logits, rows), atol=1e-4)
+    np.testing.assert_allclose(entropy(logits, rows, unfused.write_statistics), entropy(logits, rows), atol=1e-4)
 
 
 def assert_statistics(kernel, logits, token_type=torch.int64):
@@ -77,7 +78,7 @@ def assert_statistics(kernel, logits, token_type=torch.int64):
     plan = make_plan(rows, places, temperatures, logits.device)
     expected = reference.token_statistics(logits[rows].double().cpu(), tokens.view(-1)[places].tolist(), temperatures)
     for _ in range(2):  # a plan serves for many steps
-        found = kernel(logits, tokens, plan).cpu().numpy()
+        found = token_statistics(logits, tokens, plan, kernel).cpu().numpy()
         np.testing.assert_allclose(found, expected, atol=2e-4, rtol=1e-5)
         np.testing.assert_allclose(found[:, columns.TAIL], expected[:, columns.TAIL], atol=1e-28, rtol=1e-3)
 
@@ -89,15 +90,32 @@ def test_the_reference_gives_known_statistics():
     np.testing.assert_allclose(found, expected)
 
 
-@pytest.mark.parametrize("kernel", [token_statistics, unfused.token_statistics])
+@pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("vocabulary", [1, 7, 1023, 65_537])
 def test_the_chosen_tokens_statistics_match_the_reference(vocabulary, dtype, kernel):
     assert_statistics(kernel, random_logits(4, vocabulary + 5, dtype)[:, :vocabulary], torch.int32)
 
 
-@pytest.mark.parametrize("kernel", [token_statistics, unfused.token_statistics])
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_a_token_outside_the_vocabulary_is_handed_back_and_reads_nothing_outside(kernel):
     logits, tokens = random_logits(1, 100), torch.tensor([-1, 2**40, 0])
-    found = kernel(logits, tokens, make_plan([0] * 3, range(3), [1.0] * 3, logits.device))
+    found = token_statistics(logits, tokens, make_plan([0] * 3, range(3), [1.0] * 3, logits.device), kernel)
     assert found[:, columns.TOKEN].tolist() == [-1, 2**40, 0] and (found[:, : columns.TOKEN] == found[2, :-1]).all()
+
+
+def assert_appends(kernel, device="cpu"):
+    """Only the plan's leading rows are written, at their place, and tokens beyond a request's count become -1."""
+    logits, tokens = random_logits(6, 1500).to(device), torch.arange(10, 16, device=device).view(2, 3)
+    sheet = Sheet.for_plan(make_plan(range(6), range(6), [0.7] * 6, device), 1500, 9)
+    sheet.out.fill_(7)
+    kernel(logits, tokens, torch.tensor([3, 1], dtype=torch.int32, device=device), sheet, 5, 2)
+    found = sheet.out.cpu()
+    assert found[:, columns.TOKEN].tolist() == [7, 7, 10, 11, 12, 13, -1, 7, 7] and (found[[0, 1, 7, 8]] == 7).all()
+    expected = reference.token_statistics(logits[:4].cpu(), range(10, 14), [0.7] * 4)
+    np.testing.assert_allclose(found[2:6], expected, atol=2e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_kernel_appends_to_a_sheet(kernel):
+    assert_appends(kernel)

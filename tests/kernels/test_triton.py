@@ -17,24 +17,26 @@ def test_the_triton_kernels_match_float64():
     assert run.returncode == 0, run.stdout
 
 
-def compile_for(architecture, module, kernel, types):
+def compile_for(architecture, module, kernel, types, **given):
     """As a launch would: pointers and sizes are multiples of 16, and rows are contiguous. Gives the PTX."""
     import triton
     from triton.backends.compiler import GPUTarget
 
     names = kernel.arg_names
-    constants = {name: getattr(module, name) for name in names if name.isupper()}
+    constants = {name: given.get(name) or getattr(module, name) for name in names if name.isupper()}
     constants |= dict.fromkeys({"column_stride"} & {*names}, 1)
     signature = {name: "constexpr" if name in constants else types.get(name, "i32") for name in names}
     loose = {*constants, *kernel.do_not_specialize, *kernel.do_not_specialize_on_alignment}
     aligned = [(index,) for index, name in enumerate(names) if name not in loose and isinstance(signature[name], str)]
     source = triton.compiler.ASTSource(kernel, signature, constants, {at: [["tt.divisibility", 16]] for at in aligned})
-    compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": module.WARPS})
+    options = {"num_warps": module.WARPS, "num_stages": getattr(module, "STAGES", 3)}
+    compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
     with tempfile.NamedTemporaryFile() as cubin:
         cubin.write(compiled.asm["cubin"])
         cubin.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
     assert "STACK:0 " in usage and "LOCAL:0 " in usage, f"registers spill: {usage}"
+    assert compiled.metadata.shared <= 99 * 1024, "more shared memory than the smaller cards have"
     return compiled.asm["ptx"]
 
 
@@ -43,15 +45,16 @@ def compile_for(architecture, module, kernel, types):
 def test_they_compile_for_real_cards_without_spills_and_use_wide_loads_and_tensor_cores(architecture, dtype):
     from latentwatch_kernels.covariance import gpu as covariance
     from latentwatch_kernels.entropy import gpu as entropy
-    from latentwatch_kernels.gather import gpu as gather
 
-    types = {"logits_ptr": dtype, "rows_ptr": "*i64", "tokens_ptr": "*i64", "plan_ptr": "*fp32", "out_ptr": "*fp32"}
-    assert "ld.global.v4" in compile_for(architecture, entropy, entropy._statistics, types)
-    types |= {"layer_ptrs": (dtype,) * 4, "row_strides": ("i32",) * 4, "column_strides": ("i32",) * 4, "out_ptr": dtype}
-    compile_for(architecture, gather, gather._gather, types)
+    types = {"logits_ptr": dtype, "tokens_ptr": "*i64", "counts_ptr": "*i32"}
+    types |= dict.fromkeys(("plan_ptr", "out_ptr", "sums_ptr"), "*fp32")
+    assert "ld.global.v4" in compile_for(architecture, entropy, entropy._statistics, types, TILES=256)
     types = {"scatter_ptr": "*fp32", "rows_ptr": dtype, "mean_ptr": "*fp64", "between_ptr": "*fp64"}
+    types |= {"high_ptr": "*bf16", "low_ptr": "*bf16"}
+    compile_for(architecture, covariance, covariance._split, types)
     instruction = {80: "mma.sync", 90: "wgmma.mma_async", 100: "tcgen05.mma"}[architecture]
-    assert instruction in compile_for(architecture, covariance, covariance._add_scatter, types)
+    depth = covariance.AMPERE_DEPTH if architecture == 80 else covariance.DEPTH
+    assert instruction in compile_for(architecture, covariance, covariance._add_scatter, types, DEPTH=depth)
 
 
 @pytest.mark.parametrize("architecture", [80, 90, 100])

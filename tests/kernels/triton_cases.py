@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 import torch
 
+from latentwatch.signals.spectrum import ranks
 from latentwatch_kernels import checks
 from latentwatch_kernels.covariance import Moments, gram
 from latentwatch_kernels.covariance import reference as covariance_reference
-from latentwatch_kernels.entropy import gpu, reference
-from latentwatch_kernels.gather import gpu as gather_gpu
-from latentwatch_kernels.gather import reference as gather_reference
+from latentwatch_kernels.entropy import entropy, gpu, reference
 from tests.kernels.test_attention import RULES, assert_spectra
-from tests.kernels.test_entropy import assert_statistics
+from tests.kernels.test_entropy import assert_appends, assert_statistics
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # any name but "cpu" takes the Triton path
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -28,7 +27,7 @@ def random(*shape):
 
 def assert_entropies(logits, rows=None):
     expected = reference.entropy((logits if rows is None else logits[rows]).double().cpu())
-    np.testing.assert_allclose(gpu.entropy(logits, rows).cpu(), expected, atol=1e-4)
+    np.testing.assert_allclose(entropy(logits, rows, gpu.write_statistics).cpu(), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -41,12 +40,16 @@ def test_entropy(rows, vocabulary, dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_token_statistics_in_one_split_and_in_many(monkeypatch, dtype, programs, token_type):
     monkeypatch.setattr(gpu, "PROGRAMS", programs)
-    assert_statistics(gpu.token_statistics, (random(2, 5003) * 4).to(dtype)[:, :5000], token_type)
+    assert_statistics(gpu.write_statistics, (random(2, 5003) * 4).to(dtype)[:, :5000], token_type)
+
+
+def test_the_kernel_appends_to_a_sheet():
+    assert_appends(gpu.write_statistics, DEVICE)
 
 
 def test_entropy_of_chosen_rows_with_strides():
     assert_entropies(random(6, 9000)[:, :8001:2], torch.tensor([5, 0, 5], device=DEVICE))
-    assert gpu.entropy(random(2, 5), torch.zeros(0, dtype=torch.long, device=DEVICE)).shape == (0,)
+    assert entropy(random(2, 5), torch.zeros(0, dtype=torch.long, device=DEVICE), gpu.write_statistics).shape == (0,)
 
 
 @pytest.mark.parametrize("programs", [1, 512])
@@ -61,7 +64,7 @@ def test_entropy_with_masked_logits_in_one_split_and_in_many(monkeypatch, progra
 def test_entropy_of_broken_rows_is_nan():
     logits = random(4, 5000)
     logits[0, 17], logits[1, 4000], logits[2] = math.nan, math.inf, -math.inf
-    assert gpu.entropy(logits).isnan().tolist() == [True, True, True, False]
+    assert entropy(logits, None, gpu.write_statistics).isnan().tolist() == [True, True, True, False]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -90,18 +93,15 @@ def test_the_gram_form():
     np.testing.assert_allclose(np.tril(gram(rows, DEVICE)), np.tril(centred @ centred.T), atol=2e-3)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("layers", "width"), [(1, 1), (4, 1023), (3, 2049)])
-def test_gather_from_layers_of_other_lengths_and_strides(layers, width, dtype):
-    sources = [random(6 + layer, width * (layer + 1)).to(dtype)[:, :: layer + 1] for layer in range(layers)]
-    for rows in ([5, 0, 5], []):
-        chosen = torch.tensor(rows, dtype=torch.long, device=DEVICE)
-        assert torch.equal(gather_gpu.gather(sources, chosen), gather_reference.gather(sources, chosen))
-
-
-def test_gather_widens_to_the_widest_layer():
-    sources, rows = [random(3, 8).half(), random(4, 8)], torch.tensor([2], device=DEVICE)
-    assert torch.equal(gather_gpu.gather(sources, rows), gather_reference.gather(sources, rows))
+@pytest.mark.parametrize("form", ["covariance", "gram"])
+def test_the_ranks_match_float64_beside_a_massive_activation_and_an_outlier(form):
+    rows = random(150, 300) / torch.arange(1, 301, device=DEVICE) ** 0.6
+    rows[:, 2] += 24_000
+    rows[7, 3] += 30
+    moments = Moments(300, DEVICE)
+    moments.update(rows)
+    found = moments.scatter() if form == "covariance" else gram(rows, DEVICE)
+    assert ranks(found) == pytest.approx(ranks(covariance_reference.covariance(rows.cpu())), rel=1e-4)
 
 
 @pytest.mark.parametrize("rule", RULES)

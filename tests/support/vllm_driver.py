@@ -11,6 +11,7 @@ import json
 import os
 import sys
 import traceback
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -143,6 +144,31 @@ def record_calls(calls):
         wrap(owner, name, before=lambda *_, name=name: calls.append(name))
 
 
+def count_device_work(steps):
+    """Counts what the tap does in each step. It runs the Triton kernel, in the interpreter."""
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    from benchmarks.device_work import Counting
+    from latentwatch.tap import kernels, rings
+    from latentwatch.tap.engine import runners
+    from latentwatch.tap.engine.wrapping import wrap
+    from latentwatch.tap.tap import Tap
+    from latentwatch_kernels.entropy import gpu
+
+    def launch(*arguments):
+        steps[-1]["launch"] += 1
+        with _disable_current_modes():  # the interpreter's own
+            gpu.write_statistics(*arguments)
+
+    def counted(*arguments, guarded=Tap.guarded):
+        with Counting(steps[-1]):
+            guarded(*arguments)
+
+    kernels.kernel_for, Tap.guarded = lambda _: launch, counted
+    rings.HOLD_SECONDS = 1e9  # a step in the interpreter may take longer than a GPU takes for all that a ring holds
+    wrap(runners.Adapter, "_begin", before=lambda *_: steps.append(Counter()))
+
+
 def leave_a_rank_untapped():
     from vllm.v1.worker.cpu_worker import CPUWorker
 
@@ -154,8 +180,10 @@ def leave_a_rank_untapped():
 
 
 def main(script):
-    calls = []
+    calls, work = [], []
     record_calls(calls)
+    if os.environ.get("CPU_VLLM_COUNT_WORK"):
+        count_device_work(work)
     if os.environ.get("CPU_VLLM_UNTAPPED_RANK"):
         leave_a_rank_untapped()
     if script.get("piecewise"):
@@ -167,6 +195,7 @@ def main(script):
     engine = llm.llm_engine
     result = {"answers": {}, "prompts": {}, "preempted": 0, "drafts": 0, "accepted": 0, "cached": 0, "chunked": 0}
     result |= {"calls": calls, "release": __version__, "async": engine.vllm_config.scheduler_config.async_scheduling}
+    result["work"] = work
     count_scheduler_events(engine, result)
     for wave in script["waves"]:
         if isinstance(wave, dict):
@@ -203,7 +232,7 @@ def compile_kernels():
 
     from latentwatch.tap.kernels import Kernels
 
-    Kernels().check(512, 1, torch.empty(128))
+    Kernels().check(512, torch.empty(128))
 
 
 def serve():

@@ -39,7 +39,6 @@ def config(part="parallel_config", **settings):
         ("parallel_config", "use_ubatching", "micro_batching"),
         ("parallel_config", "enable_elastic_ep", "elastic_experts"),
         ("cache_config", "kv_sharing_fast_prefill", "fast_prefill"),
-        ("kernel_config", "monokernel", "monokernel"),
     ],
 )
 def test_layouts_that_need_a_gpu_are_not_trusted(part, setting, reason):
@@ -47,15 +46,16 @@ def test_layouts_that_need_a_gpu_are_not_trusted(part, setting, reason):
     assert model.why_final_layer_only(config(part, **{setting: True}), ["a block"]).reason == reason
 
 
-@pytest.mark.parametrize("confidential", [False, True])
-def test_confidential_computing_turns_the_tap_off(monkeypatch, confidential):
+@pytest.mark.parametrize("reason", [None, "confidential_computing", "monokernel"])
+def test_confidential_computing_and_the_monokernel_turn_the_tap_off(monkeypatch, reason):
+    confidential = reason == "confidential_computing"
     platform = type("Platform", (), {"is_confidential_compute": classmethod(lambda _: confidential)})()
     monkeypatch.setitem(sys.modules, "vllm.platforms", SimpleNamespace(current_platform=platform))
     served = config(prefill_context_parallel_size=1)
     served.model_config = SimpleNamespace(runner_type="generate", is_encoder_decoder=False, is_diffusion=False)
-    served.speculative_config = None
+    served.speculative_config, served.kernel_config.monokernel = None, reason == "monokernel"
     limit = model.why_off(served, None)
-    assert (limit and limit.reason) == ("confidential_computing" if confidential else None)
+    assert (limit and limit.reason) == reason
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,16 @@ class Pair(nn.Module):
         return self.ranks * hidden + residual
 
 
+class Reduced(Pair):
+    """Under tensor parallelism too, it hands on the whole sum, as Llama's blocks do."""
+
+    def __init__(self, ranks=1):
+        super().__init__()
+
+    def hand_on(self, update, residual):
+        return update.neg(), residual  # `neg` stands for the all-reduce
+
+
 class FusedFunction(Pair):
     def take_up(self, hidden, residual):
         return reduce_and_norm(hidden, residual, self.norm, self.ranks)
@@ -154,9 +164,10 @@ def assert_hooks_copy_the_stream(decoder, readings, run=None):
     tokens, streams = torch.randn(7, WIDTH), []
     with torch.inference_mode():
         untapped = decoder(tokens, streams)
-        buffers = hook_readings(readings, 16, tokens[0])
+        rows, buffers, _ = hook_readings(readings, 16, tokens[0])
+        rows.write([1, 4, 6])
         torch.testing.assert_close((decoder if run is None else run)(tokens), untapped)
-    torch.testing.assert_close([buffer[:7] for buffer in buffers], streams[:-1])
+    torch.testing.assert_close([buffer[:3] for buffer in buffers], [stream[[1, 4, 6]] for stream in streams[:-1]])
 
 
 READABLE = [
@@ -169,6 +180,8 @@ READABLE = [
     (FusedAndQuantised, 1, "", "sum"),
     (FusedOutOfSight, 1, "", "sum"),
     (InTwoParts, 1, "forward_rest", "sum"),
+    (Reduced, 1, "", "sum"),
+    (Reduced, 2, "", "last"),
     (Pair, 2, "", "last"),
     (Pair, 64, "", "last"),
     (FusedFunction, 2, "reduce_and_norm", "last"),
@@ -201,6 +214,15 @@ def test_neither_low_precision_nor_what_the_blocks_compute_matters(kind, ranks, 
     for block in decoder.layers:
         block.mix.weight.data *= weights
     assert {(found.call.name, found.part) for found in readings_of(decoder, dtype=torch.bfloat16)} == {(call, part)}
+
+
+def test_under_tensor_parallelism_an_all_reduce_keeps_the_norm_as_its_only_user():
+    """vLLM's pass that fuses the two matches nothing else."""
+    torch.compiler.reset()
+    decoder, graphs = Decoder(Reduced, ranks=2), []
+    compiled = torch.compile(decoder, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    assert_hooks_copy_the_stream(decoder, readings_of(decoder), compiled)
+    assert [len(node.users) for node in graphs[0].graph.nodes if node.target == "neg"] == [1] * DEPTH
 
 
 def test_partial_sums_are_found_where_the_last_block_reduces_its_own():

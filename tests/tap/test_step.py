@@ -11,9 +11,8 @@ from latentwatch.observation.answer import Sampling
 from latentwatch.tap.engine import runners
 from latentwatch.tap.sampling import MEMORY, RateBudget
 from latentwatch.tap.settings import read_settings
-from latentwatch.tap.step import Batch
 from latentwatch.wire.canary_ids import CanaryIds
-from tests.support.tap_engine import STOP, Engine
+from tests.support.tap_engine import STOP, Engine, batch_of
 
 
 def test_a_step_beyond_the_stop_token_is_left_out():
@@ -37,7 +36,9 @@ def test_a_request_that_is_not_followed_to_its_end_is_let_go_with_its_observatio
 
 def test_a_request_that_v2_resumes_after_its_observation_is_not_followed_again():
     engine = Engine(answer_rate=0)
-    runner = SimpleNamespace(execute_model=id, sample=id, get_model=lambda: SimpleNamespace(compute_logits=id))
+    runner = SimpleNamespace(
+        execute_model=id, prepare_inputs=id, sample=id, get_model=lambda: SimpleNamespace(compute_logits=id)
+    )
     runners.connect(runner, engine.tap)
     sampling = SimpleNamespace(max_tokens=99, eos_token_id=STOP, stop_token_ids=(), **asdict(Sampling()))
     sampling.structured_outputs = sampling.extra_args = None
@@ -55,33 +56,89 @@ def test_rows_are_read_only_once_their_copy_is_done():
     engine, done = Engine(), []
     engine.arrive("a")
     engine.step("a", STOP)
+    engine.tap.end(["a"])
     engine.tap.handoff._items[0][0].copied = SimpleNamespace(query=lambda: bool(done))
     assert not engine.observations()
     done.append(True)
     assert len(engine.observations()) == 1
 
 
+def test_rows_leave_the_device_after_a_while_and_when_no_further_step_may_come(monkeypatch):
+    engine, clock = Engine(), [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    engine.arrive("slow")
+    engine.step("slow", STOP)
+    assert not engine.observations(flush=False)
+    clock[0] += 1
+    engine.step("slow")
+    assert len(engine.observations(flush=False)) == 1
+    engine.arrive("cut", max_tokens=2)
+    engine.step("cut"), engine.step("cut")
+    assert len(engine.observations(flush=False)) == 1
+    engine.arrive("stopped")
+    engine.step("stopped", STOP)
+    engine.tap.end(["slow", "cut", "stopped"])
+    assert len(engine.observations(flush=False)) == 1
+
+
 def test_a_full_queue_drops_whole_requests_and_counts_them():
-    engine = Engine(queue_mb=0.01)
-    engine.arrive("a")
-    for _ in range(10):
+    engine = Engine(queue_mb=0.001)
+    engine.arrive("a", max_tokens=999)
+    for _ in range(20):
         engine.step("a")
+        engine.tap.rings.flush()
     assert not engine.observations()
     engine.step("a", STOP)
     assert not engine.observations() and engine.tap.health.dropped == {"queue_full": 1}
 
 
-def test_a_row_out_of_range_is_a_counted_fault_and_never_reaches_the_device(monkeypatch):
-    engine, launched = Engine(), []
-    monkeypatch.setattr(engine.tap.kernels, "gather", lambda *arguments: launched.append(arguments))
+@pytest.mark.parametrize(
+    ("batch", "logit_rows", "tokens"),
+    [
+        (batch_of(["a"], [0, 9], [0, 1], [False]), 1, [[9]]),
+        (batch_of(["a"], [0, 0], [0, 1], [False]), 1, [[9]]),
+        (batch_of(["a", "b"], [0, 3, 2], [0, 1, 2], [False, True]), 2, [[9], [9]]),
+        (batch_of(["b", "a"], [0, 1, 2], [0, 1, 2], [False, False]), 1, [[9], [9]]),
+        (batch_of(["b", "a"], [0, 1, 2], [0, 1, 2], [False, False]), 2, [[9]]),
+        (batch_of(["a"], [0, 2], [0, 2], [False]), 2, [[9]]),
+        (batch_of(["a"], [0, 2], [-1, 0], [False]), 2, [[9]]),
+    ],
+    ids=["state", "negative state", "padding", "logits", "request", "draft", "negative logits"],
+)
+def test_a_row_out_of_range_is_a_counted_fault_and_never_reaches_the_device(caplog, batch, logit_rows, tokens):
+    engine = Engine()
     engine.arrive("a")
-    engine.step("a", last_row=9)
-    assert (engine.tap.health.faults, engine.tap.health.dropped, launched) == (1, {"fault": 1}, [])
+    engine.run(batch, tokens, torch.zeros(logit_rows, 16))
+    assert (engine.tap.health.faults, engine.tap.health.dropped) == (1, {"fault": 1})
+    assert "IndexError" in caplog.text and "The batch" in caplog.text  # its own check, and not torch's
+
+
+@pytest.mark.parametrize("drafts", [0, 3, 15])
+def test_the_largest_burst_that_is_sampled_has_room_for_its_states(drafts):
+    engine, names, each = Engine(drafts), [str(number) for number in range(200)], drafts + 1
+    engine.stream = torch.arange(1.0, 200 * each + 1)[:, None] * torch.ones(4)
+    for part in range(0, 200, 5):  # a few at a time, so that each has the highest chance
+        engine.arrive(*names[part : part + 5], max_tokens=7)
+    starts, sampled = range(0, 200 * each + 1, each), engine.tap.health.sampled
+    for _ in range(7):
+        engine.run(batch_of(names, starts, starts, [False] * 200), [[9, *[-1] * drafts]] * 200)
+    seen = engine.observations()
+    assert len(seen) == sampled >= 9 and not engine.tap.health.dropped
+    for one in seen:
+        assert one.states[:, 0, 0].tolist() == [step * (int(one.request_id) * each + 1) for step in (1, 3, 5, 7)]
+
+
+def test_requests_for_whose_states_a_step_has_no_room_are_counted_and_the_others_are_whole():
+    engine, ids = Engine(drafts=0), CanaryIds()
+    engine.tap.canary_ids, engine.stream = ids, torch.ones(70, 4)
+    engine.arrive(*(names := [ids.issue(f"fact{number}", 9e10) for number in range(70)]))
+    engine.run(batch_of(names, range(71), range(71), [False] * 70), [[STOP]] * 70)
+    assert len(engine.observations()) == 64 and engine.tap.health.dropped == {"crowded_step": 6}
 
 
 def test_hooks_that_copy_nothing_leave_the_final_layer_and_say_so():
     engine = Engine()
-    engine.buffer.zero_()
+    engine.hooks_run = False
     engine.arrive("a")
     engine.step("a", STOP)
     (seen,) = engine.observations()
@@ -91,10 +148,10 @@ def test_hooks_that_copy_nothing_leave_the_final_layer_and_say_so():
 
 def test_hooks_that_are_missing_from_the_graph_that_decodes_are_found_out():
     engine = Engine()
-    engine.hooks_decode = False
     for name in "abcd":
         engine.arrive(name)
-        for token in (*[9] * 6, STOP):
+        for step, token in enumerate((*[9] * 6, STOP)):
+            engine.hooks_run = step == 0
             engine.step(name, token)
     assert [seen.layout.layers for seen in engine.observations()] == [(2,), (2,)]
     assert engine.tap.health.mode == ("degraded", "silent_hooks") and engine.tap.health.dropped == {"silent_hooks": 2}
@@ -104,17 +161,15 @@ def test_rows_that_only_pad_a_graph_never_enter_a_state():
     """As in vLLM, the arrays of a batch go on beyond its requests too."""
     engine = Engine()
     engine.arrive("a", "b")
-    for step, token in enumerate((*[9] * 7, STOP), 1):
-        engine.buffer[:2], engine.buffer[2:] = step, torch.nan
-        batch = Batch(["a", "b"], np.arange(9), np.arange(9), np.zeros(8, bool))
-        engine.tap.see_logits(batch, torch.cat([torch.zeros(2, 16), torch.full((6, 16), torch.nan)]), engine.buffer)
-        engine.tap.see_tokens(torch.full((8, 1), token), None)
-    for seen in engine.observations():
+    engine.stream[2:] = torch.nan
+    for token in (*[9] * 7, STOP):
+        logits = torch.cat([torch.zeros(2, 16), torch.full((6, 16), torch.nan)])
+        engine.run(batch_of(["a", "b"], range(9), range(9), [False] * 8), [[token]] * 8, logits)
+    observations = engine.observations()
+    assert len(observations) == 2
+    for seen in observations:
         seen.validate()
         assert seen.states[:, 0, 0].tolist() == [1, 3, 5, 7]
-    engine.arrive("c", "d")
-    with pytest.raises(IndexError):  # a request whose rows would end among the padding
-        engine.tap.see_logits(Batch(["c", "d"], [0, 3, 2], [0, 1, 2], [False, True]), torch.zeros(2, 16), engine.buffer)
 
 
 def test_canaries_are_sampled_beyond_the_budget_and_forgeries_are_not():

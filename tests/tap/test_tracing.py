@@ -5,19 +5,18 @@ import torch
 
 from latentwatch.observation import Layout, Source, Stream
 from latentwatch.tap.assembly import Assembler
-from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
-from latentwatch.tap.step import Batch, TappedRequest
-from latentwatch.tap.tap import Tap
+from latentwatch.tap.step import TappedRequest
 from latentwatch.tap.tracing import AttentionLayer
 from latentwatch_kernels.attention import Rule
+from tests.support.tap_engine import batch_of, make_tap
 
 
 class Engine:
     def __init__(self, trace_rate=100, prompt_tokens=3, requests=1, cached=0):
         self.buffer, layout = torch.zeros(8, 4), Layout((1,), 4)
         attention = (AttentionLayer(1, self.buffer, 1, 2, Rule(1.0)),)
-        self.tap = Tap(TapSettings(sample_rate=1000, trace_rate=trace_rate), Health(), layout, [], attention)
+        self.tap, _ = make_tap(TapSettings(sample_rate=1000, trace_rate=trace_rate), layout, attention=attention)
         self.assembler = Assembler(Stream("m"), Source(), layout, self.tap.health)
         self.tap.arrive(
             {str(n): str(n) for n in range(requests)},
@@ -26,8 +25,8 @@ class Engine:
 
     def step(self, positions, tokens, prefilling=False):
         self.buffer[: len(positions)] = torch.tensor(positions)[:, None]
-        batch = Batch(["0"], [0, len(positions)], [0, len(tokens)], [prefilling])
-        self.tap.see_logits(batch, torch.zeros(len(tokens), 16), self.buffer + 1)
+        self.tap.see_batch(batch_of(["0"], [0, len(positions)], [0, len(tokens)], [prefilling]))
+        self.tap.see_logits(torch.zeros(len(tokens), 16), self.buffer + 1)
         self.tap.see_tokens(torch.tensor([tokens]), None)
 
     def trace(self):

@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 from latentwatch.observation import LateAnswer, Observation
 from latentwatch.observation.answer import MAX_ANSWER_TOKENS, Ending, Sampling, summarise
 from latentwatch.tap.sampling import SAVED_UP, TokenBudget
-from latentwatch.tap.step import Batch
 from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch_kernels.entropy import reference
-from tests.support.tap_engine import STOP, Engine
+from tests.support.tap_engine import STOP, Engine, batch_of
 
 
 def test_a_long_answer_does_not_delay_its_observation_and_is_summed_up_later():
@@ -65,9 +64,9 @@ def test_short_answers_beyond_the_budget_are_not_summed_up_either_and_nor_are_ca
 
 
 def test_an_answer_that_is_lost_after_its_observation_is_counted_as_that():
-    engine = Engine(queue_mb=0.1)
-    engine.arrive("a")
-    for step in range(99):
+    engine = Engine(queue_mb=0.001)
+    engine.arrive("a", max_tokens=999)
+    for step in range(199):
         engine.step("a")
         assert step != 32 or engine.observations()
     assert not engine.observations() and engine.tap.health.dropped == {"answer_lost": 1}
@@ -100,6 +99,7 @@ class Scheduled:
             len(self.tokens) + 9, 16, generator=torch.Generator().manual_seed(chance.getrandbits(30))
         )
         self.logits = self.logits.bfloat16()
+        self.states = self.logits[:, :4].float()
         self.sampling = Sampling(chance.choice([0.0, 0.7]))
 
     def expected(self):
@@ -134,14 +134,16 @@ def test_any_schedule_gives_the_summary_of_the_answer_alone(seed, drafts, with_c
             for one, count in zip(running, accepted, strict=True)
         ]
         logits = torch.cat([one.logits[one.done : one.done + count] for one, count in zip(running, rows, strict=True)])
-        batch = Batch([one.name for one in running], starts, starts, prefilling)
+        batch = batch_of([one.name for one in running], starts, starts, prefilling)
+        engine.stream = torch.cat([one.states[one.done : one.done + n] for one, n in zip(running, rows, strict=True)])
+        engine.stream /= engine.steps + 1
         engine.run(batch, tokens, logits, accepted if with_counts else None)
         for one, count in zip(list(running), accepted, strict=True):
             one.is_over, one.done = one.done >= len(one.tokens), one.done + count  # async scheduling runs a step on
             if one.is_over:
                 running.remove(one)
                 engine.tap.end([one.name])
-        seen += engine.observations() if chance.random() < 0.3 else []
+        seen += engine.observations(flush=chance.random() < 0.2) if chance.random() < 0.3 else []
     seen += engine.observations()
     observations = {one.request_id: one for one in seen if isinstance(one, Observation)}
     late = {one.key: one.answer for one in seen if isinstance(one, LateAnswer)}
@@ -149,5 +151,7 @@ def test_any_schedule_gives_the_summary_of_the_answer_alone(seed, drafts, with_c
     for one in requests:
         observation = observations[one.name]
         observation.validate()
+        positions = [position for position in (0, 2, 4, 6) if position < len(one.tokens)]
+        np.testing.assert_allclose(observation.states[:, 0], one.states[positions], rtol=1e-5)
         found, expected = astuple(observation.answer or late[observation.answer_key]), astuple(one.expected())
         assert found[:3] == expected[:3] and found[3:] == pytest.approx(expected[3:], rel=1e-3, abs=1e-3)

@@ -11,11 +11,11 @@ import torch
 from latentwatch.observation import MAX_WORD_LENGTH, MAX_WORDS, Layout, Source, Stream
 from latentwatch.tap.engine.worker import Attachment
 from latentwatch.tap.sender import Sender
-from latentwatch.tap.step import Batch, TappedRequest
-from latentwatch.tap.tap import Tap
+from latentwatch.tap.step import TappedRequest
 from latentwatch.tap.words import WordReader, words_of
 from latentwatch.v1 import monitor_pb2 as pb
 from tests.support.models import chat_tokens, tokenizer
+from tests.support.tap_engine import batch_of, make_tap
 from tests.support.templates import styled_tokenizer
 
 QUESTION = "Why do Walruses hum?"
@@ -81,9 +81,10 @@ def bytes_sent(folder, monkeypatch, **variables):
     server.add_insecure_port(f"unix://{folder}/socket")
     server.start()
     attached = attachment(monkeypatch, tokenizer(), TARGET=f"unix://{folder}/socket", **variables)
-    tap, tokens = Tap(attached._settings, attached.health, Layout((1,), 4), []), chat_tokens(QUESTION)
+    (tap, _), tokens = make_tap(attached._settings, Layout((1,), 4), health=attached.health), chat_tokens(QUESTION)
     tap.arrive({"a": "a"}, lambda name: TappedRequest(name, len(tokens), tokens, 1, frozenset()))
-    tap.see_logits(Batch(["a"], [0, 1], [0, 1], [False]), torch.zeros(1, 16), torch.ones(1, 4))
+    tap.see_batch(batch_of(["a"], [0, 1], [0, 1], [False]))
+    tap.see_logits(torch.zeros(1, 16), torch.ones(1, 4))
     tap.see_tokens(torch.tensor([[9]]), None)
     sender = Sender(attached._settings, attached.health, Stream("m"), Source(), tap, *attached._prompt_readers())
     deadline = time.monotonic() + 30

@@ -8,6 +8,7 @@ from latentwatch_kernels.attention import Rule
 
 BLOCK = 32
 WARPS = 8
+STAGES = 2  # with 3, Triton 3.6 spills registers on sm_80
 LOWEST = tl.constexpr(-1e30)  # stands in for -inf
 
 
@@ -70,5 +71,6 @@ def diagonal_and_columns(queries: torch.Tensor, keys: torch.Tensor, rule: Rule) 
     normalisers, log_diagonal, column_sums = (queries.new_empty(heads, tokens) for _ in range(3))
     shape = tokens, size, heads // len(keys), float(rule.scale), min(rule.window or tokens, tokens), float(rule.softcap)
     for kernel, out in ((_rows, log_diagonal), (_columns, column_sums)):
-        kernel[heads, triton.cdiv(tokens, BLOCK)](queries, keys, normalisers, out, *shape, BLOCK, num_warps=WARPS)
+        arguments = (queries, keys, normalisers, out, *shape, BLOCK)
+        kernel[heads, triton.cdiv(tokens, BLOCK)](*arguments, num_warps=WARPS, num_stages=STAGES)
     return log_diagonal, column_sums

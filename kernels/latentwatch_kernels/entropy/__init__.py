@@ -10,34 +10,45 @@ from __future__ import annotations
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
 from typing import TYPE_CHECKING
+
+from latentwatch_kernels.entropy.columns import ENTROPY, PLAN_COLUMNS, ROW
 
 if TYPE_CHECKING:
     import torch
 
+    from latentwatch_kernels.entropy.plans import Kernel
 
-def entropy(logits: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Tensor:
+
+def entropy(logits: torch.Tensor, rows: torch.Tensor | None = None, kernel: Kernel | None = None) -> torch.Tensor:
     """Float32 entropies of `logits[rows]` (by default all rows), on the device of the logits."""
-    _check_shape(logits)
-    return _backend(logits.device.type).entropy(logits, rows)
+    import torch
+
+    rows = torch.arange(len(logits), device=logits.device) if rows is None else rows
+    plan = torch.zeros(len(rows), PLAN_COLUMNS, dtype=torch.float32, device=logits.device)
+    plan[:, ROW] = rows
+    return token_statistics(logits, rows.new_zeros(1), plan, kernel)[:, ENTROPY].contiguous()
 
 
-def token_statistics(logits: torch.Tensor, tokens: torch.Tensor, plan: torch.Tensor) -> torch.Tensor:
+def token_statistics(
+    logits: torch.Tensor, tokens: torch.Tensor, plan: torch.Tensor, kernel: Kernel | None = None
+) -> torch.Tensor:
     """Gives float32 `columns` for each row of a plan, on the device of the logits.
 
     The plan's rows and places must exist. A token outside the vocabulary, such as a rejected draft's -1, is read as 0.
     """
-    _check_shape(logits)
-    return _backend(logits.device.type).token_statistics(logits, tokens.contiguous(), plan)
+    from latentwatch_kernels.entropy.plans import Sheet
 
-
-def _check_shape(logits: torch.Tensor) -> None:
     if logits.ndim != 2 or logits.shape[1] == 0:
         raise ValueError(f"Logits must be [rows, vocabulary], not {list(logits.shape)}.")
+    sheet = Sheet.for_plan(plan, logits.shape[1], len(plan))
+    if len(plan):
+        (kernel or kernel_for(logits.device.type))(logits, tokens.contiguous(), None, sheet, len(plan), 0)
+    return sheet.out
 
 
 @cache
-def _backend(device: str) -> ModuleType:
+def kernel_for(device: str) -> Kernel:
     """Numba comes with vLLM and with the torch extra. Without it, a CPU takes plain torch."""
-    return import_module(f"{__name__}.{'gpu' if device != 'cpu' else 'cpu' if find_spec('numba') else 'unfused'}")
+    name = "gpu" if device != "cpu" else "cpu" if find_spec("numba") else "unfused"
+    return import_module(f"{__name__}.{name}").write_statistics

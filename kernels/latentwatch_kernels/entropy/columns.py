@@ -15,3 +15,6 @@ TAIL = 4  # under softmax(x / temperature): the mass of less likely tokens, and 
 LIKELIEST = 5  # the highest probability there
 TOKEN = 6  # c itself, so that one copy brings everything back
 COLUMNS = 7
+
+TILE = 1024  # logits that the Triton kernel sums at once
+SUMS = 5  # that it leaves for each tile: m, Z, S, the tempered Z and its tail

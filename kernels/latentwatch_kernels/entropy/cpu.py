@@ -12,7 +12,6 @@ import torch
 from numpy.polynomial import Chebyshev, Polynomial
 
 from latentwatch_kernels.entropy.columns import (
-    COLUMNS,
     ENTROPY,
     GAP,
     LIKELIEST,
@@ -24,7 +23,7 @@ from latentwatch_kernels.entropy.columns import (
     TEMPERATURE,
     TOKEN,
 )
-from latentwatch_kernels.entropy.plans import entropy_by
+from latentwatch_kernels.entropy.plans import Sheet
 
 BITS = np.float32(1 / math.log(2))
 LOWEST = np.float32(-120)  # in bits from the maximum. Lower logits, and -inf, weigh as much as this: nothing
@@ -35,20 +34,21 @@ CODES = {torch.bfloat16: torch.int16, torch.float32: torch.int32}  # Numba has n
 POWERS = tuple(Chebyshev.interpolate(np.exp2, 4, (-0.5, 0.5)).convert(kind=Polynomial).coef[::-1].astype(np.float32))
 
 
-def entropy(logits: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Tensor:
-    return entropy_by(token_statistics, logits, rows)
-
-
-def token_statistics(logits: torch.Tensor, tokens: torch.Tensor, plan: torch.Tensor) -> torch.Tensor:
-    steps = plan.numpy()
+def write_statistics(
+    logits: torch.Tensor, tokens: torch.Tensor, counts: torch.Tensor | None, sheet: Sheet, rows: int, first: int
+) -> None:
+    steps = sheet.plan.numpy()[:rows]
     if logits.dtype not in CODES or logits.stride(1) != 1:
-        logits, steps = logits[plan[:, ROW].long()].float().contiguous(), steps.copy()
-        steps[:, ROW] = range(len(steps))
+        logits, steps = logits[sheet.plan[:rows, ROW].long()].float().contiguous(), steps.copy()
+        steps[:, ROW] = range(rows)
     (height, width), stride = logits.shape, logits.stride(0)
     # As one run of memory, padding included: Numba does not vectorise the rows of a strided array.
     codes = logits.detach().as_strided((max(height - 1, 0) * stride + width * bool(height),), (1,))
-    chosen = tokens.numpy().astype(np.int64, copy=False).ravel()
-    return torch.from_numpy(_statistics(codes.view(CODES[logits.dtype]).numpy(), stride, width, chosen, steps))
+    chosen = tokens.numpy().astype(np.int64, copy=False)
+    if counts is not None:
+        chosen = np.where(np.arange(chosen.shape[1]) < counts.numpy()[:, None], chosen, -1)
+    found = sheet.out.numpy()[first : first + rows]
+    _statistics(codes.view(CODES[logits.dtype]).numpy(), stride, width, chosen.ravel(), steps, found)
 
 
 @numba.extending.intrinsic
@@ -115,8 +115,7 @@ def _sums(codes, peak, chosen, sharpness):
 
 
 @numba.njit(nogil=True, error_model="numpy", boundscheck=True)
-def _statistics(codes, stride, width, tokens, plan):
-    found = np.empty((len(plan), COLUMNS), np.float32)
+def _statistics(codes, stride, width, tokens, plan, found):
     for slot in range(len(plan)):
         start, token, temperature = (
             int(plan[slot, ROW]) * stride,
@@ -131,4 +130,3 @@ def _statistics(codes, stride, width, tokens, plan):
         found[slot, ENTROPY], found[slot, LOG_PROBABILITY] = nats, chosen - peak - math.log(total)
         found[slot, GAP], found[slot, PEAK] = peak - chosen, peak
         found[slot, TAIL], found[slot, LIKELIEST], found[slot, TOKEN] = tail, likeliest, token
-    return found

@@ -5,14 +5,18 @@ from __future__ import annotations
 import torch
 
 from latentwatch_kernels.entropy.columns import PLACE, ROW, TEMPERATURE
+from latentwatch_kernels.entropy.plans import Sheet
 
 
-def entropy(logits: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Tensor:
-    chosen = logits if rows is None else logits.index_select(0, rows)
-    return _entropy(torch.log_softmax(chosen.float(), dim=1))
+def write_statistics(
+    logits: torch.Tensor, tokens: torch.Tensor, counts: torch.Tensor | None, sheet: Sheet, rows: int, first: int
+) -> None:
+    if counts is not None:
+        tokens = torch.where(torch.arange(tokens.shape[1], device=tokens.device) < counts[:, None], tokens, -1)
+    sheet.out[first : first + rows] = statistics(logits, tokens, sheet.plan[:rows])
 
 
-def token_statistics(logits: torch.Tensor, tokens: torch.Tensor, plan: torch.Tensor) -> torch.Tensor:
+def statistics(logits: torch.Tensor, tokens: torch.Tensor, plan: torch.Tensor) -> torch.Tensor:
     values = logits.index_select(0, plan[:, ROW].long()).float()
     token = tokens.reshape(-1).index_select(0, plan[:, PLACE].long()).long()[:, None]
     at = torch.where((token >= 0) & (token < values.shape[1]), token, 0)

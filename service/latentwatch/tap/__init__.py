@@ -1,7 +1,8 @@
 """The part of latentwatch that runs inside vLLM.
 
-The way of a request: `engine` tells the `Tap` of it, `sampling` chooses it, `capture` copies its rows off the device,
-and on a background thread `assembly` makes the observation and `sender` delivers it.
+The way of a request: `engine` tells the `Tap` of it, `sampling` chooses it, `plan` names its rows in each step,
+`layers` and `rings` take them off the device, and on a background thread `assembly` makes the observation and
+`sender` delivers it.
 """
 
 import logging

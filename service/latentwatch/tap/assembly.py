@@ -6,6 +6,8 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +17,21 @@ from latentwatch.observation.callers import caller_name
 from latentwatch.observation.conversation import ConversationHints
 from latentwatch.observation.marks import PromptMarker
 from latentwatch.tap.health import Health
-from latentwatch.tap.step import Capture, Item, Resumed, Rows, TappedRequest
+from latentwatch.tap.step import Capture, Item, Resumed, TappedRequest
 from latentwatch.tap.words import WordReader
 from latentwatch_kernels.entropy.columns import COLUMNS, ENTROPY, TOKEN
 
 ROW_BYTES = 4 * COLUMNS
 GLIMPSE = 256  # numbers of a state, from which it is told from zeros and from another
 STALE_REQUESTS = 3.0  # that show the hooks to be silent; each sound request takes a tenth of one off the count
+
+
+class Run(NamedTuple):
+    """One request's positions in a capture."""
+
+    slots: list[int]  # among the capture's rows
+    tokens: list[int]
+    statistics: bytes
 
 
 class Assembler:
@@ -46,56 +56,47 @@ class Assembler:
         self._stale = 0.0
 
     def add(self, item: Item) -> Iterator[Sample]:
-        """Gives the observations and the late answers that a step's capture, or a request's end, completes."""
-        if isinstance(item, Capture):
-            yield from self._extend(item)
-        elif isinstance(item, Resumed):
+        """Gives the observations and the late answers that a capture completes."""
+        if isinstance(item, Resumed):
             self._rewind(*item)
-        elif item.reached and not item.closed:
-            yield from self._complete(item, Ending.ABORT)
-        else:
-            self._health.lose([item], "aborted")
+            return
+        states = {} if item.states is None else dict(zip(item.state_slots, item.states.float().numpy(), strict=True))
+        runs = _runs(item)
+        for request, (rows, logit_rows) in item.attention.items():
+            if (tracing := request.tracing) and not tracing.without_attention and not request.closed:
+                accepted = len(runs[request].slots) if request in runs else 0
+                found = rows.float().numpy()
+                tracing.add_attention(found[: len(found) - logit_rows + accepted], request.prompt_tokens, accepted)
+        for request, run in runs.items():
+            if not request.closed:
+                yield from self._extend(request, run, states)
+        for request in item.ended:
+            if request.reached and not request.closed:
+                yield from self._complete(request, Ending.ABORT)
+            else:
+                self._health.lose([request], "aborted")
 
-    def _extend(self, capture: Capture) -> Iterator[Sample]:
-        """Each sampled token is one more position. The rows of rejected drafts have no token, and are passed over."""
-        statistics = np.zeros((0, COLUMNS), np.float32) if capture.statistics is None else capture.statistics.numpy()
-        data, tokens = statistics.tobytes(), statistics[:, TOKEN].tolist()
-        states = None if capture.states is None else capture.states.float().numpy()
-        counts = None if capture.token_counts is None else capture.token_counts.tolist()
-        observed_at, first_states, has_attention = (
-            self._layout.entropy_positions,
-            capture.first_states,
-            capture.attention_rows,
-        )
-        for rows in capture.rows:
-            request, index, first, accepted = rows
-            if request.closed:
-                continue
-            if counts is not None:
-                accepted = min(accepted, counts[index])
-            elif accepted > 1 or (accepted and tokens[first] < 0):
-                accepted = sum(token >= 0 for token in tokens[first : first + accepted])
-            if has_attention:
-                _add_attention(capture, rows, accepted)
-            for slot in range(first, first + accepted):
-                if states is not None and request in first_states:
-                    self._add_state(request, states[first_states[request] + slot - first], int(tokens[slot]))
-                request.statistics += data[slot * ROW_BYTES : (slot + 1) * ROW_BYTES]
-                request.reached = reached = request.reached + 1
-                # With async scheduling or drafts, the engine may run on past the stop token.
-                if (stopped := tokens[slot] in request.stop_tokens) or reached == request.reach:
-                    cut = Ending.LIMIT if reached == request.max_tokens else Ending.UNFINISHED
-                    yield from self._complete(request, Ending.STOP if stopped else cut)
-                    break
-                if reached == observed_at and not request.observed:
-                    yield from self._observe(request, None)
-
-    def _add_state(self, request: TappedRequest, state: Floats, token: int) -> None:
-        if request.reached in self._layout.state_positions:
-            request.states.append(state)
-        if request.tracing:
-            request.tracing.states.append(state)
-            request.tracing.tokens.append(token)
+    def _extend(self, request: TappedRequest, run: Run, states: dict[int, Floats]) -> Iterator[Sample]:
+        """Each token is one more position. With async scheduling or drafts, the engine may run on past the last."""
+        layout, before = self._layout, request.reached
+        tokens = run.tokens[: request.reach - before]
+        if stops := request.stop_tokens.intersection(tokens):
+            tokens = tokens[: min(map(tokens.index, stops)) + 1]
+        request.reached = reached = before + len(tokens)
+        request.statistics += run.statistics[: len(tokens) * ROW_BYTES]
+        is_over = bool(stops) or reached == request.reach
+        if not request.observed:
+            kept = layout.state_positions
+            request.states += [states[run.slots[at - before]] for at in kept if before <= at < reached]
+            if request.tracing:
+                traced = min(reached, layout.entropy_positions) - before
+                request.tracing.states += [states[slot] for slot in run.slots[:traced]]
+                request.tracing.tokens += tokens[:traced]
+            if reached >= layout.entropy_positions + is_over:
+                yield from self._observe(request, None)
+        if is_over and not request.closed:
+            cut = Ending.LIMIT if reached == request.max_tokens else Ending.UNFINISHED
+            yield from self._complete(request, Ending.STOP if stops else cut)
 
     def _rewind(self, request: TappedRequest, generated: int) -> None:
         if generated < request.reached:
@@ -123,7 +124,7 @@ class Assembler:
             self._stream_of(request),
             self._layout,
             states[:, -len(self._layout.layers) :],
-            np.maximum(_statistics(request)[:, ENTROPY], 0),
+            np.maximum(_statistics(request)[: self._layout.entropy_positions, ENTROPY], 0),
             source=self._source,
             request_id=clip(request.public_id or request.id),
             time=time.time(),
@@ -178,8 +179,20 @@ def _statistics(request: TappedRequest) -> Floats:
     return np.frombuffer(bytes(request.statistics), np.float32).reshape(-1, COLUMNS)
 
 
-def _add_attention(capture: Capture, rows: Rows, accepted: int) -> None:
-    tracing, span = rows.request.tracing, capture.attention_rows.get(rows.request)
-    if tracing and span and not tracing.without_attention and capture.attention is not None:
-        found = capture.attention[span].float().numpy()
-        tracing.add_attention(found[: len(found) - rows.logit_rows + accepted], rows.request.prompt_tokens, accepted)
+def _runs(capture: Capture) -> dict[TappedRequest, Run]:
+    """Sorts the rows of all steps by request at once. Those of rejected drafts have no token, and are passed over."""
+    if capture.statistics is None:
+        return {}
+    numbers: dict[TappedRequest, int] = {}
+    owners: list[int] = []
+    for requests, steps in groupby(capture.steps):
+        owners += [numbers.setdefault(request, len(numbers)) for request in requests] * len(list(steps))
+    statistics = capture.statistics.numpy()
+    keys = np.where(statistics[:, TOKEN] < 0, len(numbers), np.array(owners, np.int16))
+    order = keys.argsort(kind="stable")
+    ends, statistics = np.bincount(keys, minlength=len(numbers)).cumsum().tolist(), statistics[order]
+    slots, tokens, data = order.tolist(), statistics[:, TOKEN].astype(int).tolist(), statistics.tobytes()
+    return {
+        request: Run(slots[start:end], tokens[start:end], data[start * ROW_BYTES : end * ROW_BYTES])
+        for request, (start, end) in zip(numbers, pairwise([0, *ends]), strict=False)
+    }

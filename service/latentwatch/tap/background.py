@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from latentwatch.observation import Sample
@@ -11,15 +12,24 @@ from latentwatch.tap.handoff import Handoff
 from latentwatch.tap.health import Health
 from latentwatch.tap.step import requests_in
 
-FLUSH_SECONDS = 0.2  # the thread polls, so that the step never has to wake it
+SLOWEST = 1.0  # seconds between flushes, which is also the heartbeat. The thread polls, so that no step has to wake it
+FASTEST = 0.2
+BATCH = 10  # samples that are worth a flush
+COPY_SECONDS = 0.02  # for the last copy from the device to arrive
+
+
+def flush_seconds(sample_rate: float) -> float:
+    return min(max(BATCH / sample_rate, FASTEST), SLOWEST)
 
 
 class Background:
     """Calls `flush` on a thread of its own until it is closed, and once more then."""
 
-    def __init__(self, health: Health, flush: Callable[[], None], finish: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, health: Health, seconds: float, flush: Callable[[], None], finish: Callable[[], None] = lambda: None
+    ) -> None:
         self._stopping = threading.Event()
-        arguments = (health, flush, finish)
+        arguments = (health, seconds, flush, finish)
         self._thread = threading.Thread(target=self._run, args=arguments, name="latentwatch-sender", daemon=True)
         self._thread.start()
 
@@ -28,10 +38,12 @@ class Background:
         self._stopping.set()
         self._thread.join(1.0)
 
-    def _run(self, health: Health, flush: Callable[[], None], finish: Callable[[], None]) -> None:
-        stopping = False
+    def _run(self, health: Health, seconds: float, flush: Callable[[], None], finish: Callable[[], None]) -> None:
+        stopping, pause = False, FASTEST  # the first call fetches the canaries' key
         while not stopping:
-            stopping = self._stopping.wait(FLUSH_SECONDS)
+            if stopping := self._stopping.wait(pause):
+                time.sleep(COPY_SECONDS)
+            pause = seconds
             try:
                 flush()
             except Exception as error:

@@ -9,7 +9,7 @@ import torch
 
 from latentwatch.tap.step import Capture, Item
 
-END_SIZE = 1024
+RESUMED_SIZE = 1024
 
 
 class Handoff:
@@ -23,9 +23,9 @@ class Handoff:
         self._device: torch.device | None = None  # the background thread's
 
     def offer(self, item: Item) -> bool:
-        """False if the queue is full."""
-        size = item.size if isinstance(item, Capture) else END_SIZE
-        if self._bytes_in - self._bytes_out + size > self._capacity:
+        """False if the queue is full. An empty one takes any item, since the rings bound its size."""
+        size = item.size if isinstance(item, Capture) else RESUMED_SIZE
+        if self._items and self._bytes_in - self._bytes_out + size > self._capacity:
             return False
         self._bytes_in += size
         self._items.append((item, size))

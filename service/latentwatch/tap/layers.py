@@ -1,7 +1,7 @@
-"""Hooks that copy the residual stream, or an attention's queries and keys, into fixed buffers.
+"""Hooks that gather chosen tokens' residual stream, or copy an attention's queries and keys, into fixed buffers.
 
-A hook's Python runs only while torch.compile traces it or a CUDA graph is captured. So it does tensor work alone,
-for every token, and must be in place before the first trace.
+A hook's Python runs only while torch.compile traces it or a CUDA graph is captured. So it does the same tensor work in
+every step, and must be in place before the first trace. Which tokens it gathers is data: a table on the device.
 """
 
 from __future__ import annotations
@@ -11,7 +11,10 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from latentwatch.tap.table import Table
+
 BUFFER = "latentwatch_states"
+ROWS = "latentwatch_rows"
 Part = Literal["sum", "first", "last"]
 
 
@@ -46,15 +49,24 @@ class Reading(NamedTuple):
     part: Part = "sum"
 
 
-def hook_readings(readings: Sequence[Reading], rows: int, like: torch.Tensor) -> list[torch.Tensor]:
-    """Gives each reading a buffer of `rows` tokens, with the width, dtype and device of `like`."""
-    buffers = []
+class Gathered(NamedTuple):
+    """After a step, row i of each buffer holds the stream of the token `rows[i]`."""
+
+    rows: Table
+    buffers: list[torch.Tensor]
+    like: torch.Tensor  # one state, for its width, dtype and device
+
+
+def hook_readings(readings: Sequence[Reading], count: int, like: torch.Tensor) -> Gathered:
+    """Gives each reading a buffer of `count` tokens."""
+    gathered = Gathered(Table((count,), torch.int64, like.device), [], like)
     for index, (call, part) in enumerate(readings):
         name = f"{BUFFER}_{index}"
-        call.module.register_buffer(name, like.new_zeros(rows, like.shape[-1]), persistent=False)
-        call.intercept(_copier(name, part))
-        buffers.append(getattr(call.module, name))
-    return buffers
+        call.module.register_buffer(ROWS, gathered.rows.on_device, persistent=False)
+        call.module.register_buffer(name, like.new_zeros(count, len(like)), persistent=False)
+        call.intercept(_gatherer(name, part))
+        gathered.buffers.append(getattr(call.module, name))
+    return gathered
 
 
 def hook_attention(attention: torch.nn.Module, rows: int, width: int, like: torch.Tensor) -> torch.Tensor:
@@ -97,18 +109,21 @@ def streams(result: Any, width: int) -> list[torch.Tensor]:
     return found if len(found) <= 2 else []
 
 
-def _copier(name: str, part: Part) -> Callable[[torch.nn.Module, Any], Any]:
-    def copy_stream(module: torch.nn.Module, result: Any) -> Any:
-        """Copies nothing from a result of another form than was proven; the tap then finds its hooks silent."""
-        buffer = getattr(module, name)
+def _gatherer(name: str, part: Part) -> Callable[[torch.nn.Module, Any], Any]:
+    def gather_stream(module: torch.nn.Module, result: Any) -> Any:
+        """Takes nothing from a result of another form than was proven; the tap then finds its hooks silent."""
+        buffer, rows = getattr(module, name), getattr(module, ROWS)
         found = streams(members(result)[-1] if part == "last" else result, buffer.shape[1])
-        if len(found) == 2 and part == "sum":
-            if torch.compiler.is_compiling():
-                buffer[: found[0].shape[0]].copy_(found[0] + found[1])
-            elif found[0].shape == found[1].shape:
-                torch.add(found[0], found[1], out=buffer[: found[0].shape[0]])  # one launch
-        elif found:
-            buffer[: found[0].shape[0]].copy_(found[0])
+        if not found:
+            return result
+        tokens = found[0].shape[0]
+        if not torch.compiler.is_compiling():  # a compiled graph serves every number of tokens, so it must not ask
+            if found[-1].shape[0] != tokens:
+                return result
+            buffer, rows = buffer[:tokens], rows[:tokens]
+        rows = rows.clamp(max=tokens - 1)  # the table may be left from a longer step
+        stream = found[0].index_select(0, rows)
+        buffer.copy_(stream + found[1].index_select(0, rows) if len(found) == 2 and part == "sum" else stream)
         return result
 
-    return copy_stream
+    return gather_stream

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Mapping
-
-import numpy as np
-import torch
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from latentwatch.observation import Layout
-from latentwatch.tap.step import Batch, Rows, TappedRequest
-from latentwatch_kernels.entropy.plans import make_plan, to_device
+from latentwatch.tap.step import Batch, TappedRequest
 
 MAX_STEPS = 64  # of one plan, and so the most for which a request that is already closed is read on
+
+# A request, its place in the batch, the first of its slots among the plan's logit rows, and how many it has.
+Rows = tuple[TappedRequest, int, int, int]
+
+
+class StateRows(NamedTuple):
+    tokens: list[int]  # among the step's, in rising order
+    slots: list[int]  # of the same positions, among the plan's logit rows
+    left_out: list[TappedRequest]  # for which the step has no room
 
 
 class Plan:
@@ -21,101 +27,99 @@ class Plan:
     def __init__(self, batch: Batch, followed: Mapping[str, TappedRequest], layout: Layout) -> None:
         self.rows: list[Rows] = []
         self.logit_rows: list[int] = []
+        self.owners: list[TappedRequest] = []  # of each logit row
+        self.young: list[Rows] = []  # those that may still need states
         self.spent: list[TappedRequest] = []  # those that need not be followed any further
         self.has_grammar = False
         self.steps = 0  # that it has served for
-        self._young: list[Rows] = []  # those that may still need states
+        self.last_step = 0  # after which none of its requests needs another
         self._layout = layout
         self._request_ids = list(batch.request_ids)
-        self._lifetime = MAX_STEPS if _samples_once_each(batch) else 1
-        self._on_device: dict[tuple[int, bool], torch.Tensor] = {}
-        self._source_rows: torch.Tensor | None = None
-        count, last_state = len(self._request_ids), layout.state_positions[-1]
-        starts, prefilling = _as_list(batch.logit_starts, count + 1), _as_list(batch.prefilling, count)
+        self._shape = _shape(batch)
+        lifetime, last_state = MAX_STEPS, layout.state_positions[-1]
+        starts, prefilling = batch.logit_starts.tolist(), batch.prefilling.tolist()
         for index, request in enumerate(map(followed.get, self._request_ids)):
             if request is None:
                 continue
             if (left := request.reach - request.fewest) <= 0 or request.closed:
                 self.spent.append(request)
                 continue
-            first, end = starts[index], starts[index] if prefilling[index] else starts[index + 1]
-            rows = Rows(request, index, len(self.logit_rows), end - first)
-            if request.tracing or (end > first and request.fewest <= last_state):
-                self._young.append(rows)
-            elif end == first:
+            first = starts[index]
+            count = 0 if prefilling[index] else starts[index + 1] - first
+            if first < 0 or count < 0 or (self.logit_rows and first <= self.logit_rows[-1]):
+                raise IndexError("The batch's logit rows are out of order.")
+            rows = request, index, len(self.logit_rows), count
+            if request.tracing or (count and request.fewest <= last_state):
+                self.young.append(rows)
+            elif not count:
                 continue
             self.rows.append(rows)
-            self.logit_rows += range(first, end)
+            self.logit_rows += range(first, first + count)
+            self.owners += [request] * count
             self.has_grammar |= request.grammar
-            if left < self._lifetime:
-                self._lifetime = left
-        self.has_drafts = starts[count] > count
+            if left < lifetime:
+                lifetime = left
+            if left > self.last_step:
+                self.last_step = left
+        self._lifetime = lifetime
+        self.has_drafts = starts[len(self._request_ids)] > len(self._request_ids)
 
     def serves(self, batch: Batch) -> bool:
-        return self.steps < self._lifetime and batch.request_ids == self._request_ids and _samples_once_each(batch)
+        return self.steps < self._lifetime and batch.request_ids == self._request_ids and _shape(batch) == self._shape
 
     def retire(self) -> None:
         """Brings its requests' positions up to date."""
         for request, _, _, count in self.rows:
-            request.most += self.steps * count
-            request.fewest += self.steps * (count > 0)
+            if count:
+                request.most += self.steps * count
+                request.fewest += self.steps
 
-    def states(self, batch: Batch) -> tuple[dict[TappedRequest, int], list[int]]:
-        """Lists this step's token rows whose states are kept, and says where each request's begin among them."""
-        token_rows: list[int] = []
-        firsts, kept = {}, self._layout.state_positions
-        for request, index, _, count in self._young:
+    def states(self, batch: Batch, room: int) -> StateRows | None:
+        """Lists this step's tokens whose states are kept. Only the batch's own are real: the rest pad a CUDA graph."""
+        found, kept, are_young = StateRows([], [], []), self._layout.state_positions, False
+        for request, index, first, count in self.young:
             fewest, most = request.fewest + self.steps, request.most + (self.steps + 1) * count
-            if count and (bisect_left(kept, most) > bisect_left(kept, fewest) or self._is_traced(request)):
-                firsts[request], end = len(token_rows), int(batch.token_starts[index + 1])
-                token_rows += range(end - count, end)
-        return firsts, token_rows
+            are_young |= fewest <= kept[-1] or request.tracing is not None
+            if count and (bisect_left(kept, most) > bisect_left(kept, fewest) or self._is_traced(request, count)):
+                end = int(batch.token_starts[index + 1])
+                earliest = found.tokens[-1] + 1 if found.tokens else 0
+                if end - count < earliest or end > batch.token_starts[len(self._request_ids)]:
+                    raise IndexError("The batch names tokens that the step does not have.")
+                if len(found.tokens) + count > room:
+                    found.left_out.append(request)
+                else:
+                    found.tokens.extend(range(end - count, end))
+                    found.slots.extend(range(first, first + count))
+        if not are_young:
+            self.young = []
+        return found if found.tokens or found.left_out else None
 
-    def attention(self, batch: Batch) -> dict[TappedRequest, slice]:
-        """Gives this step's token rows of each request whose attention is traced."""
+    def attention(self, batch: Batch) -> dict[TappedRequest, tuple[slice, int]]:
+        """Gives this step's tokens of each request whose attention is traced, and the number of its logit rows."""
         return {
-            request: slice(int(batch.token_starts[index]), int(batch.token_starts[index + 1]))
-            for request, index, _, _ in self._young
-            if self._is_traced(request) and (tracing := request.tracing) and not tracing.without_attention
+            request: (slice(int(batch.token_starts[index]), int(batch.token_starts[index + 1])), count)
+            for request, index, _, count in self.young
+            if self._is_traced(request, count) and (tracing := request.tracing) and not tracing.without_attention
         }
 
-    def keep(self, logits: torch.Tensor) -> torch.Tensor:
-        """Gives logits that will still be raw once the tokens are sampled: the step's own, or a copy of its rows.
-
-        A grammar masks logits in place. A sampler works on a float32 copy, which of float32 may be the tensor itself.
-        """
-        if not (self.logit_rows[0] >= 0 and self.logit_rows[-1] < logits.shape[0]):
-            raise IndexError("The batch names logits that the step does not have.")
-        if not self.has_grammar and logits.dtype != torch.float32:
-            return logits
-        if self._source_rows is None:
-            self._source_rows = to_device(torch.from_numpy(np.array(self.logit_rows)), logits.device)
-        return logits.index_select(0, self._source_rows)
-
-    def for_kernel(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Gives the kernel's plan, for what `keep` returned and these tokens."""
-        (height, width), is_copy = tokens.shape, self._source_rows is not None
-        if height <= self.rows[-1].batch_index:
+    def for_kernel(self, token_shape: Sequence[int], is_copy: bool) -> list[float]:
+        """Gives the kernel's plan, row by row, for the step's own logits or for a copy of the planned rows."""
+        height, width = token_shape
+        if height <= self.rows[-1][1]:
             raise IndexError("The batch names requests that the step has no tokens for.")
-        if (plan := self._on_device.get((width, is_copy))) is None:
-            if any(rows.logit_rows > width for rows in self.rows):
+        rows, values = range(len(self.logit_rows)) if is_copy else self.logit_rows, list[float]()
+        for request, index, first, count in self.rows:
+            if count > width:
                 raise IndexError("The batch has more drafts than the step has tokens for.")
-            places = [index * width + offset for _, index, _, count in self.rows for offset in range(count)]
-            temperatures = [request.sampling.temperature for request, _, _, count in self.rows for _ in range(count)]
-            rows = range(len(places)) if is_copy else self.logit_rows
-            plan = self._on_device[width, is_copy] = make_plan(rows, places, temperatures, tokens.device)
-        return plan
+            for offset in range(count):
+                values += rows[first + offset], index * width + offset, request.sampling.temperature, 0
+        return values
 
-    def _is_traced(self, request: TappedRequest) -> bool:
-        return request.tracing is not None and request.fewest + self.steps < self._layout.entropy_positions
-
-
-def _samples_once_each(batch: Batch) -> bool:
-    """Tells whether there are neither drafts nor unfinished prompts, so that request i has logit row i."""
-    count = len(batch.request_ids)
-    return bool(batch.logit_starts[count] == count) and not np.count_nonzero(batch.prefilling[:count])
+    def _is_traced(self, request: TappedRequest, count: int) -> bool:
+        reached = request.fewest + (self.steps if count else 0)  # an unfinished prompt stays where it is
+        return request.tracing is not None and reached < self._layout.entropy_positions
 
 
-def _as_list(values: object, count: int) -> list[int]:
-    """Converts an array to a list. Python indexes a list several times as fast as an array."""
-    return np.asarray(values)[:count].tolist()
+def _shape(batch: Batch) -> tuple[bytes, bytes]:
+    """Comparing bytes is several times as fast as comparing arrays."""
+    return batch.logit_starts.tobytes(), batch.prefilling.tobytes()

@@ -7,7 +7,8 @@ Noise tells the cases far apart whatever the weights are, and however small a bl
 
 1. The model's output must be the normalised stream of its last block. That settles how a pair is meant.
 2. The block after each watched one must be seen to take up that very stream.
-3. The stream is read from the block's output, or where that is partial, from the call that completes it.
+3. The stream is read from the block's output, or where that is partial, from the call that completes it. With tensor
+   parallelism that call is preferred anyway: vLLM fuses an all-reduce with the next norm only if nothing else uses it.
 """
 
 from __future__ import annotations
@@ -92,7 +93,7 @@ class Trial:
         return self
 
     def readings(self, layer: int) -> list[Reading]:
-        """Gives every reading that equals the layer's stream."""
+        """Gives every reading that equals the layer's stream, the best last."""
         adds_pairs = self._adds_pairs()
         call, _, noise = self._output(layer)
         if len(noise) == 1:
@@ -102,7 +103,8 @@ class Trial:
             raise Unreadable(f"block {layer} ({name}) returns a pair, and the last block does not")
         stream = first + second if adds_pairs else first
         if self._is_taken_up(layer, stream):
-            return [Reading(call, "sum" if adds_pairs else "first")]
+            later = self._calls_that_return(layer, stream) if adds_pairs and self._ranks > 1 else ()
+            return [Reading(call, "sum" if adds_pairs else "first"), *(Reading(each, "last") for each in later)]
         stream = self._ranks * first + second
         if adds_pairs and self._is_taken_up(layer, stream):
             if found := [Reading(call, "last") for call in self._calls_that_return(layer, stream)]:

@@ -12,7 +12,7 @@ from latentwatch.observation import Observation, Sample, Source, Stream
 from latentwatch.observation.marks import PromptMarker
 from latentwatch.tap import logger
 from latentwatch.tap.assembly import Assembler
-from latentwatch.tap.background import Background, completed
+from latentwatch.tap.background import Background, completed, flush_seconds
 from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
 from latentwatch.tap.tap import Tap
@@ -56,7 +56,7 @@ class Sender:
         self._assembler = Assembler(stream, source, tap.layout, health, marker, reader, naming) if tap else None
         self._trouble = ""
         self._last_sent = -HEARTBEAT_SECONDS
-        self._background = Background(health, self._flush, self._hang_up)
+        self._background = Background(health, flush_seconds(settings.sample_rate), self._flush, self._hang_up)
 
     def close(self) -> None:
         self._background.close()
@@ -67,6 +67,8 @@ class Sender:
 
     def _flush(self) -> None:
         cause, tap, assembler = "", self._tap, self._assembler
+        if tap:
+            tap.time_budget.update(self._health.step_seconds + time.thread_time(), time.monotonic())
         for batch in batches(completed(tap.handoff, assembler, self._health) if tap and assembler else ()):
             # After one failure the backlog is dropped, rather than each batch waiting out its own deadline.
             cause = cause or self._send(batch)
@@ -120,6 +122,7 @@ class Sender:
             faults=health.faults,
             step_seconds=health.step_seconds,
             sender_seconds=time.thread_time(),
+            held_back=1 - self._tap.time_budget.allowance if self._tap else 0.0,
         )
 
     def _note(self, trouble: str) -> None:

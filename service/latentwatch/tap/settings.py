@@ -14,6 +14,7 @@ from latentwatch.observation import MAX_LAYERS, MAX_TEXT
 from latentwatch.observation.callers import CallerMode, caller_name
 
 PREFIX = "LATENTWATCH_"
+TIME_SHARE = 0.005
 
 
 class TapSettings(BaseModel):
@@ -26,6 +27,13 @@ class TapSettings(BaseModel):
     sample_rate: float = Field(10.0, gt=0, le=10_000, description="The most requests a second that an engine samples.")
     answer_rate: float = Field(
         1000.0, ge=0, le=1e7, description="Tokens a second for following sampled requests to their ends; 0 is none."
+    )
+    time_budget: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="The share of the time that the tap may take, beyond which it samples less. By default 0.005, "
+        "raised in proportion if either rate above is.",
     )
     trace_rate: float = Field(
         0.0, ge=0, le=100, description="Of those, the most a second to trace for the deep signals. Traces reveal text."
@@ -54,6 +62,13 @@ class TapSettings(BaseModel):
 
     def name_caller(self, given: object) -> str:
         return caller_name(given, self.callers, self.caller_salt.get_secret_value())
+
+    @property
+    def time_share(self) -> float:
+        raised = (
+            getattr(self, name) / TapSettings.model_fields[name].default for name in ("sample_rate", "answer_rate")
+        )
+        return self.time_budget or min(TIME_SHARE * max(1.0, *raised), 1.0)
 
     @field_validator("layers", "attention_layers", mode="before")
     @classmethod

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from latentwatch.observation import Floats
 from latentwatch.observation.answer import Sampling
@@ -62,50 +64,39 @@ class Batch(NamedTuple):
     """
 
     request_ids: Sequence[str]
-    token_starts: Sequence[int]
-    logit_starts: Sequence[int]
-    prefilling: Sequence[bool]  # an unfinished prompt has a logit row too, which predicts nothing
-
-
-class Rows(NamedTuple):
-    """Where one request's rows are in a step's statistics."""
-
-    request: TappedRequest
-    batch_index: int
-    first: int
-    logit_rows: int  # 0 while its prompt is unfinished
+    token_starts: NDArray[np.integer]
+    logit_starts: NDArray[np.integer]
+    prefilling: NDArray[np.bool_]  # an unfinished prompt has a logit row too, which predicts nothing
 
 
 @dataclass(slots=True, repr=False)
 class Capture:
-    """One step's rows, on their way to the host."""
+    """The rows of some steps, on their way to the host."""
 
-    rows: Sequence[Rows]
-    first_states: dict[TappedRequest, int]  # in `states`, for those that have any
-    attention_rows: dict[TappedRequest, slice]  # likewise
+    steps: list[list[TappedRequest]] = field(default_factory=list)  # each step's request for each of its logit rows
+    logit_rows: int = 0  # of all steps
+    state_slots: list[int] = field(default_factory=list)  # for each row of `states`, its row of `statistics`
+    ended: list[TappedRequest] = field(default_factory=list)  # after their rows here
+    # Of the last step alone: [tokens, layers, queries and keys], and how many of those tokens have logits.
+    attention: dict[TappedRequest, tuple[torch.Tensor, int]] = field(default_factory=dict)
     states: torch.Tensor | None = None  # [rows, layers, hidden size]
-    attention: torch.Tensor | None = None  # [rows, layers, queries and keys]
-    statistics: torch.Tensor | None = None  # [rows, columns]; a rejected draft's token is -1, unless there are counts
-    token_counts: torch.Tensor | None = None  # [batch]
+    statistics: torch.Tensor | None = None  # [rows, columns]; a rejected draft's token is -1
     device: torch.device | None = None  # None when the copies are already done
     copied: Any = None  # an event of that device
 
     @property
-    def requests(self) -> list[TappedRequest]:
-        return [rows.request for rows in self.rows]
+    def requests(self) -> set[TappedRequest]:
+        return set().union(*self.steps, self.attention, self.ended)
 
     @property
     def size(self) -> int:
-        """Bytes, with an allowance for the Python objects and the small tensors."""
-        size = 2048 + 128 * len(self.rows)
-        size += 0 if self.states is None else self.states.nbytes
-        return size + (0 if self.attention is None else self.attention.nbytes)
+        """Bytes, with an allowance for the Python objects and the statistics."""
+        size = 2048 + 64 * self.logit_rows + (0 if self.states is None else self.states.nbytes)
+        return size + sum(rows.nbytes for rows, _ in self.attention.values())
 
 
-def requests_in(item: Item) -> list[TappedRequest]:
-    if isinstance(item, Capture):
-        return item.requests
-    return [item.request if isinstance(item, Resumed) else item]
+def requests_in(item: Item) -> Iterable[TappedRequest]:
+    return item.requests if isinstance(item, Capture) else [item.request]
 
 
-Item = Capture | Resumed | TappedRequest  # what the background thread is handed; a request stands for its end
+Item = Capture | Resumed  # what the background thread is handed

@@ -1,29 +1,33 @@
-"""The tap as the engine's thread sees it: requests arrive, steps run, requests end."""
+"""The tap as the engine's thread sees it: requests arrive, steps run, requests end.
+
+A step has three stages: `see_batch` before the model runs, `see_logits` before its tokens are sampled, and
+`see_tokens`. While no request is followed, none of them need be called.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
 from latentwatch.observation import Layout
 from latentwatch.observation.answer import MAX_ANSWER_TOKENS
-from latentwatch.tap.capture import capture_attention, capture_states, finish_capture
 from latentwatch.tap.handoff import Handoff
 from latentwatch.tap.health import Health
-from latentwatch.tap.kernels import Kernels
-from latentwatch.tap.plan import Plan
-from latentwatch.tap.sampling import RateBudget, TokenBudget
-from latentwatch.tap.step import Batch, Capture, Resumed, TappedRequest
+from latentwatch.tap.layers import Gathered
+from latentwatch.tap.plan import Plan, StateRows
+from latentwatch.tap.rings import Rings
+from latentwatch.tap.sampling import RateBudget, TimeBudget, TokenBudget
+from latentwatch.tap.sizes import Sizes
+from latentwatch.tap.step import Batch, Item, Resumed, TappedRequest, requests_in
 from latentwatch.tap.tracing import AttentionLayer, Tracer
 from latentwatch.wire.canary_ids import CanaryIds
 
 if TYPE_CHECKING:  # the check on a GPU runs without pydantic
     from latentwatch.tap.settings import TapSettings
 
-MAX_FOLLOWED = 1024  # sampled requests under way
 ADAPTER_IDLE = 600.0  # seconds after which an adapter gives up its slot; sooner, and quiet ones would take turns
 Arrival = TypeVar("Arrival")
 
@@ -34,23 +38,28 @@ class Tap:
         settings: TapSettings,
         health: Health,
         layout: Layout,
-        buffers: Sequence[torch.Tensor],
+        sizes: Sizes,
+        gathered: Gathered,
         attention: tuple[AttentionLayer, ...] = (),
     ) -> None:
         self.health = health
         self.layout = layout
-        self.kernels = Kernels()
+        self.rings = Rings(sizes, gathered, self._hand_off)
+        self.time_budget = TimeBudget(settings.time_share)
         self.handoff = Handoff(int(settings.queue_mb * 2**20))
         self.canary_ids: CanaryIds | None = None  # the sender sets it once the monitor has answered
         self.followed: dict[str, TappedRequest] = {}
-        self._buffers = buffers
-        self._budget = RateBudget(settings.sample_rate)
+        self._sizes = sizes
+        self._budget = RateBudget(settings.sample_rate, burst=sizes.burst)
         self._tokens = TokenBudget(settings.answer_rate)
         self._tracer = Tracer(settings.trace_rate, layout, attention) if settings.trace_rate else None
         self._max_adapters = settings.max_adapters
         self._adapters: dict[str, float] = {}  # when each was last sampled, the longest ago first
         self._plan: Plan | None = None
-        self._step: tuple[Plan, Capture, torch.Tensor | None] | None = None  # with its logits, until it is sampled
+        # Of the step under way.
+        self._states: StateRows | None = None
+        self._spans: dict[TappedRequest, tuple[slice, int]] = {}
+        self._logits: tuple[torch.Tensor, bool] | None = None
 
     def guarded(self, stage: Callable[..., None], *arguments: Any) -> None:
         """Every call from the engine comes through here: timed, and never raising."""
@@ -76,7 +85,8 @@ class Tap:
             else:
                 traffic.append(arrival)
         self.health.requests += len(traffic)
-        sampled = [describe(traffic[index]) for index in self._budget.choose(len(traffic), now)]
+        chosen = self._budget.choose(len(traffic), now, self.time_budget.allowance)
+        sampled = [describe(traffic[index]) for index in chosen]
         self.health.sampled += len(sampled)
         for request in sampled:
             self._follow(request, now)
@@ -91,54 +101,74 @@ class Tap:
             if request := self.followed.get(request_id):
                 self._drop_plan()
                 self._release(request)
-                if not request.closed and not self.handoff.offer(request):
-                    self.health.lose([request], "queue_full")
+                if not request.closed:
+                    self.rings.capture.ended.append(request)
+        if not self.followed:
+            self.rings.flush()
 
     def resume(self, request_id: str, generated: int) -> None:
         """Takes note of a preempted request that comes back with so many tokens, which may be fewer than it had."""
         if request := self.followed.get(request_id):
             self._drop_plan()
             request.fewest = request.most = generated
-            if not self.handoff.offer(Resumed(request, generated)):
-                self.health.lose([request], "queue_full")
+            self.rings.flush()
+            self._hand_off(Resumed(request, generated))
 
-    def see_logits(self, batch: Batch, logits: torch.Tensor, final_states: torch.Tensor) -> None:
-        """Takes a step before it is sampled."""
-        if not (self._plan and self._plan.serves(batch)):
-            self._drop_plan()
-            self._plan = Plan(batch, self.followed, self.layout)
-            for request in self._plan.spent:
-                self._release(request)
+    def see_batch(self, batch: Batch) -> None:
+        """Takes a step before the model runs."""
         plan = self._plan
-        if plan.rows:
-            first_states, token_rows = plan.states(batch)
-            capture = Capture(plan.rows, first_states, {})
-            if token_rows:
-                tokens = int(batch.token_starts[len(batch.request_ids)])
-                capture_states(capture, self.kernels, [*self._buffers, final_states], token_rows, tokens)
-            if self._tracer and (spans := plan.attention(batch)):
-                capture_attention(capture, self._tracer.buffers, spans)
-            self._step = plan, capture, plan.keep(logits) if plan.logit_rows else None
-        plan.steps += 1
+        if not (plan and plan.serves(batch)):
+            self._drop_plan()
+            plan = self._plan = Plan(batch, self.followed, self.layout)
+            if len(plan.logit_rows) > self._sizes.logit_rows:
+                raise IndexError("The batch has more requests or drafts than the engine allows.")
+            for request in plan.spent:
+                self._release(request)
+            if not self.followed:
+                self.rings.flush()
+        states = plan.states(batch, self._sizes.state_rows) if plan.young else None
+        if states and states.left_out:
+            self.health.lose(states.left_out, "crowded_step")
+        self._states, self._logits = states if states and states.tokens else None, None
+        if self._tracer:
+            self._spans = plan.attention(batch)
+        self.rings.begin_step(plan, self._states)
+
+    def see_logits(self, logits: torch.Tensor, final_states: torch.Tensor) -> None:
+        """Takes a step before it is sampled."""
+        if not (plan := self._plan):
+            raise RuntimeError("The runner ran a step without preparing its inputs.")
+        if self._states:
+            self.rings.add_states(self._states, final_states)
+        if self._spans and self._tracer:
+            self.rings.add_attention(self._tracer.buffers, self._spans)
+        if plan.logit_rows:
+            self._logits = self.rings.keep_raw(plan, logits)
 
     def see_tokens(self, tokens: torch.Tensor, counts: torch.Tensor | None) -> None:
         """Takes the sampled tokens, [batch, drafts + 1]. Without `counts`, those of rejected drafts are -1."""
-        if self._step:
-            (plan, capture, logits), self._step = self._step, None
-            found = None if logits is None else self.kernels.token_statistics(logits, tokens, plan.for_kernel(tokens))
-            finish_capture(capture, found, counts if plan.has_drafts else None, tokens.device)
-            if not self.handoff.offer(capture):
-                self.health.lose(capture.requests, "queue_full")
+        plan, kept, self._logits = self._plan, self._logits, None
+        if not plan or (plan.logit_rows and not kept):
+            raise RuntimeError("The runner sampled without showing its logits.")
+        if kept:
+            self.rings.add_statistics(plan, *kept, tokens, counts if plan.has_drafts else None)
+        plan.steps += 1
+        self.rings.end_step(plan.steps == plan.last_step)  # offline, no further step may come
+
+    def _hand_off(self, item: Item) -> None:
+        if not self.handoff.offer(item):
+            self.health.lose(requests_in(item), "queue_full")
 
     def _follow(self, request: TappedRequest, now: float, canary: str = "") -> None:
         if request.adapter and not self._take_slot(request.adapter):
             self.health.drop("too_many_adapters")
-        elif len(self.followed) >= MAX_FOLLOWED:
+        elif len(self.followed) >= self._sizes.followed:
             self.health.drop("queue_full")
         else:
             observed, most = self.layout.entropy_positions, min(request.max_tokens, MAX_ANSWER_TOKENS)
-            has_room = not canary and len(self.followed) < MAX_FOLLOWED // 2  # long answers must leave room for others
-            reserved = self._tokens.reserve(max(most - observed, 0), now) if has_room else None
+            has_room = not canary and 2 * len(self.followed) < self._sizes.followed  # long answers must leave some
+            allowance = self.time_budget.allowance
+            reserved = self._tokens.reserve(max(most - observed, 0), now, allowance) if has_room else None
             request.canary, request.whole, request.reserved = canary, reserved is not None, reserved or 0.0
             request.reach = most if request.whole else min(most, observed)
             self.followed[request.id] = request
@@ -167,8 +197,8 @@ class Tap:
 
     def _abandon(self) -> None:
         """After a missed step, the positions of every request under way would be wrong."""
-        self.health.lose(self.followed.values(), "fault")
+        self.health.lose([*self.followed.values(), *self.rings.discard().requests], "fault")
         self._drop_plan()
         for request in list(self.followed.values()):
             self._release(request)
-        self._step = None
+        self._logits = None

@@ -348,7 +348,7 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class TapReport(_message.Message):
-    __slots__ = ("source", "model", "mode", "reason", "requests", "sampled", "dropped", "faults", "step_seconds", "sender_seconds")
+    __slots__ = ("source", "model", "mode", "reason", "requests", "sampled", "dropped", "faults", "step_seconds", "sender_seconds", "held_back")
     class DroppedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -366,6 +366,7 @@ class TapReport(_message.Message):
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SENDER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    HELD_BACK_FIELD_NUMBER: _ClassVar[int]
     source: Source
     model: str
     mode: str
@@ -376,4 +377,5 @@ class TapReport(_message.Message):
     faults: int
     step_seconds: float
     sender_seconds: float
-    def __init__(self, source: _Optional[_Union[Source, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., reason: _Optional[str] = ..., requests: _Optional[int] = ..., sampled: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., faults: _Optional[int] = ..., step_seconds: _Optional[float] = ..., sender_seconds: _Optional[float] = ...) -> None: ...
+    held_back: float
+    def __init__(self, source: _Optional[_Union[Source, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., reason: _Optional[str] = ..., requests: _Optional[int] = ..., sampled: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., faults: _Optional[int] = ..., step_seconds: _Optional[float] = ..., sender_seconds: _Optional[float] = ..., held_back: _Optional[float] = ...) -> None: ...

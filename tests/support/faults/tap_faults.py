@@ -5,14 +5,15 @@ from pathlib import Path
 
 
 def stages():
-    from latentwatch.tap import assembly, plan, tap
+    from latentwatch.tap import assembly, plan, rings, tap
     from latentwatch.wire import client
 
     return {
         "arrive": (tap.Tap, "arrive"),
         "end": (tap.Tap, "end"),
-        "logits": (plan.Plan, "states"),
-        "tokens": (tap, "finish_capture"),
+        "batch": (plan.Plan, "states"),
+        "logits": (rings.Rings, "add_states"),
+        "tokens": (rings.Rings, "flush"),
         "assembly": (assembly.Assembler, "add"),
         "encoding": (client.codec, "encode"),
     }

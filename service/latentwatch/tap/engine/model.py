@@ -69,6 +69,8 @@ def why_off(config: Any, runner: Any) -> Limit | None:
         return Limit("sharded_sampling", "no rank has the logits of every request.")
     if getattr(config.speculative_config, "enable_adaptive_verification", False):
         return Limit("adaptive_verification", "the host does not know which rows belong to which request.")
+    if getattr(config.kernel_config, "monokernel", False):
+        return Limit("monokernel", "one kernel decodes and samples, and leaves no logits.")
     if getattr(type(current_platform), "is_confidential_compute", bool)():  # the instance answers any name with None
         return Limit("confidential_computing", "each copy to the host would make the step wait.")
     return None
@@ -87,8 +89,6 @@ def why_final_layer_only(config: Any, blocks: list[torch.nn.Module]) -> Limit | 
         return Limit("elastic_experts", "a rank that joins later could not prove how to read the layers")
     if getattr(config.cache_config, "kv_sharing_fast_prefill", False):
         return Limit("fast_prefill", "the later layers get only some of the tokens")
-    if getattr(config.kernel_config, "monokernel", False):
-        return Limit("monokernel", "one kernel decodes through the layers")
     if not blocks:
         return Limit("unknown_architecture", "no one list in this model holds its blocks")
     return None

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from latentwatch.observation import APP_ARGUMENT, CALLER_ARGUMENT
 from latentwatch.observation.answer import Sampling
@@ -45,19 +46,35 @@ def connect(runner: Any, tap: Tap, server: Server | None = None) -> Adapter:
 
 
 class Adapter:
+    LISTS_RESUMED = False  # among the running requests, and not as new ones
+
     def __init__(self, runner: Any, tap: Tap, server: Server) -> None:
         self.paused = False  # while vLLM runs requests of its own
         self._runner = runner
         self._tap = tap
         self._server = server
         self._traffic = Traffic(has_suffixes=os.environ.get("VLLM_DISABLE_REQUEST_ID_RANDOMIZATION", "0") == "0")
-        wrap(runner, "execute_model", before=self._stage(self.schedule))
+        wrap(runner, "execute_model", before=self._begin)
 
     def _stage(self, stage: Callable[..., None]) -> Callable[..., None]:
-        guarded = self._tap.guarded
-        return lambda *arguments: None if self.paused else guarded(stage, *arguments)
+        """While no request is followed, a stage costs one look-up."""
+        guarded, followed = self._tap.guarded, self._tap.followed
+        return lambda *arguments: guarded(stage, *arguments) if followed and not self.paused else None
 
-    def schedule(self, scheduled: Any, *_: Any) -> None:
+    def _begin(self, scheduled: Any = None, *_: Any) -> None:
+        """Most steps only decode. Anything that cannot be told to do so goes on to `schedule`, which may fail."""
+        try:
+            is_usual = not (
+                scheduled.scheduled_new_reqs
+                or scheduled.finished_req_ids
+                or (self.LISTS_RESUMED and scheduled.scheduled_cached_reqs.resumed_req_ids)
+            )
+        except AttributeError:
+            is_usual = False
+        if not (is_usual or self.paused):
+            self._tap.guarded(self.schedule, scheduled)
+
+    def schedule(self, scheduled: Any) -> None:
         self._tap.end(scheduled.finished_req_ids)
         if scheduled.scheduled_new_reqs:
             self._announce(scheduled.scheduled_new_reqs)
@@ -79,36 +96,42 @@ class _V2(Adapter):
 
     def __init__(self, runner: Any, tap: Tap, server: Server) -> None:
         super().__init__(runner, tap, server)
-        self._step: tuple[Any, Any] | None = None
-        wrap(runner, "sample", self._stage(self.begin), self._stage(self.read_tokens))
-        wrap(runner.get_model(), "compute_logits", after=self._stage(self.read_logits))
+        self._final_states: Any = None  # from the start of `sample` until its logits are there
+        self._read_logits = self._stage(tap.see_logits)
+        wrap(runner, "prepare_inputs", after=self._stage(self.read_batch))
+        wrap(runner, "sample", self._sampling, self._stage(self.read_tokens))
+        wrap(runner.get_model(), "compute_logits", after=self._computed)
+        if hasattr(state := getattr(runner, "model_state", None), "compute_sample_logits"):
+            wrap(state, "compute_sample_logits", after=self._computed)  # some models' go round `compute_logits`
 
-    def begin(self, final_states: Any, batch: Any, *_: Any) -> None:
-        self._step = (final_states, batch) if self._tap.followed else None
+    def read_batch(self, batch: Any, *_: Any) -> None:
+        prefilling = batch.num_computed_prefill_tokens_np + batch.num_scheduled_tokens < batch.prefill_len_np
+        self._tap.see_batch(Batch(batch.req_ids, batch.query_start_loc_np, batch.cu_num_logits_np, prefilling))
 
-    def read_logits(self, logits: Any, *_: Any) -> None:
-        if self._step:
-            (final_states, batch), self._step = self._step, None
-            prefilling = batch.num_computed_prefill_tokens_np + batch.num_scheduled_tokens < batch.prefill_len_np
-            rows = Batch(batch.req_ids, batch.query_start_loc_np, batch.cu_num_logits_np, prefilling)
-            self._tap.see_logits(rows, logits, final_states)
+    def _sampling(self, final_states: Any = None, *_: Any) -> None:
+        self._final_states = final_states
+
+    def _computed(self, logits: Any, *_: Any) -> None:
+        if self._final_states is not None:
+            final_states, self._final_states = self._final_states, None
+            self._read_logits(logits, final_states)
 
     def read_tokens(self, result: Any, *_: Any) -> None:
-        if self._step:
-            self._step = None
-            raise RuntimeError("The runner sampled without calling compute_logits.")
         self._tap.see_tokens(result[0].sampled_token_ids, result[1])
 
 
 class _V1(Adapter):
     """The logits wait in `execute_model_state`, raw until `sample_tokens` applies the grammar."""
 
+    LISTS_RESUMED = True
+
     def __init__(self, runner: Any, tap: Tap, server: Server) -> None:
         super().__init__(runner, tap, server)
+        wrap(runner, "_prepare_inputs", after=self._stage(self.read_batch))
         wrap(runner, "sample_tokens", before=self._stage(self.read_logits))
         wrap(runner, "_sample", after=self._stage(self.read_tokens))
 
-    def schedule(self, scheduled: Any, *_: Any) -> None:
+    def schedule(self, scheduled: Any) -> None:
         super().schedule(scheduled)
         running = scheduled.scheduled_cached_reqs
         if running.resumed_req_ids:
@@ -116,14 +139,18 @@ class _V1(Adapter):
                 if request_id in running.resumed_req_ids:
                     self._tap.resume(request_id, generated)
 
+    def read_batch(self, prepared: Any, *_: Any) -> None:
+        runner, drafts = self._runner, prepared[1]
+        request_ids = runner.input_batch.req_ids
+        starts = np.arange(len(request_ids) + 1)
+        if drafts is not None:
+            starts[1:] += np.cumsum(drafts.num_draft_tokens)
+        prefilling = runner.discard_request_mask.np[: len(request_ids)]
+        self._tap.see_batch(Batch(request_ids, runner.query_start_loc.np, starts, prefilling))
+
     def read_logits(self, *_: Any) -> None:
-        runner, state = self._runner, self._runner.execute_model_state
-        if state is None or not self._tap.followed:
-            return
-        request_ids, drafts = runner.input_batch.req_ids, state.spec_decode_metadata
-        counts = [1] * len(request_ids) if drafts is None else [count + 1 for count in drafts.num_draft_tokens]
-        rows = Batch(request_ids, runner.query_start_loc.np, [0, *accumulate(counts)], runner.discard_request_mask.np)
-        self._tap.see_logits(rows, state.logits, state.hidden_states)
+        if (state := self._runner.execute_model_state) is not None:
+            self._tap.see_logits(state.logits, state.hidden_states)
 
     def read_tokens(self, output: Any, *_: Any) -> None:
         self._tap.see_tokens(output.sampled_token_ids, None)

@@ -48,13 +48,13 @@ COMMON: Surface = {
         "ParallelConfig": "data_parallel_index pipeline_parallel_size prefill_context_parallel_size "
         "tensor_parallel_size use_sequence_parallel_moe use_ubatching"
     },
-    "config/scheduler.py": {"SchedulerConfig": "max_num_batched_tokens"},
+    "config/scheduler.py": {"SchedulerConfig": "max_num_batched_tokens max_num_seqs"},
 }
 RUNNERS: dict[int, Surface] = {
     2: {
         "v1/worker/gpu/model_runner.py": {
             "GPUModelRunner": "execute_model(scheduler_output) sample(hidden_states,input_batch) get_model() device "
-            "_dummy_run(num_tokens) model_memory_usage"
+            "prepare_inputs _dummy_run(num_tokens) model_memory_usage"
         },
         "v1/worker/gpu/input_batch.py": {
             "InputBatch": "req_ids query_start_loc_np cu_num_logits_np num_computed_prefill_tokens_np "
@@ -65,8 +65,9 @@ RUNNERS: dict[int, Surface] = {
     1: {
         "v1/worker/gpu_model_runner.py": {
             "GPUModelRunner": "execute_model(scheduler_output) sample_tokens _sample get_model() device input_batch "
-            "execute_model_state query_start_loc discard_request_mask _dummy_run(num_tokens) model_memory_usage",
-            "ExecuteModelState": "logits hidden_states spec_decode_metadata",
+            "execute_model_state query_start_loc discard_request_mask _dummy_run(num_tokens) model_memory_usage "
+            "_prepare_inputs",
+            "ExecuteModelState": "logits hidden_states",
         },
         "v1/core/sched/output.py": {"CachedRequestData": "req_ids resumed_req_ids num_output_tokens"},
         "v1/spec_decode/metadata.py": {"SpecDecodeMetadata": "num_draft_tokens"},

@@ -19,9 +19,10 @@ from latentwatch.tap.engine import compile_cache, model, runners, surface, trial
 from latentwatch.tap.engine.ranks import Ranks
 from latentwatch.tap.engine.wrapping import wrap
 from latentwatch.tap.health import Health
-from latentwatch.tap.layers import Reading, hook_attention, hook_readings
+from latentwatch.tap.layers import Gathered, Reading, hook_attention, hook_readings
 from latentwatch.tap.proof import Unreadable, prove
 from latentwatch.tap.settings import read_settings
+from latentwatch.tap.sizes import Sizes
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.tracing import AttentionLayer
 from latentwatch.tap.words import WordReader
@@ -54,8 +55,7 @@ class Attachment:
         self.sender: Any = None
         self._worker = worker
         self._config = worker.vllm_config
-        self._buffers: list[torch.Tensor] = []
-        self._attention_buffers: list[torch.Tensor] = []
+        self._buffers: list[torch.Tensor] = []  # all that the hooks write
         self._adapter: runners.Adapter | None = None
         self._prepared = self._started = False
         self._ranks = Ranks.of_this_process()
@@ -88,11 +88,18 @@ class Attachment:
             self.health.turn_off(*limit)
         else:
             with trial_run.counted_as_weights(runner):
-                layout, attention = self._hook_layers()
+                sizes = self._sizes()
+                layout, gathered, attention = self._hook_layers(sizes)
                 if _reports():
-                    self._make_tap(layout, attention)
+                    self._make_tap(layout, sizes, gathered, attention)
 
-    def _hook_layers(self) -> tuple[Layout, tuple[AttentionLayer, ...]]:
+    def _sizes(self) -> Sizes:
+        config = self._config
+        drafts = getattr(config.speculative_config, "num_speculative_tokens", 0) or 0
+        vocabulary, requests = config.model_config.get_vocab_size(), config.scheduler_config.max_num_seqs
+        return Sizes.of(vocabulary, self._settings.sample_rate, requests, drafts)
+
+    def _hook_layers(self, sizes: Sizes) -> tuple[Layout, Gathered, tuple[AttentionLayer, ...]]:
         """On every rank alike: ranks that compile different graphs may disagree about their collectives."""
         config, runner = self._config, self._worker.model_runner
         depth = config.model_config.get_total_num_hidden_layers()
@@ -108,13 +115,14 @@ class Attachment:
         if readings:
             logger.info("latentwatch: the layers are read at %s.", _describe(readings))
         if readings or attention:
-            compile_cache.change_key(config, f"{__version__} {layers} {_describe(readings)} {list(attention)}")
+            hooks = f"{layers} {sizes.state_rows} rows {_describe(readings)} {list(attention)}"
+            compile_cache.change_key(config, f"{__version__} {hooks}")
         trial_run.release_memory(runner.device)
         rows = config.scheduler_config.max_num_batched_tokens + PADDING_ROWS
-        self._buffers = hook_readings(readings, rows, self._blank_state())
+        gathered = hook_readings(readings, sizes.state_rows, self._blank_state())
         hooked = tuple(self._hook_attention(layer, module, rows) for layer, module in attention.items())
-        self._attention_buffers = [found.buffer for found in hooked]
-        return Layout(layers, config.model_config.get_hidden_size()), hooked
+        self._buffers = [*gathered.buffers, *(found.buffer for found in hooked)]
+        return Layout(layers, config.model_config.get_hidden_size()), gathered, hooked
 
     def _find_readings(self, blocks: list[torch.nn.Module], layers: tuple[int, ...]) -> list[Reading] | model.Limit:
         config = self._config
@@ -158,10 +166,14 @@ class Attachment:
             self.health.degrade("bad_setting", f"LATENTWATCH_LAYERS is ignored. {error}")
             return choose_layers(depth)
 
-    def _make_tap(self, layout: Layout, attention: tuple[AttentionLayer, ...]) -> None:
-        self.tap = Tap(self._settings, self.health, layout, self._buffers, attention)
+    def _make_tap(
+        self, layout: Layout, sizes: Sizes, gathered: Gathered, attention: tuple[AttentionLayer, ...]
+    ) -> None:
+        self.tap = Tap(self._settings, self.health, layout, sizes, gathered, attention)
+        taken = self.tap.rings.device_bytes + sum(found.buffer.nbytes for found in attention)
+        logger.info("latentwatch: the tap takes %.1f MiB of the device's memory.", taken / 2**20)
         try:
-            self.tap.kernels.check(self._config.model_config.get_vocab_size(), len(layout.layers), self._blank_state())
+            self.tap.rings.kernels.check(sizes.vocabulary, gathered.like)
         except Exception as error:
             self.health.degrade("kernel_check", f"plain torch does the work, which costs more ({error!r:.200}).")
 
@@ -177,7 +189,7 @@ class Attachment:
     def _start(self) -> None:
         """Starts the tap after warm-up, since gRPC does not survive a fork, and compilers fork."""
         with torch.inference_mode():
-            for buffer in (*self._buffers, *self._attention_buffers):
+            for buffer in self._buffers:
                 buffer.zero_()  # so that a hook which ran in warm-up, but does not in serving, is caught
         if self._adapter:
             self._adapter.paused = False
