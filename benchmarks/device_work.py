@@ -30,6 +30,9 @@ class Counting(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
+        with self:  # in inference mode, `to` and `contiguous` come whole, and pass for views
+            if (result := operator.decompose(*arguments, **keywords)) is not NotImplemented:
+                return result
         if operator.is_view:
             return operator(*arguments, **keywords)
         if not operator._schema.is_mutable:

@@ -127,7 +127,7 @@ def _headlines(results: Results) -> Iterator[tuple[str, str, str]]:
     _, *loads = _transcribed()["On a GPU"]["The tap's overhead"]["tables"][0]
     large, small = (max(float(load[column].partition("%")[0]) for load in loads) for column in (1, 2))
     yield (
-        "The plugin's overhead on an H100",
+        "The overhead of 0.2.0's plugin on an H100",
         "The tap's overhead",
         f"Up to {large}% with an 8B model, and {small}% with a 1B model",
     )

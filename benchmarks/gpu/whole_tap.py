@@ -111,10 +111,11 @@ class Engine:
     def _describe(self, name: str) -> TappedRequest:
         return TappedRequest(name, PROMPT, self._prompt, self._card.sizes.answer, sampling=SAMPLING)
 
-    def _flush(self) -> None:
+    def _flush(self) -> bool:
         assert self.tap
         self.samples += completed(self.tap.handoff, self._assembler, self.tap.health)
         self.sender_seconds = time.thread_time()
+        return False
 
 
 def decoder(card: Card, depth: int) -> Decoder:

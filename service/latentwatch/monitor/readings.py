@@ -105,6 +105,7 @@ class TapReport:
     faults: int
     step_seconds: float
     sender_seconds: float
+    held_back: float = 0.0  # the share of its usual samples that its budget of time leaves out
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,7 @@ METRICS = {
     "tap_faults_total": Definition("counter", TAP, "Exceptions that it caught in itself."),
     "tap_step_seconds_total": Definition("counter", TAP, "Host time that it spent inside the engine's steps."),
     "tap_sender_seconds_total": Definition("counter", TAP, "CPU time of its background thread."),
+    "tap_held_back_ratio": Definition("gauge", TAP, "The share of its samples that it leaves out to save time."),
     "errors_total": Definition("counter", ("stage",), "The monitor's own failures: `ingest`, `write` or `canary`."),
     "baseline_load_failed": Definition("gauge", (), "1 while baselines cannot be reloaded or published."),
     "restarts_total": Definition("counter", (), "Times that `latentwatch supervise` has started the monitor again."),
@@ -273,3 +274,4 @@ def _add_tap(out: _Exposition, reading: TapReading) -> None:
     out.add("tap_faults_total", report.faults, *labels)
     out.add("tap_step_seconds_total", report.step_seconds, *labels)
     out.add("tap_sender_seconds_total", report.sender_seconds, *labels)
+    out.add("tap_held_back_ratio", report.held_back, *labels)

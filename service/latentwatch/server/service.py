@@ -202,4 +202,5 @@ def _tap_report(message: pb.TapReport) -> TapReport:
         faults=message.faults,
         step_seconds=message.step_seconds if math.isfinite(message.step_seconds) else 0.0,
         sender_seconds=message.sender_seconds if math.isfinite(message.sender_seconds) else 0.0,
+        held_back=message.held_back if 0 <= message.held_back <= 1 else 0.0,
     )

@@ -23,10 +23,13 @@ def flush_seconds(sample_rate: float) -> float:
 
 
 class Background:
-    """Calls `flush` on a thread of its own until it is closed, and once more then."""
+    """Calls `flush` on a thread of its own until it is closed, and once more then.
+
+    `flush` tells whether the monitor is waiting for more, in which case the next call comes sooner.
+    """
 
     def __init__(
-        self, health: Health, seconds: float, flush: Callable[[], None], finish: Callable[[], None] = lambda: None
+        self, health: Health, seconds: float, flush: Callable[[], bool], finish: Callable[[], None] = lambda: None
     ) -> None:
         self._stopping = threading.Event()
         arguments = (health, seconds, flush, finish)
@@ -38,14 +41,14 @@ class Background:
         self._stopping.set()
         self._thread.join(1.0)
 
-    def _run(self, health: Health, seconds: float, flush: Callable[[], None], finish: Callable[[], None]) -> None:
+    def _run(self, health: Health, seconds: float, flush: Callable[[], bool], finish: Callable[[], None]) -> None:
         stopping, pause = False, FASTEST  # the first call fetches the canaries' key
         while not stopping:
             if stopping := self._stopping.wait(pause):
                 time.sleep(COPY_SECONDS)
             pause = seconds
             try:
-                flush()
+                pause = FASTEST if flush() else seconds
             except Exception as error:
                 health.fault("the sender", error)
         finish()

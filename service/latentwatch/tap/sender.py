@@ -22,6 +22,7 @@ from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch.wire.client import Credentials, MonitorClient, batches
 
 HEARTBEAT_SECONDS = 1.0
+HURRY_SECONDS = 3.0  # after a canary: a build of signatures waits for its examples' states before it sends more
 _CAUSES = {
     grpc.StatusCode.UNAVAILABLE: "unreachable",
     grpc.StatusCode.DEADLINE_EXCEEDED: "timeout",
@@ -55,6 +56,7 @@ class Sender:
         naming = settings.name_caller
         self._assembler = Assembler(stream, source, tap.layout, health, marker, reader, naming) if tap else None
         self._trouble = ""
+        self._hurry_until = 0.0
         self._last_sent = -HEARTBEAT_SECONDS
         self._background = Background(health, flush_seconds(settings.sample_rate), self._flush, self._hang_up)
 
@@ -65,7 +67,7 @@ class Sender:
         if self._client:
             self._client.close()
 
-    def _flush(self) -> None:
+    def _flush(self) -> bool:
         cause, tap, assembler = "", self._tap, self._assembler
         if tap:
             tap.time_budget.update(self._health.step_seconds + time.thread_time(), time.monotonic())
@@ -74,8 +76,11 @@ class Sender:
             cause = cause or self._send(batch)
             if cause:
                 self._lose(batch, cause)
+            elif any(isinstance(sample, Observation) and sample.canary for sample in batch):
+                self._hurry_until = time.monotonic() + HURRY_SECONDS
         if time.monotonic() - self._last_sent >= HEARTBEAT_SECONDS:
             self._send([])
+        return time.monotonic() < self._hurry_until
 
     def _lose(self, batch: list[Sample], cause: str) -> None:
         observations = sum(isinstance(sample, Observation) for sample in batch)

@@ -65,10 +65,9 @@ class TapSettings(BaseModel):
 
     @property
     def time_share(self) -> float:
-        raised = (
-            getattr(self, name) / TapSettings.model_fields[name].default for name in ("sample_rate", "answer_rate")
-        )
-        return self.time_budget or min(TIME_SHARE * max(1.0, *raised), 1.0)
+        usual = TapSettings.model_fields
+        raised = max(self.sample_rate / usual["sample_rate"].default, self.answer_rate / usual["answer_rate"].default)
+        return self.time_budget or min(TIME_SHARE * max(raised, 1.0), 1.0)
 
     @field_validator("layers", "attention_layers", mode="before")
     @classmethod

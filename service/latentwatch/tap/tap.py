@@ -97,13 +97,15 @@ class Tap:
 
     def end(self, request_ids: Iterable[str]) -> None:
         """Finished or aborted."""
+        is_awaited = False  # by the monitor
         for request_id in request_ids:
             if request := self.followed.get(request_id):
+                is_awaited |= bool(request.canary)
                 self._drop_plan()
                 self._release(request)
                 if not request.closed:
                     self.rings.capture.ended.append(request)
-        if not self.followed:
+        if is_awaited or not self.followed:
             self.rings.flush()
 
     def resume(self, request_id: str, generated: int) -> None:
