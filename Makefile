@@ -1,6 +1,7 @@
+GPU_PYTHON := $(shell command -v python3)
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/usr/bin:$(CURDIR)/.tools/conda/bin:$(PATH)
 
-.PHONY: demo test test-vllm test-cluster lint proto generated setup
+.PHONY: demo test test-vllm test-gpu test-cluster lint proto generated setup
 
 demo:
 	@scripts/setup.sh demo
@@ -12,6 +13,12 @@ test: setup
 test-vllm: setup
 	@scripts/setup.sh vllm
 	.venv/bin/pytest -m "vllm or vllm_extended"
+
+# For a machine with a card. GPU_PYTHON needs a stock vLLM, pytest, hypothesis and this checkout; it is not .venv's.
+test-gpu:
+	$(GPU_PYTHON) -m pytest tests/kernels
+	$(GPU_PYTHON) -m benchmarks.gpu
+	$(GPU_PYTHON) -m benchmarks.gpu.serving
 
 # CLUSTER_IMAGES=DIR keeps the images that it builds, for the next run.
 test-cluster: setup

@@ -1,1 +1,1 @@
-"""Checks and times the tap and the kernels on a card. It needs only torch, NumPy and Triton."""
+"""Checks and times the tap and the kernels on a card. All but `serving` needs only torch, NumPy and Triton."""

@@ -44,6 +44,7 @@ def served(request, tiny_chat_model):
         folder = Path(name)
         with Sidecar(folder, "--record", folder / "seen.lwr") as sidecar:
             variables = {"LATENTWATCH_TARGET": sidecar.target, "CPU_VLLM_WORKERS": "fork"} | ASYNC
+            variables |= {"LATENTWATCH_SAMPLE_RATE": "100"}  # at which the tap sends more often
             variables |= {"VLLM_USE_RUST_FRONTEND": str(int(request.param == "rust"))}
             variables |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}  # the worker stays in the engine's process
             vllm = VllmServer(tiny_chat_model(), ENGINE, environment_for(NEWEST, variables), folder / "vllm.log")

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import signal
 import tempfile
 import threading
@@ -13,13 +14,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from benchmarks.gpu.serving import dry_run
 from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer
 from latentwatch.wire.recording import read_recording
 from tests.support.faults.tap_faults import stages
 from tests.support.models import assert_matches_solo_run, chat_tokens, network, tokenizer
 from tests.support.offline import FAULTS
-from tests.support.programs import Sidecar, samples, wait_for
+from tests.support.programs import Sidecar, first_on_path, samples, wait_for
 
 pytestmark = pytest.mark.vllm
 ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256"]
@@ -40,7 +42,7 @@ def vllm(folder, tiny_model):
         "LATENTWATCH_QUEUE_MB": "0.1",
         "LATENTWATCH_LAYER": "2",  # misspelt
         "LATENTWATCH_MAX_ADAPTERS": "many",  # invalid
-        "PYTHONPATH": str(FAULTS),
+        **first_on_path(FAULTS),
         "TAP_FAULTS": str(folder),
     }
     (folder / "template.jinja").write_text(SHOW_TOOLS + tokenizer().chat_template)
@@ -95,6 +97,14 @@ def answer(vllm, prompt):
 def flows_again(sidecar, within=5.0):
     before = sidecar.total("requests_total")
     wait_for(lambda: sidecar.total("requests_total") > before, within)
+
+
+def test_the_dry_run_of_make_test_gpu(vllm, folder, capsys):
+    """It is here so that it needs no server of its own, and first, while the tap has had no fault."""
+    dry_run(vllm, folder)
+    shutil.rmtree(folder / "state")
+    said = capsys.readouterr().out
+    assert all(part in said for part in ("off by up to 0.0%", "2 of 2 greedy", "canaries scored", "the tap adds"))
 
 
 def test_bad_tap_settings_are_reported_and_stop_nothing(vllm, sidecar, monkeypatch, capsys):

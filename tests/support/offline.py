@@ -121,7 +121,6 @@ def run_vllm(
         script = {"engine": {"model": model} | ENGINE | engine, "waves": waves}
         (folder / "script.json").write_text(json.dumps(script | {"piecewise": piecewise, "shutdown": shutdown}))
         variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "CPU_VLLM_WORKERS": "fork"}
-        variables["LATENTWATCH_TIME_BUDGET"] = "1"  # a tiny model's steps are mostly the tap's
         variables |= {"LATENTWATCH_TARGET": target if tapped else ""} | (TRACING if deep else {})
         variables |= environment_for(release, environment)
         (folder / "environment.json").write_text(json.dumps(variables))

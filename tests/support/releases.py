@@ -12,7 +12,7 @@ ASYNC = {"CPU_VLLM_ASYNC": "1"}
 
 def environment_for(release, variables=None):
     """Gives the variables with the release before their PYTHONPATH. The newest's one runner needs Triton."""
-    variables = dict(variables or {})
+    variables = {"LATENTWATCH_TIME_BUDGET": "1"} | (variables or {})  # a tiny model's steps are mostly the tap's
     folders = [Path(__file__).with_name("cpu_vllm")]
     if release != INSTALLED:
         folders.append(ROOT / ".tools/vllm" / release)
