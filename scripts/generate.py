@@ -7,14 +7,15 @@ from pathlib import Path
 from benchmarks import figures
 from scripts import attachments
 from scripts.dashboard import dashboard_json
-from scripts.reference_pages import metrics_page, settings_page
+from scripts.reference_pages import metrics_page, runbooks_page, settings_page
 
 ROOT = Path(__file__).parents[1]
 FILES = {
     "docs/settings.md": settings_page,
     "docs/metrics.md": metrics_page,
     **figures.FILES,
-    "service/latentwatch/views/page/runbooks.md": (ROOT / "docs/runbooks.md").read_text,  # the monitor serves it
+    "docs/runbooks.md": runbooks_page,
+    "service/latentwatch/views/page/runbooks.md": runbooks_page,  # the monitor serves it
     "helm/latentwatch/files/dashboard.json": dashboard_json,
     **attachments.FILES,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from latentwatch.cli.app import COMMANDS, SUPERVISE_HELP, load
 from latentwatch.cli.connection import ConnectionOptions
 from latentwatch.cli.options import flag, options_of, shown_default
 from latentwatch.cli.prompt_files import FieldOptions
+from latentwatch.monitor.causes import CAUSES, Urgency
 from latentwatch.server import availability_metrics
 from latentwatch.server.metrics import METRICS, PREFIX, STREAM, TAP
 from latentwatch.tap.settings import TapSettings
@@ -38,7 +40,7 @@ def settings_page() -> str:
         "the YAML\nfile named by `--config`. A flag beats a variable, and a variable the file. Commands may share "
         "one file, so\nthat `replay` runs with production's settings. "
         "Give secrets as variables: flags show in `ps`.",
-        "Exit status 0 means done, and 2 bad input. `doctor`, `gate`, `baseline diff` and `replay --fail-on` give 1 "
+        "Exit status 0 means done, and 2 bad input. `doctor`, `coverage`, `gate`, `baseline diff` and `replay` give 1 "
         "when they\nfind something.",
         "`serve` computes on `--threads` threads, or without that on `OMP_NUM_THREADS`, or else on one. Other commands "
         "give\nNumPy one thread, and torch the cores that their affinity and CPU quota allow. `OMP_NUM_THREADS` sets "
@@ -76,6 +78,16 @@ def metrics_page() -> str:
         "metrics are there too. [Operating](operating.md) explains the kinds, levels and states.\n\n"
         f"{table(('Metric', 'Type', 'Labels', 'Meaning'), rows)}\n"
     )
+
+
+def runbooks_page() -> str:
+    """Gives the runbooks, with their table of causes made anew."""
+    rows = (
+        (f"`{name}`{'' if one.urgency == Urgency.PAGES else ' (advice)'}", *one[:2]) for name, one in CAUSES.items()
+    )
+    causes = table(("`cause`", "Meaning", "Fix"), rows)
+    before, _, rest = (DOCS / "runbooks.md").read_text().partition("## LatentwatchUnwatched\n")
+    return before + _ + re.sub(r"(?m)^\|.*(\n\|.*)*", lambda found: causes, rest, count=1)
 
 
 def _options(fields: Mapping[str, FieldInfo]) -> str:

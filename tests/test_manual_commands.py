@@ -142,7 +142,7 @@ def test_the_offline_tools_run(workplace, tiny_chat_model, tiny_model, short_dir
         chosen = tiny_model() if "--tasks" in arguments else model  # with a token for each byte, the tasks are too long
         values = dict.fromkeys(("MODEL", "OTHER-MODEL", "OLD", "NEW"), chosen)
         status, (out, err) = run(filled(arguments, values)), capsys.readouterr()
-        assert status == ("--new-chat-template" in arguments), (arguments, err)
+        assert status == ("--new-chat-template" in arguments or "was not judged" in err), (arguments, err)
         if output:
             Path(output).write_text(out)
 

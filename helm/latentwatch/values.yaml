@@ -68,8 +68,9 @@ monitor:
   learnRequests: 3000
   alertAfter: 300
   falseNoticesPerDay: 1
+  without: [] # detectors to turn off, such as attack; they then page nobody
   canaries:
-    enabled: true
+    enabled: true # false also turns the detector `model` off
     urls: [] # by default the pod's own vLLM; in the shared topology, every pod of this chart's or of attached.selector
     skip: [] # of long_context, decode and cache; cache where prefix caching is off. See docs/runbooks.md
   # Built through the canaries' URLs, once for each revision; docs/getting-started.md says what that costs vLLM.

@@ -30,6 +30,9 @@ class DriftSettings(BaseModel, allow_inf_nan=False, extra="forbid"):
     alert_after: float = Field(
         300.0, ge=0, description="Seconds for which an incident must persist to become an alert."
     )
+    without: list[Literal["traffic", "prompt", "attack", "answers", "flood", "profile", "pod", "deep", "model"]] = (
+        Field([], description="Detectors to turn off, such as `attack,model`. They show as off, and page nobody.")
+    )
     profile_interval: float = Field(60.0, ge=0, description="The fewest seconds between two measurements of the ranks.")
 
 
@@ -51,7 +54,16 @@ class MonitorSettings(DriftSettings):
     @property
     def expects_canaries(self) -> bool:
         """Without them, nothing could end a `model` incident from before a restart."""
-        return True
+        return "model" not in self.without
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it lacks signatures or canaries by a fault. Offline, it has those that it was given."""
+        return False
+
+    @property
+    def wants_traces(self) -> bool:
+        return False
 
     @property
     def canary_paths(self) -> tuple[str, ...]:
@@ -173,23 +185,31 @@ class ServerSettings(DeepSettings, MonitorSettings):
 
     @property
     def expects_canaries(self) -> bool:
-        return bool(self.canary_url)
+        return bool(self.canary_url) and "model" not in self.without
+
+    @property
+    def builds_signatures(self) -> bool:
+        return bool(self.canary_url) and self.build_signatures and "attack" not in self.without
+
+    @property
+    def is_live(self) -> bool:
+        return True
 
     @property
     def canary_paths(self) -> tuple[str, ...]:
         paths = ("weights", "template", "long_context", "decode", "cache")
-        return tuple(path for path in paths if self.canary_url and path not in self.canary_skip)
+        return tuple(path for path in paths if self.expects_canaries and path not in self.canary_skip)
 
     @property
     def canary_patience(self) -> float:
-        return max(900.0, 5 * self.canary_interval) if self.canary_url else math.inf
+        return max(900.0, 5 * self.canary_interval) if self.expects_canaries else math.inf
 
     @property
     def queue_bytes(self) -> int:
         return int(self.ingest_mb * 2**20)
 
     def examples_to_fit(self, built_in: int) -> int:
-        return (self.signature_examples or built_in) if self.canary_url and self.build_signatures else 0
+        return (self.signature_examples or built_in) if self.builds_signatures else 0
 
     @field_validator("external_url")
     @classmethod

@@ -23,7 +23,7 @@ from tests.support.monitors import baseline_path, started
 from tests.support.synthetic import LAYOUT, STREAM, as_in_format_1, baseline, traffic
 
 PATHS = ("weights", "template", "long_context", "decode", "cache")
-SENDING = ServerSettings(canary_url=["http://vllm"])
+SENDING = ServerSettings(canary_url=["http://vllm"], without=["attack"])
 
 
 @pytest.fixture(scope="session")
@@ -259,8 +259,8 @@ def test_a_path_that_cannot_be_probed_is_unwatched_and_its_incident_ends(round_o
     watch.play(round_of("healthy"), round_of("cache"))
     uncached = [replace(seen, cached_tokens=0) for seen in round_of("healthy", without=["prefill", "tools"])]
     assert watch.play(*[uncached] * 20) == [("cache", "not_watched")]
-    assert watch.stream.unwatched.keys() == {"canaries_cache", "canaries_decode", "canaries_template"}
-    assert "prefix cache" in watch.stream.unwatched["canaries_cache"]
+    assert watch.stream.unwatched.keys() == {"canaries_decode", "canaries_template"}
+    assert ["prefix cache" in one.detail for one in watch.stream.covers if one.cause == "canaries_cache"] == [True]
     skipping = Watch(Monitor(SENDING.model_copy(update={"canary_skip": ["cache", "decode"]})))
     assert not skipping.play(uncached) and not skipping.stream.unwatched
 

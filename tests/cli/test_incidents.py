@@ -174,7 +174,7 @@ def test_a_replay_whose_detector_fails_says_so(replay, monkeypatch):
     monkeypatch.setattr("latentwatch.drift.traffic.detector.TrafficDetector.detect", lambda *_: 1 / 0)
     shown = replay("calm", "--fail-on alert", status=1)
     assert "faults, so some requests were not judged" in shown and "not fully watched (fault)" in shown
-    result = json.loads(replay("calm", "--json"))
+    result = json.loads(replay("calm", "--json", status=1))
     assert result["faults"] and all("fault" in causes for causes in result["unwatched"].values())
 
 

@@ -158,6 +158,7 @@ def test_no_value_of_a_shared_monitor_changes_vllms_pod(tmp_path):
             "signatures": {"enabled": False},
             "externalUrl": "https://ops.example",
             "accessSecret": "own",
+            "without": ["attack"],
             "env": [{"name": "LATENTWATCH_THREADS", "value": "2"}],
             "resources": {"limits": {"memory": "8Gi"}},
         },
@@ -177,6 +178,7 @@ def test_no_value_of_a_shared_monitor_changes_vllms_pod(tmp_path):
     assert monitor["spec"].pop("affinity").keys() == {*pod.pop("affinity"), "podAffinity"}
     assert pod.items() <= monitor["spec"].items() and images_of(monitor) == {"elsewhere:next"}
     assert variables_of(monitor["spec"]["containers"][0])["LATENTWATCH_CANARY_SKIP"] == "cache,decode"
+    assert variables_of(monitor["spec"]["containers"][0])["LATENTWATCH_WITHOUT"] == "attack,model"
     assert monitor["metadata"]["annotations"] == {"a": "b"} and monitor["metadata"]["labels"]["c"] == "d"
 
 

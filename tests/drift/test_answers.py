@@ -202,10 +202,9 @@ def test_answers_that_go_unused_are_said_to():
         [replace(seen, temperature=1.5 * (seen.app == "shop"), answer=None) for seen in platform(2000, 2)], False
     )
     found = played.stream()
-    assert (
-        found.unwatched.keys() == {"answers_unused", "no_answers"}
-        and "of shop have" in found.unwatched["answers_unused"]
-    )
+    assert found.unwatched.keys() == {"answers_unused", "no_answers"} and [
+        one.app for one in found.covers if one.cause == "answers_unused"
+    ] == ["shop"]
     assert found.answers_unused["no_summary"] > 0.9 and found.answers_unused["temperature"] == pytest.approx(
         0.5, abs=0.2
     )

@@ -39,7 +39,7 @@ def serving(folder, port, *arguments):
 
 def watching(folder, port):
     arguments = ("--canary-url", f"http://127.0.0.1:{port}/v1", "--canary-interval", 1, "--alert-after", 2)
-    return Sidecar(folder, *arguments, "--no-build-signatures", environment={"LATENTWATCH_CANARY_API_KEY": "sesame"})
+    return Sidecar(folder, *arguments, "--without", "attack", environment={"LATENTWATCH_CANARY_API_KEY": "sesame"})
 
 
 def incidents(sidecar):

@@ -33,7 +33,7 @@ from tests.support.monitors import (
     traffic_alert,
     wait,
 )
-from tests.support.programs import RULES, samples, wait_for
+from tests.support.programs import RULES, wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import STREAM, baseline, canary_round, events_of, feed, traffic
 
@@ -191,7 +191,11 @@ def test_a_follower_loads_the_baselines_that_are_whole(short_dir):
     with serving(short_dir, baseline=str(followed), wait_for_baseline=True) as running:
         running.send(traffic(200) + traffic(10, stream=ADAPTER))
         assert states_of(running) == {"": "watching", "sql": "mismatch"}
-        assert running.total("unwatched") == running.total("unwatched", adapter="sql", cause="baseline_damaged") == 1
+        assert (
+            running.total("unwatched", cause="baseline_damaged")
+            == running.total("unwatched", adapter="sql", cause="baseline_damaged")
+            == 1
+        )
 
 
 @pytest.mark.parametrize(
@@ -201,7 +205,7 @@ def test_a_baseline_for_something_else_shows_with_its_cause(short_dir, fields, c
     with serving(short_dir, watching=True) as running:
         running.send(traffic(10, **fields))
         assert running.total("stream_state", state="mismatch") == 1
-        assert [sample.labels["cause"] for sample in samples(running.http, "unwatched")] == [cause]
+        assert running.total("unwatched", cause=cause) == 1
 
 
 @pytest.mark.monitor_faults
@@ -247,7 +251,7 @@ def test_the_base_model_is_watched_though_fifty_adapters_came_first(short_dir):
         running.send(traffic(10))
         assert "" in states_of(running)
         assert len(states_of(running)) == MonitorSettings().max_streams
-        assert not running.total("unwatched", adapter="")
+        assert not running.total("unwatched", adapter="", cause="too_many_streams")
 
 
 def test_a_stream_that_found_no_room_shows_in_the_reply_and_the_metrics(short_dir):

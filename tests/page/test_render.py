@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from latentwatch.drift.coverage import Cover
 from latentwatch.incidents.incident import Explanation, Incident, Kind, Milestone, Movement
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import AppReading, Refused, State, TapReading
@@ -35,7 +36,8 @@ def within(tag, page):
 
 def test_the_verdict_is_good_only_when_all_is_watched(reading):
     def headline(incidents=(), state=State.WATCHING, unwatched=(), **fields):
-        streams = [replace(reading.streams[0], state=state, unwatched=dict(unwatched))]
+        covers = [Cover(""), *(Cover(text, cause) for cause, text in dict(unwatched).items())]
+        streams = [replace(reading.streams[0], state=state, covers=covers)]
         return within("h1", overview_page(replace(reading, **{"streams": streams} | fields), incidents))[0]
 
     assert headline() == headline([replace(ATTACK, ended=20.0, level="quiet")]) == "All quiet"
@@ -43,11 +45,11 @@ def test_the_verdict_is_good_only_when_all_is_watched(reading):
     assert (headline(state=State.LEARNING), headline(state=State.IDLE)) == ("Still learning", "No open incidents")
     assert headline(streams=[]) == "No samples yet"
     assert {
-        headline(state=State.BLIND),
+        headline(state=State.BLIND, unwatched={"blind": "No tap is left."}),
         headline(unwatched={"disk": "It is full."}),
         headline(refused=[Refused(STREAM, "memory")]),
         headline(taps=[TapReading(heartbeat(), "dead", 0.0)]),
-        headline(taps=[TapReading(replace(heartbeat(), dropped={"too_many_adapters": 1}), "active", 0.0)]),
+        headline(taps=[TapReading(heartbeat(), "active", 0.0, ("too_many_adapters",))]),
     } == {"Not everything is watched"}
 
 
@@ -131,7 +133,7 @@ def test_pages_stop_growing_and_say_what_they_leave_out(reading):
         moved, pods = [Movement("novelty", "2", "up", text)] * count, {str(pod): 0.1 for pod in many}
         one = replace(ATTACK, label=text, explanation=Explanation(text, 0.0, 0.1, moved, pods, [text] * count))
         apps = [AppReading("id", text, "watching", 0.1, 0.1, {})] * count + [AppReading("id", "last", "new", 0, 0, {})]
-        streams = [replace(reading.streams[0], apps=apps, unwatched={"disk": text})] * count
+        streams = [replace(reading.streams[0], apps=apps, covers=[Cover(text, "disk")])] * count
         large, ended = replace(reading, streams=streams), replace(one, ended=20.0, level="quiet")
         return [
             overview_page(large, [one] * count + [ended] * count),

@@ -85,7 +85,7 @@ def json_fields():
         **printed,
         **{route: json.loads(answer.content) for route, answer in answers.items() if route.startswith("/api")},
         "replay": replayed,
-        "gate": _printed("gate", baseline, baseline),
+        "gate": _printed("gate", baseline, baseline, "--skip", "long_context"),
         "profile": latentwatch.ModelProfile.model_validate_json(profile.read_text()).model_dump(mode="json"),
     }
     return (f"{name} {path}" for name, document in documents.items() for path in _keys(document))

@@ -151,8 +151,8 @@ tests:
       - {series: 'latentwatch_stream_state{model_name="layers",state="mismatch"}', values: 1x30}
       - {series: 'latentwatch_unwatched{model_name="layers",cause="disk"}', values: 1x30}
       - {series: 'latentwatch_unwatched{model_name="once",cause="fault"}', values: _x9 1x10 stale}
-      - {series: 'latentwatch_tap_dropped_total{model_name="m",cause="too_many_adapters"}', values: 1+1x30}
-      - {series: 'latentwatch_tap_dropped_total{model_name="long ago",cause="too_many_adapters"}', values: 7x30}
+      - {series: 'latentwatch_unwatched{model_name="m",cause="too_many_adapters"}', values: 1x30}
+      - {series: 'latentwatch_unwatched_advice{cause="canaries_cache"}', values: 1x30}
     promql_expr_test:
       - expr: count by (alertname, model_name, cause, severity) (ALERTS{alertstate="firing"})
         eval_time: 19m
@@ -165,12 +165,14 @@ tests:
           - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="fault",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="canaries_incomplete",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="mostly_accepted",severity="warning"}', value: 1}
-          - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="canaries_cache",severity="info"}', value: 1}
           - {labels: '{alertname="LatentwatchUnwatched",model_name="m",cause="too_many_adapters",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchUnwatched",model_name="layers",cause="disk",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchBaselineMismatch",model_name="damaged",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchBaselineMismatch",model_name="other",severity="warning"}', value: 1}
           - {labels: '{alertname="LatentwatchBaselineMismatch",model_name="layers",severity="warning"}', value: 1}
+      - expr: count by (cause) (ALERTS{alertname="LatentwatchCoverageAdvice", alertstate="pending"})
+        eval_time: 19m
+        exp_samples: [{labels: '{cause="canaries_cache"}', value: 1}]
   - name: the cause is in the text
     interval: 1m
     input_series:

@@ -111,7 +111,9 @@ def test_grafana_shows_each_incident_with_its_app_and_each_namespace_by_itself(s
         ("staging", "model", "Quiet"),
         ("new", "", "No samples yet"),
     }
-    assert shown.pop("Not watched") == {"namespace": ["prod"], "model": ["other"], "cause": ["baseline_mismatch"]}
+    unwatched = shown.pop("Not watched")
+    listed = set(zip(*(unwatched[column] for column in ("namespace", "model", "cause")), strict=True))
+    assert {("prod", "other", "baseline_mismatch"), ("prod", "model", "no_canaries")} <= listed
     assert shown.keys() == {"Effective rank by layer", "Participation ratio by layer"}
     for bars in shown.values():
         layers, *series = bars

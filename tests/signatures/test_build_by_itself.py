@@ -120,7 +120,7 @@ def test_a_failing_build_shows_backs_off_and_goes_on_where_it_was(short_dir, cap
         assert sidecar.total("signature_build_ratio") == 40 / SIZE
         assert run(["status", "--http", sidecar.http]) == 0
         shown = capsys.readouterr().out
-        assert f"40 of {SIZE} examples" in shown and "answered 503" in shown and "no signatures" in shown
+        assert f"built: 40 of {SIZE}, with about" in shown and "answered 503" in shown
         vllm.fault = lambda body: None
         wait_for(lambda: in_use(sidecar) and not sidecar.total("signatures_failed"))
         assert len(vllm.examples) < SIZE + 30

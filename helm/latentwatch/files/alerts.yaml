@@ -425,34 +425,44 @@ groups:
           runbook_url: >-
             {{ range printf "namespace:latentwatch_page:group{namespace=%q}" $labels.namespace | query -}}
             {{ .Labels.url }}/runbooks{{ else }}docs/runbooks.md{{ end }}#latentwatchbaselinemismatch
-      # Every cause but those of a refused baseline, which the rule above has; and adapters that a tap does not sample.
-      # A single fault shows for 10 minutes, and so does not page. Nor do signatures whose build is advancing.
-      # `info` is advice, which may go undelivered: a healthy server can lack those paths, as with prefix caching off.
+      # Every cause in the monitor's table of coverage, but for its advice and for a refused baseline, which have their
+      # own rules. A single fault shows for 10 minutes, and so does not page. Nor do signatures whose build is advancing.
       - alert: LatentwatchUnwatched
         expr: |
           count by (namespace, model_name, cause) (
             latentwatch_unwatched unless (
               latentwatch_unwatched{cause=~"baseline_.*|layout"}
               and ignoring (cause, state) latentwatch_stream_state{state="mismatch"} == 1
-              or latentwatch_unwatched{cause="signatures"}
+              or latentwatch_unwatched and on (namespace, cause) latentwatch_unwatched_advice
+              or latentwatch_unwatched{cause=~"signatures|signatures_stale"}
               and on (namespace, model_name) changes(latentwatch_signature_build_ratio[5m]) > 0
             )
-            or increase(latentwatch_tap_dropped_total{cause="too_many_adapters"}[1h]) > 0
           )
           or max without (alertname) (alert:latentwatch_held:group{alertname="LatentwatchUnwatched"})
         for: 15m
         keep_firing_for: 2m
-        labels:
-          severity: '{{ if match "^canaries_(template|long_context|decode|cache)$" $labels.cause }}info{{ else }}warning{{ end }}'
+        labels: {severity: warning}
         annotations:
           summary: >-
             {{ if lt $value 0.0 }}This was firing when the monitor went down.{{ else -}}
-            {{ $value }} {{ if eq $labels.cause "too_many_adapters" }}engines{{ else }}streams{{ end }} of
-            {{ $labels.model_name }} are not fully watched: {{ $labels.cause }}.{{ end }}
+            {{ $value }} streams of {{ or $labels.model_name "the monitor" }} are not fully watched: {{ $labels.cause }}.{{ end }}
           description: "`latentwatch doctor` gives the details and the fix."
           runbook_url: >-
             {{ range printf "namespace:latentwatch_page:group{namespace=%q}" $labels.namespace | query -}}
             {{ .Labels.url }}/runbooks{{ else }}docs/runbooks.md{{ end }}#latentwatchunwatched
+      # What should pass by itself, what a healthy set-up can have, and what another rule pages for.
+      - alert: LatentwatchCoverageAdvice
+        expr: count by (namespace, model_name, cause) (latentwatch_unwatched and on (namespace, cause) latentwatch_unwatched_advice)
+        for: 2d
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            {{ $value }} streams of {{ or $labels.model_name "the monitor" }} have not been fully watched for two days:
+            {{ $labels.cause }}.
+          description: "`latentwatch coverage` gives the details and the fix."
+          runbook_url: >-
+            {{ range printf "namespace:latentwatch_page:group{namespace=%q}" $labels.namespace | query -}}
+            {{ .Labels.url }}/runbooks{{ else }}docs/runbooks.md{{ end }}#latentwatchcoverageadvice
       - alert: LatentwatchBaselineMissing
         expr: |
           count by (namespace, model_name) (latentwatch_requests_total{adapter=""} > 0)

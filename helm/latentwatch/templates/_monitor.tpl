@@ -73,6 +73,9 @@
 {{- if and $monitor.canaries.enabled $canaries }}
 - {name: LATENTWATCH_CANARY_URL, value: {{ quote $canaries }}}
 {{- end }}
+{{- with concat ($monitor.without | default list) (ternary list (list "model") $monitor.canaries.enabled) | uniq }}
+- {name: LATENTWATCH_WITHOUT, value: {{ join "," . | quote }}}
+{{- end }}
 {{- with $monitor.canaries.skip }}
 - {name: LATENTWATCH_CANARY_SKIP, value: {{ join "," . | quote }}}
 {{- end }}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ class Verdict:
     labels: list[str]  # the paths that are a cause
     summary: str
     paths: list[PathOutcome]
+    unjudged: list[str] = field(default_factory=list)  # paths that one side has, or should have, and the other lacks
 
     @property
     def differ(self) -> bool:
@@ -71,7 +72,10 @@ def compare_sides(old: Side, new: Side) -> Verdict:
     summary = f"They differ: {', '.join(labels)}." if labels else "They are the same, as far as they were compared."
     if ServingPath.EITHER in scores:
         summary += " One has only the twelve chat canaries, which cannot tell the weights from the template."
-    return Verdict(labels, summary, paths)
+    judged = {*scores, *(ServingPath.WEIGHTS, ServingPath.TEMPLATE) * (ServingPath.EITHER in scores)}
+    has_long = any(only(side.canaries, LONG_NAMES) or not side.was_run for side in (old, new))
+    wanted = (ServingPath.WEIGHTS, ServingPath.TEMPLATE, *[ServingPath.LONG_CONTEXT] * has_long)
+    return Verdict(labels, summary, paths, [path.key for path in wanted if path not in judged])
 
 
 def context_to_match(stored: Iterable[Side]) -> int:

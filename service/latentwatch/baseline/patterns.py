@@ -11,7 +11,7 @@ from latentwatch.apps import App
 from latentwatch.baseline.answers import Counts
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.bands import Band
-from latentwatch.baseline.canaries.states import Canaries, accepted_gaps
+from latentwatch.baseline.canaries.states import Canaries, accepted_gaps, has_chat_canaries
 from latentwatch.baseline.reference import Repetition
 from latentwatch.signals.repeats import RepeatedPrompt
 
@@ -91,6 +91,11 @@ class Serving:
     def is_gap(self) -> bool:
         """Whether it is a difference within each round, as of decoding, which no reference has a part in."""
         return len(accepted_gaps(self.states)) == len(self.states)
+
+    @property
+    def moves_prompts(self) -> bool:
+        """Whether it is a change of the weights or the template, which moves every chat's states."""
+        return has_chat_canaries(self.states)
 
     def onto(self, reference: Canaries) -> Canaries:
         return (accepted_gaps(reference) if self.is_new_model else reference) | self.states

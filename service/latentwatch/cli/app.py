@@ -14,6 +14,7 @@ COMMANDS = {
     "demo": "Watch a real model serve two apps, and name a new topic in one and a rare attack in the other.",
     "serve": "Run the monitor. Without a baseline it learns one from live traffic, freezes it, then watches.",
     "status": "Show what a running monitor sees.",
+    "coverage": "List what each detector watches in each app. Exit status 1 if anything is unwatched, and not off.",
     "apps": "List the apps on each model, with their shares and states.",
     "apps show": "Show what an app's traffic consists of, and how that, its answers and its prompt have changed.",
     "apps rename": "Give an app a name, by which commands, metrics and alerts then show it.",

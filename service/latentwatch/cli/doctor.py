@@ -6,14 +6,11 @@ from importlib import metadata, util
 from typing import Any, NamedTuple
 
 from latentwatch.cli.connection import ConnectionOptions, connect, fetch_status, find_target
+from latentwatch.cli.coverage import cells_of
 from latentwatch.cli.terminal import say
 from latentwatch.errors import InputError
-from latentwatch.views.page.gaps import find_unwatched
+from latentwatch.views.page.gaps import gaps_in
 
-_STREAM_FIXES = {
-    "mismatch": "Give the tap the baseline's layers and model name, or make a new baseline (`baseline relearn`).",
-    "blind": "See the taps below, and the lines of vLLM's log that contain `latentwatch`.",
-}
 _REJECTION_FIXES = {
     "unauthenticated": "Give every tap the monitor's LATENTWATCH_TOKEN.",
     "overloaded": "Give the monitor more CPU, or lower LATENTWATCH_SAMPLE_RATE.",
@@ -28,24 +25,25 @@ _REJECTION_FIXES = {
 class Check(NamedTuple):
     finding: str
     fix: str = ""  # empty when all is well
+    passes: bool = False  # by itself
 
 
 def doctor(options: ConnectionOptions) -> int:
     try:
         reading = fetch_status(options)
-        tapped, of_monitor = bool(_live_taps(reading)), list(_monitor(reading))
+        of_monitor = list(_monitor(reading))
     except InputError as error:
-        tapped, of_monitor = False, [Check(str(error), "Give the monitor's HTTP address with --http.")]
+        of_monitor = [Check(str(error), "Give the monitor's HTTP address with --http.")]
     faults = 0
-    for check in (*_engine(bool(options.target) or tapped), _connection(options), *of_monitor):
-        say(f"{'FAULT' if check.fix else 'ok   '} {check.finding}")
-        if check.fix:
+    for check in (*_engine(), _connection(options), *of_monitor):
+        say(f"{'wait ' if check.passes else 'FAULT' if check.fix else 'ok   '} {check.finding}")
+        if check.fix and not check.passes:
             faults += 1
             say(f"      Fix: {check.fix}")
     return int(faults > 0)
 
 
-def _engine(has_target: bool) -> Iterator[Check]:
+def _engine() -> Iterator[Check]:
     from latentwatch.tap.engine.surface import missing_names
     from latentwatch.tap.settings import read_settings
 
@@ -63,9 +61,6 @@ def _engine(has_target: bool) -> Iterator[Check]:
         yield Check(f"This vLLM lacks {', '.join(missing[:3])}.", "Use a vLLM release that docs/figures.md lists.")
     else:
         yield Check("This vLLM has everything that the tap relies on.")
-    if not has_target:
-        fix = "Give vLLM that variable, with the monitor's --listen. If it has it already, wait until it has started."
-        yield Check("LATENTWATCH_TARGET is not set in this shell, and without it the plugin does nothing.", fix)
     for mistake in read_settings(os.environ)[1]:
         yield Check(mistake, "Correct it and restart vLLM; the tap uses the default meanwhile.")
 
@@ -86,44 +81,18 @@ def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
     elif not any(stream["requests"] or "model" in stream["scores"] for stream in reading["streams"]):
         yield Check("No samples have arrived.", "Send vLLM a request.")
     for stream in reading["streams"]:
-        finding = f"{stream['stream']['model']}: {stream['state']}. {stream['cause']}"
-        if stream["cause"] not in stream["unwatched"].values():
-            yield Check(finding, _STREAM_FIXES.get(stream["state"], ""))
-    yield from (Check(str(found), found.fix) for found in find_unwatched(reading))
-    restarted = [tap["report"]["source"] for tap in _live_taps(reading)]
-    yield from (
-        _tap(tap) for tap in reading["taps"] if tap["state"] != "dead" or tap["report"]["source"] not in restarted
-    )
+        if stream["state"] not in ("blind", "mismatch"):
+            yield Check(f"{stream['stream']['model']}: {stream['state']}. {stream['cause']}")
+    for tap in _live_taps(reading):
+        if tap["state"] in ("active", "idle"):
+            yield Check(f"The tap for {tap['report']['model']} in {tap['report']['source']['pod']} is {tap['state']}.")
+    yield from (Check(str(gap), gap.fix, gap.passes) for gap in gaps_in(cells_of(reading)))
     for rejected in reading["rejected"]:
         finding = f"Since it started, the monitor has rejected {rejected['count']} for `{rejected['reason']}`."
         yield Check(finding, _REJECTION_FIXES.get(rejected["reason"], "Use one latentwatch release on both sides."))
     if reading["write_errors"]:
         yield Check("The monitor cannot write its state.", "Make --state-dir writable, or free some space there.")
-    if reading["baseline_error"]:
-        yield Check(reading["baseline_error"], "Repair that; the last good baseline is in use meanwhile.")
-    if reading["canary_error"] and reading["taps"]:  # or else it only says that there is no tap
-        yield Check(reading["canary_error"], "Check --canary-url and LATENTWATCH_CANARY_API_KEY.")
-    for error in filter(None, reading["credential_errors"].values()):
-        yield Check(error, "Repair the file; its last good content is in use meanwhile.")
-    if error := reading["lease_error"]:
-        yield Check(error, "Check the volume of --state-dir.")
-    if error := reading["signature_file_error"]:
-        yield Check(error, "Repair that; the last good signatures are in use meanwhile.")
-    if error := reading["signature_build_error"]:
-        yield Check(error, "See LatentwatchMonitorFailing in docs/runbooks.md. The build is tried again by itself.")
 
 
 def _live_taps(reading: dict[str, Any]) -> list[dict[str, Any]]:
     return [tap for tap in reading["taps"] if tap["state"] != "dead"]
-
-
-def _tap(tap: dict[str, Any]) -> Check:
-    report = tap["report"]
-    finding = f"The tap for {report['model']} in {report['source']['pod']} is {tap['state']}"
-    if tap["state"] == "dead":
-        return Check(f"{finding}.", "If that pod still serves, look for `latentwatch` in its log. Else this passes.")
-    if report["mode"] != "full":
-        return Check(f"{finding} ({report['mode']}: {report['reason']}).", "docs/deploying.md explains each reason.")
-    if tap["state"] == "blind":
-        return Check(f"{finding}; it dropped {report['dropped']}.", "docs/runbooks.md explains each cause.")
-    return Check(f"{finding}.")

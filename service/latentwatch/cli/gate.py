@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from pydantic import Field
@@ -28,6 +28,9 @@ Location = Annotated[
 class GateOptions(EngineOptions, ModelOptions, JsonOptions):
     old_chat_template: Path | None = Field(None, description="As `--chat-template`, for the old model alone.")
     new_chat_template: Path | None = Field(None, description="As `--chat-template`, for the new model alone.")
+    skip: list[Literal["weights", "template", "long_context"]] = Field(
+        [], description="Paths that need not be comparable, as when an old baseline lacks their canaries."
+    )
 
 
 def gate(options: GateOptions, old: Location, new: Location) -> int:
@@ -43,6 +46,8 @@ def gate(options: GateOptions, old: Location, new: Location) -> int:
         rows = ((found.path, found.score, found.outcome) for found in verdict.paths)
         console().print(table(("path", "score", "outcome"), rows))
         say(verdict.summary)
+    if not verdict.differ and (unjudged := ",".join(path for path in verdict.unjudged if path not in options.skip)):
+        raise InputError(f"They could not be compared on: {unjudged}. To pass without that, give --skip {unjudged}.")
     return int(verdict.differ)
 
 

@@ -27,7 +27,9 @@ class ReplayOptions(DriftSettings, ReportOptions):
     )
     rate: float | None = Field(None, ge=1e-4, description="Requests a second, in place of the recorded clock.")
     fail_on: Literal["never", "notice", "alert"] = Field(
-        "never", description="Exit status 1 for an incident of this level or above, or if anything went unwatched."
+        "never",
+        description="Exit status 1 for an incident of this level or above. It is also 1 if any requests went unjudged, "
+        "unless `never` is given.",
     )
 
 
@@ -66,14 +68,17 @@ def replay(options: ReplayOptions, recordings: Recordings) -> int:
         played = f"{', '.join(path.name for path in recordings)} against the baseline {baseline}."
         write_replay(result, trail, [played, _summary(result)[0]], options.html)
     failing = {"never": (), "notice": ("notice", "alert"), "alert": ("alert",)}[options.fail_on]
-    is_partial = result.reading.faults or result.unwatched
-    return int(bool(failing and (is_partial or any(event.level in failing for event in result.events))))
+    is_partial = result.losses or result.unwatched or result.unjudged
+    if is_partial and (failing or "fail_on" not in options.model_fields_set):
+        return 1
+    return int(any(event.level in failing for event in result.events))
 
 
 def _gaps(result: BacktestResult) -> list[str]:
     """Says why a quiet replay may not mean healthy traffic."""
     return [
         *result.losses,
+        *result.unjudged,
         *(
             f"{stream} was not fully watched ({cause}). {detail}"
             for stream, causes in result.unwatched.items()
@@ -87,6 +92,12 @@ def _summary(result: BacktestResult) -> list[str]:
     return [
         f"{result.requests} requests ({result.repeats} repeats). Notices: {notices}. Alerts: {alerts}.",
         *(f"At the end, {last.stream} is {last.state.replace('_', ' ')}. {last.cause}" for last in result.streams),
+        *dict.fromkeys(
+            f"Not judged: {cover.detector}. {cover.detail}"
+            for last in result.streams
+            for cover in last.covers
+            if cover.cause and cover.cause not in (*last.unwatched, "few_requests")
+        ),
     ]
 
 

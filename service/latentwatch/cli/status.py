@@ -4,9 +4,9 @@ from typing import Any
 
 from latentwatch.cli.apps import incidents_of, show_apps
 from latentwatch.cli.connection import HttpOptions, fetch_status
+from latentwatch.cli.coverage import cells_of, show_gaps
 from latentwatch.cli.options import JsonOptions
 from latentwatch.cli.terminal import moment, print_json, say, table
-from latentwatch.views.page.gaps import find_unwatched
 from latentwatch.views.reports import number, percent, subject
 from latentwatch.views.reports.console import console
 
@@ -24,9 +24,7 @@ def status(options: StatusOptions) -> None:
         say("No samples have arrived yet. `latentwatch doctor` finds out why.")
     for stream in reading["streams"]:
         _show_stream(stream, incidents_of(stream, reading))
-    for found in find_unwatched(reading):
-        say(f"UNWATCHED {found}")
-        say(f"  Fix: {found.fix}")
+    show_gaps(cells_of(reading))
     if reading["taps"]:
         header = ("pod", "engine", "model", "state", "mode", "requests", "sampled", "dropped")
         console().print(table(header, map(_tap_row, reading["taps"])))
@@ -34,16 +32,6 @@ def status(options: StatusOptions) -> None:
         say(f"Rejected: {rejected['count']} for {rejected['reason']} {rejected['model']}")
     if reading["learner"]:
         say(f"Baselines are learned by the monitor on {reading['learner']}.")
-    if build := reading["signature_build"]:
-        done = f"{build['done']} of {build['examples']} examples, {build['skipped']} of them skipped"
-        say(f"Building signatures for {build['model']} ({build['revision']}): {done}.")
-    if reading["signature_builder"]:
-        say(f"Signatures are being built by the monitor on {reading['signature_builder']}.")
-    if reading["canary_error"]:
-        say(f"Canaries: {reading['canary_error']}")
-    errors = ("baseline_error", "signature_file_error", "signature_build_error", "lease_error")
-    for error in filter(None, (*(reading[name] for name in errors), *reading["credential_errors"].values())):
-        say(error)
 
 
 def show_explanation(explanation: dict[str, Any]) -> None:
@@ -75,8 +63,6 @@ def _show_stream(stream: dict[str, Any], incidents: list[dict[str, Any]]) -> Non
             say(f"    {warning}")
     if stream["signatures"]:
         say(f"  signatures {stream['signatures']}")
-    else:
-        say("  no signatures, so no attack shape is looked for")
     if stream["scores"]:
         scores = (f"{signal} {number(round(score, 2))}" for signal, score in stream["scores"].items())
         say(f"  scores (1 is a notice): {', '.join(scores)}")

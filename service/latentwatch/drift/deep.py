@@ -10,6 +10,7 @@ from latentwatch.baseline.bands import Band
 from latentwatch.drift.banded import BandDetector, signal_reading
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Result
 from latentwatch.drift.gauges import Gauges
 from latentwatch.incidents.incident import Kind
@@ -41,6 +42,14 @@ class DeepDetector(BandDetector):
         readings = [signal_reading(key, mean, bands.get(key)) for key, mean in self._means(1).items()]
         gauges.deep_signals = sorted(readings, key=lambda found: (found.name, int(found.layer or 0)))
         gauges.traces = {signal: dict(window.outcomes) for signal, window in self._windows.items()}
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        if self._bands():
+            yield Cover(f"a mean over {WINDOW} traces outside its band")
+        elif self._windows:
+            yield Cover("The baseline has no bands for these deep signals.", "no_traces")
+        elif self.context.settings.wants_traces:
+            yield Cover("No trace has arrived.", "no_traces")
 
     def _means(self, at_least: int) -> dict[str, float]:
         return {key: mean for window in self._windows.values() for key, mean in window.means(at_least).items()}

@@ -16,6 +16,7 @@ from latentwatch.baseline.patterns import Pattern
 from latentwatch.baseline.supplement import Supplement
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.gauges import Gauges
 from latentwatch.incidents.findings import Evidence, Finding, Sighting
 from latentwatch.incidents.incident import Explanation, Kind, Subject
@@ -76,6 +77,13 @@ class Detector(ABC):
 
     def show(self, gauges: Gauges, now: float) -> None:
         gauges.scores |= self.scores
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterable[Cover]:
+        """Says for each app, or once for all, what it could see or why it cannot. Without apps, they are [""].
+
+        A kind that needs a baseline is asked only once it has one. The table knows it by its first kind.
+        """
+        return [Cover("")]
 
     def add_to(self, supplement: Supplement) -> Supplement:
         """Adds whatever it has learned of the normal by itself. It gets that back after a restart."""

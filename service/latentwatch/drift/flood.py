@@ -13,6 +13,7 @@ from latentwatch.baseline.patterns import Flood
 from latentwatch.baseline.reference import Repetition
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Detector, Normal, Result
 from latentwatch.drift.explanation import Member, Tally
 from latentwatch.incidents.findings import Evidence, Sighting, Update
@@ -62,10 +63,18 @@ class FloodDetector(Detector):
             raised = [flood.repetition for _, flood in accepted if flood.repetition]
             self._usual = _highest([baseline.repetition, *raised]) if raised else baseline.repetition
 
+    @property
+    def _limits(self) -> tuple[float, float]:
+        """The share of the requests, and the number a second, from which copies of one are a flood."""
+        share = min(max(LEAST_SHARE, 2 * self._usual.share), MOST_SHARE)
+        return share, max(LEAST_PER_SECOND, RATE_FACTOR * self._usual.per_second)
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        yield Cover("copies of one request in {:.0%} of all, at {:.2g} a second".format(*self._limits))
+
     def detect(self, batch: Batch, claims: Sequence[Claim]) -> Iterator[Result]:
         usual, counter, tracked = self._usual, self._counter, batch.incidents.get(_SUBJECT)
-        share = min(max(LEAST_SHARE, 2 * usual.share), MOST_SHARE)
-        rate = max(LEAST_PER_SECOND, RATE_FACTOR * usual.per_second)
+        share, rate = self._limits
         any_share = max(LEAST_RECURRENT_SHARE, (1 + (usual.recurrent_share or usual.share)) / 2 - 0.05)
         any_rate = max(LEAST_PER_SECOND, RATE_FACTOR * (usual.recurrent_per_second or usual.per_second))
         pattern = tracked.pattern if tracked and isinstance(tracked.pattern, Flood) else Flood()

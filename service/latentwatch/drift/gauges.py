@@ -1,4 +1,4 @@
-"""Defines what detectors show beside their incidents: scores, signals, and what they cannot watch."""
+"""Defines what detectors show beside their incidents: scores and signals."""
 
 from __future__ import annotations
 
@@ -32,7 +32,6 @@ class Gauges:
     entropy_total: float = 0.0
     answers: dict[str, int] = field(default_factory=dict)  # so far, by what was wrong with them
     answers_unused: dict[str, float] = field(default_factory=dict)  # shares of the latest requests, by cause
-    unwatched: dict[str, str] = field(default_factory=dict)  # what goes unjudged: a cause, and a sentence
 
     def add_scores(self, app: str, scores: dict[str, float]) -> None:
         """Shows one app's scores. The stream's are the highest of its apps'."""

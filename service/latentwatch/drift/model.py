@@ -14,6 +14,7 @@ from latentwatch.baseline.canaries.states import NAMES_OF, as_reference, gaps_of
 from latentwatch.baseline.patterns import Serving
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.claims import Claim
+from latentwatch.drift.coverage import OFF, Cover
 from latentwatch.drift.detector import Context, Detector, Result
 from latentwatch.drift.explanation import pod_shares
 from latentwatch.drift.gauges import Gauges
@@ -87,9 +88,19 @@ class ModelDetector(Detector):
                 gauges.scores["model"] = max(*scores, gauges.scores.get("model", 0.0))
             if scores and path != ServingPath.EITHER:
                 gauges.scores[f"model_{path.key}"] = max(scores)
-            if path.key in self.context.settings.canary_paths and (lacking := _lacking(path, engines)):
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        settings, engines = self.context.settings, [engine for _, engine in self._recent(now)]
+        if not engines:
+            cause = "canaries_awaited" if settings.is_live else OFF
+            yield Cover("No round of canaries has been compared lately.", cause)
+            return
+        if judged := [path.value for path in ServingPath if all(path in engine.scores for engine in engines)]:
+            yield Cover(f"more than rounding in: {', '.join(judged)}")
+        for path in ServingPath:
+            if path.key in settings.canary_paths and (lacking := _lacking(path, engines)):
                 where = f"The {path} path is not fully judged on {lacking} of {len(engines)} engines."
-                gauges.unwatched[f"canaries_{path.key}"] = f"{where} {UNJUDGED[path]}"
+                yield Cover(f"{where} {UNJUDGED[path]}", f"canaries_{path.key}")
 
     def _score(self, found: Round) -> _Engine:
         source, time, reference = found.last.source, found.at.time, reference_id(found.reference)

@@ -13,6 +13,7 @@ from latentwatch.apps.routing.populations import Variant
 from latentwatch.baseline.patterns import AppVersion
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, Verdict
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Detector, Result
 from latentwatch.drift.explanation import Member, Tally
 from latentwatch.drift.traffic.following import LEAST_SHARE
@@ -57,6 +58,12 @@ class NewcomerDetector(Detector):
         for variant, subject in followed.items():
             if variant in self._tallies:
                 yield Update(subject, self._explain(variant, batch.distinct[-1].serial))
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        if self.baseline and self.baseline.apps:
+            yield Cover("an edit or a new app in {} of {} requests".format(*ARRIVALS[-1]))
+        else:
+            yield Cover("The baseline knows no apps, so a new app or an edit shows only as traffic.", "no_apps")
 
     def _count(self, request: DistinctRequest, variant: Variant, followed: dict[Variant, Subject]) -> Iterator[Result]:
         """Counts a variant's request, and adds it to the `followed` once it has arrived."""

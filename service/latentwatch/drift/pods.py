@@ -18,6 +18,7 @@ from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.baseline.patterns import Pods
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Detector, Result, judge
 from latentwatch.drift.explanation import PODS_NAMED
 from latentwatch.drift.gauges import Gauges
@@ -79,6 +80,10 @@ class PodDetector(Detector):
 
     def show(self, gauges: Gauges, now: float) -> None:
         gauges.pod_scores = dict(self.scores)
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        if len(self._pods) > 1:
+            yield Cover(f"a pod whose states lie {LEAST_OFFSET**0.5:.0%} of a request's spread from its peers'")
 
     def _pod(self, name: str, time: float) -> _Pod:
         pod = self._pods[name] = self._pods.pop(name) if name in self._pods else _Pod(time)

@@ -14,6 +14,7 @@ from latentwatch.baseline.patterns import Topic
 from latentwatch.drift.banded import BandDetector, signal_reading
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, explained
+from latentwatch.drift.coverage import Cover, is_pooled
 from latentwatch.drift.detector import Context, Normal, Result
 from latentwatch.drift.gauges import Gauges
 from latentwatch.incidents.incident import Kind
@@ -62,6 +63,13 @@ class ProfileDetector(BandDetector):
         gauges.signals = [signal_reading(key, profile.get(key), bands.get(key)) for key in keys]
         gauges.entropy_minimum, gauges.entropy_total = entropy.minimum(), entropy.total
         gauges.entropy_bucket_counts = list(entropy.bucket_counts)
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        for app in apps:
+            if is_pooled(self.router, app):
+                yield Cover("Its entropy and ranks are not judged.", "pooled", app)
+            elif self.router and not self.router.population(app).lacks_reference:
+                yield Cover("an entropy floor or a rank outside its band", app=app)
 
     def _judge_stream(self, batch: Batch, at: Moment) -> Iterator[Result]:
         if self.baseline and not self.baseline.apps:

@@ -11,6 +11,7 @@ from latentwatch.drift.pods import PodDetector
 from latentwatch.drift.profile import ProfileDetector
 from latentwatch.drift.traffic.detector import TrafficDetector
 from latentwatch.incidents.incident import Kind
+from latentwatch.settings import DriftSettings
 
 DETECTORS: list[type[Detector]] = [
     AttackDetector,
@@ -23,6 +24,10 @@ DETECTORS: list[type[Detector]] = [
     DeepDetector,
     ModelDetector,
 ]
+
+
+def kinds_off(settings: DriftSettings) -> set[Kind]:
+    return {*map(Kind, settings.without), *[Kind.MIX] * (Kind.TRAFFIC in settings.without)}
 
 
 def registered_kinds() -> list[Kind]:

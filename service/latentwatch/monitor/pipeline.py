@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -21,9 +21,10 @@ from latentwatch.baseline.patterns import AppVersion, Flood
 from latentwatch.baseline.supplement import Supplement, Version
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.claims import Claim
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Detector, Normal
 from latentwatch.drift.gauges import Gauges
-from latentwatch.drift.registry import DETECTORS
+from latentwatch.drift.registry import DETECTORS, kinds_off
 from latentwatch.incidents.findings import Finding
 from latentwatch.incidents.incident import EndReason, Kind
 from latentwatch.incidents.policies import policy
@@ -66,7 +67,8 @@ class Pipeline:
         self._serial = 0
         self._is_renewed = False  # the normal is, since the last batch
         self._new_apps = NewApps(context.layout, fits)
-        self._detectors = [self._start(detector) for detector in DETECTORS]
+        self._off = kinds_off(context.settings)
+        self._detectors = [self._start(one) for one in DETECTORS if not self._off.issuperset(one.kinds)]
 
     @property
     def router(self) -> Router | None:
@@ -133,6 +135,18 @@ class Pipeline:
             detector.show(gauges, now)
         return gauges
 
+    def covers(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        for detector in self._detectors:
+            if (kind := detector.kinds[0]) in self._off:
+                continue
+            if policy(kind).needs_baseline and not self.normal.is_trusted:
+                if kind not in (Kind.DEEP, Kind.POD):  # which most streams have no use for
+                    yield Cover(
+                        "Until it has a baseline, its traffic and answers cannot alert.", "learning", detector=kind
+                    )
+            else:
+                yield from (replace(cover, detector=kind) for cover in detector.cover(apps, now))
+
     def _accepted_floods(self) -> set[RepeatedPrompt]:
         return {prompt for _, flood in self.normal.decisions.accepted(Flood) for prompt in flood.prompts}
 
@@ -159,7 +173,7 @@ class Pipeline:
                     judged.claims.append(result)
                 elif isinstance(result, Answered):
                     judged.answered.append(result)
-                else:
+                elif result.subject.kind not in self._off:
                     judged.findings.append(result)
         return judged
 

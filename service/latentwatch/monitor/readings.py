@@ -7,9 +7,11 @@ from enum import StrEnum
 from typing import Literal
 
 from latentwatch.baseline.baseline import BaselineInfo
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.gauges import SignalReading
 from latentwatch.incidents.history import Action, Outage
 from latentwatch.incidents.incident import Caller, Explanation, Incident, Kind
+from latentwatch.monitor.causes import paging
 from latentwatch.monitor.phase import Phase
 from latentwatch.observation import Source, Stream
 
@@ -58,7 +60,7 @@ class FindingReading:
 class AppReading:
     id: str
     name: str  # what an operator calls it, or else its id
-    state: str  # watching, drifting, edited, new, pooled (with the other small apps) or idle
+    state: str  # watching, drifting, edited, new, pooled (with the other small apps) idle or blind
     share: float  # of the latest distinct requests
     baseline_share: float | None
     scores: dict[str, float]
@@ -85,12 +87,17 @@ class StreamReading:
     deep_signals: list[SignalReading]
     traces: dict[str, dict[str, int]]  # for each deep signal: `scored`, and each cause of going unscored
     phase: Phase = Phase.WATCHING
-    unwatched: dict[str, str] = field(default_factory=dict)  # for each cause of something going unjudged, a sentence
+    covers: list[Cover] = field(default_factory=list)  # its part of the table of coverage
     apps: list[AppReading] = field(default_factory=list)
     left_out: int = 0  # requests that learning has left out, as belonging to incidents
     signatures: str = ""  # the id of those in use
     answers: dict[str, int] = field(default_factory=dict)  # whole ones so far: `sound`, or by what was wrong
     answers_unused: dict[str, float] = field(default_factory=dict)  # shares of the latest requests, by cause
+
+    @property
+    def unwatched(self) -> dict[str, str]:
+        """Its causes that page, each with a sentence."""
+        return paging(self.covers)
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,8 @@ class TapReading:
     report: TapReport
     state: str  # active, idle, blind, off or dead
     last_seen: float
+    dropping: tuple[str, ...] = ()  # the causes of what it has dropped within an hour
+    unprobed: float = 0.0  # seconds since its latest canary, or its first heartbeat
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.fitting import chunks
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
+from latentwatch.monitor.coverage import coverage
+from latentwatch.monitor.pipeline import ENOUGH
 from latentwatch.monitor.readings import Event, Reading, StreamReading
 from latentwatch.observation import MAX_TIME, Observation, Stream
 from latentwatch.settings import MonitorSettings
@@ -55,6 +57,12 @@ class BacktestResult:
             *[f"The monitor had {faults} faults, so some requests were not judged."] * bool(faults),
         ]
 
+    @property
+    def unjudged(self) -> list[str]:
+        """Says which streams had too few requests for any verdict."""
+        few = (one for one in self.streams if one.requests - one.repeats < ENOUGH)
+        return [f"{one.stream} was not judged: a verdict takes {ENOUGH} distinct requests." for one in few]
+
     def as_json(self) -> dict[str, Any]:
         """Gives what `replay --json` prints."""
         return {
@@ -64,6 +72,7 @@ class BacktestResult:
             "repeats": self.repeats,
             "rejected": self.rejected,
             "states": {str(stream.stream): stream.state for stream in self.streams},
+            "coverage": list(map(asdict, coverage(replace(self.reading, streams=self.streams)))),
             "faults": self.reading.faults,
             "unwatched": {str(stream): causes for stream, causes in self.unwatched.items()},
         }

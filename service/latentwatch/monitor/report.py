@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from latentwatch.apps.app import OTHER_APPS
-from latentwatch.drift.attack import is_of_a_shape
+from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
+from latentwatch.drift.coverage import NO_SAMPLES, OFF, Cover
 from latentwatch.drift.gauges import Gauges
 from latentwatch.incidents.incident import Incident, Kind
 from latentwatch.incidents.policies import policy
-from latentwatch.monitor.phase import Phase
+from latentwatch.monitor.causes import Urgency, about
+from latentwatch.monitor.phase import DAMAGED, FAULT, MISMATCH, Phase
 from latentwatch.monitor.pipeline import ENOUGH
 from latentwatch.monitor.readings import AppReading, FindingReading, Reading, State, StreamReading
 from latentwatch.monitor.stream import Shared, StreamMonitor
 from latentwatch.monitor.taps import Taps
 
 HOUR = 3600.0
+_BLINDING = {DAMAGED, MISMATCH, FAULT, "layout"}
 FAULT_SHOWN = 600.0  # seconds
 
 
@@ -25,15 +27,29 @@ def read_stream(
     monitor: StreamMonitor, taps: Taps, shared: Shared, damaged: Sequence[Path], now: float
 ) -> StreamReading:
     activity, learner, baseline = monitor.activity, monitor.learner, monitor.exported
-    gauges, apps = Gauges(), []
+    gauges, apps, covers = Gauges(), [], []
     with monitor.isolated():
         gauges = monitor.pipeline.gauges(now) if monitor.pipeline else gauges
         apps = _apps(monitor, gauges)
-    gauges.unwatched |= _unwatched(monitor, shared, now)
+        used = [app.id for app in apps if app.share or app.baseline_share] or [WHOLE_STREAM]
+        covers = list(monitor.pipeline.covers(used, now)) if monitor.pipeline else [NO_SAMPLES]
+    faults = _faults(monitor, shared, now)
     if damaged:
-        gauges.unwatched["state_damaged"] = f"It goes on without what was in {', '.join(map(str, damaged[:3]))}."
+        faults["state_damaged"] = f"It goes on without what was in {', '.join(map(str, damaged[:3]))}."
     findings = _findings(open_incidents(monitor))
-    state, cause = _state(monitor, findings, gauges.unwatched, taps, shared, now)
+    state, cause = _state(monitor, findings, faults, taps, shared, now)
+    if state in (State.BLIND, State.MISMATCH):
+        covers, apps = (
+            [cover for cover in covers if cover.cause and about(cover.cause).urgency != Urgency.PASSES],
+            _blind(apps),
+        )
+        covers += [] if faults.keys() & _BLINDING else [Cover(cause, "blind")]
+    elif state == State.IDLE and not taps.serve(monitor.stream, now, surely=False):  # a revision that has gone
+        covers = []
+    else:
+        covers = [_explained(cover, monitor, shared, state, cause) for cover in covers]
+    covers += [Cover("It is turned off with --without.", OFF, detector=name) for name in shared.settings.without]
+    covers += [Cover(detail, fault) for fault, detail in faults.items()]
     if learner and monitor.phase.is_trusted and monitor.phase.name == Phase.LEARNING:
         cause += f" It has {learner.progress:.0%} of a new baseline."
     return StreamReading(
@@ -55,7 +71,7 @@ def read_stream(
         deep_signals=gauges.deep_signals,
         traces=gauges.traces,
         phase=monitor.phase.name,
-        unwatched=gauges.unwatched,
+        covers=covers,
         apps=apps,
         left_out=learner.left_out if learner else 0,
         signatures=monitor.normal.signatures.id if monitor.normal.signatures else "",
@@ -76,7 +92,9 @@ def as_stale(reading: Reading, seconds: float) -> Reading:
     """Marks a reading that the monitor has failed to replace. Its incidents stay, and nothing in it reads as health."""
     cause = f"The monitor has been stuck for {seconds:.0f} seconds, most likely on its state folder."
     streams = [
-        replace(stream, state=State.BLIND, cause=cause, scores={}, unwatched=stream.unwatched | {"stale": cause})
+        replace(
+            stream, state=State.BLIND, cause=cause, scores={}, apps=_blind(stream.apps), covers=[Cover(cause, "stale")]
+        )
         for stream in reading.streams
     ]
     return replace(reading, streams=streams, taps=[replace(tap, state="blind") for tap in reading.taps])
@@ -91,17 +109,26 @@ def _findings(incidents: list[Incident]) -> list[FindingReading]:
     ]
 
 
-def _unwatched(monitor: StreamMonitor, shared: Shared, now: float) -> dict[str, str]:
+def _blind(apps: list[AppReading]) -> list[AppReading]:
+    return [replace(app, state="blind") if app.state in ("watching", "pooled") else app for app in apps]
+
+
+def _explained(cover: Cover, monitor: StreamMonitor, shared: Shared, state: State, cause: str) -> Cover:
+    """Adds what the stream knows, and a detector does not."""
+    if cover.detector == Kind.ATTACK and shared.signatures and not monitor.normal.signatures:
+        why = shared.signatures[-1].difference(monitor.stream, monitor.layout)
+        return replace(cover, detail=f"No attack shape is looked for: {why}.", cause="signatures")
+    if state == State.NOT_ENOUGH_DATA and not cover.cause and policy(Kind(cover.detector)).needs_baseline:
+        return replace(cover, detail=cause, cause="few_requests")
+    return cover
+
+
+def _faults(monitor: StreamMonitor, shared: Shared, now: float) -> dict[str, str]:
+    """Lists the causes that are the stream's, and no one detector's."""
     activity, phase, learner, canaries = monitor.activity, monitor.phase, monitor.learner, monitor.canaries
     causes = {phase.cause: phase.refusal} if phase.cause else {}
     if activity.misfit:
         causes["layout"] = f"The baseline is refused: {activity.misfit}."
-    is_heard = activity.last_seen is not None and now - activity.last_seen <= shared.settings.stale_after
-    if shared.signatures and not monitor.normal.signatures and is_heard:  # none are built for a revision that has gone
-        why = shared.signatures[-1].difference(monitor.stream, monitor.layout)
-        causes["signatures"] = f"No attack shape is looked for: {why}."
-    elif not monitor.normal.signatures and any(is_of_a_shape(subject) for subject in monitor.tracker.open):
-        causes["signatures"] = "An attack is open, and the monitor no longer has the signatures to follow it by."
     if now - activity.fault_time < FAULT_SHOWN:
         causes["fault"] = f"{activity.fault} The log has the details."
     if learner and learner.failure:

@@ -16,6 +16,7 @@ from latentwatch.baseline.checks import fits
 from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.supplement import Supplement
 from latentwatch.drift.detector import Context, Normal
+from latentwatch.drift.registry import kinds_off
 from latentwatch.incidents.incident import Change, EndReason, Kind
 from latentwatch.incidents.log import DecisionLog
 from latentwatch.incidents.tracked import Tracked
@@ -246,8 +247,8 @@ class StreamMonitor:
         self.log = self._provider.logs.of(self.stream)
         self._saved.load(self.stream)
         self.tracker = Tracker(self.stream, self._shared.clock, settings.alert_after, self._saved.incidents)
-        if not settings.expects_canaries:  # nothing could ever end it
-            self.tracker.end(EndReason.NOT_WATCHED, _is_model)
+        unwatched = kinds_off(settings) | (set() if settings.expects_canaries else {Kind.MODEL})
+        self.tracker.end(EndReason.NOT_WATCHED, lambda one: one.incident.kind in unwatched)  # nothing else ever could
         self.canaries = CanaryRounds(self.stream, store)
         self._enter(self._provider.open(self.stream, store))
 

@@ -11,12 +11,15 @@ from latentwatch.util.clock import Clock
 
 DEAD_AFTER = 15.0  # seconds without a heartbeat
 FORGOTTEN_AFTER = 900.0
+DROP_SHOWN = 3600.0
 
 
 @dataclass
 class _Tap:
     report: TapReport
     last_seen: float
+    last_canary: float
+    last_drops: dict[str, float]  # by cause
     last_request: float = -math.inf
     last_delivery: float = -math.inf
     undelivered_since: float | None = None  # the first request since the last usable observation
@@ -36,24 +39,39 @@ class Taps:
             self._forget(now - (DEAD_AFTER if len(self._taps) >= self._limit else FORGOTTEN_AFTER))
             if len(self._taps) >= self._limit:
                 return False
-            self._taps[key] = _Tap(report, now)
+            self._taps[key] = _Tap(report, now, now, dict.fromkeys(report.dropped, now))
         tap = self._taps[key]
         if report.requests > tap.report.requests:
             tap.last_request = now
             if tap.undelivered_since is None:
                 tap.undelivered_since = now
+        tap.last_drops = {
+            cause: now if count > tap.report.dropped.get(cause, 0) else tap.last_drops.get(cause, now)
+            for cause, count in report.dropped.items()
+        }
         tap.report, tap.last_seen = report, now
         return True
 
     def delivered(self, observation: Observation, now: float) -> None:
         if tap := self._taps.get((observation.stream.model, observation.source)):
             tap.last_delivery, tap.revision = now, observation.stream.revision
-            if not observation.canary:  # those pass the budget, and say nothing of whether traffic does
+            if observation.canary:
+                tap.last_canary = now
+            else:  # canaries pass the budget, and say nothing of whether traffic does
                 tap.undelivered_since = None
 
     def readings(self, now: float, clock: Clock) -> list[TapReading]:
         self._forget(now - FORGOTTEN_AFTER)
-        return [TapReading(tap.report, self._state(tap, now), clock.date(tap.last_seen)) for tap in self._taps.values()]
+        return [
+            TapReading(
+                tap.report,
+                self._state(tap, now),
+                clock.date(tap.last_seen),
+                tuple(cause for cause, time in tap.last_drops.items() if now - time < DROP_SHOWN),
+                now - tap.last_canary,
+            )
+            for tap in self._taps.values()
+        ]
 
     def serve(self, stream: Stream, now: float, *, surely: bool) -> bool:
         """Tells whether a live tap has delivered this revision; unless `surely`, one that has delivered none counts."""

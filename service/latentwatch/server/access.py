@@ -10,9 +10,11 @@ import base64
 import hmac
 import math
 import time
+from datetime import UTC, datetime, timedelta
 
 import grpc
 import structlog
+from cryptography import x509
 
 from latentwatch.errors import InputError
 from latentwatch.net.address import TcpAddress, parse_address
@@ -23,6 +25,7 @@ from latentwatch.settings import ServerSettings
 
 log = structlog.get_logger()
 
+EXPIRY_WARNING = timedelta(days=14)
 OLD_TOKEN_SECONDS = 600.0  # for which a replaced token still works; each kubelet takes a minute or two to sync a Secret
 
 
@@ -131,6 +134,20 @@ class Access:
             if error and error != self._status.credential_errors.get(name):
                 log.warning("credentials_not_reloaded", file=name, cause=error)
         self._status.credential_errors = errors
+        self._status.certificate_warning = _expiry(tls) if (tls := self._tls.value) else ""
+
+
+def _expiry(tls: Tls) -> str:
+    """Warns of the chain's first end, or of the clients' last CA's. A short-lived one is renewed late, and may be."""
+
+    def due(one: x509.Certificate) -> datetime:
+        return one.not_valid_after_utc - min(EXPIRY_WARNING, (one.not_valid_after_utc - one.not_valid_before_utc) / 5)
+
+    chain, authorities = (x509.load_pem_x509_certificates(pem) if pem else [] for pem in (tls.cert, tls.ca))
+    first = min([*chain, *sorted(authorities, key=due)[-1:]], key=due)
+    if datetime.now(UTC) < due(first):
+        return ""
+    return f"The certificate {first.subject.rfc4514_string()!r} ends at {first.not_valid_after_utc:%Y-%m-%d %H:%M} UTC."
 
 
 def _carries(authorization: str, *tokens: str) -> bool:

@@ -175,10 +175,11 @@ class _Watch:
         self._progressed = time.monotonic()
         self._reading_time = 0.0
         reloads.start(self._reload, RELOAD_SECONDS)
-        if settings.canary_url:
+        status.knows_vllm = bool(settings.canary_url)
+        if settings.expects_canaries:
             rounds.start(partial(self._send_canaries, canaries, settings.canary_interval), first_round)
-            if settings.build_signatures:
-                builds.start(builder.run, POLL_SECONDS)
+        if settings.builds_signatures:
+            builds.start(builder.run, POLL_SECONDS)
 
     def idle_seconds(self) -> float:
         """Says how long ago a caller of this method last saw ingest finish a round."""

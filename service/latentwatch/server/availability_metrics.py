@@ -16,7 +16,7 @@ METRICS = {
     "leader": Definition("gauge", (), "1 while this monitor watches, and 0 while it stands by."),
     "lease_failed": Definition("gauge", (), "1 while a monitor with `--standby` cannot use the lease, or lead."),
     "credentials_failed": Definition(
-        "gauge", ("file",), "1 while the `tls`, `token` or `canary_api_key` file is unusable, and the old one serves."
+        "gauge", ("file",), "1 while a file of a token, a key or TLS is unusable, and the old one serves."
     ),
 }
 

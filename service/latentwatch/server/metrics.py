@@ -15,8 +15,11 @@ from latentwatch import __version__
 from latentwatch.drift.gauges import SignalReading
 from latentwatch.drift.registry import registered_kinds
 from latentwatch.incidents.incident import Incident, Level
+from latentwatch.monitor.causes import Urgency, about
+from latentwatch.monitor.coverage import Cell
 from latentwatch.monitor.readings import State, StreamReading, TapReading
 from latentwatch.server.app_metrics import MAX_APPS, app_samples
+from latentwatch.server.coverage import server_coverage
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.status import ServerStatus
 from latentwatch.signals.entropy import BUCKETS
@@ -78,6 +81,8 @@ METRICS = {
     "pod_score": Definition("gauge", (*STREAM, "source_pod"), "A pod's distance from its peers; 1 is the threshold."),
     "stream_state": Definition("gauge", (*STREAM, "state"), "1 for the stream's present state."),
     "unwatched": Definition("gauge", (*STREAM, "cause"), "1 for each cause of something in a stream going unjudged."),
+    "unwatched_advice": Definition("gauge", ("cause",), "1 for each of those causes that is no reason to page."),
+    "coverage": Definition("gauge", (*STREAM, "detector", "state"), "Rows of `latentwatch coverage` in each state."),
     "requests_total": Definition("counter", STREAM, "Sampled requests received, without canaries."),
     "repeats_total": Definition("counter", STREAM, "Of those, duplicates and later turns of a conversation."),
     "answers_total": Definition(
@@ -151,11 +156,7 @@ class ServerCollector(Collector):
         _add_incidents(out, [incident for incident in reading.incidents if incident.ended is None])
         for name, value, labels in app_samples(self._ingest.app_histories(), reading):
             out.add(name, value, *labels)
-        if self._status.webhook_error:
-            for stream in reading.streams:
-                out.add("unwatched", 1, *astuple(stream.stream), "webhook")
-        for refused in reading.refused:
-            out.add("unwatched", 1, *astuple(refused.stream), refused.cause)
+        _add_coverage(out, server_coverage(reading, self._status))
         for tap in reading.taps:
             _add_tap(out, tap)
         non_finite = {stream.stream.model: 0 for stream in reading.streams}  # from 0, or increase() misses the first
@@ -193,8 +194,6 @@ def _add_stream(out: _Exposition, reading: StreamReading) -> None:
         out.add("pod_score", score, *labels, pod)
     for state in State:
         out.add("stream_state", state == reading.state, *labels, state)
-    for cause in reading.unwatched:
-        out.add("unwatched", 1, *labels, cause)
     out.add("requests_total", reading.requests, *labels)
     out.add("repeats_total", reading.repeats, *labels)
     for outcome, count in reading.answers.items():
@@ -218,6 +217,15 @@ def _add_stream(out: _Exposition, reading: StreamReading) -> None:
         for name, score in app.scores.items():
             out.add("app_score", score, *of_app, name)
     _add_signals(out, reading, labels)
+
+
+def _add_coverage(out: _Exposition, cells: Sequence[Cell]) -> None:
+    for (stream, *labels), count in Counter((one.stream, one.detector, one.state) for one in cells).items():
+        out.add("coverage", count, *astuple(stream), *labels)
+    for stream, cause in dict.fromkeys((one.stream, one.cause) for one in cells if one.cause):
+        out.add("unwatched", 1, *astuple(stream), cause)
+    for cause in sorted({one.cause for one in cells if about(one.cause).urgency != Urgency.PAGES}):
+        out.add("unwatched_advice", 1, cause)
 
 
 def _add_incidents(out: _Exposition, incidents: Sequence[Incident]) -> None:

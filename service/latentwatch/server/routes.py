@@ -20,6 +20,7 @@ from latentwatch.net.http_server import GetServer, HttpRequest, Response
 from latentwatch.net.web import HttpError, fetch_answer
 from latentwatch.server.access import Access
 from latentwatch.server.availability_metrics import AvailabilityCollector
+from latentwatch.server.coverage import server_coverage
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.metrics import ServerCollector
 from latentwatch.server.status import ServerStatus
@@ -27,7 +28,6 @@ from latentwatch.settings import ServerSettings
 from latentwatch.views import request_list
 from latentwatch.views.app_picture import CAVEAT, AppPicture, pictures
 from latentwatch.views.incident_list import incidents_since, parse_since
-from latentwatch.views.page.gaps import Gap
 from latentwatch.views.page.render import POLICY, Site, app_page, incident_page, lost_page, missing_page, overview_page
 from latentwatch.views.page.runbooks import runbooks_page
 
@@ -125,7 +125,7 @@ class HttpServer(GetServer):
 
     def _overview_page(self, request: HttpRequest) -> Response:
         reading = self.ingest.reading
-        return _html(200, overview_page(reading, incidents_since(reading), _gaps(self.status)))
+        return _html(200, overview_page(reading, incidents_since(reading), server_coverage(reading, self.status)))
 
     def _incident_page(self, request: HttpRequest) -> Response:
         status, refusal = 200, ""
@@ -191,6 +191,10 @@ class HttpServer(GetServer):
         present = replace(reading, incidents=still_open, actions=[], outages=[])
         status = {"version": __version__, **asdict(present), **asdict(self.status)}
         del status["actions"], status["outages"]
+        status["coverage"] = list(map(asdict, server_coverage(reading, self.status)))
+        for shown, found in zip(status["streams"], reading.streams, strict=True):
+            del shown["covers"]
+            shown["unwatched"] = found.unwatched
         return _json(status)
 
     def _incidents(self, request: HttpRequest) -> Response:
@@ -239,23 +243,6 @@ class HttpServer(GetServer):
         if request.path.startswith("/api/"):
             return Response(404, f"try {', '.join(self.routes)}\n".encode())
         return _html(404, lost_page(self.ingest.reading, request.path, f"It has {', '.join(self.routes)}."))
-
-
-def _gaps(status: ServerStatus) -> list[Gap]:
-    """Lists what goes unwatched for a reason that only the server knows."""
-    build, builder = status.signature_build, status.signature_builder
-    progress = f"Those of {build.model} are being built: {build.done} of {build.examples} examples." if build else ""
-    gaps = (
-        Gap("Lease", status.lease_error),
-        *(Gap("Credentials", error) for error in status.credential_errors.values()),
-        Gap("Webhook", status.webhook_error, "webhook"),
-        Gap("Baselines", status.baseline_error),
-        Gap("Canaries", status.canary_error),
-        Gap("Signatures", status.signature_file_error),
-        Gap("Signatures", status.signature_build_error or progress),
-        Gap("Signatures", builder and f"The monitor on {builder} is building them."),
-    )
-    return [gap for gap in gaps if gap.detail]
 
 
 def _id_in(request: HttpRequest) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from contextlib import closing
 
 import structlog
@@ -94,8 +95,8 @@ class SignatureBuilder:
         return POLL_SECONDS if found else self._look_again
 
     def _lacking(self) -> set[str]:
-        """Names the models of the streams that have no signatures, or only a first set."""
-        wanting = {"", *(held.signatures.id for held in self._files.held if held.first)}
+        """Names the models of the streams that have no signatures, only a first set, or an outdated one."""
+        wanting = {"", *(held.signatures.id for held in self._files.held if self._is_interim(held))}
         return {one.stream.model for one in self._ingest.reading.streams if one.signatures in wanting}
 
     def _find_server(self) -> tuple[Asker, Observation] | None:
@@ -110,7 +111,7 @@ class SignatureBuilder:
             except InputError as error:
                 errors.append(error)
                 continue
-            if all(held.first for held in self._fitting(seen.stream, seen.layout)):
+            if all(map(self._is_interim, self._fitting(seen.stream, seen.layout))):
                 if not self._gathering or self._gathering.takes(seen):
                     return asker, seen
                 other = other or (asker, seen)
@@ -123,15 +124,17 @@ class SignatureBuilder:
             self._gathering = Gathering(seen.stream, seen.layout, built_in_examples(self._size))
             log.info("signature_build_started", model=seen.stream.model, revision=seen.stream.revision)
         gathering = self._gathering
+        began, before = time.monotonic(), gathering.done
         while gathering.waiting:
             fitting = self._fitting(seen.stream, seen.layout)
-            if not all(held.first for held in fitting):  # a file has been given meanwhile
+            if not all(map(self._is_interim, fitting)):  # a file has been given meanwhile
                 break
             if gathering.done >= FIRST_FIT and not fitting:
                 self._fit(gathering)
             gathering.ask(asker)
-            stream = gathering.stream
-            self._note(BuildProgress(stream.model, stream.revision, gathering.done, self._size, gathering.skipped))
+            stream, pace = gathering.stream, (time.monotonic() - began) / max(gathering.done - before, 1)
+            counts = (gathering.done, self._size, gathering.skipped)
+            self._note(BuildProgress(stream.model, stream.revision, *counts, pace * len(gathering.waiting)))
         else:
             self._fit(gathering)
         self._gathering = None
@@ -142,6 +145,12 @@ class SignatureBuilder:
         self._files.add(Held(signatures, first=bool(gathering.waiting)), self._ingest)
         counts = {"examples": signatures.examples, "skipped": gathering.skipped, "waiting": len(gathering.waiting)}
         log.info("signatures_built", id=signatures.id, model=signatures.model, without=gathering.lost_labels, **counts)
+
+    def _is_interim(self, held: Held) -> bool:
+        streams = self._ingest.reading.streams
+        return held.first or any(
+            held.signatures.id == one.signatures for one in streams if "signatures_stale" in one.unwatched
+        )
 
     def _fitting(self, stream: Stream, layout: Layout) -> list[Held]:
         return [held for held in self._files.held if not held.signatures.difference(stream, layout)]

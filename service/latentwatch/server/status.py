@@ -12,6 +12,7 @@ class BuildProgress:
     done: int  # with the skipped ones
     examples: int
     skipped: int
+    seconds_left: float | None = None
 
 
 @dataclass
@@ -20,6 +21,8 @@ class ServerStatus:
     learner: str = ""  # the host of the monitor that this one follows in `--shared-dir`
     lease_error: str = ""  # why a monitor with `--standby` cannot use the lease, or lead
     credential_errors: dict[str, str] = field(default_factory=dict)  # by file: why the old content is still in use
+    certificate_warning: str = ""  # when it expires, if that is soon
+    knows_vllm: bool = False  # an address to send canaries to
     baseline_error: str = ""  # why baselines could not be reloaded or published
     canary_error: str = ""  # why the last round of canaries failed
     canary_failures: int = 0

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from latentwatch.apps import MAX_APPS, Prompt
-from latentwatch.apps.app import WHOLE_STREAM
+from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.baseline.answers import ALL, EMBEDDED, SETTINGS, Answered, Counts, outcome, symptom, symptoms, tally
 from latentwatch.baseline.patterns import Symptoms
 from latentwatch.baseline.supplement import Supplement
@@ -23,6 +23,7 @@ from latentwatch.drift.answers.rises import Rise, excess, find, rates_in, risen,
 from latentwatch.drift.answers.usual import UsualAnswers
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, explained
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Detector, Normal, Result
 from latentwatch.drift.explanation import SHARE_REQUESTS
 from latentwatch.drift.gauges import Gauges
@@ -88,14 +89,16 @@ class AnswersDetector(Detector):
     def show(self, gauges: Gauges, now: float) -> None:
         super().show(gauges, now)
         gauges.answers, gauges.answers_unused = dict(self._outcomes), self._intake.unused()
-        if apps := self._intake.at_other_temperatures():
-            where = f" of {', '.join(apps[:3])}" if any(apps) else ""
-            gauges.unwatched["answers_unused"] = (
-                f"Most requests{where} have temperatures that the baseline has not seen, so the states of their "
-                "answers go unused for drift."
-            )
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
         if self._intake.unanswered >= UNANSWERED and self._usual.is_known:
-            gauges.unwatched["no_answers"] = "The baseline knows whole answers, but the taps no longer send any."
+            yield Cover("The baseline knows whole answers, but the taps no longer send any.", "no_answers")
+        for app in (unused := self._intake.at_other_temperatures()):
+            yield Cover(
+                "Most requests have other temperatures, so their answers' states go unused.", "answers_unused", app
+            )
+        if self._intake.unanswered < UNANSWERED or not self._usual.is_known:
+            yield from (self._usual.cover(app) for app in apps if app not in (*unused, OTHER_APPS))
 
     def add_to(self, supplement: Supplement) -> Supplement:
         return replace(supplement, answers=dict(self._usual.own))

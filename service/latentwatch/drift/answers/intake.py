@@ -44,8 +44,8 @@ class AnswerIntake:
         for request in batch.distinct:
             seen, self.unanswered = request.observation, 0 if _is_followed(request) else self.unanswered + 1
             if not self.unanswered:
-                app, is_claimed = placed.get(request.serial) or (Prompt.of(seen), False)
-                asked = Asked(app, seen.source, seen.request_id, is_claimed)
+                known, is_claimed = placed.get(request.serial) or (Prompt.of(seen), False)
+                asked = Asked(known, seen.source, seen.request_id, is_claimed)
                 if seen.answer:
                     yield asked, seen.answer, request.at
                 else:

@@ -11,7 +11,9 @@ from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, breaks_bound, sy
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.patterns import Symptoms
 from latentwatch.drift.answers.rates import Rates
+from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Normal
+from latentwatch.util.formats import percent
 
 CERTAIN = 1e7  # answers that a known bound counts for
 FIRST_ANSWERS, LEAST_FIRST_ANSWERS = 3000, 300  # of the stream and of an app, where the baseline has no counts
@@ -74,6 +76,19 @@ class UsualAnswers:
             if (app, name) not in self._rates:
                 self._rates[app, name] = self._rate(app, name)
         return Rates(*np.array([self._rates[app, name] for app in apps]).T)
+
+    def cover(self, app: str) -> Cover:
+        """Says how far answers must rise before they can alert. A share cannot rise beyond 1."""
+        if not self._counts(app):
+            return Cover("Loops, cuts and other settings would go unseen.", "answers_unknown", app)
+        rates = {name: self._rate(app, name) for name in ("loop", "empty", "limit")}
+        least = {name: symptom(name).swing * hits / answers for name, (hits, answers) in rates.items()}
+        if full := [symptom(name).what for name, share in least.items() if share >= 1]:
+            return Cover(
+                f"Most of the baseline's answers {full[0]}, so more would go unseen.", "answers_saturated", app
+            )
+        shares = (f"{symptom(name).label} {percent(share)}" for name, share in least.items())
+        return Cover(f"a rise beyond {', '.join(shares)}", app=app)
 
     @property
     def _stored(self) -> dict[str, Counts]:

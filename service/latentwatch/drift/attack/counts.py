@@ -95,6 +95,12 @@ class MatchCounts:
         for name, app in self._apps.items():
             yield name, max((watch.rate.evidence(app.requests) for watch in app.watches.values()), default=0.0)
 
+    def most_usual(self, app: str) -> tuple[float, str]:
+        """Gives the highest usual rate of any shape that nobody has accepted in the app, and that shape."""
+        names = ({app} & self._apps.keys()) if app else self._apps.keys()  # before a baseline, it finds apps by itself
+        found = ((name, shape) for name in names for shape in self._shapes & self._apps[name].watches.keys())
+        return max(((self.rate(*one).usual, one[1]) for one in found if one not in self.accepted), default=(0.0, ""))
+
     def reset(self, app: str, signature: str) -> None:
         if app in self._apps:
             self.rate(app, signature).reset()

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from latentwatch.baseline.patterns import Attack, Topic
+from latentwatch.baseline.patterns import Attack, Serving, Topic
 from latentwatch.baseline.supplement import Supplement
 from latentwatch.drift.attack.counts import MatchCounts
 from latentwatch.drift.attack.matching import REJECTED, Matcher, Scored, is_cluster
 from latentwatch.drift.attack.rates import SWING
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, Verdict
+from latentwatch.drift.coverage import OFF, Cover
 from latentwatch.drift.detector import Context, Detector, Normal, Result
 from latentwatch.drift.explanation import Tally
 from latentwatch.drift.gauges import Gauges
@@ -28,6 +29,7 @@ CLEAR = 1.15  # of a threshold: weaker matches do not count towards an alert; lo
 LEAST_RATE = 1 / 4000  # of the app's requests must go on matching, or an incident ends; less keeps it open for longer
 FADED = 4.0  # times below its rate so far, an attack counts as over; more keeps its incident open for longer
 PREFERRED = 1.6  # times its score, for an open incident's signature; more lets it take in a different attack
+TOO_USUAL = 0.05  # of an app's requests: a shape that was learned at this rate may be an attack that came first
 PATIENCE = 3600.0  # seconds for which an incident waits for signatures that are being built again
 
 
@@ -80,6 +82,22 @@ class AttackDetector(Detector):
         attacked = {subject.app for subject in self._following}
         for name, evidence in self._counts.strongest():
             gauges.add_scores(name, {"attack": min(max(evidence / NOTICE, float(name in attacked)), 100.0)})
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        if not (signatures := self.normal.signatures):
+            is_wanted = self.context.settings.is_live or any(map(is_of_a_shape, self._following))
+            yield Cover("Without signatures, no attack shape is looked for.", "signatures" if is_wanted else OFF)
+            return
+        changes = self.normal.decisions.accepted(Serving)
+        if any(one.time > signatures.created and change.moves_prompts for one, change in changes):
+            yield Cover("Its signatures are of the weights or the template before.", "signatures_stale")
+            return
+        for app in apps:
+            usual, shape = self._counts.most_usual(app)
+            if usual >= TOO_USUAL:
+                yield Cover(f"Requests like {shape!r} count as usual, at {percent(usual)}.", "attack_is_usual", app)
+            else:
+                yield Cover(f"a known shape in {percent(max(SWING * usual, LEAST_RATE))} of its requests", app=app)
 
     def add_to(self, supplement: Supplement) -> Supplement:
         return replace(supplement, first_matches=self._counts.first_matches())

@@ -13,6 +13,7 @@ from latentwatch.apps.routing.populations import Population
 from latentwatch.baseline.supplement import Supplement
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, explained
+from latentwatch.drift.coverage import Cover, is_pooled
 from latentwatch.drift.detector import Context, Detector, Normal, Result
 from latentwatch.drift.gauges import Gauges
 from latentwatch.drift.traffic.app_watch import AppWatch
@@ -64,15 +65,18 @@ class TrafficDetector(Detector):
     def show(self, gauges: Gauges, now: float) -> None:
         for app, watch in self._watches.items():
             gauges.add_scores(app, watch.scores)
-            if watch.accepted_share > 0.5:
-                gauges.unwatched["mostly_accepted"] = (
-                    f"Most requests of {app or 'this stream'} belong to accepted incidents, and a further change among "
-                    "them could be missed; `latentwatch baseline relearn` makes them a part of the baseline."
-                )
-            if watch.topics.is_full:
-                gauges.unwatched["too_many_incidents"] = (
-                    f"{app or 'This stream'} has {MAX_INCIDENTS} open traffic incidents, and no room for another."
-                )
+
+    def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        for app in apps:
+            watch = self._watches.get(app)
+            if watch and watch.accepted_share > 0.5:
+                yield Cover("A further change among the accepted requests could be missed.", "mostly_accepted", app)
+            elif watch and watch.topics.is_full:
+                yield Cover(f"It has {MAX_INCIDENTS} open traffic incidents.", "too_many_incidents", app)
+            elif is_pooled(self.router, app):
+                yield Cover("It is judged with the other small apps, so only a distant topic shows.", "pooled", app)
+            else:
+                yield Cover("a new topic in 1.5% of the stream or 10% of the app", app=app)
 
     def add_to(self, supplement: Supplement) -> Supplement:
         shifts = {app: watch.date.shift for app, watch in self._watches.items() if watch.date.shift}

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from latentwatch.incidents.incident import Incident
 from latentwatch.monitor.readings import AppReading, Reading, State, StreamReading
 from latentwatch.util.formats import counted, words
-from latentwatch.views.page.gaps import Gap, find_unwatched
+from latentwatch.views.page.gaps import Gap
 
 _BLIND = (State.BLIND, State.MISMATCH)
 _TONES = {
     "alert": ("alert", "drifting"),
-    "notice": ("notice", "new", "edited", *_BLIND),
-    "good": ("watching", "pooled"),
-}
-_TAP_FAULTS = {
-    "blind": "Its engine serves requests, but no usable samples arrive.",
-    "off": "It is off.",
-    "dead": "It has stopped sending heartbeats.",
+    "notice": ("notice", "new", "edited", "unwatched", *_BLIND),
+    "good": ("watching", "watched"),
 }
 
 
@@ -38,30 +32,16 @@ def verdict(reading: Reading, present: Sequence[Incident], gaps: Sequence[Gap]) 
         counts = [counted(levels[level], level) for level in ("alert", "notice") if levels[level]]
         detail = "Not everything is watched, so there may be more." * bool(gaps)
         return Verdict("alert" if levels["alert"] else "notice", " and ".join(counts), detail)
-    if gaps:
+    if any(not gap.passes for gap in gaps):
         return Verdict("notice", "Not everything is watched", "No incident is open, but one could go unseen.")
     if not states:
         return Verdict("plain", "No samples yet", "If vLLM is serving requests, “latentwatch doctor” finds out why.")
-    if states[State.WATCHING] and states.keys() <= {State.WATCHING, State.IDLE}:
+    if not gaps and states[State.WATCHING] and states.keys() <= {State.WATCHING, State.IDLE}:
         return Verdict("good", "All quiet", "No incident is open, and the traffic looks like the baseline.")
     if states[State.LEARNING] and not states[State.WATCHING]:
         return Verdict("plain", "Still learning", "Until it has a baseline, most changes would go unseen.")
     listed = ", ".join(f"{count} {words(state)}" for state, count in states.items())
     return Verdict("plain", "No open incidents", f"Models: {listed}.")
-
-
-def find_gaps(reading: Reading) -> Iterator[Gap]:
-    """Yields all that is not watched, with the blind streams and taps, which `status` shows as states."""
-    for found in reading.streams:
-        if found.state in _BLIND and found.cause not in found.unwatched.values():
-            yield Gap(str(found.stream), found.cause, found.state)
-    streams = [{"stream": asdict(found.stream), "unwatched": found.unwatched} for found in reading.streams]
-    refused, taps = (list(map(asdict, some)) for some in (reading.refused, reading.taps))
-    yield from find_unwatched({"streams": streams, "refused": refused, "taps": taps})
-    for tap in reading.taps:
-        if tap.state in _TAP_FAULTS:
-            subject = f"The tap of {tap.report.model} in {tap.report.source.pod}"
-            yield Gap(subject, _TAP_FAULTS[tap.state], tap.report.reason or tap.state)
 
 
 def tone(state: str) -> str:

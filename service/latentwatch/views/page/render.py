@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections.abc import Sequence
+from dataclasses import asdict
 from importlib.resources import files
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -15,6 +16,7 @@ from markupsafe import Markup, escape
 from latentwatch import __version__
 from latentwatch.incidents.incident import Incident
 from latentwatch.incidents.requests import FIRST_KEPT, KeptRequests
+from latentwatch.monitor.coverage import Cell, coverage
 from latentwatch.monitor.readings import Event, Reading
 from latentwatch.util.formats import counted, duration, moment, percent, words
 from latentwatch.util.text import plain
@@ -23,7 +25,7 @@ from latentwatch.views.app_picture import ALL_TRAFFIC, CAVEAT, CHANGES, AppPictu
 from latentwatch.views.page import advice, overview
 from latentwatch.views.page.app_charts import app_charts
 from latentwatch.views.page.charts import share_chart
-from latentwatch.views.page.gaps import Gap
+from latentwatch.views.page.gaps import Gap, gaps_in
 from latentwatch.views.page.trail import ScoreTrail, trail_chart
 from latentwatch.views.request_list import link_to
 
@@ -33,6 +35,7 @@ LIMITS = {  # of each list, in entries; the page says how many it leaves out
     "rows": 50,
     "replayed": 500,
     "gaps": 12,
+    "cells": 100,
     "streams": 32,
     "apps": 16,
     "moved": 12,
@@ -66,9 +69,10 @@ class Site(NamedTuple):
     request_url: str = ""
 
 
-def overview_page(reading: Reading, incidents: Sequence[Incident], gaps: Sequence[Gap] = ()) -> bytes:
-    """Shows the models and lists the incidents, in the order given. `gaps` are those that the reading lacks."""
-    return _render("overview.html", reading, **_summary(reading, incidents, [*overview.find_gaps(reading), *gaps]))
+def overview_page(reading: Reading, incidents: Sequence[Incident], cells: Sequence[Cell] = ()) -> bytes:
+    """Shows the models and lists the incidents, in the order given. The coverage is by default the reading's own."""
+    cells = cells or coverage(reading)
+    return _render("overview.html", reading, cells=cells, **_summary(reading, incidents, gaps_in(map(asdict, cells))))
 
 
 def incident_page(
