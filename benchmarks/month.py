@@ -45,7 +45,7 @@ def batch(start: int, total: int, rng: np.random.Generator) -> list[Observation]
             request_id=f"chatcmpl-{n:032x}",
             app=f"team {n % APPS}",
             caller=f"user-{n}@example.com",
-            answer=Answer(tokens, Ending.STOP, early_entropy=1.0),
+            answer=Answer(tokens, Ending.STOP, early_entropy=1.0) if n % 5 == 0 else None,
         )
         for n, (tokens, *found) in enumerate(zip(lengths, states, entropies, strict=True), start)
     ]
@@ -56,9 +56,9 @@ def play(folder: Path, total: int) -> None:
     with closing(StateDir(folder)) as state:
         monitor = Monitor(MonitorSettings(learn_requests=LEARNED, profile_interval=DAY), state=state)
         for start in range(0, total, BATCH):
-            dates = [began + DAYS * DAY * n / total for n in range(start, start + BATCH)]
-            monitor.observe(batch(start, total, rng), dates)
-            monitor.tick(dates[-1])
+            date = began + DAYS * DAY * (start + BATCH) / total
+            monitor.observe(batch(start, total, rng), date, validated=True)
+            monitor.tick(date)
             if (start + BATCH) % (total // 10) == 0:
                 memory = psutil.Process().memory_info().rss / 2**20
                 disk = sum(path.stat().st_size for path in folder.rglob("*")) / 2**20

@@ -12,6 +12,7 @@ from latentwatch.util.clock import DAY
 
 KEPT_FOR = 42 * DAY
 LENGTHS = ((1200.0, 60.0), (7200.0, 600.0), (DAY, 3600.0), (KEPT_FOR, DAY))  # seconds: up to this age, this long
+AGED_EVERY = 8  # periods; it takes longer than all else
 MAX_MARKS = 12
 MAX_KINDS = 24  # in one period
 SOUND = "sound"  # the answers in which nothing is wrong
@@ -56,7 +57,9 @@ class AppHistory:
             period = period._replace(start=earliest, end=max(period.end, earliest))
         if last and self._slot(last.start, period.end) == self._slot(period.start, period.end):
             return replace(self, periods=(*self.periods[:-1], total([last, period])))
-        return replace(self, periods=(*self.periods, period)).aged(period.end)
+        grown = replace(self, periods=(*self.periods, period))
+        is_due = len(grown.periods) % AGED_EVERY == 0 or grown.periods[0].end <= period.end - KEPT_FOR
+        return grown.aged(period.end) if is_due else grown
 
     def marked(self, mark: Mark) -> AppHistory:
         """No period spans a mark, so that each is before it or after it."""
