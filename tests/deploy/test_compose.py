@@ -20,7 +20,7 @@ def test_compose_accepts_the_file_and_what_it_names_exists():
     clean = {"PATH": os.environ["PATH"]}
     services = json.loads(subprocess.run(command, env=clean, capture_output=True, check=True).stdout)["services"]
     files = [volume["source"] for found in services.values() for volume in found["volumes"] if volume["type"] == "bind"]
-    assert len(files) == 5 and all(Path(file).is_file() for file in files)
+    assert len(files) == 6 and all(Path(file).is_file() for file in files)
     settings = {name.removeprefix("LATENTWATCH_").lower() for name in services["monitor"]["environment"]}
     assert settings <= ServerSettings.model_fields.keys()
     tap, mistakes = read_settings(services["vllm"]["environment"])
