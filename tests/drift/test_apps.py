@@ -10,7 +10,7 @@ from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor import Monitor
 from latentwatch.settings import MonitorSettings
 from latentwatch.util.clock import DAY
-from tests.support.marked import apps_baseline, requests
+from tests.support.marked import apps_baseline, edited, requests
 from tests.support.monitors import quick_fits
 from tests.support.synthetic import NEW_TOPIC, TOPICS, events_of, feed, traffic
 
@@ -129,7 +129,7 @@ def test_a_callers_name_cannot_pass_for_a_found_app(monitor):
 
 
 def test_a_flood_of_names_leaves_a_bounded_number_of_incidents(monitor, monkeypatch):
-    monkeypatch.setattr("latentwatch.apps.routing.router.IDLE_VARIANT", 130)
+    monkeypatch.setattr("latentwatch.apps.routing.populations.FREQUENCY_MEMORY", 200)
     for wave in range(4):
         feed(monitor, named([f"{wave}-{number}" for number in range(16)], 160, wave + 1), rate=1000)
     found = incidents(monitor, "traffic")
@@ -182,3 +182,19 @@ def test_an_accepted_offset_does_not_open_again(monitor):
     feed(monitor, stream[start + 10 : start + 60], start + 10)
     monitor.accept(incidents(monitor, "traffic")[0].id)
     assert "traffic" not in dict(feed(monitor, stream[start + 60 : start + 500], start + 60))
+
+
+def test_a_long_tail_of_small_apps_crowds_out_neither_an_edit_nor_a_new_app():
+    tail = [f"app{rank}" for rank in range(1, 201) for _ in range(round(200 / rank**0.7))]
+    with quick_fits():
+        healthy = requests(2400, 0, apps=tail)
+        monitor = Monitor(MonitorSettings(profile_interval=0), [build_baseline(lambda: healthy)])
+    feed(monitor, requests(2500, 1, apps=tail))
+    assert sum(app.state == "new" for app in monitor.read(0).streams[0].apps) == 16, "every place is taken"
+    assert not incidents(monitor, "traffic", "prompt")
+    feed(monitor, edited(requests(900, 2, apps=tail), "app1"), 2500)
+    assert [(found.label, found.level) for found in incidents(monitor, "traffic", "prompt")] == [
+        ("prompt edited", "notice")
+    ]
+    feed(monitor, edited(requests(100, 3, (0.3, "intruder", ""), apps=tail), "app1"), 3400)
+    assert [(found.label, subjects(found)) for found in incidents(monitor, "traffic")] == [("new app", {"intruder"})]

@@ -76,6 +76,13 @@ class Seen(NamedTuple):
     marks: tuple
     app: str = ""
     conversation: int = 0
+    template: tuple = ()
+    numbers: tuple = ()
+
+
+def read(marker, tokens, name="", conversation=0):
+    """What a tap sends of a prompt."""
+    return Seen(marker.marks(tokens), name, conversation, marker.template, marker.numbers(tokens, marker.turns(tokens)))
 
 
 def passage(rng):
@@ -121,4 +128,4 @@ class Platform:
             if rng.random() < 0.6:
                 messages += [{"role": "assistant", "content": "Dry."}, {"role": "user", "content": passage(rng)}]
         tokens = self._model.tokenize(Request(messages, tools if app == "agent" else ()))
-        return Seen(self._marker.marks(tokens), name, rng.getrandbits(63) + 1)
+        return read(self._marker, tokens, name, rng.getrandbits(63) + 1)

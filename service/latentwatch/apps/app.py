@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from latentwatch.apps.runs import Runs, marks_of, pack, phrases
+from latentwatch.apps.runs import Runs, header, marks_of, pack, phrases
 
 MAX_APPS = 64
 WHOLE_STREAM = ""  # in place of an app's id, where a baseline knows no apps or an incident concerns them all
@@ -22,6 +22,10 @@ class Prompted(Protocol):
     def app(self) -> str: ...
     @property
     def conversation(self) -> int: ...
+    @property
+    def template(self) -> tuple[int, ...]: ...
+    @property
+    def numbers(self) -> tuple[int, ...]: ...
 
 
 class Prompt(NamedTuple):
@@ -30,10 +34,12 @@ class Prompt(NamedTuple):
     marks: tuple[int, ...]
     app: str
     conversation: int
+    template: tuple[int, ...] = ()
+    numbers: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, request: Prompted) -> Prompt:
-        return cls(request.marks, request.app, request.conversation)
+        return cls(request.marks, request.app, request.conversation, request.template, request.numbers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +50,18 @@ class App:
     runs: Runs = ()  # the unbroken stretches of marks that all its requests hold; without any, only a name can match
     named: bool = False
     sentences: int = 0  # in its system prompt, where a variable hides some of them from the runs; otherwise 0
+    numbers: tuple[int, ...] = ()  # the checks of the numbers that all its requests hold
+    commonest_opening: float = 0.0  # in an app with no fixed text, the share of its requests that begin most alike
 
 
 class Match(NamedTuple):
     app: str  # "" is unknown
     edited: bool = False
+
+
+def template_of(request: Prompted) -> set[int]:
+    """Returns the marks that are the chat template's, as the tap tells or as the request's own turns show."""
+    return {*request.template, *header(request.marks)}
 
 
 def id_of(runs: Runs) -> str:

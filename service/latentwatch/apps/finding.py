@@ -11,6 +11,7 @@ import numpy as np
 from latentwatch.apps.app import MAX_APPS, App, Prompted, id_of
 from latentwatch.apps.grouping import MIN_REQUESTS, OWN_PHRASES, Grouping
 from latentwatch.apps.index import AppIndex
+from latentwatch.apps.newcomers import own_opening
 from latentwatch.apps.runs import Runs, framed, marks_of, narrowed, phrases, settled, steady_sentences
 
 
@@ -43,23 +44,30 @@ def find_apps(requests: Sequence[Prompted], known: Sequence[App] = ()) -> list[A
 
 def _app(name: str, runs: Runs, requests: list[Prompted]) -> App:
     sentences = steady_sentences(runs, [framed(request.marks) for request in requests if request.marks])
-    return App(name, runs, bool(requests[0].app), sentences)
+    if not (runs and (marked := [request for request in requests if request.marks])):
+        return App(name, runs, bool(requests[0].app))
+    numbers = tuple(sorted(set(marked[0].numbers).intersection(*(request.numbers for request in marked))))
+    return App(name, runs, bool(requests[0].app), sentences, numbers, _commonest_opening(runs, marked))
 
 
-def _grouping(requests: Sequence[Prompted]) -> Grouping:
-    return Grouping([framed(request.marks) for request in requests], [request.conversation for request in requests])
+def _commonest_opening(runs: Runs, requests: list[Prompted]) -> float:
+    if phrases(marks_of(runs)):
+        return 0.0
+    begun = {(own_opening(request), request.conversation or -row) for row, request in enumerate(requests)}
+    counts = Counter(opening for opening, _ in begun if opening)
+    return round((max(counts.values(), default=1) - 1) / len(begun), 3)
 
 
 def _groups(requests: list[Prompted]) -> list[_Group]:
     if not requests:
         return []
-    grouping = _grouping(requests)
+    grouping = Grouping(requests)
     found = [(rows, grouping.runs(rows)) for rows in grouping.groups() if grouping.is_enough(rows)]
     texts = [phrases(marks_of(runs)) for _, runs in found]
     groups, left = [], set(range(len(requests)))
     for (rows, runs), text in zip(found, texts, strict=True):
         # What remains of many small apps is no app: it would take in every new one.
-        remains = len(text) < OWN_PHRASES and any(text < other for other in texts)
+        remains = len(text - grouping.template) < OWN_PHRASES and any(text < other for other in texts)
         if not (remains and grouping.ends_in_system_turn(rows, runs)):
             groups.append(_Group(runs, [requests[row] for row in rows.tolist()]))
             left.difference_update(rows.tolist())
@@ -82,7 +90,7 @@ def _take_in(groups: list[_Group], left: list[Prompted]) -> None:
 def _steady_runs(requests: list[Prompted]) -> Runs:
     if not (marked := [request for request in requests if request.marks]):
         return ()
-    grouping, rows = _grouping(marked), np.arange(len(marked))
+    grouping, rows = Grouping(marked), np.arange(len(marked))
     return grouping.runs(rows) if grouping.is_enough(rows) else ()
 
 

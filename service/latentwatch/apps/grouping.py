@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from latentwatch.apps.app import Prompted
+from latentwatch.apps.fillings import NOTHING, Fillings
 from latentwatch.apps.runs import (
     END,
     Run,
@@ -21,9 +23,12 @@ from latentwatch.apps.runs import (
     common_runs,
     ends_in_system_turn,
     first_sentence,
+    framed,
+    header,
     is_phrase,
     is_special,
     marks_of,
+    nth_turn,
     opening_turn,
     pack,
     phrases,
@@ -55,9 +60,12 @@ class Text(NamedTuple):
 
 
 class Grouping:
-    def __init__(self, requests: Sequence[Run], conversations: Sequence[int]) -> None:
-        """`requests` are framed marks. A conversation of 0 is unknown."""
-        self._requests = requests
+    def __init__(self, prompts: Sequence[Prompted]) -> None:
+        self._requests = requests = [framed(prompt.marks) for prompt in prompts]
+        self._header = set().union(*{header(prompt.marks) for prompt in prompts})
+        self.template = self._header.union(*{prompt.template for prompt in prompts})
+        self._is_template_known = any(prompt.template for prompt in prompts)
+        conversations = [prompt.conversation for prompt in prompts]  # 0 is unknown
         self._packed = [pack(request) for request in requests]
         ids: dict[int, int] = {}
         self._conversations = np.array([ids.setdefault(one or -row - 1, row) for row, one in enumerate(conversations)])
@@ -88,8 +96,14 @@ class Grouping:
     def _divide(self, rows: Rows, entries: Rows, depth: int) -> Iterator[Rows]:
         parts = []
         if depth and self.is_enough(rows):
-            runs = common_runs([self._requests[row] for row in rows.tolist()])
-            parts = self._by_text(rows, entries, runs) or self._by_variant(rows, runs) or self._by_opening(rows, runs)
+            requests = {row: self._requests[row] for row in rows.tolist()}
+            runs = common_runs(list(requests.values()))
+            fillings = Fillings(requests, runs)
+            parts = (
+                self._by_text(rows, entries, fillings)
+                or self._by_variant(rows, fillings)
+                or self._by_opening(rows, runs)
+            )
         if not parts:
             yield rows
             return
@@ -123,9 +137,9 @@ class Grouping:
                 texts.append(Text(held, int(lengths[one]), within))
         return texts
 
-    def _by_text(self, rows: Rows, entries: Rows, runs: Runs) -> list[Rows]:
+    def _by_text(self, rows: Rows, entries: Rows, fillings: Fillings) -> list[Rows]:
         """Divides off the requests that hold a text which is an app's, and no variable's value."""
-        texts, common = self._texts(rows, entries), phrases(marks_of(runs))
+        texts, common = self._texts(rows, entries), fillings.common
         taken = np.zeros(len(self._requests), bool)
         parts = []
         for text in texts:
@@ -135,24 +149,52 @@ class Grouping:
             if not self.is_enough(part):
                 continue
             own_runs = self.runs(part)
+            if self._is_a_users_own(rows, part, own_runs, fillings):
+                continue
             own = phrases(marks_of(own_runs)) - common
             peers = [
                 other
                 for other in texts
                 if other.within in (text.within, -1) and PEER_RATIO * len(other.rows) >= len(part)
             ]
-            if (_is_system_prompt(own_runs, own, common) and self._opens_no_others(rows, part, own_runs)) or (
+            is_system_prompt = _is_system_prompt(own_runs, own, common - self.template, self._header)
+            if (is_system_prompt and self._opens_no_others(rows, part, own_runs)) or (
                 (_stands_out(len(own), peers) or _is_short_instruction(own_runs, own, len(part), len(rows), peers))
                 and not self._comes_and_goes(rows, part, own_runs, own, common)
-                and not self._fills_variable(rows, own_runs, own)
+                and not self._fills_variable(rows, self._label(rows, own_runs, own))
             ):
                 taken[part] = True
                 parts.append(part)
         return parts
 
+    def _is_a_users_own(self, rows: Rows, part: Rows, runs: Runs, fillings: Fillings) -> bool:
+        """Tells whether a text is one of many that fill a place in the group's fixed text, as a memory does."""
+        if not (own := phrases(marks_of(runs)) - fillings.common):
+            return False
+        request, fixed = self._requests[part[0]], fillings.common - self.template
+        place = next(place for place, mark in enumerate(request) if mark in own)
+        turn = sum(map(is_special, request[:place]))
+        # Text after it may be the template's words on tools, unless the tap has told which those are.
+        passages = [request[:place], *(fillings.runs if self._is_template_known else ())]
+        if all(len(fixed.intersection(passage)) < OWN_PHRASES for passage in passages):
+            return False
+        label = self._label(rows, runs, own)
+        if not label and fixed.isdisjoint(nth_turn(request, turn)):
+            return False
+        kinds = fillings.kinds(turn)
+        inside = {kinds[row] for row in part.tolist()}
+        if len(inside) > FEW_VARIANTS and len(own) >= 2 * OWN_PHRASES and set(kinds.values()) - inside - {NOTHING}:
+            return False  # it is an app's, which has many users itself
+        sizes = Counter(kind for kind, _ in {(kind, self._conversations[row]) for row, kind in kinds.items()}).values()
+        # Apps under one preamble follow it without a heading, outweigh it, and have no tail of rare visitors.
+        follows = fixed <= set(request[:place]) and len(own) > len(fixed) and (not label or is_phrase(label[-1]))
+        has_visitors = sum(size < MIN_CONVERSATIONS for size in sizes) > (1 - USUAL) * len(sizes)
+        is_preamble = follows and not has_visitors and NOTHING not in kinds.values()
+        return len(sizes) > FEW_VARIANTS and not is_preamble
+
     def _opens_no_others(self, rows: Rows, part: Rows, runs: Runs) -> bool:
         """Tells whether the part has about all of the group's requests with its opening turn, and not just some."""
-        opening = pack(opening_turn(runs[0]))
+        opening = pack(opening_turn(runs[0], self._header))
         return len(part) >= USUAL * sum(self._packed[row].startswith(opening) for row in rows.tolist())
 
     def _comes_and_goes(self, rows: Rows, part: Rows, runs: Runs, own: set[int], common: set[int]) -> bool:
@@ -168,16 +210,20 @@ class Grouping:
             after.add(sum(map(is_special, request[place:-1])))
         return before == after == {0} or min(len(before), len(after)) > 1
 
-    def _fills_variable(self, rows: Rows, runs: Runs, own: set[int]) -> bool:
-        """Tells whether a text follows a label or sentence of the group's own, which many other things follow too."""
-        run = next(run for run in runs if not own.isdisjoint(run))
-        lead = run[: next(place for place, mark in enumerate(run) if mark in own)]
+    def _label(self, rows: Rows, runs: Runs, own: set[int]) -> Run:
+        """Returns the heading or sentence of the group's own that a text follows within its turn, if any."""
+        run = next((run for run in runs if not own.isdisjoint(run)), ())
+        lead = run[: next((place for place, mark in enumerate(run) if mark in own), 0)]
         while lead and not all(pack(lead) in self._packed[row] for row in _sample(rows)):
             lead = lead[:-1]
-        starts_turn = len(lead) > 1 and is_special(lead[-2]) and not is_phrase(lead[-1])  # a role's name
-        if not lead or is_special(lead[-1]) or starts_turn:
+        starts_turn = len(lead) > 1 and all(map(is_special, lead[-3:-1])) and not is_phrase(lead[-1])  # a role's name
+        return () if not lead or is_special(lead[-1]) or starts_turn else lead
+
+    def _fills_variable(self, rows: Rows, label: Run) -> bool:
+        """Tells whether many other things follow a text's label too."""
+        if not label:
             return False
-        counts = Counter(self._sentences_after(rows, lead))
+        counts = Counter(self._sentences_after(rows, label))
         return sum(count for count in counts.values() if count >= MIN_REQUESTS) < USUAL * len(rows)
 
     def _without_strays(self, rows: Rows, common: set[int]) -> Rows:
@@ -187,9 +233,9 @@ class Grouping:
         usual = {mark for mark, count in counts.items() if count >= USUAL * len(sample)}
         return rows[[2 * len(usual.intersection(self._requests[row])) > len(usual) for row in rows.tolist()]]
 
-    def _by_variant(self, rows: Rows, runs: Runs) -> list[Rows]:
+    def _by_variant(self, rows: Rows, fillings: Fillings) -> list[Rows]:
         """Divides by the sentence next to a run, if a few variants are nearly all that ever stands there."""
-        for run in runs:
+        for run in fillings.runs:
             sides = [(run[-1], self._sentences_after(rows, run)), (run[0], self._sentences_before(rows, run))]
             for edge, sentences in sides:
                 parts = self._commonest(rows, sentences, FEW_VARIANTS)
@@ -198,7 +244,9 @@ class Grouping:
                 # Roles, and the ways in which a template ends, are no variants of a prompt.
                 seen = {mark for sentence, _ in Counter(sentences).most_common(len(parts)) for mark in sentence}
                 in_text = not (is_special(edge) or END in seen or all(map(is_special, seen)))
-                if (phrases(seen) or in_text) and not self._share_conversations(parts[0], parts[1]):
+                if not (phrases(seen) or in_text) or self._share_conversations(parts[0], parts[1]):
+                    continue
+                if not any(self._is_a_users_own(rows, part, self.runs(part), fillings) for part in parts):
                     return parts
         return []
 
@@ -218,7 +266,7 @@ class Grouping:
 
     def _by_opening(self, rows: Rows, runs: Runs) -> list[Rows]:
         """Divides requests that share hardly any text by how their template goes on: with a system prompt or not."""
-        if len(phrases(marks_of(runs))) >= OWN_PHRASES:
+        if len(phrases(marks_of(runs)) - self.template) >= OWN_PHRASES:
             return []
         following = [self._requests[row][len(runs[0])] for row in rows.tolist()]
         slight = np.array([not is_phrase(mark) for mark in following])
@@ -241,9 +289,9 @@ def _stands_out(length: int, peers: list[Text]) -> bool:
     return length >= OWN_PHRASES and alike <= MANY_TEXTS
 
 
-def _is_system_prompt(runs: Runs, own: set[int], common: set[int]) -> bool:
+def _is_system_prompt(runs: Runs, own: set[int], common: set[int], header: set[int]) -> bool:
     """Tells whether a text opens the prompt, and is more than the filling of one slot in the group's own text."""
-    turn = opening_turn(runs[0])
+    turn = opening_turn(runs[0], header)
     if own.isdisjoint(turn):
         return False
     if len(common) < OWN_PHRASES:

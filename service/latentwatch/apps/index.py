@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from latentwatch.apps.app import App, Match, Prompted
+from latentwatch.apps.app import App, Match, Prompted, template_of
 from latentwatch.apps.runs import (
     END,
     START,
     Run,
-    framed,
     is_phrase,
     is_special,
     marks_of,
@@ -21,6 +19,7 @@ from latentwatch.apps.runs import (
     phrases,
 )
 from latentwatch.observation.marks import CUT
+from latentwatch.observation.numbers import changed_numbers
 
 UNKNOWN = Match("")
 SLIGHT_WEIGHT = 0.2  # of a very short sentence, such as a heading or a role's name, against a phrase
@@ -46,10 +45,6 @@ class Version:
             for mark in self.marks
             if not is_special(mark)
         }
-        self.weight = sum(self.weights.values())
-        turn = opening_turn(app.runs[0]) if self.opening else ()
-        closed = bool(turn) and len(turn) < len(app.runs[0])
-        self.longest_opening = GROWTH * len(phrases(turn)) + SENTENCE if closed else math.inf
         self.extensions: list[tuple[Version, set[int]]] = []  # versions with all of its text, and what they add
 
     def fits(self, data: bytes, marks: Run) -> bool:
@@ -74,6 +69,15 @@ class Version:
                 return False
         return True
 
+    def has_numbers_of(self, request: Prompted) -> bool:
+        return not changed_numbers(self.app.numbers, request.numbers)
+
+    def is_outgrown(self, opening: set[int], template: set[int]) -> bool:
+        """Tells whether these phrases of an opening turn are too many for an edit of this version's."""
+        run = _without(self.app.runs[0], template) if self.opening else ()
+        turn = opening_turn(run)
+        return len(turn) < len(run) and len(opening) > GROWTH * len(phrases(turn)) + SENTENCE
+
     def weigh(self, marks: Iterable[int]) -> float:
         return sum(self.weights.get(mark, 0.0) for mark in marks)
 
@@ -90,6 +94,9 @@ class AppIndex:
         self.sharers = Counter(mark for marks in held.values() for mark in marks)
         versions = sorted((Version(app, self.sharers) for app in apps), key=_specificity, reverse=True)
         self._found = [version for version in versions if version.runs and not version.app.named]
+        self.plain = {  # apps with no fixed text, which any request fits that has its instructions in the user's turn
+            version.app.id: version.app for version in self._found if not version.phrases
+        }
         self._named: dict[str, list[Version]] = {}
         for version in versions:
             if version.app.named:
@@ -108,38 +115,57 @@ class AppIndex:
         if request.app:
             if (versions := self._named.get(request.app)) is None:
                 return UNKNOWN
-            return Match(request.app, bool(marks) and _fitting(versions, marks) is None)
+            return Match(request.app, bool(marks) and not _any_fits(versions, request))
         if not marks:
             return UNKNOWN
         fit = _fitting(self._found, marks)
-        edited = _extended(fit, marks) if fit else self._edited(framed(marks))
+        edited = _extended(fit, marks) if fit else self._edited(request)
         if edited:
             return Match(edited.app.id, True)
-        return Match(fit.app.id) if fit else UNKNOWN
+        if not fit:
+            return UNKNOWN
+        return Match(fit.app.id, not (fit.has_numbers_of(request) or _any_fits(self._like(fit), request)))
 
     def nearest_version(self, app: str, request: Prompted) -> App | None:
         """Returns the version of this app that the request differs least from."""
         versions = self._named.get(app, []) if request.app else [one for one in self._found if one.app.id == app]
         held = set(request.marks)
-        nearest = max(versions, key=lambda one: 2 * len(one.marks & held) - len(one.marks), default=None)
-        return nearest.app if nearest else None
 
-    def _edited(self, request: Run) -> Version | None:
+        def likeness(version: Version) -> tuple[int, bool]:
+            return 2 * len(version.marks & held) - len(version.marks), version.has_numbers_of(request)
+
+        return max(versions, key=likeness).app if versions else None
+
+    def _like(self, fit: Version) -> list[Version]:
+        return [version for version in self._found if version.app.id == fit.app.id]
+
+    def _edited(self, request: Prompted) -> Version | None:
         """Returns the app of which most is kept, if that is enough for the request to be an edit of it."""
-        shared = self.sharers.keys() & request
-        opening = phrases(opening_turn(request))
+        template = template_of(request)
+        marks = _without(request.marks, template)
+        shared = self.sharers.keys() & marks
+        opening = phrases(opening_turn(marks))
         novel = len(opening - shared)
         best, best_score = None, 0.0
         for version in self._found:
             kept = len(version.phrases & shared)
-            if 4 * kept <= len(version.phrases) or len(opening) > version.longest_opening:
+            if not kept or 4 * kept <= len(version.phrases - template) or version.is_outgrown(opening, template):
                 continue
             weight = version.weigh(version.marks & shared)
-            share = weight / version.weight
+            share = weight / version.weigh(version.marks - template)
             enough = LEAST_KEPT if 2 * novel <= kept else KEPT_SHARE
-            if weight >= 1 and share >= enough and share * kept > best_score:  # a template's header alone weighs less
+            if weight >= 1 and share >= enough and share * kept > best_score:  # text that several apps share weighs less
                 best, best_score = version, share * kept
         return best
+
+
+def _without(marks: Run, template: set[int]) -> Run:
+    """Leaves out the template's text, but not where its turns end."""
+    return tuple(mark for mark in marks if mark not in template or is_special(mark))
+
+
+def _any_fits(versions: list[Version], request: Prompted) -> bool:
+    return bool(_fitting([version for version in versions if version.has_numbers_of(request)], request.marks))
 
 
 def _specificity(version: Version) -> tuple[int, int]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import secrets
+from collections import Counter
 from collections.abc import Container, Hashable
-from itertools import groupby, pairwise
+from dataclasses import dataclass
+from itertools import groupby, islice, pairwise
 
 from cachetools import LRUCache
 
-from latentwatch.apps.app import App, Match, Prompted, id_of
+from latentwatch.apps.app import App, Match, Prompted, id_of, template_of
 from latentwatch.apps.grouping import OWN_PHRASES
 from latentwatch.apps.index import KEPT_SHARE, AppIndex
 from latentwatch.apps.runs import (
@@ -29,6 +31,7 @@ from latentwatch.apps.runs import (
     steady_sentences,
 )
 from latentwatch.observation.marks import CLOSES, OPENS
+from latentwatch.observation.numbers import changed_numbers
 
 MAX_NEWCOMERS = 384  # a real one needs its second conversation before about so many others have come
 MAX_REMEMBERED = 1024  # a newcomer's latest conversations, which are not counted again
@@ -36,6 +39,11 @@ SHARED_OPENING = 1 / 2  # of two opening turns that makes them one app's; less w
 EARLY = 5  # phrases, among which two sentences in common do so too
 ESTABLISHED = 3  # conversations from which what they all hold is taken for fixed text
 CERTAIN = 64  # conversations from which even a short text in the middle of all of them is no chance
+SILENT_LONGEST = 16  # newcomers, of which the least seen gives up its place
+# Among requests with no fixed text, those that begin alike are an app once there are so many more than ...
+STANDS_OUT = 6
+USUAL_OPENINGS = 4  # ... so many times the baseline's commonest opening would give,
+LEAST_OPENING = 0.02  # and than this share would
 _PLAIN = "plain"  # where the traffic without any fixed text is kept
 
 
@@ -46,7 +54,9 @@ class Newcomer:
         self.key = secrets.randbits(63) + 1
         self.edit_of = edit_of
         self.conversations = 0
+        self.stands_out = True  # from the known app among whose requests it comes, if there is one
         self._name = name
+        self._numbers: set[int] | None = None
         self._known = known  # the marks of the known apps
         self._runs: Runs = ()
         self._settled: list[bytes] = []
@@ -59,15 +69,17 @@ class Newcomer:
         name = self._name or self.edit_of or id_of(runs)
         if self.conversations < ESTABLISHED:
             return App(name, (), bool(self._name))
-        return App(name, runs, bool(self._name), steady_sentences(runs, list(self._unlike.values())))
+        sentences = steady_sentences(runs, list(self._unlike.values()))
+        return App(name, runs, bool(self._name), sentences, tuple(sorted(self._numbers or ())))
 
-    def take(self, request: Run, conversation: int) -> bool:
+    def take(self, request: Run, conversation: int, numbers: tuple[int, ...]) -> bool:
         """Narrows the definition to what this framed request holds too. True if that changed it."""
         if not conversation or conversation not in self._latest:
             self.conversations += 1
             self._latest[conversation] = None
         if request == framed(()):
             return False
+        self._numbers = set(numbers) if self._numbers is None else self._numbers.intersection(numbers)
         if len(self._unlike) < 2:
             self._unlike.setdefault(opening_sentences(request), request)
         if (runs := narrowed(self._runs or (request,), request)) == self._runs:
@@ -103,19 +115,22 @@ class Newcomer:
 
 
 class _Text:
-    """The phrases of a request, or of a new app, that no known app has."""
+    """The phrases of a request, or of a new app, that neither the template nor a known app has."""
 
-    def __init__(self, runs: Runs, index: AppIndex) -> None:
-        self.all = {mark for mark in phrases(marks_of(runs)) if mark not in index.sharers}
-        marks = tuple(mark for run in runs for mark in run)
+    def __init__(self, runs: Runs, index: AppIndex, template: set[int]) -> None:
+        marks = tuple(mark for run in runs for mark in run if mark not in template or is_special(mark))
+        self.all = {mark for mark in phrases(marks) if mark not in index.sharers}
         self.opening = [mark for mark in opening_turn(marks) if mark in self.all]
         self.ending = [mark for mark in marks if mark in self.all][-2:]
         turns = sum(not special and not self.all.isdisjoint(turn) for special, turn in groupby(marks, is_special))
         self.in_one_turn = turns <= 1
 
+    def opens_like(self, other: _Text) -> bool:
+        return bool(self.opening) and self.opening[:OWN_PHRASES] == other.opening[:OWN_PHRASES]
+
     def resembles(self, other: _Text) -> bool:
         """Tells whether two requests seem to be of one app, while it is not yet known which of their text is fixed."""
-        if self.opening and self.opening[:3] == other.opening[:3]:
+        if self.opens_like(other):
             return True
         shared = len(other.all.intersection(self.opening))
         if shared > 1 and shared >= SHARED_OPENING * min(len(self.opening), len(other.opening)):
@@ -127,6 +142,16 @@ class _Text:
         return same_edge and len(self.ending) > 1 and self.in_one_turn
 
 
+@dataclass(slots=True)
+class _Opening:
+    """The first phrases of some requests of a plain app."""
+
+    latest: int  # the number of the last of them among that app's requests
+    conversation: int  # of the first
+    excess: float = 1.0
+    newcomer: Newcomer | None = None
+
+
 class Newcomers:
     """Holds a bounded number of newcomers. A flood of one-off names or prompts displaces the least seen first."""
 
@@ -134,11 +159,15 @@ class Newcomers:
         self._index = index
         self._all: dict[Hashable, Newcomer] = {}
         self._texts: dict[Hashable, _Text] = {}  # of the new apps that have no name
-        self._seen: dict[Hashable, int] = {}
+        self._seen: dict[Hashable, int] = {}  # the latest last
         self._clock = 0
+        self._plain_requests: Counter[str] = Counter()  # of each known app that has no fixed text
+        self._openings: LRUCache[Run, _Opening] = LRUCache(MAX_NEWCOMERS)  # of those requests
 
     def add(self, request: Prompted, match: Match) -> Newcomer | None:
         """Returns the request's newcomer. None if it fits a known app, or has neither marks nor a name."""
+        if match.app in self._index.plain and not match.edited and not request.app:
+            return self._among_plain(request, self._index.plain[match.app])
         if (match.app and not match.edited) or not (request.marks or request.app):
             return None
         self._clock += 1
@@ -147,7 +176,7 @@ class Newcomers:
             return self._join(self._edit_place(request, match.app, marks), request, marks, match.app)
         if request.app:
             return self._join(("name", request.app), request, marks)
-        text, plain = _Text((marks,), self._index), self._all.get(_PLAIN)
+        text, plain = _Text((marks,), self._index, template_of(request)), self._all.get(_PLAIN)
         is_plain = text.in_one_turn or bool(plain and plain.fits(pack(marks)))
         if (place := self._app_place(marks, text, request.conversation if is_plain else 0)) is not None:
             return self._join(place, request, marks)
@@ -155,11 +184,30 @@ class Newcomers:
         seed = self._join(self._clock, request, marks)  # even if it seems plain: it may be an app's first request
         return self._join(_PLAIN, request, marks) if is_plain else seed
 
+    def _among_plain(self, request: Prompted, plain: App) -> Newcomer | None:
+        """Follows the openings that recur in a plain app, by a cumulative sum of their excess over the usual share."""
+        self._plain_requests[plain.id] += 1
+        if not (text := own_opening(request)):
+            return None
+        now, usual = self._plain_requests[plain.id], max(LEAST_OPENING, USUAL_OPENINGS * plain.commonest_opening)
+        opening = self._openings.get(text)
+        if not opening or (excess := opening.excess - usual * (now - opening.latest)) <= 0:
+            self._openings[text] = _Opening(now, request.conversation)
+            return None
+        if not opening.newcomer and request.conversation and request.conversation == opening.conversation:
+            return None
+        newcomer = opening.newcomer = opening.newcomer or Newcomer("", "", self._index.sharers)
+        opening.excess, opening.latest = excess + (not newcomer.has_met(request.conversation)), now
+        newcomer.take(framed(request.marks), request.conversation, request.numbers)
+        newcomer.stands_out = opening.excess >= STANDS_OUT
+        return newcomer
+
     def _edit_place(self, request: Prompted, app: str, marks: Run) -> Hashable:
         """Edits are told apart by where they break the app's runs, so all values of a new variable are one."""
         version = self._index.nearest_version(app, request)
-        place = ("edit", app, _breaks(version.runs if version else (), marks))
-        if place in self._all:
+        numbers = changed_numbers(version.numbers if version else (), request.numbers)
+        place = ("edit", app, _breaks(version.runs if version else (), marks), numbers)
+        if numbers or place in self._all:
             return place
         data = pack(marks)
         return next((other for other, one in self._all.items() if one.edit_of == app and one.fits(data)), place)
@@ -175,7 +223,7 @@ class Newcomers:
                 continue
             shared, grown = len(other.all & text.all), newcomer.conversations >= ESTABLISHED
             if grown:
-                alike = shared > KEPT_SHARE * len(other.all)
+                alike = shared > KEPT_SHARE * len(other.all) or text.opens_like(other)  # so far it may be one user's
             else:
                 alike = text.resembles(other) and not (newcomer.conversations == 1 and newcomer.has_met(passed_over))
             if alike and (grown, shared) > most:
@@ -184,12 +232,14 @@ class Newcomers:
 
     def _join(self, place: Hashable, request: Prompted, marks: Run, edit_of: str = "") -> Newcomer:
         newcomer = self._all.get(place) or Newcomer(request.app, edit_of, self._index.sharers)
-        if newcomer.take(marks, request.conversation) and newcomer.runs != (marks,) and place in self._texts:
-            self._texts[place] = _Text(newcomer.runs, self._index)
+        is_narrowed = newcomer.take(marks, request.conversation, request.numbers)
+        if is_narrowed and newcomer.runs != (marks,) and place in self._texts:
+            self._texts[place] = _Text(newcomer.runs, self._index, template_of(request))
+        self._seen.pop(place, None)
         self._seen[place] = self._clock
         self._all[place] = newcomer
         if len(self._all) > MAX_NEWCOMERS:
-            least = min((other for other in self._all if other != place), key=self._standing)
+            least = min(islice(self._seen, SILENT_LONGEST), key=self._standing)
             for table in (self._all, self._texts, self._seen):
                 table.pop(least, None)
         return newcomer
@@ -197,6 +247,12 @@ class Newcomers:
     def _standing(self, place: Hashable) -> float:
         """Returns its conversations, which count for less the longer it has been silent."""
         return self._all[place].conversations / (MAX_NEWCOMERS + self._clock - self._seen[place])
+
+
+def own_opening(request: Prompted) -> Run:
+    """Returns the first few phrases of a request, if they are enough to be an app's."""
+    text = tuple(islice(filter(is_phrase, opening_turn(request.marks)), OWN_PHRASES))
+    return text if len(text) == OWN_PHRASES else ()
 
 
 def _breaks(runs: Runs, request: Run) -> frozenset[tuple[int, bool]]:

@@ -7,8 +7,8 @@ run, and an edit of the fixed text breaks one.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Sequence
-from itertools import dropwhile
+from collections.abc import Container, Iterable, Sequence
+from itertools import dropwhile, islice
 
 from latentwatch.observation.marks import CLOSES, CUT, KIND, OPENS, SLIGHT
 
@@ -17,6 +17,9 @@ Runs = tuple[Run, ...]
 
 START, END = 8 | SLIGHT, 16 | SLIGHT  # put around a request's marks, so that a run can be tied to either end
 GENERATION_PROMPT = 3  # closing marks that are the template's; those before them depend on who spoke last
+HEADER_MARKS = 256  # among which a template's header and the system prompt are looked for
+ENDING_MARKS = 12  # among which the answer's role is
+VARIABLE_SENTENCES = 2  # at most in a prompt of a steady length; more are a list, such as a memory, which grows
 
 
 def framed(marks: Sequence[int]) -> Run:
@@ -44,14 +47,33 @@ def marks_of(runs: Runs) -> set[int]:
     return set().union(*runs)
 
 
-def opening_turn(request: Run) -> Run:
-    """Returns the marks up to the first special token after a phrase: the system prompt, where there is one."""
+def opening_turn(request: Run, header: Container[int] = ()) -> Run:
+    """Returns the marks up to the first special token after a phrase that is not the `header`'s: the system prompt."""
     begun = False
     for place, mark in enumerate(request):
         if begun and is_special(mark):
             return request[:place]
-        begun = begun or is_phrase(mark)
+        begun = begun or (is_phrase(mark) and mark not in header)
     return request
+
+
+def nth_turn(request: Run, specials: int) -> Run:
+    """Returns the marks between so many special tokens and the next."""
+    edges = list(islice((place for place, mark in enumerate(request) if mark & KIND == SLIGHT), specials + 1))
+    return request[edges[-2] + 1 : edges[-1]] if len(edges) > specials else ()
+
+
+def header(marks: Run) -> Run:
+    """Returns a first turn that the template puts before the system prompt, which has another role, as in gpt-oss."""
+    first, last = _roles(marks, 0)[:3], _roles(marks, max(0, len(marks) - ENDING_MARKS))[-1:]
+    is_header = last and len({marks[place] for place in first + last}) == 4 and first[0] <= 2
+    return marks[: first[1]] if is_header else ()
+
+
+def _roles(marks: Run, start: int) -> list[int]:
+    """Returns the places of some roles' names: very short sentences after the tokens that end and begin a turn."""
+    slight = (place for place, mark in enumerate(marks[start : start + HEADER_MARKS], start) if mark & KIND == KIND)
+    return [place for place in slight if place and all(map(is_special, marks[max(0, place - 2) : place]))]
 
 
 def first_sentence(marks: Run, edge: int = CLOSES) -> Run:
@@ -73,8 +95,9 @@ def steady_sentences(runs: Runs, requests: Sequence[Run]) -> int:
         return 0
     if 2 * sum(ends_in_system_turn(runs[0], request) for request in requests) <= len(requests):
         return 0
-    counts = set(map(opening_sentences, requests))
-    return counts.pop() if len(counts) == 1 else 0
+    counts, fixed = set(map(opening_sentences, requests)), marks_of(runs)
+    variable = [mark for mark in opening_turn(requests[0]) if mark not in fixed and mark & (OPENS | SLIGHT) == OPENS]
+    return counts.pop() if len(counts) == 1 and len(variable) <= VARIABLE_SENTENCES else 0
 
 
 def ends_in_system_turn(opening: Run, request: Run) -> bool:

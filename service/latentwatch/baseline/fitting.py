@@ -60,7 +60,7 @@ class _Sample:
             self.rows += profile_rows(chunk)
             for seen in chunk:
                 self.times.append(seen.time)
-                self.prompts.append(Prompt(seen.marks, own_name(seen.app), seen.conversation))
+                self.prompts.append(Prompt.of(seen)._replace(app=own_name(seen.app)))
                 floor.add(seen)
                 for measurement in seen.measurements:
                     self.deep[measurement.signal].add(measurement)
@@ -96,7 +96,7 @@ def build_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
             distinct.append(result.distinct)
             survey.add(observation, result, observation.time)
             if result.distinct and observation.answer:
-                prompt = Prompt(observation.marks, own_name(observation.app), observation.conversation)
+                prompt = Prompt.of(observation)._replace(app=own_name(observation.app))
                 answers.add(Answered(prompt, symptoms(observation.answer, observation.source == EMBEDDED_SOURCE)))
     total = sum(distinct)
     sampler = BaselineSampler(MAX_BASELINE_REQUESTS, total - RUN if total > MAX_BASELINE_REQUESTS else 0)

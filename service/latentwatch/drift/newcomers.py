@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from itertools import chain
 from weakref import WeakKeyDictionary
 
+from latentwatch.apps import App
 from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.apps.routing.populations import Variant
 from latentwatch.baseline.patterns import AppVersion
@@ -77,8 +78,7 @@ class NewcomerDetector(Detector):
         if names:
             yield Claim(Verdict(kind, accepted=False), [request.serial], is_wholesale=True)
         if variant not in followed and _has_arrived(tally, RETURNS if names else ARRIVALS):
-            key = hashlib.sha256(ascii(astuple(variant.app)).encode()).hexdigest()[:12]
-            subject = followed[variant] = Subject(kind, variant.app.id, key)
+            subject = followed[variant] = Subject(kind, variant.app.id, _key(variant.app))
             onset = next(member.date for member in tally.members if request.serial - member.serial < ARRIVALS[-1][1])
             explanation = replace(self._explain(variant, request.serial), onset=onset)
             yield Sighting(subject, request.at, explanation, AppVersion(variant.app), names[-1] if names else label)
@@ -89,6 +89,11 @@ class NewcomerDetector(Detector):
         if variant.edit_of:
             what = "come with another system prompt, template or tool list than this app had"
         return self._tallies[variant].explain(serial, what)
+
+
+def _key(app: App) -> str:
+    definition = (app.id, app.runs, app.named, app.sentences, *app.numbers)
+    return hashlib.sha256(ascii(definition).encode()).hexdigest()[:12]
 
 
 def _has_arrived(tally: Tally, arrivals: Sequence[tuple[int, int]]) -> bool:

@@ -105,14 +105,17 @@ class EmbeddedEngine:
                 on_progress(len(batch))
             for index, tokens in enumerate(group):
                 self._requests += 1
+                turns = self._marker.turns(tokens)
                 yield replace(
                     results[index],
                     request_id=requests[index].id or f"prompt-{self._requests}",
                     time=requests[index].time or time.time(),
-                    conversation=self._hints.hint(tokens),
+                    conversation=self._hints.hint(tokens, turns),
                     app=app_name(requests[index].app),
                     caller=caller_name(requests[index].caller),
                     marks=self._marker.marks(tokens),
+                    template=self._marker.template,
+                    numbers=self._marker.numbers(tokens, turns),
                     dated=self._marker.is_dated(tokens),
                 )
 
@@ -126,9 +129,10 @@ class EmbeddedEngine:
         self._prefixes = PrefixCache(self._model.network)  # the old one may be older than the weights
         observations = list(self.observe(prompts.values(), max_new_tokens=1))
         self._requests, self.cut_prompts = counts
+        unread = (replace(seen, marks=(), template=(), numbers=(), dated=False) for seen in observations)
         return [
-            replace(seen, canary=name, request_id=name, measurements=(), marks=(), dated=False, answer=None)
-            for name, seen in zip(prompts, observations, strict=True)
+            replace(seen, canary=name, request_id=name, measurements=(), answer=None)
+            for name, seen in zip(prompts, unread, strict=True)
         ]
 
     def _observe(self, prompts: list[list[int]], positions: int, temperature: float) -> list[Observation]:

@@ -1,12 +1,14 @@
 """An opaque hint that ties the turns of one conversation together, so that they count as one piece of evidence.
 
-A turn's prompt begins with the previous turn's. Only keyed hashes are kept, and the key never leaves the process.
+A turn's prompt begins with the previous turn's. Where a clock or a memory has changed that beginning, it still holds
+the previous prompt's last turns, in the same place. Only keyed hashes are kept, and they never leave the process.
 """
 
 from __future__ import annotations
 
 import secrets
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,10 @@ OPEN_CONVERSATIONS = 4096
 TEMPLATE_TAIL = 4  # closing tokens of a prompt that a chat template may leave out of the next turn
 SHORTEST_PROMPT = 12  # shorter ones begin too many unrelated prompts
 SHORTEST_TURN = 4
+OPENING_TURNS = 2  # that may change as a conversation goes on: a template's header, and the system prompt
+LAST_TURNS = 3  # by which a prompt is known again; fewer would join all chats that end in "yes"
+LAST_TOKENS = 8  # serve for that where the system prompt and the user's message are one turn
+SKIPPED_TURNS = 16  # that may lie between two sampled prompts of a conversation whose beginning changes
 
 
 class ConversationHints:
@@ -26,9 +32,11 @@ class ConversationHints:
         self._lengths = np.zeros(OPEN_CONVERSATIONS, np.int64)
         self._hints = np.zeros(OPEN_CONVERSATIONS, np.uint64)
         self._seen = np.zeros(OPEN_CONVERSATIONS, np.int64)
+        self._endings = np.zeros(OPEN_CONVERSATIONS, np.int64)  # hash of that prompt's last turns
         self._calls = 0
 
-    def hint(self, tokens: Sequence[int] | NDArray[np.int64]) -> int:
+    def hint(self, tokens: Sequence[int] | NDArray[np.int64], turns: Sequence[tuple[int, int]] = ()) -> int:
+        """`turns` are where each turn of the prompt begins and ends."""
         if len(tokens) < SHORTEST_PROMPT:
             return 0
         prefixes = self._prefix_hashes(tokens[:-TEMPLATE_TAIL])
@@ -39,12 +47,25 @@ class ConversationHints:
             slot = repeats[0]
         elif matches.size:
             slot = matches[self._lengths[matches].argmax()]
-        else:
+        elif (slot := self._continued(tokens, turns)) is None:
             slot = self._seen.argmin()
             self._hints[slot] = secrets.randbits(64) | 1
         self._calls += 1
         self._last_turns[slot], self._lengths[slot], self._seen[slot] = prefixes[-1], len(prefixes), self._calls
+        self._endings[slot] = self._ending(tokens, turns, len(turns) - 1) if turns else 0
         return int(self._hints[slot])
+
+    def _continued(self, tokens: Sequence[int] | NDArray[np.int64], turns: Sequence[tuple[int, int]]) -> Any:
+        """Returns the slot of the latest prompt that ended where this one has an earlier turn, or None."""
+        for turn in range(len(turns) - 2)[::-1][:SKIPPED_TURNS]:  # an answer and a message must follow it
+            if (slots := np.flatnonzero(self._endings == self._ending(tokens, turns, turn))).size:
+                return slots[self._seen[slots].argmax()]
+        return None
+
+    def _ending(self, tokens: Sequence[int] | NDArray[np.int64], turns: Sequence[tuple[int, int]], turn: int) -> int:
+        first, end = turns[max(turn + 1 - LAST_TURNS, min(turn, OPENING_TURNS))][0], turns[turn][1]
+        text = np.asarray(tokens[first if turn else max(first, end - LAST_TOKENS) : end], np.int64)
+        return hash((int(self._key), turn, text.tobytes()))
 
     def _prefix_hashes(self, tokens: Sequence[int] | NDArray[np.int64]) -> NDArray[np.uint64]:
         """Running sums of SplitMix64 over (key, position, token)."""

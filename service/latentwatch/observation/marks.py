@@ -13,10 +13,14 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from latentwatch.observation.numbers import NumberReader
+from latentwatch.observation.template import template_marks
 
 Tokens = Sequence[int] | NDArray[np.int64]
 
@@ -26,6 +30,8 @@ TAIL_MARKS = 128
 HEAD_TOKENS = 8192  # bound the work on a very long prompt
 TAIL_TOKENS = 2048
 MAX_VOCABULARY = 2**20
+SHORTEST_TURN = 3  # tokens between two special ones; fewer are a role's name
+NUMBERED_TURNS = 2  # in which numbers are read: the system prompt, and a template's header or the user's first message
 DATE_TOKENS = 1024  # in which a date is looked for
 DATE_DIGITS = 4  # in one sentence, as a year has; fewer would take every numbered list for a date
 
@@ -38,6 +44,7 @@ CUT = SLIGHT  # stands for the middle of a long prompt
 
 _UNSEEN, _WORD, _SKIPPED, _STOP, _SPECIAL = range(5)
 _ENDS_SENTENCE = re.compile(r"\n|[.!?\u3002\uff01\uff1f\u0964\u061f][\"')\]*]*\s*$|^\s*[:\uff1a]\**\s*$")
+_ROLE = re.compile(r"<[|\uff5c].+[|\uff5c]>")
 _CALENDAR = """
 January February March April May June July August September October November December
 Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec Monday Tuesday Wednesday Thursday Friday Saturday Sunday
@@ -70,6 +77,10 @@ class PromptMarker:
         self._spelling_starts, self._spelling_seconds = np.zeros((2, MAX_VOCABULARY), bool)
         self._spelling_starts[[pair // MAX_VOCABULARY for pair in self._spellings]] = True
         self._spelling_seconds[[pair % MAX_VOCABULARY for pair in self._spellings]] = True
+        self._between_turns = np.zeros(MAX_VOCABULARY, bool)
+        self._between_turns[[] if tokenizer is None else _turn_tokens(tokenizer)] = True
+        self._numbers = NumberReader(self._text_of, _CALENDAR.split())
+        self.template = template_marks(tokenizer, self.marks)
 
     def marks(self, token_ids: Tokens) -> tuple[int, ...]:
         if len(token_ids) > HEAD_TOKENS + TAIL_TOKENS:
@@ -79,6 +90,18 @@ class PromptMarker:
             if len(head) <= HEAD_MARKS + TAIL_MARKS:
                 return tuple(head)
         return (*head[:HEAD_MARKS], CUT, *tail[-TAIL_MARKS:])
+
+    def turns(self, token_ids: Tokens) -> list[tuple[int, int]]:
+        """Returns where the text of each finished turn begins and ends."""
+        edges = np.flatnonzero(self._between_turns.take(token_ids, mode="clip")).tolist()
+        spans = pairwise([-1, *edges])
+        return [(start + 1, end) for start, end in spans if end - start > SHORTEST_TURN]
+
+    def numbers(self, token_ids: Tokens, turns: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+        end = turns[NUMBERED_TURNS - 1][1] if len(turns) >= NUMBERED_TURNS else HEAD_TOKENS
+        tokens = np.asarray(token_ids[: min(end, HEAD_TOKENS)], np.int64) & (MAX_VOCABULARY - 1)
+        self._classify(tokens)
+        return self._numbers.numbers(tokens, self._digits[tokens])
 
     def is_dated(self, token_ids: Tokens) -> bool:
         """Tells whether the first turn, which is the system prompt where there is one, holds a date or the like."""
@@ -129,11 +152,14 @@ class PromptMarker:
             self._classes[token] = self._class_of(token)
         return self._classes[tokens]
 
-    def _class_of(self, token: int) -> int:
+    def _text_of(self, token: int) -> str:
         try:
-            text = self._tokenizer.decode([token])
+            return str(self._tokenizer.decode([token]))
         except Exception:  # a model may have more ids than its tokenizer, and each kind has its own error for that
-            return _WORD
+            return "\ufffd"
+
+    def _class_of(self, token: int) -> int:
+        text = self._text_of(token)
         self._digits[token] = min(sum(map(str.isdigit, text)), DATE_DIGITS)
         if _ENDS_SENTENCE.search(text):
             return _STOP
@@ -162,6 +188,12 @@ class PromptMarker:
 def special_tokens(tokenizer: Any) -> list[int]:
     added = getattr(tokenizer, "added_tokens_decoder", {})
     return [*tokenizer.all_special_ids, *(token for token, entry in added.items() if getattr(entry, "special", False))]
+
+
+def _turn_tokens(tokenizer: Any) -> list[int]:
+    """Lists the special tokens, and the roles' tokens that some tokenizers do not call special."""
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    return [*special_tokens(tokenizer), *(token for token, text in added.items() if _ROLE.fullmatch(str(text)))]
 
 
 def _cuts(values: NDArray[np.uint64], sentences: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -34,6 +34,8 @@ MAX_ENTROPY_POSITIONS = 256
 MAX_TEXT = 256  # characters in a name or an id
 MAX_APP_NAME = 64  # characters that the tap and `record` keep
 MAX_MARKS = 1024
+MAX_TEMPLATE_MARKS = 256
+MAX_NUMBERS = 48
 MAX_WORDS = 64
 MAX_WORD_LENGTH = 24  # characters
 WORD_BYTES = 192  # the most that one takes in memory
@@ -137,6 +139,8 @@ class Observation:
     measurements: tuple[Measurement, ...] = ()  # from then on
     app: str = ""  # the name that the caller gave, if any
     marks: tuple[int, ...] = ()  # hashes of the prompt's phrases, by which its app is found
+    template: tuple[int, ...] = ()  # the marks that the model's chat template makes by itself
+    numbers: tuple[int, ...] = ()  # checks of the first numbers that are no dates, which marks do not see
     dated: bool = False  # its first turn holds a date or the like, which marks do not see
     words: tuple[str, ...] = ()  # opt-in: of the prompt's latest turn, unordered. They are never stored
     cached_tokens: int = 0  # of the prompt, that the prefix cache held
@@ -163,6 +167,9 @@ class Observation:
             raise InvalidObservation("text", f"The model needs a name, and no name may pass {MAX_TEXT} characters.")
         if len(self.marks) > MAX_MARKS:
             raise InvalidObservation("size", f"A prompt may have at most {MAX_MARKS} marks.")
+        if len(self.template) > MAX_TEMPLATE_MARKS or len(self.numbers) > MAX_NUMBERS:
+            limits = f"{MAX_TEMPLATE_MARKS} marks of its template, and {MAX_NUMBERS} numbers"
+            raise InvalidObservation("size", f"A prompt may have at most {limits}.")
         if self.words and not _are_words(self.words):
             limits = f"{MAX_WORDS} words, each of 1 to {MAX_WORD_LENGTH} characters without a space"
             raise InvalidObservation("size", f"A prompt may have at most {limits}.")

@@ -119,6 +119,7 @@ class Assembler:
             self._health.lose([request], "silent_hooks")
             return
         tokens = np.fromiter(prompt, np.int64, len(prompt))
+        turns = self._marker.turns(tokens)
         request.answer_key = secrets.randbits(64) | 1 if request.whole and not answer else 0
         observation = Observation(
             self._stream_of(request),
@@ -132,12 +133,14 @@ class Assembler:
             modality=request.modality,
             temperature=request.sampling.temperature,
             grammar=request.grammar,
-            conversation=0 if canary else self._hints.hint(tokens),
+            conversation=0 if canary else self._hints.hint(tokens, turns),
             canary=canary,
             trace=request.tracing.finish(self._layout.layers, request.prompt_tokens) if request.tracing else None,
             app="" if canary else app_name(request.app),
             caller="" if canary else self._name_caller(request.caller),
             marks=self._marker.wording(prompt) if canary else self._marker.marks(tokens),
+            template=() if canary else self._marker.template,
+            numbers=() if canary else self._marker.numbers(tokens, turns),
             dated=self._marker.is_dated(tokens),
             words=self._reader.words(prompt) if self._reader and not canary else (),
             cached_tokens=request.cached_tokens,

@@ -149,7 +149,7 @@ class ObserveResponse(_message.Message):
     def __init__(self, accepted: _Optional[int] = ..., rejected: _Optional[int] = ..., first_rejection: _Optional[str] = ..., canary_key: _Optional[bytes] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "dated", "words", "cached_tokens", "answer", "answer_key", "caller")
+    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "template", "numbers", "dated", "words", "cached_tokens", "answer", "answer_key", "caller")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -167,6 +167,8 @@ class Observation(_message.Message):
     MEASUREMENTS_FIELD_NUMBER: _ClassVar[int]
     APP_FIELD_NUMBER: _ClassVar[int]
     MARKS_FIELD_NUMBER: _ClassVar[int]
+    TEMPLATE_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
     DATED_FIELD_NUMBER: _ClassVar[int]
     WORDS_FIELD_NUMBER: _ClassVar[int]
     CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
@@ -190,13 +192,15 @@ class Observation(_message.Message):
     measurements: _containers.RepeatedCompositeFieldContainer[Measurement]
     app: str
     marks: _containers.RepeatedScalarFieldContainer[int]
+    template: _containers.RepeatedScalarFieldContainer[int]
+    numbers: _containers.RepeatedScalarFieldContainer[int]
     dated: bool
     words: _containers.RepeatedScalarFieldContainer[str]
     cached_tokens: int
     answer: Answer
     answer_key: int
     caller: str
-    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ..., cached_tokens: _Optional[int] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., answer_key: _Optional[int] = ..., caller: _Optional[str] = ...) -> None: ...
+    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., template: _Optional[_Iterable[int]] = ..., numbers: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ..., cached_tokens: _Optional[int] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., answer_key: _Optional[int] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class LateAnswer(_message.Message):
     __slots__ = ("stream", "key", "answer")

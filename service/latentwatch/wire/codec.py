@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, fields
+from functools import lru_cache
 
 import numpy as np
 
@@ -44,6 +45,8 @@ def encode(observation: Observation) -> pb.Observation:
         measurements=[pb.Measurement(**asdict(found)) for found in observation.measurements],
         app=observation.app,
         marks=observation.marks,
+        template=observation.template,
+        numbers=observation.numbers,
         dated=observation.dated,
         words=observation.words,
         cached_tokens=observation.cached_tokens,
@@ -80,6 +83,8 @@ def decode(message: pb.Observation) -> Observation:
         ),
         app=message.app,
         marks=tuple(message.marks),
+        template=_shared(tuple(message.template)),
+        numbers=tuple(message.numbers),
         dated=message.dated,
         words=tuple(message.words),
         cached_tokens=message.cached_tokens,
@@ -165,3 +170,9 @@ def _unpack(tensor: pb.Tensor, dimensions: int) -> Floats:
     bits = np.frombuffer(data, "<u2").astype(np.uint32)
     bits <<= 16
     return bits.view(np.float32).reshape(shape)
+
+
+@lru_cache(64)
+def _shared(template: tuple[int, ...]) -> tuple[int, ...]:
+    """Gives all requests of a model one copy of its template's marks."""
+    return template

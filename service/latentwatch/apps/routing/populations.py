@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from latentwatch.apps import App
 from latentwatch.apps.routing.recentring import Recentring
 from latentwatch.baseline.reference import Reference
+
+FREQUENCY_MEMORY = 1500  # requests of the stream, over which a variant's own fade
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,3 +32,11 @@ class Variant:
     accepted: bool = False
     latest: int = 0  # the serial of its latest request
     recentring: Recentring | None = None  # an edit's
+    requests: float = 0.0  # up to its latest, fading
+
+    def frequency(self, serial: int) -> float:
+        """Counts its requests, each for less the longer ago it came."""
+        return self.requests * math.exp(min(0, self.latest - serial) / FREQUENCY_MEMORY)
+
+    def count(self, serial: int) -> None:
+        self.requests, self.latest = self.frequency(serial) + 1, serial

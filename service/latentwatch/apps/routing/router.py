@@ -26,7 +26,8 @@ from latentwatch.observation import Observation
 CONVERSATIONS_TO_DEFINE = 8  # a variant; with fewer, one user's own words could pass for its fixed text
 MAX_DEFINED = 16  # variants that are followed by themselves, beside the accepted; more are judged as other apps
 MAX_UNDEFINED = 64
-IDLE_VARIANT = 5000  # requests without it, after which a variant gives up its place to another
+DISPLACES = 1.5  # times the frequency of the rarest, at which a variant takes its place; nearer 1, equals take turns
+RESUMED = 12.0  # the frequency of one that is known from before a restart, until its own requests tell
 SHARE_MEMORY = 3000  # requests over which the apps' shares are averaged
 IDS_KEPT = 3  # of each app's latest requests, by which an operator can tell what app it is
 
@@ -132,16 +133,19 @@ class Router:
         if not self._index.apps:
             return Route(WHOLE_STREAM, self._whole)
         match = self._index.match(observation)
-        if match.app and not match.edited:
+        if match.app and not match.edited and match.app not in self._index.plain:
             return Route(match.app, self._populations[match.app])
-        variant = self._match_defined(observation, match) or self._follow_newcomer(observation, match, serial)
-        if variant:
-            variant.latest = serial
-        app = match.app or (variant.app.id if variant and variant.app else OTHER_APPS)
+        if variant := self._match_defined(observation, match):
+            variant.count(serial)
+        else:
+            variant = self._follow_newcomer(observation, match, serial)
+        app = variant.app.id if variant and variant.app else match.app or OTHER_APPS
         return Route(app, self.population(app), variant)
 
     def _match_defined(self, observation: Observation, match: Match) -> Variant | None:
         found = self._with_variants.match(observation) if self._defined else match
+        if found == match and not match.edited:
+            return None
         fitting = [variant for variant in self._defined if variant.app and variant.app.id == found.app]
         if not fitting or (found.edited and fitting[0].edit_of):
             return None
@@ -154,22 +158,24 @@ class Router:
         variant = self._by_key[newcomer.key] = self._by_key.pop(newcomer.key, Variant(newcomer.key, newcomer.edit_of))
         if len(self._by_key) > MAX_UNDEFINED:
             del self._by_key[next(iter(self._by_key))]
-        if variant.app or newcomer.conversations < CONVERSATIONS_TO_DEFINE:
+        variant.count(serial)
+        if variant.app or newcomer.conversations < CONVERSATIONS_TO_DEFINE or not newcomer.stands_out:
             return variant
-        if not self._make_room(serial):
-            return None
+        if not self._make_room(variant.requests, serial):
+            return variant if variant.edit_of else None
         variant.app = newcomer.app()
         self._defined.append(variant)
         self._admit(variant.app)
         self._index_variants()
         return variant
 
-    def _make_room(self, serial: int) -> bool:
+    def _make_room(self, frequency: float, serial: int) -> bool:
+        """The places go to the most frequent variants, so that many small ones cannot keep a large one out."""
         unaccepted = [variant for variant in self._defined if not variant.accepted]
         if len(unaccepted) < MAX_DEFINED:
             return True
-        idle = min(unaccepted, key=lambda variant: variant.latest)
-        if serial - idle.latest < IDLE_VARIANT:
+        idle = min(unaccepted, key=lambda variant: variant.frequency(serial))
+        if frequency < max(CONVERSATIONS_TO_DEFINE - 1, DISPLACES * idle.frequency(serial)):
             return False
         self._defined.remove(idle)
         self._by_key.pop(idle.key, None)
@@ -194,7 +200,7 @@ class Router:
     def _resume(self, app: App, accepted: bool, met: Version | None, before: Router | None) -> None:
         if app in self._index.apps:
             return
-        variant = (before and before.variant(app)) or Variant(secrets.randbits(63) + 1, "", app)
+        variant = (before and before.variant(app)) or Variant(secrets.randbits(63) + 1, "", app, requests=RESUMED)
         variant.edit_of, variant.accepted = app.id * self.knows(app.id), accepted
         if met and met.origin and met.origin != self._origin_of(variant):  # another monitor has settled it first
             variant.recentring = None
