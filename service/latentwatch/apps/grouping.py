@@ -174,8 +174,9 @@ class Grouping:
         request, fixed = self._requests[part[0]], fillings.common - self.template
         place = next(place for place, mark in enumerate(request) if mark in own)
         turn = sum(map(is_special, request[:place]))
-        # Text after it may be the template's words on tools, unless the tap has told which those are.
-        passages = [request[:place], *(fillings.runs if self._is_template_known else ())]
+        # A little text after it may be a house style's, and any may be the template's, unless the tap has told.
+        counts_later = self._is_template_known and len(own) <= 3 * len(fixed)
+        passages = [request[:place], *(fillings.runs if counts_later else ())]
         if all(len(fixed.intersection(passage)) < OWN_PHRASES for passage in passages):
             return False
         label = self._label(rows, runs, own)

@@ -7,17 +7,18 @@ the previous prompt's last turns, in the same place. Only keyed hashes are kept,
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from latentwatch.observation.marks import Tokens, Turns
+
 OPEN_CONVERSATIONS = 4096
 TEMPLATE_TAIL = 4  # closing tokens of a prompt that a chat template may leave out of the next turn
 SHORTEST_PROMPT = 12  # shorter ones begin too many unrelated prompts
 SHORTEST_TURN = 4
-OPENING_TURNS = 2  # that may change as a conversation goes on: a template's header, and the system prompt
+OPENING_TURNS = (1, 2)  # that may change as a conversation goes on: the system prompt, with a template's header or not
 LAST_TURNS = 3  # by which a prompt is known again; fewer would join all chats that end in "yes"
 LAST_TOKENS = 8  # serve for that where the system prompt and the user's message are one turn
 SKIPPED_TURNS = 16  # that may lie between two sampled prompts of a conversation whose beginning changes
@@ -32,10 +33,10 @@ class ConversationHints:
         self._lengths = np.zeros(OPEN_CONVERSATIONS, np.int64)
         self._hints = np.zeros(OPEN_CONVERSATIONS, np.uint64)
         self._seen = np.zeros(OPEN_CONVERSATIONS, np.int64)
-        self._endings = np.zeros(OPEN_CONVERSATIONS, np.int64)  # hash of that prompt's last turns
+        self._endings = np.zeros((len(OPENING_TURNS), OPEN_CONVERSATIONS), np.int64)  # of that prompt's last turns
         self._calls = 0
 
-    def hint(self, tokens: Sequence[int] | NDArray[np.int64], turns: Sequence[tuple[int, int]] = ()) -> int:
+    def hint(self, tokens: Tokens, turns: Turns = ()) -> int:
         """`turns` are where each turn of the prompt begins and ends."""
         if len(tokens) < SHORTEST_PROMPT:
             return 0
@@ -52,22 +53,25 @@ class ConversationHints:
             self._hints[slot] = secrets.randbits(64) | 1
         self._calls += 1
         self._last_turns[slot], self._lengths[slot], self._seen[slot] = prefixes[-1], len(prefixes), self._calls
-        self._endings[slot] = self._ending(tokens, turns, len(turns) - 1) if turns else 0
+        self._endings[:, slot] = self._hash_endings(tokens, turns, len(turns) - 1) if turns else 0
         return int(self._hints[slot])
 
-    def _continued(self, tokens: Sequence[int] | NDArray[np.int64], turns: Sequence[tuple[int, int]]) -> Any:
+    def _continued(self, tokens: Tokens, turns: Turns) -> Any:
         """Returns the slot of the latest prompt that ended where this one has an earlier turn, or None."""
         for turn in range(len(turns) - 2)[::-1][:SKIPPED_TURNS]:  # an answer and a message must follow it
-            if (slots := np.flatnonzero(self._endings == self._ending(tokens, turns, turn))).size:
-                return slots[self._seen[slots].argmax()]
+            for known, ending in zip(self._endings, self._hash_endings(tokens, turns, turn), strict=True):
+                if (slots := np.flatnonzero(known == ending)).size:
+                    return slots[self._seen[slots].argmax()]
         return None
 
-    def _ending(self, tokens: Sequence[int] | NDArray[np.int64], turns: Sequence[tuple[int, int]], turn: int) -> int:
-        first, end = turns[max(turn + 1 - LAST_TURNS, min(turn, OPENING_TURNS))][0], turns[turn][1]
-        text = np.asarray(tokens[first if turn else max(first, end - LAST_TOKENS) : end], np.int64)
-        return hash((int(self._key), turn, text.tobytes()))
+    def _hash_endings(self, tokens: Tokens, turns: Turns, turn: int) -> list[int]:
+        """Hashes the last turns up to this one, without each number of opening turns."""
+        end = turns[turn][1]
+        starts = (turns[max(turn + 1 - LAST_TURNS, min(turn, opening))][0] for opening in OPENING_TURNS)
+        texts = (tokens[start if turn else max(start, end - LAST_TOKENS) : end] for start in starts)
+        return [hash((int(self._key), turn, np.asarray(text, np.int64).tobytes())) for text in texts]
 
-    def _prefix_hashes(self, tokens: Sequence[int] | NDArray[np.int64]) -> NDArray[np.uint64]:
+    def _prefix_hashes(self, tokens: Tokens) -> NDArray[np.uint64]:
         """Running sums of SplitMix64 over (key, position, token)."""
         places = np.arange(len(tokens), dtype=np.uint64) << np.uint64(32)
         mixed = (np.asarray(tokens, np.int64).view(np.uint64) + places) ^ self._key

@@ -23,6 +23,7 @@ from latentwatch.observation.numbers import NumberReader
 from latentwatch.observation.template import template_marks
 
 Tokens = Sequence[int] | NDArray[np.int64]
+Turns = Sequence[tuple[int, int]]
 
 SHORTEST_PHRASE = 4  # tokens; the mean is 7. Shorter ones are easier to guess, and longer ones blur small edits
 HEAD_MARKS = 512  # with the tail, about 4,000 tokens in 2.5 kB; the middle of a longer prompt is not seen
@@ -91,13 +92,13 @@ class PromptMarker:
                 return tuple(head)
         return (*head[:HEAD_MARKS], CUT, *tail[-TAIL_MARKS:])
 
-    def turns(self, token_ids: Tokens) -> list[tuple[int, int]]:
+    def turns(self, token_ids: Tokens) -> Turns:
         """Returns where the text of each finished turn begins and ends."""
         edges = np.flatnonzero(self._between_turns.take(token_ids, mode="clip")).tolist()
         spans = pairwise([-1, *edges])
         return [(start + 1, end) for start, end in spans if end - start > SHORTEST_TURN]
 
-    def numbers(self, token_ids: Tokens, turns: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+    def numbers(self, token_ids: Tokens, turns: Turns) -> tuple[int, ...]:
         end = turns[NUMBERED_TURNS - 1][1] if len(turns) >= NUMBERED_TURNS else HEAD_TOKENS
         tokens = np.asarray(token_ids[: min(end, HEAD_TOKENS)], np.int64) & (MAX_VOCABULARY - 1)
         self._classify(tokens)
