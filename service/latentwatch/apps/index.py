@@ -154,7 +154,9 @@ class AppIndex:
             weight = version.weigh(version.marks & shared)
             share = weight / version.weigh(version.marks - template)
             enough = LEAST_KEPT if 2 * novel <= kept else KEPT_SHARE
-            if weight >= 1 and share >= enough and share * kept > best_score:  # text that several apps share weighs less
+            if (
+                weight >= 1 and share >= enough and share * kept > best_score
+            ):  # text that several apps share weighs less
                 best, best_score = version, share * kept
         return best
 

@@ -40,6 +40,7 @@ EARLY = 5  # phrases, among which two sentences in common do so too
 ESTABLISHED = 3  # conversations from which what they all hold is taken for fixed text
 CERTAIN = 64  # conversations from which even a short text in the middle of all of them is no chance
 SILENT_LONGEST = 16  # newcomers, of which the least seen gives up its place
+OPENING_PHRASES = 2  # that requests must begin with to be alike; one would be any common way to ask
 # Among requests with no fixed text, those that begin alike are an app once there are so many more than ...
 STANDS_OUT = 6
 USUAL_OPENINGS = 4  # ... so many times the baseline's commonest opening would give,
@@ -250,9 +251,9 @@ class Newcomers:
 
 
 def own_opening(request: Prompted) -> Run:
-    """Returns the first few phrases of a request, if they are enough to be an app's."""
-    text = tuple(islice(filter(is_phrase, opening_turn(request.marks)), OWN_PHRASES))
-    return text if len(text) == OWN_PHRASES else ()
+    """Returns the first phrases of a request, if it has enough of them."""
+    text = tuple(islice(filter(is_phrase, opening_turn(request.marks)), OPENING_PHRASES))
+    return text if len(text) == OPENING_PHRASES else ()
 
 
 def _breaks(runs: Runs, request: Run) -> frozenset[tuple[int, bool]]:

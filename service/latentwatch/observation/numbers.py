@@ -29,7 +29,7 @@ _TIME = r"\d+(?::\d\d)+(?:[.,]\d+)?(?: ?[+-]\d\d:?\d\d)?"
 _DATES = (
     _TIME,
     r"\d{1,4}[-/.] ?\d\d?[-/.] ?\d{2,4}|(?<!\d)\d\d?/\d\d?(?!\d)",
-    r"(?<!\d)(?:20[23]\d[01]\d[0-3]\d(?:[T_-]?\d{4,6})?|[12]\d{9}(?:\d{3})?(?:\.\d+)?)(?!\d)",  # as computers write them
+    r"(?<!\d)(?:20[23]\d[01]\d[0-3]\d(?:[T_-]?\d{4,6})?|[12]\d{9}(?:\d{3})?(?:\.\d+)?)(?!\d)",  # as in logs
     rf"(?:{_DAY}[^\d\n]{{1,16}})?{_YEAR}(?:[^\d\n]{{1,4}}{_DAY}){{0,5}}",  # in any language
     r"\d+ ?(?:[\u5e74\u6708\u65e5\u53f7\u65f6\u6642\u70b9\ub144\uc6d4\uc77c]|o'clock|Uhr|h\d\d|[ap]\.m)",
     r"(?:[Ww]eek|\b[Dd]ay|\bQ|UTC ?[+-]|GMT ?[+-]) ?\d+",
@@ -77,6 +77,6 @@ def _hash(text: str, size: int) -> int:
 
 
 def changed_numbers(fixed: Sequence[int], found: Sequence[int]) -> frozenset[int]:
-    """Returns the places at which a prompt has another number. One that is not seen, as from an old tap, is the same."""
+    """Returns the places at which a prompt has another number. One that an old tap does not send is the same."""
     missing = {entry >> CHECK_BITS for entry in fixed if entry not in found}
     return frozenset(missing.intersection(entry >> CHECK_BITS for entry in found) if missing else ())

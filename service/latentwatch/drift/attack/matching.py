@@ -96,6 +96,8 @@ class Matcher:
     def _in_group(self, group: Group, projected: Floats, first: int) -> Iterator[Scored]:
         clusters, population = self._cluster_scores(group), group.population
         for row, (request, app, variant) in enumerate(zip(group.requests, group.apps, group.variants, strict=True)):
+            if variant and not (variant.app or variant.edit_of or population.lacks_reference):
+                variant = None  # so far it is only an opening that recurs in a known app
             known = None if variant or population.lacks_reference else population.reference.space.mean
             scores = self._shape_scores(projected[request.serial - first], app, variant.key if variant else 0, known)
             own = {name: float(found[row]) for name, found in clusters.items()}
