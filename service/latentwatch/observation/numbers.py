@@ -25,6 +25,7 @@ REMEMBERED = 2048  # numbers that need not be read again, and tokens that need n
 _NUMBER = re.compile(r"(\d+(?:[^\d\n]{1,5}\d+)*)")  # with all its groups, so that a long one has one check
 _YEAR = r"(?<![\d$€£.,])20[23]\d(?!\d)"
 _DAY = r"(?<!\d)\d\d?(?!\d)"
+_NAMED = "\0"  # stands for a calendar word
 _TIME = r"\d+(?::\d\d)+(?:[.,]\d+)?(?: ?[+-]\d\d:?\d\d)?"
 _DATES = (
     _TIME,
@@ -32,17 +33,18 @@ _DATES = (
     r"(?<!\d)(?:20[23]\d[01]\d[0-3]\d(?:[T_-]?\d{4,6})?|[12]\d{9}(?:\d{3})?(?:\.\d+)?)(?!\d)",  # as in logs
     rf"(?:{_DAY}[^\d\n]{{1,16}})?{_YEAR}(?:[^\d\n]{{1,4}}{_DAY}){{0,5}}",  # in any language
     r"\d+ ?(?:[\u5e74\u6708\u65e5\u53f7\u65f6\u6642\u70b9\ub144\uc6d4\uc77c]|o'clock|Uhr|h\d\d|[ap]\.m)",
-    r"(?:[Ww]eek|\b[Dd]ay|\bQ|UTC ?[+-]|GMT ?[+-]) ?\d+",
+    rf"{_DAY}[ .]*(?:de )?{_NAMED}(?:[ ,.]*{_YEAR})?",
 )
+_AFTER_WORDS = rf"(?:[Ww]eek|\b[Dd]ay|\bQ|UTC ?[+-]|GMT ?[+-]) ?\d+|{_NAMED}[ .,]*(?:the )?(?!{_TIME}){_DAY}"
+_DATE = re.compile(rf"(?=\d)(?:{'|'.join(_DATES)})|(?=[WwDdQUG{_NAMED}])(?:{_AFTER_WORDS})")
+_WORD = re.compile(r"([^\W\d_]{2,})")
 
 
 class NumberReader:
     """Reads the numbers of one vocabulary's prompts."""
 
     def __init__(self, decode: Callable[[int], str], calendar: Sequence[str]) -> None:
-        word = rf"(?<![A-Za-z])(?:{'|'.join(calendar)})(?![A-Za-z])"
-        beside = rf"{_DAY}[ .]*(?:de )?{word}(?:[ ,.]*{_YEAR})?|{word}[ .,]*(?:the )?(?!{_TIME}){_DAY}"
-        self._date = re.compile("|".join((*_DATES, beside)))
+        self._calendar = frozenset(calendar)
         self._text = lru_cache(8 * REMEMBERED)(decode)
         self._entries = lru_cache(REMEMBERED)(self._read)
 
@@ -64,7 +66,9 @@ class NumberReader:
 
     def _read(self, around: bytes) -> list[int]:
         text = "".join(map(self._text, np.frombuffer(around, np.int64).tolist()))
-        pieces = _NUMBER.split(self._date.sub("", text))
+        if not self._calendar.isdisjoint(words := _WORD.split(text)):
+            text = "".join(_NAMED if word in self._calendar else word for word in words)
+        pieces = _NUMBER.split(_DATE.sub("", text).replace(_NAMED, ""))
         places = [before[-LETTERS_BEFORE:] for before in pieces[:-1:2]]
         return [
             _hash(place, 2) << CHECK_BITS | _hash(place + number, 1)
