@@ -19,6 +19,7 @@ from tests.support.synthetic import traffic
 def test_an_observation_crosses_the_wire_unchanged(text, conversation, grammar):
     (sent,) = traffic(1, request_id=text, conversation=conversation, grammar=grammar, temperature=0.5, canary=text)
     sent = replace(sent, app=text, caller=text, marks=(conversation % 2**32, 0, 2**32 - 1), cached_tokens=16)
+    sent = replace(sent, template=(7, 2**32 - 1), numbers=(conversation % 2**24,))
     sent = replace(sent, answer=FAULTS["loop"] if grammar else None, answer_key=conversation)
     received = codec.decode(pb.Observation.FromString(codec.encode(sent).SerializeToString()))
     for field in fields(sent):
@@ -32,9 +33,18 @@ def test_a_late_answer_crosses_the_wire_unchanged_and_is_small(answer):
     assert codec.decode_late(pb.LateAnswer.FromString(data)) == sent and len(data) < 200
 
 
-@pytest.mark.parametrize("excess", [{"app": "x" * 257}, {"caller": "x" * 257}, {"marks": (8,) * 1025}])
+@pytest.mark.parametrize(
+    "excess",
+    [
+        {"app": "x" * 257},
+        {"caller": "x" * 257},
+        {"marks": (8,) * 1025},
+        {"template": (8,) * 257},
+        {"numbers": (8,) * 49},
+    ],
+)
 def test_too_long_a_name_and_too_many_marks_are_invalid(excess):
-    with pytest.raises(InvalidObservation, match=r"256 characters|1024 marks"):
+    with pytest.raises(InvalidObservation, match=r"256 characters|1024 marks|256 marks of its template"):
         replace(traffic(1)[0], **excess).validate()
 
 
