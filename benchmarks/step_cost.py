@@ -1,7 +1,7 @@
 """Usage: python -m benchmarks.step_cost
 
 What the tap asks of one step of a GPU server, without a GPU: batch 32, 2,000-token prompts, 256-token answers, 10 ms a
-step, four layers of 4,096. The budget of time is off, so that it hides nothing.
+step, four layers of 4,096. It runs with and without the budget of time, which saves time by sampling less.
 
 Every launch, allocation, copy and event is counted. The times are those of the Python around them, from the wrappers
 on vLLM's runner to the gRPC call. They leave out what a card's driver takes for each thing that is counted.
@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
-from itertools import count
+from itertools import count, islice
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -46,8 +46,8 @@ from tests.support.models import tokenizer
 
 BATCH, PROMPT, ANSWER, STEP_SECONDS = 32, 2000, 256, 0.01
 LAYOUT, VOCABULARY = Layout((8, 16, 24, 32), 4096), 128_256
-ROUNDS, STEPS = 7, 2000
-RATES = {"Defaults": {}, "Nothing sampled": {"sample_rate": 1e-9}}
+SETTLING, ROUNDS, STEPS = 8, 5, 2000  # the first rounds spend what the budgets have saved up
+CASES = {"Defaults": {}, "No budget of time": {"time_budget": 1.0}, "Nothing sampled": {"sample_rate": 1e-9}}
 SAMPLING = SimpleNamespace(
     max_tokens=ANSWER, eos_token_id=2, stop_token_ids=(), structured_outputs=None, extra_args=None
 )
@@ -116,8 +116,9 @@ def tapped(device: str, settings: TapSettings) -> tuple[Runner, Tap]:
 
 @contextmanager
 def stepped_clock() -> Iterator[list[float]]:
+    """Time passes by steps, and the tap times itself on a clock that other processes do not move."""
     now = [0.0]
-    with patch.object(time, "monotonic", lambda: now[0]):
+    with patch.multiple(time, monotonic=lambda: now[0], perf_counter=time.thread_time):
         yield now
 
 
@@ -133,26 +134,32 @@ def discarding_monitor() -> Iterator[str]:
         server.stop(None).wait()
 
 
-def microseconds(rates: dict[str, float]) -> Iterator[tuple[float, float]]:
-    """Gives each round's time for a step, in the engine's thread and in the background thread."""
-    with discarding_monitor() as target, stepped_clock() as now, patch.object(sender, "Background") as background:
-        settings = TapSettings(target=target, time_budget=1, **rates)
+def timed_rounds(given: dict[str, float]) -> Iterator[tuple[float, float, float, float]]:
+    """Gives each round's microseconds a step in the two threads, its samples a second, and the budget's allowance."""
+    with (
+        discarding_monitor() as target,
+        stepped_clock() as now,
+        patch.object(sender, "Background") as background,
+        ThreadPoolExecutor(1) as other_thread,
+    ):
+        settings = TapSettings(target=target, **given)
         (runner, tap), untapped, steps = tapped("cpu", settings), Runner("cpu"), schedule()
-        # In place of the launches: results that are there already.
+        # In place of the kernel's launch: results that are there already.
         tap.rings.kernels._checked = dict.fromkeys(tap.rings.kernels._checked, lambda *_: None)
         tap.rings._sheet.out.uniform_()[:, columns.TOKEN].random_(3, VOCABULARY)
+        gathered = [buffer.view(torch.int16).numpy()[:, 0] for buffer in tap.rings._gathered.buffers]
         sender.Sender(settings, tap.health, Stream("model"), Source(), tap, PromptMarker(tokenizer()))
         flush, between = background.call_args.args[2], round(flush_seconds(settings.sample_rate) / STEP_SECONDS)
-        for _ in range(1 + ROUNDS):
-            engine = sending = 0.0
-            for step in range(STEPS):
+        for _ in range(SETTLING + ROUNDS):
+            engine, sending, sampled = 0.0, 0.0, tap.health.sampled
+            for step, scheduled in enumerate(list(islice(steps, STEPS))):
                 now[0] += STEP_SECONDS
-                scheduled = next(steps)
-                for buffer in tap.rings._gathered.buffers:  # as the hooks would, so that they do not seem silent
-                    buffer[:, :8].normal_()
+                for values in gathered:  # as the hooks would, so that they do not seem silent
+                    values.fill(16_000 + step)
                 engine += _seconds(runner.execute_model, scheduled) - _seconds(untapped.execute_model, scheduled)
-                sending += _seconds(flush) if step % between == 0 else 0.0
-            yield 1e6 * engine / STEPS, 1e6 * sending / STEPS
+                sending += other_thread.submit(_seconds, flush).result() if step % between == 0 else 0.0
+            rate = (tap.health.sampled - sampled) / (STEPS * STEP_SECONDS)
+            yield 1e6 * engine / STEPS, 1e6 * sending / STEPS, rate, tap.time_budget.allowance
         assert not tap.health.faults and not tap.health.dropped and tap.health.mode[0] == "full"
 
 
@@ -162,12 +169,12 @@ def _seconds(work: Any, *arguments: Any) -> float:
     return time.thread_time() - started
 
 
-def device_work(rates: dict[str, float]) -> list[Counter[str]]:
+def device_work(given: dict[str, float], allowance: float = 1.0) -> list[Counter[str]]:
     """Gives each step's counts, once the budgets have spent what they had saved up."""
     with counted_device_work() as work, stepped_clock() as now:
-        (runner, tap), steps, found = tapped("meta", TapSettings(**rates)), schedule(), []
-        tap.handoff.offer = lambda item: True
-        for _ in range(1000 + STEPS):
+        (runner, tap), steps, found = tapped("meta", TapSettings(**given)), schedule(), []
+        tap.handoff.offer, tap.time_budget.allowance = lambda item: True, allowance
+        for _ in range(STEPS // 2 + STEPS):
             now[0] += STEP_SECONDS
             work.clear()
             runner.execute_model(next(steps))
@@ -176,13 +183,17 @@ def device_work(rates: dict[str, float]) -> list[Counter[str]]:
     return found[-STEPS:]
 
 
-def row(name: str, rates: dict[str, float]) -> list[str]:
-    rounds, work = np.array(list(microseconds(rates)))[1:], device_work(rates)
-    times = [f"{np.median(one):.0f} ({one.min():.0f} to {one.max():.0f})" for one in (*rounds.T, rounds.sum(axis=1))]
+def row(name: str, given: dict[str, float]) -> list[str]:
+    engine, sending, rates, allowances = np.array(list(timed_rounds(given)))[SETTLING:].T
+    work = device_work(given, allowances.mean())
+    times = (
+        f"{np.median(one):.0f} ({one.min():.0f} to {one.max():.0f})" for one in (engine, sending, engine + sending)
+    )
     means = (f"{np.mean([step[kind] for step in work]):.2f}" for kind in KINDS)
-    return [name, *times, *means, f"{np.mean([step.total() <= 1 for step in work]):.0%}"]
+    return [name, f"{rates.mean():.1f}", *times, *means, f"{np.mean([step.total() <= 1 for step in work]):.0%}"]
 
 
 if __name__ == "__main__":
-    counted = ("Launches", "Allocations", "Copies", "Events", "Steps with at most a launch")
-    print(table(("Case", "Engine's thread, µs", "Sender, µs", "Both", *counted), (row(*one) for one in RATES.items())))
+    timed = ("Samples a second", "Engine's thread, µs", "Sender, µs", "Both, µs")
+    counted = ("Launches", "Allocations", "Copies", "Events", "Steps with a launch at most")
+    print(table(("Case", *timed, *counted), (row(*one) for one in CASES.items())))

@@ -55,7 +55,7 @@ def serve(step_seconds, **settings):
 def test_with_very_short_steps_the_tap_samples_and_follows_less_and_keeps_to_its_share():
     unbounded, _ = serve(0.002, time_budget=1)
     share, seen = serve(0.002)
-    assert unbounded > 0.025 and 0.004 < share < 0.0055
+    assert unbounded > 0.025 and 0.003 < share < 0.0045
     assert 0 < seen["whole"] < 0.5 * seen["sampled"] < 0.25 * seen["requests"]
 
 
@@ -66,7 +66,7 @@ def test_with_long_steps_it_gives_up_nothing():
 
 def test_it_is_never_blind_and_recovers_from_any_debt():
     budget, found = TimeBudget(0.005), []
-    for second in range(40):
+    for second in range(45):
         budget.update(1000.0 * bool(second), second)
         found.append(budget.allowance)
     assert (found[0], found[1], found[-1]) == (1, LEAST_ALLOWANCE, 1) and (np.diff(found[1:]) >= 0).all()

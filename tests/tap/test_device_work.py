@@ -71,7 +71,7 @@ def test_and_so_it_is_with_drafts(steps):
 
 def test_under_traffic_most_steps_are_usual_and_those_with_nothing_to_read_ask_for_nothing(monkeypatch):
     monkeypatch.setattr(step_cost, "STEPS", 400)
-    busy, idle = (step_cost.device_work(rates) for rates in step_cost.RATES.values())
+    busy, idle = (step_cost.device_work(step_cost.CASES[case]) for case in ("Defaults", "Nothing sampled"))
     assert sum(work == USUAL for work in busy) > 0.5 * len(busy) and sum(work["event"] for work in busy) <= 400 / 32
     assert not sum(idle, Counter())
 

@@ -9,6 +9,7 @@ MEMORY = 5.0  # seconds over which the arrival rate is averaged, and over which 
 HEADROOM = 0.9  # aiming below the budget keeps the hard cap, which favours early arrivals, from deciding
 SAVED_UP = 10.0  # seconds of the budget of tokens
 TIME_SAVED_UP = 30.0  # seconds of the budget of time that may be spent in advance, and as many again while holding back
+TIMED = 0.8  # of that budget. The rest is left for what no clock sees, such as the calls into the tap
 LEAST_ALLOWANCE = 0.01  # so that the monitor is never left blind
 
 
@@ -73,7 +74,7 @@ class TimeBudget:
 
     def __init__(self, share: float) -> None:
         self.allowance = 1.0
-        self._share = share
+        self._share = TIMED * share
         self._reserve = share * TIME_SAVED_UP
         self._credit = 2 * self._reserve
         self._last: tuple[float, float] | None = None
