@@ -116,7 +116,7 @@ def tapped(device: str, settings: TapSettings) -> tuple[Runner, Tap]:
 
 @contextmanager
 def stepped_clock() -> Iterator[list[float]]:
-    """Time passes by steps, and the tap times itself on a clock that other processes do not move."""
+    """Time passes by steps, and the tap times itself on a clock that other processes do not move, but that is slower."""
     now = [0.0]
     with patch.multiple(time, monotonic=lambda: now[0], perf_counter=time.thread_time):
         yield now

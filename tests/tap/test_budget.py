@@ -1,4 +1,4 @@
-"""The budget of time, on a clock that only the test moves: the tap's work is charged at an H100 host's prices."""
+"""The budget of time, on a clock that only the test moves: the tap's work is charged at fixed prices."""
 
 from collections import Counter
 from contextlib import closing
@@ -20,7 +20,7 @@ from tests.support.sidecar import serving
 from tests.support.tap_engine import Engine, batch_of, make_tap
 
 ANSWER, BATCH, SECONDS = 128, 4, 200
-STAGE, SAMPLE = 20e-6, 500e-6  # of each stage of a step in which something is read, and of sending one sample
+STAGE, SAMPLE = 20e-6, 200e-6  # of each stage of a step in which something is read, and of taking a request's states
 
 
 def serve(step_seconds, **settings):
@@ -55,7 +55,7 @@ def serve(step_seconds, **settings):
 def test_with_very_short_steps_the_tap_samples_and_follows_less_and_keeps_to_its_share():
     unbounded, _ = serve(0.002, time_budget=1)
     share, seen = serve(0.002)
-    assert unbounded > 0.025 and 0.003 < share < 0.0045
+    assert unbounded > 0.025 and 0.004 < share < 0.005
     assert 0 < seen["whole"] < 0.5 * seen["sampled"] < 0.25 * seen["requests"]
 
 

@@ -9,7 +9,7 @@ MEMORY = 5.0  # seconds over which the arrival rate is averaged, and over which 
 HEADROOM = 0.9  # aiming below the budget keeps the hard cap, which favours early arrivals, from deciding
 SAVED_UP = 10.0  # seconds of the budget of tokens
 TIME_SAVED_UP = 30.0  # seconds of the budget of time that may be spent in advance, and as many again while holding back
-TIMED = 0.8  # of that budget. The rest is left for what no clock sees, such as the calls into the tap
+TIMED = 0.9  # of that budget. The rest is left for what no clock sees, such as the calls into the tap
 LEAST_ALLOWANCE = 0.01  # so that the monitor is never left blind
 
 
@@ -65,7 +65,10 @@ class TokenBudget:
 
 
 class TimeBudget:
-    """Keeps the tap's own time to a share of the time that passes.
+    """Keeps the tap's time in the engine's thread to a share of the time that passes.
+
+    The sender's time is not charged. It delays only steps that wait for the host, which are short, so that the budget
+    holds back there anyway; and the sender's work falls with the samples.
 
     The `allowance` is the chance that a request is still sampled, and then that its answer is still followed. It is 1
     until half of the saved-up time is spent, and falls with the rest, so it settles where the tap spends its share.

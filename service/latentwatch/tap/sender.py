@@ -70,7 +70,7 @@ class Sender:
     def _flush(self) -> bool:
         cause, tap, assembler = "", self._tap, self._assembler
         if tap:
-            tap.time_budget.update(self._health.step_seconds + time.thread_time(), time.monotonic())
+            tap.time_budget.update(self._health.step_seconds, time.monotonic())
         for batch in batches(completed(tap.handoff, assembler, self._health) if tap and assembler else ()):
             # After one failure the backlog is dropped, rather than each batch waiting out its own deadline.
             cause = cause or self._send(batch)

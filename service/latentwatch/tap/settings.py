@@ -32,7 +32,7 @@ class TapSettings(BaseModel):
         None,
         gt=0,
         le=1,
-        description="The share of the time that the tap may take, beyond which it samples less. By default 0.005, "
+        description="The share of the engine's time that the tap may take, beyond which it samples less. By default 0.005, "
         "raised in proportion if either rate above is.",
     )
     trace_rate: float = Field(
