@@ -116,9 +116,8 @@ def tapped(device: str, settings: TapSettings) -> tuple[Runner, Tap]:
 
 @contextmanager
 def stepped_clock() -> Iterator[list[float]]:
-    """Time passes by steps, and the tap times itself on a clock that other processes do not move, but that is slower."""
     now = [0.0]
-    with patch.multiple(time, monotonic=lambda: now[0], perf_counter=time.thread_time):
+    with patch.object(time, "monotonic", lambda: now[0]):
         yield now
 
 
@@ -150,16 +149,18 @@ def timed_rounds(given: dict[str, float]) -> Iterator[tuple[float, float, float,
         gathered = [buffer.view(torch.int16).numpy()[:, 0] for buffer in tap.rings._gathered.buffers]
         sender.Sender(settings, tap.health, Stream("model"), Source(), tap, PromptMarker(tokenizer()))
         flush, between = background.call_args.args[2], round(flush_seconds(settings.sample_rate) / STEP_SECONDS)
+        engine = 0.0
         for _ in range(SETTLING + ROUNDS):
-            engine, sending, sampled = 0.0, 0.0, tap.health.sampled
+            before, sending, sampled = engine, 0.0, tap.health.sampled
             for step, scheduled in enumerate(list(islice(steps, STEPS))):
                 now[0] += STEP_SECONDS
                 for values in gathered:  # as the hooks would, so that they do not seem silent
                     values.fill(16_000 + step)
                 engine += _seconds(runner.execute_model, scheduled) - _seconds(untapped.execute_model, scheduled)
+                tap.health.step_seconds = engine  # its own clock would count the time of other processes too
                 sending += other_thread.submit(_seconds, flush).result() if step % between == 0 else 0.0
             rate = (tap.health.sampled - sampled) / (STEPS * STEP_SECONDS)
-            yield 1e6 * engine / STEPS, 1e6 * sending / STEPS, rate, tap.time_budget.allowance
+            yield 1e6 * (engine - before) / STEPS, 1e6 * sending / STEPS, rate, tap.time_budget.allowance
         assert not tap.health.faults and not tap.health.dropped and tap.health.mode[0] == "full"
 
 

@@ -84,7 +84,7 @@ class TimeBudget:
 
     def update(self, spent: float, now: float) -> None:
         """Takes the seconds that the tap has used since it started."""
-        (spent_before, before), self._last = self._last or (spent, now), (spent, now)
+        (spent_before, before), self._last = self._last or (0.0, now), (spent, now)
         credit = self._credit + self._share * (now - before) - (spent - spent_before)
         self._credit = min(max(credit, 0.0), 2 * self._reserve)
         self.allowance = min(max(self._credit / self._reserve, LEAST_ALLOWANCE), 1.0)

@@ -32,8 +32,8 @@ class TapSettings(BaseModel):
         None,
         gt=0,
         le=1,
-        description="The share of the engine's time that the tap may take, beyond which it samples less. By default 0.005, "
-        "raised in proportion if either rate above is.",
+        description="The share of the engine's time that the tap may take, beyond which it samples less. By default "
+        "0.005, raised in proportion if either rate above is.",
     )
     trace_rate: float = Field(
         0.0, ge=0, le=100, description="Of those, the most a second to trace for the deep signals. Traces reveal text."
