@@ -136,6 +136,13 @@ def test_requests_for_whose_states_a_step_has_no_room_are_counted_and_the_others
     assert len(engine.observations()) == 64 and engine.tap.health.dropped == {"crowded_step": 6}
 
 
+def test_logits_that_are_wider_than_the_vocabulary_are_read_all_the_same():
+    engine = Engine()
+    engine.arrive("a")
+    engine.step("a", STOP, logits=torch.zeros(1, 5000))
+    assert engine.observations()[0].entropies.tolist() == pytest.approx([np.log(5000)])
+
+
 def test_hooks_that_copy_nothing_leave_the_final_layer_and_say_so():
     engine = Engine()
     engine.hooks_run = False

@@ -19,11 +19,6 @@ class Sheet(NamedTuple):
     sums: torch.Tensor  # the Triton kernel's, for each tile of each of the plan's rows
     no_counts: torch.Tensor  # stands in for the counts, so that one compiled kernel serves with and without them
 
-    @property
-    def vocabulary(self) -> int:
-        """The largest that it has room for."""
-        return self.sums.shape[2] * TILE
-
     @classmethod
     def for_plan(cls, plan: torch.Tensor, vocabulary: int, rows: int) -> Sheet:
         sums = plan.new_empty(len(plan), SUMS, -(-vocabulary // TILE))

@@ -15,7 +15,10 @@ TOKEN_TYPES = (torch.int32, torch.int64)
 
 
 class Kernels:
-    """Until `check` has passed, and for tensors unlike those that it saw, everything runs in plain torch."""
+    """Until `check` has passed, and for tensors unlike those that it saw, everything runs in plain torch.
+
+    That holds for logits of another width too, for whose sums a sheet may have no room.
+    """
 
     def __init__(self) -> None:
         self._checked: dict[Hashable, Kernel] = {}

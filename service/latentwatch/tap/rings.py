@@ -35,7 +35,6 @@ class Rings:
         self._logit_rows = Table((sizes.logit_rows,), torch.int64, like.device)
         self._sheet = Sheet.for_plan(self._plan.on_device, sizes.vocabulary, STATISTICS_ROWS)
         self._states = like.new_zeros(sizes.state_rows, len(gathered.buffers) + 1, len(like))
-        self._vocabulary = self._sheet.vocabulary
         self._views: dict[int, list[torch.Tensor]] = {}  # of the first so many gathered rows; slicing takes time
         self._planned: object = None  # what the kernel's plan on the device was made from
         self._due = 0.0
@@ -78,7 +77,7 @@ class Rings:
         A grammar masks logits in place. A sampler works on a float32 copy, which of float32 may be the tensor itself.
         """
         height, vocabulary = logits.shape
-        if plan.logit_rows[-1] >= height or not 0 < vocabulary <= self._vocabulary:
+        if plan.logit_rows[-1] >= height or not vocabulary:
             raise IndexError("The batch names logits that the step does not have.")
         if not plan.has_grammar and logits.dtype != torch.float32:
             return logits, False
