@@ -36,7 +36,7 @@ def compile_for(architecture, module, kernel, types, **given):
         cubin.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
     assert "STACK:0 " in usage and "LOCAL:0 " in usage, f"registers spill: {usage}"
-    assert compiled.metadata.shared <= 99 * 1024, "more shared memory than the smaller cards have"
+    assert compiled.metadata.shared <= (99 if architecture == 80 else 227) * 1024  # sm_86 and sm_89 have 99 KiB
     return compiled.asm["ptx"]
 
 

@@ -17,7 +17,7 @@ TILE = 128
 DEPTH = 32
 AMPERE_DEPTH = 16  # except on sm_90 and sm_100, the operands pass through registers, and 32 rows of them spill
 WARPS = 8
-STAGES = 3  # of loads in flight: 96 KiB of shared memory, which every card with bfloat16 has
+STAGES = 3  # of loads in flight
 
 
 @triton.jit(do_not_specialize=["count"])
