@@ -158,6 +158,14 @@ def test_an_attack_that_came_before_its_signatures_is_named():
     assert "attack_is_usual" in causes(monitor, 300, "attack")
 
 
+@pytest.mark.parametrize(("held_back", "shows"), [(0.0, False), (0.01, False), (0.6, True)])
+def test_a_tap_that_samples_less_to_save_time_shows(held_back, shows):
+    monitor = Monitor(baselines=[apps_baseline()])
+    feed(monitor, requests(20, 1))
+    monitor.report(replace(heartbeat(), held_back=held_back), 20)
+    assert ("held_back" in causes(monitor, 20)) == shows
+
+
 def test_a_degraded_tap_shows_and_so_do_the_apps_of_a_blind_model():
     monitor = Monitor(baselines=[apps_baseline()])
     feed(monitor, requests(120, 1))

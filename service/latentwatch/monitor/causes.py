@@ -48,6 +48,11 @@ CAUSES = {
     "no_samples": Cause("No sample has arrived yet", "Send vLLM a request, and run `latentwatch doctor`", PASSES),
     "blind": Cause("A tap is off, gone, or sends nothing usable", "Look for `latentwatch` in vLLM's log", ADVICE),
     "tap_degraded": Cause("A tap does less than it was asked to", "Look its reason up in docs/deploying.md", ADVICE),
+    "held_back": Cause(
+        "A tap samples less, so changes are seen later",
+        "Raise `LATENTWATCH_TIME_BUDGET`, or lower `LATENTWATCH_SAMPLE_RATE` or `LATENTWATCH_ANSWER_RATE`",
+        ADVICE,
+    ),
     "too_many_adapters": Cause("A tap skips adapters", "Raise `LATENTWATCH_MAX_ADAPTERS`, and `--max-streams` with it"),
     # The baseline.
     "learning": Cause("There is no baseline to alert by yet", "Wait, or lower `--learn-requests`", PASSES),

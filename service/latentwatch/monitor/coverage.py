@@ -12,6 +12,7 @@ from latentwatch.monitor.readings import Reading, TapReading
 from latentwatch.observation import Stream
 
 THE_MONITOR = Stream("")
+LEAST_HELD_BACK = 0.05  # of a tap's samples; their number varies by more than that anyway
 _TAP_FAULTS = {
     "blind": "serves requests, but no usable samples arrive",
     "off": "is off",
@@ -63,5 +64,7 @@ def _of_tap(tap: TapReading) -> Iterator[Cover]:
         yield Cover(f"{name} cannot use a setting or a file{reason}; vLLM's log names it.", "tap_degraded")
     elif report.mode != "full" and report.reason != "kernel_check":  # which costs time, and loses nothing
         yield Cover(f"{name} reads less than it was asked to{reason}.", "tap_degraded")
+    if tap.state not in _TAP_FAULTS and report.held_back >= LEAST_HELD_BACK:
+        yield Cover(f"{name} leaves out {report.held_back:.0%} of its samples, to save the engine's time.", "held_back")
     if tap.state != "dead" and "too_many_adapters" in tap.dropping:
         yield Cover(f"{name} has skipped requests to adapters within the last hour.", "too_many_adapters")
