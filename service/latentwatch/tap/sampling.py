@@ -54,7 +54,7 @@ class TokenBudget:
         """Sets aside tokens for an answer that may need up to `most`. Returns how many, or None if it is refused."""
         elapsed, self._time = 0.0 if self._time is None else now - self._time, now
         self._credit = min(self._capacity, self._credit + elapsed * self._per_second)
-        if self._credit <= 0 or self._random.random() >= allowance:
+        if self._credit <= 0 or self._random.random() >= allowance**2:
             return None
         self._credit -= (reserved := min(self._usual, most))
         return reserved
@@ -70,9 +70,9 @@ class TimeBudget:
     The sender's time is not charged. It delays only steps that wait for the host, which are short, so that the budget
     holds back there anyway; and the sender's work falls with the samples.
 
-    The `allowance` is the chance that a request is still sampled, and then that its answer is still followed. It is 1
-    until half of the saved-up time is spent, and falls with the rest, so it settles where the tap spends its share.
-    The background thread updates it, and the engine's reads it.
+    The `allowance` is the chance that a request is still sampled. Its square is the chance that the answer is then
+    followed, which costs far more steps. It is 1 until half of the saved-up time is spent, and falls with the rest, so
+    it settles where the tap spends its share. The background thread updates it, and the engine's reads it.
     """
 
     def __init__(self, share: float) -> None:
