@@ -69,10 +69,11 @@ def test_and_so_it_is_with_drafts(steps):
     assert steps(3, 4, drafts=2)[7:63] == [USUAL] * 56
 
 
-def test_under_traffic_most_steps_are_usual_and_those_with_nothing_to_read_ask_for_nothing(monkeypatch):
+def test_so_it_is_under_traffic_and_a_step_with_nothing_to_read_asks_for_nothing(monkeypatch):
     monkeypatch.setattr(step_cost, "STEPS", 400)
     busy, idle = (step_cost.device_work(step_cost.CASES[case]) for case in ("Defaults", "Nothing sampled"))
-    assert sum(work == USUAL for work in busy) > 0.5 * len(busy) and sum(work["event"] for work in busy) <= 400 / 32
+    assert all(work == USUAL for work in busy[1::2] if not work["event"])  # the others may have arrivals or states
+    assert 0 < sum(work["event"] for work in busy) <= 400 / 32
     assert not sum(idle, Counter())
 
 
