@@ -191,7 +191,7 @@ def in_a_relearn(watched):
 def test_a_damaged_file_is_kept_and_reported_and_loses_no_decision(watched, tmp_path, how):
     rejected, whole = in_a_relearn(watched), tmp_path / "state"
     files = [path for path in whole.rglob("*.*") if path.is_file() and not path.name.startswith(("learning.l", "repl"))]
-    assert len(files) == 8
+    assert len(files) == 11
     for number, path in enumerate(files):
         copy = shutil.copytree(whole, tmp_path / str(number))
         data = bytearray(path.read_bytes())

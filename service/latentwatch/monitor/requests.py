@@ -105,6 +105,8 @@ class RequestKeeper:
         for subject, tracked in {**batch.incidents, **still_open}.items():
             if tracked.incident.id in self._followed or len(self._followed) < MAX_FOLLOWED:
                 self._follow(tracked, claimed[subject], copies, tracker)
+        if self._files:
+            self._files.report_damaged()
         if self._followed:
             ids = {one.incident.id for one in still_open.values()}
             self._followed = {incident: one for incident, one in self._followed.items() if incident in ids}
@@ -148,7 +150,9 @@ class RequestKeeper:
 
     def _follow(self, tracked: Tracked, claims: list[Claim], copies: list[_Seen], tracker: Tracker) -> None:
         incident, added = tracked.incident, []
-        followed = self._followed.setdefault(incident.id, _Followed())
+        if not (followed := self._followed.get(incident.id)):
+            followed = self._followed[incident.id] = _Followed()
+            self._kept[incident.id] = self.read(incident.id)
         if followed.places and followed.places[-1] > self._recent.counts[incident.app]:  # its app was long silent
             followed.places.clear()
 

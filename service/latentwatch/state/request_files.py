@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,12 +23,21 @@ _KEPT = TypeAdapter(KeptRequests)
 class RequestFiles:
     def __init__(self, store: StreamStore) -> None:
         self._disk, self._folder = store.disk, store.folder
+        self._unreadable: set[Path] = set()
 
     def read(self, incident: str) -> KeptRequests:
-        """Changes nothing, so any thread may call it. No verdict rests on such a file, and a damaged one is empty."""
-        with suppress(InputError):
-            return read_json(_KEPT, self._path(incident))
+        """Changes no file, so any thread may call it. A damaged one reads as empty."""
+        if modified(path := self._path(incident)):
+            try:
+                return read_json(_KEPT, path)
+            except InputError:
+                self._unreadable.add(path)
         return KeptRequests()
+
+    def report_damaged(self) -> None:
+        """Has the disk set aside the files that could not be read."""
+        while self._unreadable:
+            self._disk.load(self._unreadable.pop(), partial(read_json, _KEPT))
 
     def write(self, incident: str, kept: KeptRequests) -> bool:
         path = self._path(incident)
