@@ -18,7 +18,13 @@ from tests.support.sidecar import serving
 
 OTHERS_FLAGS = {  # of vLLM, Helm and the benchmarks
     *("--kv-cache-dtype", "--kv-cache-memory", "--hf-overrides", "--max-model-len", "--enforce-eager", "--block-size"),
-    *("--no-enable-prefix-caching", "--skip-tokenizer-init", "--force-conflicts"),
+    *(
+        "--served-model-name",
+        "--tool-call-parser",
+        "--no-enable-prefix-caching",
+        "--skip-tokenizer-init",
+        "--force-conflicts",
+    ),
     *("--label", "--design", "--days"),
 }
 CURRENT = [page for page in PAGES if page.name != "CHANGELOG.md"]  # which also names what has gone

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from structlog.testing import capture_logs
 
 from latentwatch.baseline.canaries import ServingPath, collect
+from latentwatch.baseline.canaries.script import LIVE_PATHS
 from latentwatch.baseline.canaries.states import as_reference
 from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.baseline.reference import Repetition
@@ -201,7 +202,7 @@ def test_whole_answers_and_every_paths_canaries_in_recording_format_1_and_baseli
     assert [(counts["all"], counts["limit"]) for counts in stored.answers.values()] == [(160, 16)] * 2
     monitor = Monitor(baselines=[replace(stored, decisions=())])
     assert not feed(monitor, [seen for seen in recorded if seen.canary] + with_answers(requests(100, 5)))
-    paths = {f"model_{path.name.lower()}" for path in ServingPath if path != ServingPath.EITHER}
+    paths = {f"model_{path.name.lower()}" for path in ServingPath if path not in (ServingPath.EITHER, *LIVE_PATHS)}
     assert paths <= monitor.read(200).streams[0].scores.keys()
     assert ("answers", "notice") in feed(monitor, with_answers(requests(200, 6), "loop"), 200)
 

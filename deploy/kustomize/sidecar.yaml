@@ -65,6 +65,7 @@ spec:
         - {name: LATENTWATCH_BUILD_SIGNATURES, value: 'true'}
         - {name: LATENTWATCH_SIGNATURE_RATE, value: '2'}
         - {name: LATENTWATCH_LISTEN, value: 'unix:///run/latentwatch/socket'}
+        - {name: LATENTWATCH_FIND_VLLM, value: 'true'}
         - {name: LATENTWATCH_SOCKET_MODE, value: '666'}
         - {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
         - name: GROUP

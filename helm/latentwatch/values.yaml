@@ -72,7 +72,7 @@ monitor:
   canaries:
     enabled: true # false also turns the detector `model` off
     urls: [] # by default the pod's own vLLM; in the shared topology, every pod of this chart's or of attached.selector
-    skip: [] # of long_context, decode and cache; cache where prefix caching is off. See docs/runbooks.md
+    skip: [] # of long_context, full_context, decode, cache, reply and adapters; cache where prefix caching is off
   # Built through the canaries' URLs, once for each revision; docs/getting-started.md says what that costs vLLM.
   signatures:
     enabled: true

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
-from latentwatch.net.address import DEFAULT_HTTP, DEFAULT_LISTEN
+from latentwatch.net.address import DEFAULT_HTTP, DEFAULT_LISTEN, TcpAddress, parse_address
 
 MIN_BASELINE_REQUESTS = 200
 MAX_BASELINE_REQUESTS = 10_000
@@ -64,6 +64,10 @@ class MonitorSettings(DriftSettings):
     @property
     def wants_traces(self) -> bool:
         return False
+
+    @property
+    def skipped_canaries(self) -> tuple[str, ...]:
+        return ()
 
     @property
     def canary_paths(self) -> tuple[str, ...]:
@@ -143,15 +147,20 @@ class ServerSettings(DeepSettings, MonitorSettings):
         128.0, gt=0, le=2**16, description="Memory for observations that wait; more are shed and counted."
     )
     canary_url: list[str] = Field([], description="A vLLM server to send canaries to; repeat it for several.")
+    find_vllm: bool | None = Field(
+        None,
+        description="Send them where the taps on this machine say that vLLM is. On unless `--canary-url` is given.",
+    )
     canary_interval: float = Field(120.0, ge=1, description="Seconds between rounds of canaries.")
-    canary_skip: list[Literal["long_context", "decode", "cache"]] = Field(
+    canary_skip: list[Literal["long_context", "full_context", "decode", "cache", "reply", "adapters"]] = Field(
         [], description="Paths to send no canaries down, such as `cache` where prefix caching is off."
     )
     canary_api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
     canary_api_key_file: Path | None = Field(None, description="A file with that key, read again when it changes.")
     signatures: list[Path] = Field([], description="A file from `signatures build`; repeat it for several models.")
     build_signatures: bool = Field(
-        True, description="With `--canary-url`, build and keep signatures for each model that no given file fits."
+        True,
+        description="Through the canaries' server, build and keep signatures for each model that no given file fits.",
     )
     signature_rate: float = Field(2.0, ge=0.05, le=1000, description="Requests a second for that, at most.")
     signature_examples: int | None = Field(None, description="How many built-in examples it sends; by default all.")
@@ -185,11 +194,22 @@ class ServerSettings(DeepSettings, MonitorSettings):
 
     @property
     def expects_canaries(self) -> bool:
-        return bool(self.canary_url) and "model" not in self.without
+        return bool(self.canary_url or self.finds_vllm) and "model" not in self.without
+
+    @property
+    def finds_vllm(self) -> bool:
+        """Only a tap on this machine, of a known user or with the token, may say where the API key goes."""
+        address = parse_address(self.listen)
+        is_local = not isinstance(address, TcpAddress) or (address.is_loopback and not self.allow_unauthenticated)
+        return is_local and (not self.canary_url if self.find_vllm is None else self.find_vllm)
+
+    @property
+    def skipped_canaries(self) -> tuple[str, ...]:
+        return tuple(self.canary_skip)
 
     @property
     def builds_signatures(self) -> bool:
-        return bool(self.canary_url) and self.build_signatures and "attack" not in self.without
+        return bool(self.canary_url or self.finds_vllm) and self.build_signatures and "attack" not in self.without
 
     @property
     def is_live(self) -> bool:

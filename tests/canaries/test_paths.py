@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 from dataclasses import replace
 
 import pytest
@@ -280,3 +281,73 @@ def test_the_texts_never_change():
         *map(prompts.village_diary, prompts.LONG_CONTEXTS),
     ]
     assert hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16] == "d50b8221d02baca9"
+
+
+def turned(seen):
+    return replace(seen, states=-seen.states)
+
+
+def with_extra(found, name, like="diary", change=lambda seen: seen):
+    return [change(replace(next(seen for seen in found if seen.canary == like), canary=name)), *found]
+
+
+@pytest.mark.parametrize(("share", "seed"), [(0.2, 0), (0.2, 1), (0.4, 2)])
+def test_a_fault_in_some_requests_is_one_incident_that_lasts_and_blames_no_path(round_of, share, seed):
+    watch, healthy, chance = Watch(Monitor()), round_of("healthy"), random.Random(seed)
+    rounds = ([turned(seen) if chance.random() < share else seen for seen in healthy] for _ in range(25))
+    assert watch.play(healthy, *rounds) == [("intermittent", "notice"), ("intermittent", "alert")]
+    with pytest.raises(InputError, match="only some requests"):
+        watch.monitor.accept(watch.open["intermittent"].id)
+    assert watch.play(*[healthy] * 16) == [("intermittent", "recovered")]
+
+
+def test_one_glitch_does_not_page_and_one_bad_reference_is_no_incident(round_of):
+    watch, healthy = Watch(Monitor()), round_of("healthy")
+    glitch = [turned(seen) if seen.canary == "poem" else seen for seen in healthy]
+    assert watch.play(healthy, glitch, *[healthy] * 16) == [("intermittent", "notice"), ("intermittent", "recovered")]
+    assert not Watch(Monitor(baselines=[baseline_with(glitch)])).play(*[healthy] * 4)
+
+
+def test_a_fault_in_some_requests_hides_neither_a_broken_cache_nor_other_weights(round_of):
+    def struck(change):
+        return [turned(seen) if chance.random() < 0.1 else seen for seen in round_of(change)]
+
+    watch, chance = Watch(Monitor()), random.Random(0)
+    watch.play(round_of("healthy"), *(struck("cache") for _ in range(25)))
+    assert watch.open.keys() == {"intermittent", "cache"}
+    assert ("weights", "notice") in watch.play(struck("weights"))
+
+
+@pytest.mark.parametrize(
+    ("name", "like", "label"), [("full_32768", "diary", "full context"), ("aged_diary", "cached_diary", "cache")]
+)
+def test_the_longest_and_the_aged_canary_are_judged_and_can_be_accepted(round_of, name, like, label):
+    watch = Watch(Monitor())
+    good, bad = (with_extra(round_of("healthy"), name, like, change) for change in (lambda seen: seen, turned))
+    assert watch.play(good, good, bad, bad, bad) == [(label, "notice"), (label, "alert")]
+    if label == "full context":
+        assert not watch.play(*[round_of("healthy")] * 8), "while it waits for its next turn"
+    watch.monitor.accept(watch.open[label].id)
+    assert not watch.play(bad, bad) and not watch.open
+
+
+def test_a_lost_tool_call_is_an_incident_and_an_unparsed_one_only_after_a_parsed_one(round_of):
+    called, unparsed, lost = (with_extra(round_of("healthy"), f"reply_{one}") for one in ("called", "unparsed", "lost"))
+    assert Watch(Monitor()).play(lost, lost, lost, called) == [
+        ("reply", one) for one in ("notice", "alert", "recovered")
+    ]
+    watch = Watch(Monitor())
+    assert not watch.play(unparsed, unparsed, called) and watch.play(unparsed) == [("reply", "notice")]
+    watch.monitor.accept(watch.open["reply"].id)
+    assert not watch.play(unparsed) and watch.play(lost) == [("reply", "notice")]
+
+
+def test_an_adapter_that_gives_the_base_models_states_is_reported(round_of):
+    def adapter(name, change):
+        found = round_of(change, without=("long", "diary", "decode", "prefill"))
+        return [replace(seen, stream=replace(STREAM, adapter=name)) for seen in found]
+
+    watch = Watch(Monitor(SENDING))
+    assert not watch.play(round_of("healthy") + adapter("works", "weights") + adapter("ignored", "healthy"))
+    found = {one.stream.adapter: list(one.unwatched) for one in watch.monitor.read(watch.now).streams}
+    assert found == {"": [], "works": [], "ignored": ["adapter_ignored"]}

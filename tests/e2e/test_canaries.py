@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 import pytest
 
 from latentwatch.baseline.canaries import CANARY_PROMPTS
-from latentwatch.cli import run
 from latentwatch.engines.vllm_server import VllmServer, free_port
 from latentwatch.net.web import fetch_json
 from latentwatch.wire.canary_ids import CanaryIds
@@ -17,6 +16,7 @@ from tests.support.programs import Sidecar, samples, wait_for
 pytestmark = pytest.mark.vllm
 COMMIT = "c0ffee" + 34 * "0"
 ENGINE = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "512", "--api-key", "sesame"]
+ENGINE += ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
 
 
 @pytest.fixture(autouse=True)
@@ -37,8 +37,9 @@ def serving(folder, port, *arguments):
         yield vllm
 
 
-def watching(folder, port):
-    arguments = ("--canary-url", f"http://127.0.0.1:{port}/v1", "--canary-interval", 1, "--alert-after", 2)
+def watching(folder):
+    """The tap tells it where vLLM is."""
+    arguments = ("--find-vllm", "--canary-interval", 1, "--alert-after", 2)
     return Sidecar(folder, *arguments, "--without", "attack", environment={"LATENTWATCH_CANARY_API_KEY": "sesame"})
 
 
@@ -50,7 +51,7 @@ def incidents(sidecar):
 def test_a_corrupt_cache_and_a_changed_template_are_caught_and_a_restart_is_not(short_dir):
     port, template = free_port(), short_dir / "template.jinja"
     template.write_text(tokenizer().chat_template.replace("helpful", "friendly"))
-    with watching(short_dir, port) as sidecar:
+    with watching(short_dir) as sidecar:
         with serving(short_dir, port) as vllm:
             wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))
             sidecar.kill()
@@ -62,7 +63,8 @@ def test_a_corrupt_cache_and_a_changed_template_are_caught_and_a_restart_is_not(
             assert not incidents(sidecar)
             assert sidecar.total("requests_total") == 0, "canaries are not traffic"
             assert score.labels["revision"] == f"{COMMIT[:12]}-float32"
-            assert run(["doctor", "--http", sidecar.http]) == 0
+            causes = {one["cause"] for one in sidecar.status()["coverage"] if one["cause"] and not one["passes"]}
+            assert causes == {"unnamed_model"}
 
             vllm.headers = {"Authorization": "Bearer sesame", "X-Request-Id": CanaryIds().issue("fact", 2e9)}
             vllm.chat(CANARY_PROMPTS["poem"], max_tokens=1)
@@ -84,7 +86,7 @@ def test_a_corrupt_cache_and_a_changed_template_are_caught_and_a_restart_is_not(
 @pytest.mark.vllm_extended
 def test_each_data_parallel_engine_gets_its_own_round(short_dir):
     port = free_port()
-    with watching(short_dir, port) as sidecar, serving(short_dir, port, "--data-parallel-size", "2"):
+    with watching(short_dir) as sidecar, serving(short_dir, port, "--data-parallel-size", "2"):
         wait_for(lambda: {tap["report"]["source"]["engine"] for tap in sidecar.status()["taps"]} == {"0", "1"})
         wait_for(lambda: [tap["state"] for tap in sidecar.status()["taps"]] == ["active", "active"])
         (score,) = wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))

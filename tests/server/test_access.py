@@ -1,5 +1,6 @@
 from base64 import b64encode
 from contextlib import closing
+from pathlib import Path
 
 import grpc
 import pytest
@@ -104,6 +105,22 @@ def test_beyond_loopback_the_page_needs_a_token_that_reads(short_dir, capsys):
 def test_the_operator_may_say_otherwise(short_dir, settings, status):
     with serving(short_dir, **settings) as sidecar:
         assert fetch_answer(f"http://{sidecar.server.http.address.dialled}/", 30).status == status
+
+
+def test_loopback_without_a_token_takes_only_the_monitors_user(short_dir, monkeypatch):
+    """The kernel's own list of sockets, with their owner changed."""
+    read = Path.read_text
+
+    def as_another_users(path, *arguments):
+        rows = [line.split() for line in read(path, *arguments).splitlines()]
+        return "\n".join(" ".join([*row[:7], "54321", *row[8:]]) for row in rows)
+
+    with serving(short_dir, **TCP) as sidecar:
+        assert outcome(sidecar) == "OK"
+        monkeypatch.setattr(
+            "latentwatch.net.peers.Path", type("Listed", (type(Path()),), {"read_text": as_another_users})
+        )
+        assert outcome(sidecar) == "UNAUTHENTICATED"
 
 
 def test_one_text_cannot_be_two_tokens(short_dir):

@@ -18,6 +18,7 @@ from latentwatch.monitor import Monitor
 from latentwatch.monitor.causes import CAUSES, Urgency
 from latentwatch.monitor.coverage import coverage
 from latentwatch.net.web import fetch
+from latentwatch.observation import Source
 from latentwatch.settings import ServerSettings
 from latentwatch.views.page.render import LIMITS, overview_page
 from latentwatch.wire.recording import write_recording
@@ -174,6 +175,19 @@ def test_a_degraded_tap_shows_and_so_do_the_apps_of_a_blind_model():
     (found,) = monitor.read(1000).streams
     assert causes(monitor, 1000) == {"blind"} and {app.state for app in found.apps if app.share} == {"blind"}
     assert b"Not everything is watched" in overview_page(monitor.read(1000), [])
+
+
+def test_an_engine_that_serves_and_gets_no_canaries_is_named():
+    monitor = Monitor(ServerSettings(**LIVE))
+    for now in range(0, 1000, 10):
+        for pod in ("pod-a", "pod-b"):
+            monitor.report(heartbeat(Source(pod), now), now)
+            feed(
+                monitor, canary_round() * (now % 300 == 0 and pod == "pod-a") + traffic(1, now, source=Source(pod)), now
+            )
+    assert ["pod-b" in one.detail for one in coverage(monitor.read(1000)) if one.cause == "canaries_incomplete"] == [
+        True
+    ]
 
 
 @pytest.mark.parametrize(("age", "left", "warns"), [(80, 10, True), (60, 30, False), (0.6, 0.3, False), (9, -1, True)])

@@ -52,7 +52,7 @@ class Sidecar:
     def __init__(self, folder, *arguments, environment=None, command="serve"):
         self.folder, self.arguments = folder, [str(argument) for argument in arguments]
         self.target, self.http = f"unix://{folder}/socket", f"127.0.0.1:{free_port()}"
-        self.environment = environment or {}
+        self.environment = {"LATENTWATCH_FIND_VLLM": "false", **(environment or {})}  # it would add to vLLM's load
         self.command = command
         self.process = None
 

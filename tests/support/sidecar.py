@@ -45,6 +45,7 @@ def serving(folder, watching=False, credentials=None, **settings):
         save_baseline(baseline(), folder / "given.safetensors")
         settings["baseline"] = str(folder / "given.safetensors")
     defaults = {"listen": f"unix://{folder}/socket", "http": "127.0.0.1:0", "state_dir": folder / "state"}
+    defaults["find_vllm"] = False
     with (
         closing(Server(ServerSettings(**defaults | settings))) as server,
         closing(MonitorClient(server.status.listen, credentials)) as client,

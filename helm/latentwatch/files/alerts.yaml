@@ -357,6 +357,8 @@ groups:
               and on (namespace, pod) (
                 latentwatch_build_info{pod!=""} unless on (namespace, instance) latentwatch_tap_info{state!="dead"}
               )
+              # An engine across pods reports from its last one, so then the count below decides.
+              unless on (namespace, model_name) latentwatch_tap_info{state!="dead"}
             or rate(vllm:generation_tokens_total[5m]) > 0
               and on (namespace) latentwatch_build_info
               unless on (namespace) latentwatch_tap_info

@@ -8,6 +8,8 @@
 {{- define "latentwatch.sidecarEnv" -}}
 {{ include "latentwatch.commonEnv" (list . "http://127.0.0.1:8000" "http://$(POD_IP):9471") }}
 - {name: LATENTWATCH_LISTEN, value: {{ include "latentwatch.target" . | quote }}}
+# The tap knows vLLM's ports, and a headless worker's head. The URL above is for one that does not say.
+- {name: LATENTWATCH_FIND_VLLM, value: {{ and .Values.monitor.canaries.enabled (not .Values.monitor.canaries.urls) | quote }}}
 - {name: LATENTWATCH_SOCKET_MODE, value: "666"} # vLLM may run as any user, and only this pod has the volume
 - {name: LATENTWATCH_STATE_DIR, value: /run/latentwatch/state}
 {{- if include "latentwatch.sidecarsLearn" . }}

@@ -10,7 +10,7 @@ import numpy as np
 
 from latentwatch.baseline.canaries import LONG_CONTEXTS, Canaries, ServingPath, causes, score_paths
 from latentwatch.baseline.canaries.prompts import TURN_PROMPTS
-from latentwatch.baseline.canaries.script import LONG_NAMES
+from latentwatch.baseline.canaries.script import LIVE_PATHS, LONG_NAMES
 from latentwatch.baseline.canaries.states import as_reference, only
 from latentwatch.errors import InputError
 from latentwatch.observation import MAX_STATE, Layout
@@ -66,7 +66,7 @@ def compare_sides(old: Side, new: Side) -> Verdict:
     paths = [
         PathOutcome(path.value, scores[path].score if path in scores else None, outcomes.get(path, "not compared"))
         for path in ServingPath
-        if path != ServingPath.EITHER or path in scores
+        if path not in (ServingPath.EITHER, *LIVE_PATHS) or path in scores
     ]
     labels = [path.value for path in broken]
     summary = f"They differ: {', '.join(labels)}." if labels else "They are the same, as far as they were compared."

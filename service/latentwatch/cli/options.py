@@ -90,7 +90,7 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     note = " [required]" if field.is_required() else f" [default: {shown_default(field)}]" * bool(shown_default(field))
     text = f"{field.description}{note}".replace("`", "")
     annotation: Any
-    if kind is bool:
+    if kind in (bool, bool | None):
         annotation, option = bool | None, typer.Option(None, f"{flag(name)}/{flag('no_' + name)}", help=text)
     else:
         annotation = list[str] | None if get_origin(kind) is list else str | None

@@ -54,6 +54,7 @@ def run_demo(engine: str, model: str, stay: bool = False) -> int:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="latentwatch")))
         webhook, messages = stack.enter_context(chat())
         settings = ServerSettings(
+            find_vllm=False,
             webhook=SecretStr(webhook),
             listen=f"unix://{folder}/socket",
             http="127.0.0.1:0",

@@ -23,6 +23,7 @@ class Round(NamedTuple):
     states: Canaries
     reference: Canaries
     from_first: frozenset[str]  # the names in the reference that no baseline has, and that a first round gave
+    base: Canaries | None = None  # for an adapter, the base model's latest round
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,8 @@ import numpy as np
 
 from latentwatch.baseline.canaries import PathScore, ServingPath, causes, score_paths
 from latentwatch.baseline.canaries.prompts import TURN_PROMPTS
-from latentwatch.baseline.canaries.script import LONG_INTERVAL, LONG_NAMES, PAIRS
+from latentwatch.baseline.canaries.scoring import each_moved
+from latentwatch.baseline.canaries.script import FULL_NAMES, FULL_RATE, LONG_INTERVAL, LONG_NAMES, PAIRS
 from latentwatch.baseline.canaries.states import NAMES_OF, as_reference, gaps_of, only, reference_id
 from latentwatch.baseline.patterns import Serving
 from latentwatch.drift.batch import Batch, Round
@@ -18,11 +19,13 @@ from latentwatch.drift.coverage import OFF, Cover
 from latentwatch.drift.detector import Context, Detector, Result
 from latentwatch.drift.explanation import pod_shares
 from latentwatch.drift.gauges import Gauges
+from latentwatch.drift.strays import Strays
 from latentwatch.incidents.findings import Cause, Ended, Evidence, Sighting, Update
 from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement, Subject
 from latentwatch.incidents.tracked import Tracked
 from latentwatch.observation import Source
 from latentwatch.util.clock import Moment
+from latentwatch.util.formats import percent
 
 MAX_ENGINES = 4096
 FORGOTTEN_AFTER = 900.0  # seconds without a round, and at least three rounds, after which an engine is taken for gone
@@ -33,9 +36,14 @@ SYMPTOMS = {
     ServingPath.LONG_CONTEXT: "a long prompt gives other states than before, far more so than short ones",
     ServingPath.DECODE: "decoding gives other states than a prefill of the same tokens",
     ServingPath.CACHE: "a prompt from the prefix cache gives other states than when it is computed afresh",
+    ServingPath.FULL_CONTEXT: "a prompt that fills most of the context gives other states than before",
+    ServingPath.REPLY: "the model writes a tool call, and the reply lacks it: a parser changed",
+    ServingPath.INTERMITTENT: "some requests give other states than the same requests do at other times",
     ServingPath.EITHER: "the canaries give other states than before: the weights or the chat template changed",
 }
 _CHANGE_PROMPTS = (ServingPath.TEMPLATE, ServingPath.WEIGHTS, ServingPath.EITHER)  # a new model may bring a template
+_LONG = (ServingPath.LONG_CONTEXT, ServingPath.FULL_CONTEXT)
+LIKE_BASE = 0.5  # of the tolerance; an adapter that moves the canaries less has no effect beyond rounding
 _REFUSED = "The server refuses or loses {}; the monitor's log has any refusal."
 UNJUDGED = {
     ServingPath.WEIGHTS: _REFUSED.format("the canaries sent to /v1/completions"),
@@ -55,6 +63,9 @@ class _Engine:
     scored: dict[ServingPath, float] = field(default_factory=dict)  # when each path last was
     broken: dict[ServingPath, list[ServingPath]] = field(default_factory=dict)  # and the paths that each moved
     lost_turns: bool = False  # a chat that the reference has did not come
+    strays: Strays = field(default_factory=Strays)
+    is_adapter: bool = False  # so it gets only the short canaries
+    is_like_base: bool = False
 
 
 class ModelDetector(Detector):
@@ -76,7 +87,7 @@ class ModelDetector(Detector):
         for path in ServingPath if batch.rounds or batch.open(Kind.MODEL) else ():
             broken = self._broken(path)
             if any(engine.scores[path].may_alert for engine in broken.values()):
-                unseen_for = max(LONG_INTERVAL * (path == ServingPath.LONG_CONTEXT), self._interval or 0.0)
+                unseen_for = max(LONG_INTERVAL * (path in _LONG), self._interval or 0.0)
                 yield Cause(_subject(path), {source.pod for source in broken}, unseen_for, path in _CHANGE_PROMPTS)
 
     def show(self, gauges: Gauges, now: float) -> None:
@@ -86,7 +97,7 @@ class ModelDetector(Detector):
             scores = [engine.scores[path].score for engine in engines if path in engine.scores]
             if scores:
                 gauges.scores["model"] = max(*scores, gauges.scores.get("model", 0.0))
-            if scores and path != ServingPath.EITHER:
+            if scores and path != ServingPath.EITHER and (path != ServingPath.INTERMITTENT or max(scores)):
                 gauges.scores[f"model_{path.key}"] = max(scores)
 
     def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
@@ -97,8 +108,11 @@ class ModelDetector(Detector):
             return
         if judged := [path.value for path in ServingPath if all(path in engine.scores for engine in engines)]:
             yield Cover(f"more than rounding in: {', '.join(judged)}")
+        if alike := sum(engine.is_like_base for engine in engines):
+            yield Cover(f"On {alike} of {len(engines)} engines it gives the base model's states.", "adapter_ignored")
         for path in ServingPath:
-            if path.key in settings.canary_paths and (lacking := _lacking(path, engines)):
+            is_sent = path.key in settings.canary_paths and (path in _CHANGE_PROMPTS or not engines[0].is_adapter)
+            if is_sent and (lacking := _lacking(path, engines)):
                 where = f"The {path} path is not fully judged on {lacking} of {len(engines)} engines."
                 yield Cover(f"{where} {UNJUDGED[path]}", f"canaries_{path.key}")
 
@@ -108,8 +122,10 @@ class ModelDetector(Detector):
             self._engines, self._interval, self._reference, self._began = {}, None, reference, time
         if earlier := self._engines.pop(source, None):
             self._interval = time - earlier.time
-        scores = score_paths(found.reference, found.states)
-        engine = self._engines[source] = _Engine(time, scores, dict.fromkeys(scores, time))
+        strays = earlier.strays if earlier else Strays()
+        scores = strays.judge(found.reference, found.states, score_paths(found.reference, found.states))
+        engine = self._engines[source] = _Engine(time, scores, dict.fromkeys(scores, time), strays=strays)
+        engine.is_adapter, engine.is_like_base = bool(found.last.stream.adapter), _is_like_base(found)
         if earlier:
             for path in list(self._still_valid(earlier, engine, found)):
                 engine.scores[path], engine.scored[path] = earlier.scores[path], earlier.scored[path]
@@ -126,9 +142,10 @@ class ModelDetector(Detector):
         """
         weights = {score.changed for one in (earlier, engine) if (score := one.scores.get(ServingPath.WEIGHTS))}
         comparable = len(weights) < 2 and bool(only(found.reference, LONG_NAMES))
-        for path in (*PAIRS, *[ServingPath.LONG_CONTEXT] * comparable):
+        for path in (*PAIRS, ServingPath.REPLY, *[ServingPath.LONG_CONTEXT, ServingPath.FULL_CONTEXT] * comparable):
             if path in earlier.scores and path not in engine.scores:
                 lasts = self._patience + LONG_INTERVAL * (not earlier.scores[path].changed)
+                lasts += _full_interval(found) * (path == ServingPath.FULL_CONTEXT)
                 if engine.time - earlier.scored[path] <= lasts:
                     yield path
 
@@ -172,7 +189,8 @@ class ModelDetector(Detector):
 
     def _explain(self, path: ServingPath, found: Round, broken: dict[Source, _Engine]) -> Explanation:
         moved = []
-        for each in dict.fromkeys(each for engine in broken.values() for each in engine.broken[path]):
+        paths = dict.fromkeys(each for engine in broken.values() for each in engine.broken[path])
+        for each in () if path == ServingPath.REPLY else paths:
             worst = np.max([one.scores[each].layers for one in broken.values() if each in one.broken[path]], axis=0)
             signal = "canary_states" if each == ServingPath.EITHER else f"canary_{each.key}"
             limit = f"what rounding could explain{_against(each, found)}"
@@ -181,13 +199,25 @@ class ModelDetector(Detector):
                 for layer, score in zip(self.context.layout.layers, worst.tolist(), strict=True)
                 if score >= 1
             ]
+        summary = f"On {len(broken)} of {len(self._engines)} engines, {SYMPTOMS[path]}."
+        if path == ServingPath.INTERMITTENT:
+            summary += f" It hits about {percent(max(one.strays.share for one in broken.values()))} of the canaries."
         return Explanation(
-            summary=f"On {len(broken)} of {len(self._engines)} engines, {SYMPTOMS[path]}.",
+            summary=summary,
             onset=self.context.clock.date(found.at.time),
             share=len(broken) / len(self._engines),
             moved=moved,
             pods=pod_shares([source.pod for source in broken]),
         )
+
+
+def _full_interval(found: Round) -> float:
+    return max((FULL_NAMES[name] for name in only(found.reference, FULL_NAMES)), default=0) / FULL_RATE
+
+
+def _is_like_base(found: Round) -> bool:
+    moved = each_moved(found.base, found.states) if found.base else {}
+    return bool(moved) and float(np.median(list(moved.values()), axis=0).max()) < LIKE_BASE
 
 
 def _subject(path: ServingPath) -> Subject:
@@ -208,13 +238,25 @@ def _against(path: ServingPath, found: Round) -> str:
     return ", against the baseline" if held else ", against this monitor's first round"
 
 
-def _pattern(moved: list[ServingPath], found: Round) -> Serving:
+def _pattern(moved: list[ServingPath], found: Round) -> Serving | None:
     """Picks what a baseline must take in for one cause to be normal, and no other. The cause's own path comes first."""
     path = moved[0]
+    if path == ServingPath.INTERMITTENT:
+        return None
+    if path == ServingPath.REPLY:
+        return Serving(only(found.states, NAMES_OF[path]))
     if path in PAIRS:
         return Serving(gaps_of(found.states, path))
     if ServingPath.WEIGHTS in moved or path == ServingPath.EITHER:
         return Serving(as_reference(found.states), is_new_model=True)
     states = as_reference(found.states)
     edited = (name for name, one in only(found.reference, states).items() if one.wording != states[name].wording)
-    return Serving(only(states, [*NAMES_OF[path], *(edited if path == ServingPath.TEMPLATE else ())]))
+    return Serving(
+        only(
+            states,
+            [
+                *(name for each in moved for name in NAMES_OF[each] if each in (path, ServingPath.FULL_CONTEXT)),
+                *(edited if path == ServingPath.TEMPLATE else ()),
+            ],
+        )
+    )

@@ -29,6 +29,7 @@ class CanaryRounds:
 
     def __init__(self, stream: Stream, store: StreamStore | None) -> None:
         self.completed: float | None = None  # when the latest round did
+        self.latest: Canaries = {}
         self._stream = stream
         self._store = store
         self._baseline: Baseline | None = None
@@ -64,7 +65,7 @@ class CanaryRounds:
         """Tells whether a change of the model has been accepted since this baseline was made."""
         return bool(baseline and self._changes(baseline.canaries, baseline))
 
-    def add(self, canary: Observation, time: float) -> Round | None:
+    def add(self, canary: Observation, time: float, base: Canaries | None = None) -> Round | None:
         """Adds a canary, and returns its engine's round if that is now whole."""
         found = self._open.pop(canary.source, {})
         if canary.canary in found:  # the round before was never finished
@@ -78,11 +79,11 @@ class CanaryRounds:
             if len(self._open) > MAX_OPEN_ROUNDS:
                 del self._open[next(iter(self._open))]
             return None
-        self._unfinished, self.completed = 0, time
+        self._unfinished, self.completed, self.latest = 0, time, found
         held = self._held()
         self._complete_first(as_reference(found), held, canary.layout)
         reference = self.reference(canary.layout)
-        return Round(canary, Moment(0, time), found, reference, frozenset(reference.keys() - held.keys()))
+        return Round(canary, Moment(0, time), found, reference, frozenset(reference.keys() - held.keys()), base)
 
     def drop_open(self) -> None:
         self._open = {}

@@ -94,6 +94,12 @@ CAUSES = {
     # The model.
     "no_canaries": Cause("The monitor knows no vLLM to send canaries to", "Give `--canary-url`, or `--without model`"),
     "canaries_awaited": Cause("No round has been compared lately", "Wait for the next round", PASSES),
+    "canaries_paused": Cause("vLLM sleeps or is overloaded, so they back off", "Wait for it to recover", ADVICE),
+    "unnamed_model": Cause("Each snapshot counts as another model", "Give vLLM `--served-model-name`", ADVICE),
+    "adapter_ignored": Cause(
+        "An adapter has no effect on the canaries",
+        "Check its file. If it is that slight, give `--canary-skip adapters`",
+    ),
     "canaries_failing": Cause("The last round failed", "Check `--canary-url` and `--canary-api-key`", ADVICE),
     "canaries_incomplete": Cause(
         "An engine gets no whole round", "Point `--canary-url` at each pod or a headless Service, and check the API key"

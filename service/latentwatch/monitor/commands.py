@@ -8,6 +8,7 @@ from dataclasses import replace
 import structlog
 
 from latentwatch.apps.app import own_name
+from latentwatch.baseline.canaries import ServingPath
 from latentwatch.baseline.checks import fits
 from latentwatch.baseline.decisions import Decision
 from latentwatch.baseline.patterns import LEAST_MEMBERS, AppVersion, Attack, Pattern, Serving, Topic, for_decision
@@ -45,6 +46,8 @@ class Commands:
         if isinstance(decision.pattern, Serving):
             replaces = monitor.canaries.replaced_by_a_change(monitor.layout)
             decision = replace(decision, pattern=replace(decision.pattern, replaces=replaces))
+        elif decision.kind == Kind.MODEL and tracked.key == ServingPath.INTERMITTENT:
+            raise InputError("A fault that hits only some requests cannot be a part of the normal; repair the engine.")
         elif not decision.pattern:
             raise InputError(
                 f"Too little is known of {incident} to recognise it; that takes {LEAST_MEMBERS} of its requests."

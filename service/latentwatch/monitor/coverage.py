@@ -10,6 +10,7 @@ from latentwatch.drift.coverage import NO_SAMPLES, OFF, Cover
 from latentwatch.monitor.causes import Urgency, about
 from latentwatch.monitor.readings import Reading, TapReading
 from latentwatch.observation import Stream
+from latentwatch.util.hub_cache import snapshot_of
 
 THE_MONITOR = Stream("")
 LEAST_HELD_BACK = 0.05  # of a tap's samples; their number varies by more than that anyway
@@ -46,6 +47,10 @@ def coverage(reading: Reading) -> list[Cell]:
         names = {app.id: app.name for app in found.apps}
         cells += [Cell.of(found.stream, cover, names.get(cover.app, cover.app)) for cover in found.covers]
     cells += [Cell.of(one.stream, Cover("The monitor has no room for it.", one.cause)) for one in reading.refused]
+    for found in reading.streams:
+        if snapshot_of(found.stream.model).commit and not found.stream.adapter:
+            detail = "vLLM names it by a snapshot's path, so the next snapshot would not be compared with this one."
+            cells.append(Cell.of(found.stream, Cover(detail, "unnamed_model", detector="model")))
     if not cells:
         cells.append(Cell.of(THE_MONITOR, NO_SAMPLES))
     living = {tap.report.source for tap in reading.taps if tap.state != "dead"}
@@ -66,5 +71,8 @@ def _of_tap(tap: TapReading) -> Iterator[Cover]:
         yield Cover(f"{name} reads less than it was asked to{reason}.", "tap_degraded")
     if tap.state not in _TAP_FAULTS and report.held_back >= LEAST_HELD_BACK:
         yield Cover(f"{name} leaves out {report.held_back:.0%} of its samples, to save the engine's time.", "held_back")
+    if tap.state == "active" and tap.is_unprobed:
+        detail = f"No canary reaches the engine {report.source.engine} in {report.source.pod}."
+        yield Cover(detail, "canaries_incomplete", detector="model")
     if tap.state != "dead" and "too_many_adapters" in tap.dropping:
         yield Cover(f"{name} has skipped requests to adapters within the last hour.", "too_many_adapters")

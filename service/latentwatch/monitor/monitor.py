@@ -9,6 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 
 import structlog
 
@@ -65,7 +66,7 @@ class Monitor:
         settings, executor = settings or MonitorSettings(), executor or Inline()
         self._clock = clock or Clock()
         self._shared = Shared(settings, self._clock, executor, OneAtATime(executor), list(signatures))
-        self._taps = Taps(settings.max_sources, settings.stale_after)
+        self._taps = Taps(settings.max_sources, settings.stale_after, settings.canary_patience)
         self._history = History()
         self._rejected: Counter[tuple[str, str]] = Counter()
         self._requests = self._faults = 0
@@ -100,8 +101,9 @@ class Monitor:
                 continue
             if (validated or self._validate(observation)) and (monitor := self._admit(observation, time)):
                 if observation.canary:
+                    base = self._streams.streams.get(replace(monitor.stream, adapter=""))
                     with monitor.isolated():
-                        monitor.observe_canary(observation, time)
+                        monitor.observe_canary(observation, time, None if base is monitor else base)
                     events += self._take_events(monitor, [self._requests])
                 else:
                     queued[monitor].append((self._requests, observation, time))

@@ -113,6 +113,8 @@ class TapReport:
     step_seconds: float
     sender_seconds: float
     held_back: float = 0.0  # the share of its usual samples that its budget of time leaves out
+    server: str = ""  # the URL of its vLLM, from its own machine
+    own_port: int = 0  # where each engine has one
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class TapReading:
     state: str  # active, idle, blind, off or dead
     last_seen: float
     dropping: tuple[str, ...] = ()  # the causes of what it has dropped within an hour
-    unprobed: float = 0.0  # seconds since its latest canary, or its first heartbeat
+    is_unprobed: bool = False  # it serves, and no canary has reached it for long
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,11 @@ def _explained(cover: Cover, monitor: StreamMonitor, shared: Shared, state: Stat
     if cover.detector == Kind.ATTACK and shared.signatures and not monitor.normal.signatures:
         why = shared.signatures[-1].difference(monitor.stream, monitor.layout)
         return replace(cover, detail=f"No attack shape is looked for: {why}.", cause="signatures")
+    if cover.cause == "canaries_awaited" and monitor.stream.adapter:
+        if "adapters" in shared.settings.skipped_canaries:
+            return replace(cover, detail="Adapters get no canaries.", cause=OFF)
+        if state == State.IDLE:
+            return replace(cover, detail="as soon as it has requests again", cause="")
     if state == State.NOT_ENOUGH_DATA and not cover.cause and policy(Kind(cover.detector)).needs_baseline:
         return replace(cover, detail=cause, cause="few_requests")
     return cover

@@ -125,8 +125,10 @@ class StreamMonitor:
         late = [(answer, Moment(place, times[place])) for place, answer in enumerate(answers)]
         self._learn(self._judge(Arrivals(times[-1], late=late)))
 
-    def observe_canary(self, canary: Observation, time: float) -> None:
-        if not self.phase.is_unread and (found := self.canaries.add(canary, time)):
+    def observe_canary(self, canary: Observation, time: float, base: StreamMonitor | None = None) -> None:
+        """`base` is an adapter's base model."""
+        of_base = base.canaries.latest if base else None
+        if not self.phase.is_unread and (found := self.canaries.add(canary, time, of_base)):
             self._reference = found.reference
             self._learn(self._judge(Arrivals(time, rounds=[found])))
 

@@ -27,7 +27,8 @@ class _Tap:
 
 
 class Taps:
-    def __init__(self, limit: int, stale_after: float) -> None:
+    def __init__(self, limit: int, stale_after: float, canary_patience: float = math.inf) -> None:
+        self._canary_patience = canary_patience
         self._limit = limit
         self._stale_after = stale_after
         self._taps: dict[tuple[str, Source], _Tap] = {}
@@ -68,7 +69,7 @@ class Taps:
                 self._state(tap, now),
                 clock.date(tap.last_seen),
                 tuple(cause for cause, time in tap.last_drops.items() if now - time < DROP_SHOWN),
-                now - tap.last_canary,
+                tap.last_request - tap.last_canary > self._canary_patience,
             )
             for tap in self._taps.values()
         ]

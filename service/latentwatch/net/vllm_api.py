@@ -11,6 +11,7 @@ from latentwatch.net.web import HttpError, fetch_json, is_url, shown
 from latentwatch.observation import APP_ARGUMENT, CALLER_ARGUMENT
 from latentwatch.prompts import Completion, Prompt, Request, as_messages, as_request, as_text
 
+GREEDY = ({"temperature": 0}, {"temperature": 1, "top_k": 1})  # `--return-sampling-mask` takes only the second
 _TEMPLATE_SETTINGS = (
     "chat_template_kwargs",
     "documents",
@@ -38,15 +39,17 @@ def authorisation(api_key: str) -> dict[str, str]:
 class ModelCard(NamedTuple):
     name: str
     context: int | None  # the most tokens in a request, if the server says
+    adapters: tuple[str, ...] = ()
 
 
 def model_card(server: str, headers: Mapping[str, str]) -> ModelCard:
     try:
-        card = fetch_json(f"{server}/v1/models", headers=headers)["data"][0]
+        card, *others = fetch_json(f"{server}/v1/models", headers=headers)["data"]
+        adapters = tuple(str(one["id"]) for one in others if one.get("parent"))
         name, context = str(card["id"]), card.get("max_model_len")
-    except (LookupError, TypeError):
+    except (LookupError, TypeError, ValueError, AttributeError):
         raise HttpError(f"{shown(server)}/v1/models lists no model.") from None
-    return ModelCard(name, context if isinstance(context, int) and context > 0 else None)
+    return ModelCard(name, context if isinstance(context, int) and context > 0 else None, adapters)
 
 
 def served_model(server: str, headers: Mapping[str, str]) -> str:

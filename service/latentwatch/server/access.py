@@ -19,6 +19,7 @@ from cryptography import x509
 from latentwatch.errors import InputError
 from latentwatch.net.address import TcpAddress, parse_address
 from latentwatch.net.credentials import READ_EVERY, Reloading, Tls, tls_files, token_file
+from latentwatch.net.peers import is_own_user
 from latentwatch.net.secrets import OPERATOR_TOKEN, READ_TOKEN, STATE_KEY, Secret
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
@@ -65,6 +66,9 @@ class Access:
                 f"Anyone who reaches {address} could feed the monitor: "
                 "set LATENTWATCH_TOKEN or --tls-client-ca, or pass --allow-unauthenticated."
             )
+        is_guarded = self._token or settings.tls_client_ca or settings.allow_unauthenticated
+        self._checks_user = isinstance(address, TcpAddress) and not is_guarded
+        self.port = 0  # that taps connect to, once it is known
         # Whoever reaches such a socket is the monitor's user, and could read the operator's token anyway.
         self._is_own_socket = not isinstance(address, TcpAddress) and settings.socket_mode.endswith("00")
         self._show()
@@ -82,6 +86,10 @@ class Access:
         now, tokens = time.monotonic(), {**self._replaced, self._token: math.inf}
         working = (token for token, until in tokens.items() if now < until)
         return not self._token or _carries(authorization, self._operator.value, *working)
+
+    def is_stranger(self, peer: str) -> bool:
+        """Tells whether a caller on loopback is another user, where no token could. `peer` is as gRPC gives it."""
+        return self._checks_user and not is_own_user(int(peer.rpartition(":")[2]), self.port)
 
     def may_read(self, authorization: str) -> bool:
         return self._is_page_open or _carries(authorization, self._reader.value, self._operator.value)

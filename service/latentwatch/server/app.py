@@ -56,7 +56,9 @@ class Server:
         self._access, self._canary_ids = Access(settings, self.status), CanaryIds()
         self._access.make_secrets()
         key = self._access.canary_api_key
-        self._canaries = CanarySender(settings.canary_url, key, self._canary_ids, settings.canary_skip)
+        self._canaries = CanarySender(
+            settings.canary_url, key, self._canary_ids, settings.canary_skip, settings.finds_vllm
+        )
         check_device(settings.device)
         self._signals = open_signals(settings)
         with ExitStack() as stack:
@@ -164,6 +166,7 @@ class _Watch:
             scorer = Scorer(signals, self.ingest)
             stack.callback(scorer.close)
             # Relearning wakes the canaries: a busy stream could have its new baseline before their next round.
+            access.port = listener.address.port if isinstance(listener.address, TcpAddress) else 0
             listener.start(MonitorService(self.ingest, scorer, canary_ids, examples, access, rounds.wake))
             stack.callback(listener.close)  # before ingest, so that it finishes everything that was accepted
             stack.callback(reloads.close)
@@ -204,7 +207,14 @@ class _Watch:
         if not taps:  # until a tap has the key, a canary would count as traffic
             self.status.canary_error = "No tap is connected, so no canaries are sent."
             return POLL_SECONDS
+        canaries.follow(taps)
+        self.status.knows_vllm = bool(canaries.urls)
+        if not canaries.urls:
+            self.status.canary_error = ""
+            return POLL_SECONDS
         failures = canaries.send_round(taps, self.ingest.reading.streams)
+        resting = ", ".join(canaries.resting[:3])
+        self.status.canary_pause = resting and f"{resting} sleeps or is overloaded, and gets no canaries for now."
         self.status.canary_failures += len(failures)
         self.status.canary_error = failures[0] if failures else ""
         for failure in failures:

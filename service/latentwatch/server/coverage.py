@@ -24,6 +24,7 @@ def _troubles(reading: Reading, status: ServerStatus) -> Iterator[Cover]:
     yield Cover(status.webhook_error, "webhook")
     yield Cover(status.baseline_error, "baseline_reload")
     yield Cover(status.canary_error * bool(reading.taps), "canaries_failing", detector="model")
+    yield Cover(status.canary_pause, "canaries_paused", detector="model")
     for error in (status.signature_file_error, status.signature_build_error):
         yield Cover(error, "signatures_failing", detector="attack")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
 from latentwatch.wire.canary_ids import CanaryIds
 
 OVERLOADED = "The monitor is overloaded."
+_SERVER = re.compile(r"http://[][\w.:-]{1,255}:[0-9]{1,5}", re.ASCII)
 MAX_DROP_CAUSES = 16
 MAX_WORD = 32  # characters in a mode, a reason or a cause
 
@@ -175,6 +177,9 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         if not self._access.may_send(_authorization(context)):
             self._ingest.reject("unauthenticated")
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "The token is missing or wrong.")
+        if self._access.is_stranger(context.peer()):
+            self._ingest.reject("unauthenticated")
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "Another user's tap needs LATENTWATCH_TOKEN on both sides.")
 
     def _verify_canary(self, observation: Observation) -> Observation:
         """Each tap accepts an id once. Only here is a replay to another pod seen, and it counts as traffic."""
@@ -200,6 +205,8 @@ def _tap_report(message: pb.TapReport) -> TapReport:
         sampled=message.sampled,
         dropped={cause[:MAX_WORD]: message.dropped[cause] for cause in sorted(message.dropped)[:MAX_DROP_CAUSES]},
         faults=message.faults,
+        server=message.server if _SERVER.fullmatch(message.server) else "",
+        own_port=message.own_port * (message.own_port < 2**16),
         step_seconds=message.step_seconds if math.isfinite(message.step_seconds) else 0.0,
         sender_seconds=message.sender_seconds if math.isfinite(message.sender_seconds) else 0.0,
         held_back=message.held_back if 0 <= message.held_back <= 1 else 0.0,

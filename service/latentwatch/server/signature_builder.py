@@ -78,7 +78,10 @@ class SignatureBuilder:
         tapped = {tap.report.model for tap in reading.taps if tap.state != "dead"}
         if not (lacking := self._lacking()):
             self._gathering = None
-        if not lacking & tapped:  # without a tap there is no key, and the stream shows as blind
+        self._servers.follow(reading.taps)
+        if not (
+            lacking & tapped and self._servers.urls
+        ):  # without a tap there is no key, and the stream shows as blind
             self._note(None)
             return POLL_SECONDS
         try:

@@ -25,6 +25,7 @@ class ServerStatus:
     knows_vllm: bool = False  # an address to send canaries to
     baseline_error: str = ""  # why baselines could not be reloaded or published
     canary_error: str = ""  # why the last round of canaries failed
+    canary_pause: str = ""  # which servers are left alone
     canary_failures: int = 0
     restarts: int = 0
     external_url: str = ""  # of the page

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Protocol
 
 from latentwatch.errors import InputError
-from latentwatch.net.vllm_api import ask
+from latentwatch.net.vllm_api import GREEDY, ask
 from latentwatch.net.web import HttpError, shown
 from latentwatch.observation import Observation
 from latentwatch.prompts import Request, without_system_turn
@@ -56,12 +56,12 @@ class Asker:
         self.server = shown(server)
         self._url, self._headers, self._inbox, self._pace = server, headers, inbox, pace
         # The salt keeps a prefix cache that is older than the weights from answering, and users' requests apart.
-        self._body = {"model": model, "max_tokens": 1, "temperature": 0, "cache_salt": secrets.token_hex(16)}
-        self._folds, self._yields = False, True
+        self._body = {"model": model, "max_tokens": 1, "cache_salt": secrets.token_hex(16)}
+        self._folds, self._yields, self._greedy = False, True, GREEDY[0]
 
     def probe(self) -> Observation:
         """Finds out what the server takes and runs. Call it first: if ids do not work, only this counts as traffic."""
-        for self._folds, self._yields in product((False, True), (True, False)):
+        for self._greedy, self._folds, self._yields in product(GREEDY, (False, True), (True, False)):
             try:
                 name = self.send(_PROBE)
             except Refused:
@@ -75,7 +75,7 @@ class Asker:
         """Returns the name under which the request's states will arrive."""
         self._pace.wait()
         name = EXAMPLE + secrets.token_hex(12)
-        body = self._body | ({"priority": LOWEST_PRIORITY} if self._yields else {})
+        body = self._body | self._greedy | ({"priority": LOWEST_PRIORITY} if self._yields else {})
         headers = {**self._headers, "X-Request-Id": self._inbox.issue(name)}
         try:
             ask(self._url, without_system_turn(request) if self._folds else request, body, headers, TIMEOUT)

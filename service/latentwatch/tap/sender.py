@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 
 import grpc
@@ -13,6 +14,7 @@ from latentwatch.observation.marks import PromptMarker
 from latentwatch.tap import logger
 from latentwatch.tap.assembly import Assembler
 from latentwatch.tap.background import Background, completed, flush_seconds
+from latentwatch.tap.engine.front import find_front
 from latentwatch.tap.health import Health
 from latentwatch.tap.settings import TapSettings
 from latentwatch.tap.tap import Tap
@@ -52,6 +54,7 @@ class Sender:
         self._health = health
         self._stream = stream
         self._source = source
+        self._front = find_front(sys.argv, source.engine)
         self._tap = tap
         naming = settings.name_caller
         self._assembler = Assembler(stream, source, tap.layout, health, marker, reader, naming) if tap else None
@@ -124,6 +127,8 @@ class Sender:
             requests=health.requests,
             sampled=health.sampled,
             dropped=health.dropped,
+            server=self._front.url,
+            own_port=self._front.own_port,
             faults=health.faults,
             step_seconds=health.step_seconds,
             sender_seconds=time.thread_time(),

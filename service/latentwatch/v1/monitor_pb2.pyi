@@ -352,7 +352,7 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class TapReport(_message.Message):
-    __slots__ = ("source", "model", "mode", "reason", "requests", "sampled", "dropped", "faults", "step_seconds", "sender_seconds", "held_back")
+    __slots__ = ("source", "model", "mode", "reason", "requests", "sampled", "dropped", "server", "own_port", "faults", "step_seconds", "sender_seconds", "held_back")
     class DroppedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -367,6 +367,8 @@ class TapReport(_message.Message):
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     SAMPLED_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
+    SERVER_FIELD_NUMBER: _ClassVar[int]
+    OWN_PORT_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SENDER_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -378,8 +380,10 @@ class TapReport(_message.Message):
     requests: int
     sampled: int
     dropped: _containers.ScalarMap[str, int]
+    server: str
+    own_port: int
     faults: int
     step_seconds: float
     sender_seconds: float
     held_back: float
-    def __init__(self, source: _Optional[_Union[Source, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., reason: _Optional[str] = ..., requests: _Optional[int] = ..., sampled: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., faults: _Optional[int] = ..., step_seconds: _Optional[float] = ..., sender_seconds: _Optional[float] = ..., held_back: _Optional[float] = ...) -> None: ...
+    def __init__(self, source: _Optional[_Union[Source, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., reason: _Optional[str] = ..., requests: _Optional[int] = ..., sampled: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., server: _Optional[str] = ..., own_port: _Optional[int] = ..., faults: _Optional[int] = ..., step_seconds: _Optional[float] = ..., sender_seconds: _Optional[float] = ..., held_back: _Optional[float] = ...) -> None: ...

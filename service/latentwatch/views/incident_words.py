@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from latentwatch.baseline.canaries import ServingPath
+from latentwatch.baseline.canaries.script import LIVE_PATHS
 from latentwatch.incidents.incident import BROKEN_SERVING, UNKNOWN, EndReason, Incident, Kind
 from latentwatch.incidents.tracker import NOT_FOUND
 from latentwatch.util.formats import duration, moment, percent, words
@@ -53,7 +54,7 @@ _ENDINGS: dict[str, str] = {
     EndReason.STREAM_GONE: "its model is no longer served",
     EndReason.NOT_WATCHED: "it is no longer watched",
 }
-_SERVING_FAULTS = (ServingPath.LONG_CONTEXT, ServingPath.DECODE, ServingPath.CACHE)
+_SERVING_FAULTS = (ServingPath.LONG_CONTEXT, ServingPath.DECODE, ServingPath.CACHE, *LIVE_PATHS)
 _WHOLES = {Kind.MODEL: "engines", Kind.POD: "pods"}
 
 

@@ -52,6 +52,11 @@ TURN_PROMPTS = {  # each adds a kind of turn, since some templates refuse a syst
     "turns_tools": Request(_SYSTEM + _HISTORY + _TOOL_USE, [{"type": "function", "function": _TOOL}]),
 }
 
+CALL_REQUEST = Request(
+    [{"role": "user", "content": "Use the tool to look up the plant fern."}], [{"type": "function", "function": _TOOL}]
+)
+
+FULL_CONTEXTS = tuple(2**power for power in range(20, 12, -1))  # a live server also gets the longest that it can take
 LONG_CONTEXTS = (4096, 2048, 1024, 512, 256)  # there is a long canary for each; it fills about four fifths
 _TOKENS_PER_ENTRY = 17  # it has about 14, and more in a small vocabulary
 # The lists' lengths have no common factor, so that no entry comes twice.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latentwatch.baseline.canaries.prompts import CANARY_PROMPTS, PLAIN_PROMPTS, TURN_PROMPTS
-from latentwatch.baseline.canaries.script import LONG_NAMES, PAIRS, ServingPath
+from latentwatch.baseline.canaries.script import CALLED, FULL_NAMES, LONG_NAMES, LOST, PAIRS, UNPARSED, ServingPath
 from latentwatch.baseline.canaries.states import Canaries, CanaryState, gaps_of, only
 from latentwatch.observation import Floats
 
@@ -59,8 +59,12 @@ def score_paths(reference: Canaries, found: Canaries) -> PathScores:
     """Scores every path that this round and this reference allow to be judged. Both must have the twelve."""
     comparison = _Comparison(reference, found)
     scores = comparison.weights_and_template()
-    if long := list(comparison.moved(LONG_NAMES, _Wording.SAME, _Wording.UNKNOWN)):
-        scores[ServingPath.LONG_CONTEXT] = _highest(long)
+    for path, names in ((ServingPath.LONG_CONTEXT, LONG_NAMES), (ServingPath.FULL_CONTEXT, FULL_NAMES)):
+        if long := list(comparison.moved(names, _Wording.SAME, _Wording.UNKNOWN)):
+            scores[path] = _highest(long)
+    for verdict in only(found, (CALLED, UNPARSED, LOST)):  # a model that never had a call parsed may write them wrongly
+        is_bad = verdict not in reference and (verdict == LOST or (verdict == UNPARSED and CALLED in reference))
+        scores[ServingPath.REPLY] = PathScore(np.full(len(found[verdict].states), is_bad, np.float32))
     decode, cache = ServingPath.DECODE, ServingPath.CACHE
     if gaps := gaps_of(found, decode):
         scores[decode] = comparison.paired(decode, gaps)
@@ -83,9 +87,19 @@ def causes(scores: PathScores) -> dict[ServingPath, list[ServingPath]]:
     weights, long = ServingPath.WEIGHTS, ServingPath.LONG_CONTEXT
     if weights in found and long in found and ALONE * scores[long].score > DOMINANT * scores[weights].score:
         found[long] += found.pop(weights)
+    if long in found:
+        found[long] += found.pop(ServingPath.FULL_CONTEXT, [])
     if weights in found:
-        found[weights] += [moved for path in (ServingPath.TEMPLATE, long) for moved in found.pop(path, [])]
+        found[weights] += [
+            moved for path in (ServingPath.TEMPLATE, long, ServingPath.FULL_CONTEXT) for moved in found.pop(path, [])
+        ]
     return found
+
+
+def each_moved(reference: Canaries, found: Canaries) -> dict[str, Floats]:
+    """Scores each short canary that has its reference's tokens by itself, in tolerances."""
+    comparison, names = _Comparison(reference, found), (*CANARY_PROMPTS, *PLAIN_PROMPTS, *TURN_PROMPTS)
+    return {name: ALONE * layers for name in names for layers in comparison.moved([name], _Wording.SAME)}
 
 
 def is_same_model(reference: Canaries, found: Canaries) -> bool:

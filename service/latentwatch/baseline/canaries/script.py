@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from latentwatch.baseline.canaries.prompts import (
     CANARY_PROMPTS,
+    FULL_CONTEXTS,
     LONG_CONTEXTS,
     OPENINGS,
     PLAIN_PROMPTS,
@@ -22,6 +23,11 @@ from latentwatch.prompts import Request
 LONG_INTERVAL = 1800.0  # seconds between long canaries, while nothing is amiss
 CACHE_CONTEXT = 400  # gives some 300 tokens, and so fills a cache block of up to 256; the long canary fills larger ones
 LONG_NAMES = {f"long_{context}": context for context in LONG_CONTEXTS}
+# Only a live server gets the following.
+FULL_NAMES = {f"full_{context}": context for context in FULL_CONTEXTS}
+FULL_RATE = 32.0  # tokens of context a second that those may cost an engine, on average
+AGED = "aged_diary"  # under the salt of a round long ago
+CALLED, UNPARSED, LOST = "reply_called", "reply_unparsed", "reply_lost"  # what became of a tool call that it wrote
 
 
 class ServingPath(StrEnum):
@@ -32,6 +38,9 @@ class ServingPath(StrEnum):
     LONG_CONTEXT = "long context"
     DECODE = "decode"
     CACHE = "cache"
+    FULL_CONTEXT = "full context"
+    REPLY = "reply"
+    INTERMITTENT = "intermittent"  # any path, in some requests
     EITHER = "unknown"  # the weights or the template, where only the twelve can be compared
 
     @property
@@ -40,9 +49,10 @@ class ServingPath(StrEnum):
         return self.replace(" ", "_")
 
 
+LIVE_PATHS = (ServingPath.FULL_CONTEXT, ServingPath.REPLY, ServingPath.INTERMITTENT)
 PAIRS = {  # canaries that are compared with each other: the one that takes the path, and the one that does not
     ServingPath.DECODE: {f"decode_{name}": f"prefill_{name}" for name in OPENINGS},
-    ServingPath.CACHE: {f"cached_{name}": name for name in ("diary", *LONG_NAMES)},
+    ServingPath.CACHE: {f"cached_{name}": name for name in ("diary", *LONG_NAMES)} | {AGED: "diary"},
 }
 
 

@@ -10,16 +10,20 @@ import numpy as np
 
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.canaries.prompts import CANARY_PROMPTS, PLAIN_PROMPTS, TURN_PROMPTS
-from latentwatch.baseline.canaries.script import LONG_NAMES, PAIRS, ServingPath
+from latentwatch.baseline.canaries.script import CALLED, FULL_NAMES, LONG_NAMES, LOST, PAIRS, UNPARSED, ServingPath
 from latentwatch.observation import Layout, Observation, Stream
 
 # The canaries that are compared with a reference, and every name that a round may hold.
-REFERENCED = (*CANARY_PROMPTS, *PLAIN_PROMPTS, *TURN_PROMPTS, *LONG_NAMES)
-NAMES = frozenset(REFERENCED).union(*(pair for pairs in PAIRS.values() for pair in pairs.items()))
+REFERENCED = (*CANARY_PROMPTS, *PLAIN_PROMPTS, *TURN_PROMPTS, *LONG_NAMES, *FULL_NAMES, CALLED)
+BAD_REPLIES = (UNPARSED, LOST)  # in a reference only once they are accepted
+NAMES = frozenset(REFERENCED).union(BAD_REPLIES, *(pair for pairs in PAIRS.values() for pair in pairs.items()))
 NAMES_OF = {  # those that stand for each path in a reference
     ServingPath.WEIGHTS: (*PLAIN_PROMPTS,),
     ServingPath.TEMPLATE: (*CANARY_PROMPTS, *TURN_PROMPTS),
     ServingPath.LONG_CONTEXT: (*LONG_NAMES,),
+    ServingPath.FULL_CONTEXT: (*FULL_NAMES,),
+    ServingPath.REPLY: BAD_REPLIES,
+    ServingPath.INTERMITTENT: (),
     ServingPath.EITHER: (*CANARY_PROMPTS,),
     **{path: (*pairs,) for path, pairs in PAIRS.items()},
 }
@@ -84,7 +88,7 @@ def gaps_of(canaries: Canaries, path: ServingPath) -> Canaries:
 
 
 def accepted_gaps(reference: Canaries) -> Canaries:
-    return only(reference, (name for pairs in PAIRS.values() for name in pairs))
+    return only(reference, (name for names in (*PAIRS.values(), BAD_REPLIES) for name in names))
 
 
 def has_chat_canaries(canaries: Canaries) -> bool:
