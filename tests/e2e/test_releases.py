@@ -22,7 +22,8 @@ def assert_all_is_observed(run):
     run.check()
     (tap,) = run.taps
     assert run.observations.keys() == run.requests.keys()
-    assert (tap.report.mode, tap.report.requests, tap.report.dropped) == ("full", len(run.requests), {})
+    assert (tap.report.mode, tap.report.requests) == ("full", len(run.requests))
+    assert tap.report.dropped.keys() <= {"no_answer"}  # the steps of a beam search
     assert {seen.layout.layers for seen in run.observations.values()} == {(1, 2, 3, 4)}
 
 

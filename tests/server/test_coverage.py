@@ -20,12 +20,14 @@ from latentwatch.monitor.coverage import coverage
 from latentwatch.net.web import fetch
 from latentwatch.observation import Source
 from latentwatch.settings import ServerSettings
+from latentwatch.v1.monitor_pb2 import RenameAppRequest
 from latentwatch.views.page.render import LIMITS, overview_page
 from latentwatch.wire.recording import write_recording
 from tests.support import programs, signed
 from tests.support.answers import CUT, FAULTS, SOUND
 from tests.support.marked import apps_baseline, requests
 from tests.support.monitors import heartbeat, sent_heartbeat
+from tests.support.named_apps import with_two_alerts
 from tests.support.programs import ROOT, RULES, samples, wait_for
 from tests.support.sidecar import serving
 from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
@@ -175,6 +177,21 @@ def test_a_degraded_tap_shows_and_so_do_the_apps_of_a_blind_model():
     (found,) = monitor.read(1000).streams
     assert causes(monitor, 1000) == {"blind"} and {app.state for app in found.apps if app.share} == {"blind"}
     assert b"Not everything is watched" in overview_page(monitor.read(1000), [])
+
+
+def test_what_a_tap_passes_over_shows_while_it_does():
+    monitor = Monitor()
+    for now in (0, 3700):
+        monitor.report(replace(heartbeat(requests=now + 1), dropped={"no_answer": 3}, held_back=0.9 * bool(now)), now)
+        assert causes(monitor, now) - {"no_samples"} == {"held_back" if now else "not_answers"}
+
+
+def test_renaming_an_app_leaves_the_labels_of_its_open_alert(short_dir):
+    with with_two_alerts(short_dir) as (sidecar, alerts):
+        sidecar.client.stub.RenameApp(RenameAppRequest(app="shop", name="store"))
+        wait_for(lambda: samples(sidecar.http, "app_state", app="store"))
+        (series,) = samples(sidecar.http, "incident_level", incident=alerts["shop"]["id"])
+        assert series.labels["app"] == "shop"
 
 
 def test_an_engine_that_serves_and_gets_no_canaries_is_named():

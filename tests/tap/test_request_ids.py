@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from latentwatch.tap.engine.request_ids import REMEMBERED, Traffic
+from latentwatch.tap.engine.runners import Adapter
+from latentwatch.tap.health import Health
 
 S = "-9b1c04fe"  # vLLM's random suffix
 
@@ -74,6 +76,15 @@ def test_no_id_that_a_client_chooses_hides_its_request(chosen, route, modality, 
 )
 def test_what_is_no_answer_is_no_traffic(chore):
     assert not Traffic().counts(chore)
+
+
+def test_a_scoring_call_is_counted_as_passed_over():
+    tap = SimpleNamespace(health=Health(), followed={}, arrive=lambda arrivals, describe: None)
+    calls = [new(f"chatcmpl-A{S}"), new(f"chatcmpl-B{S}", max_tokens=1, logprob_token_ids=[5, 6])]
+    for call in calls:
+        call.prompt_token_ids, call.prefill_token_ids = [1, 2], None
+    Adapter._announce(SimpleNamespace(_tap=tap, _traffic=Traffic(), _server=None), calls)
+    assert tap.health.dropped == {"no_answer": 1}
 
 
 def test_an_answer_counts_whatever_else_it_asks_for():

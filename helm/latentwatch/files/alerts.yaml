@@ -395,7 +395,7 @@ groups:
             {{ .Labels.url }}/runbooks{{ else }}docs/runbooks.md{{ end }}#latentwatchtapsrefused
       - alert: LatentwatchDropping
         expr: |
-          sum by (namespace, model_name) (rate(latentwatch_tap_dropped_total{cause!~"aborted|too_many_adapters|answer_lost"}[10m]))
+          sum by (namespace, model_name) (rate(latentwatch_tap_dropped_total{cause!~"aborted|too_many_adapters|no_answer|answer_lost"}[10m]))
           / sum by (namespace, model_name) (rate(latentwatch_tap_sampled_total[10m])) > 0.2
           or max without (alertname) (alert:latentwatch_held:group{alertname="LatentwatchDropping"})
         for: 15m
@@ -521,6 +521,4 @@ groups:
           description: >-
             Serving is not affected, but is not being watched. Open alerts stay until the monitor is back. Look at its
             pod's events and log, at its volume, and at whether Prometheus may reach it.
-          runbook_url: >-
-            {{ range printf "namespace:latentwatch_page:group{namespace=%q}" $labels.namespace | query -}}
-            {{ .Labels.url }}/runbooks{{ else }}docs/runbooks.md{{ end }}#latentwatchabsent
+          runbook_url: docs/runbooks.md#latentwatchabsent # not the monitor's copy, which is down with it

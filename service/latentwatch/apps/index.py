@@ -126,6 +126,16 @@ class AppIndex:
             return UNKNOWN
         return Match(fit.app.id, not (fit.has_numbers_of(request) or _any_fits(self._like(fit), request)))
 
+    def prompts_owner(self, request: Prompted) -> str:
+        """Names the other app whose fixed text a request has, where it lacks that of the app that it names."""
+        if request.app not in self._named or not self.match(request).edited:
+            return ""
+        versions = (one for versions in (self._found, *self._named.values()) for one in versions if one.phrases)
+        fit = _fitting(sorted(versions, key=_specificity, reverse=True), request.marks)
+        own = {mark for version in self._named[request.app] for mark in version.phrases}
+        # A house style that both have is nobody's own.
+        return fit.app.id if fit and fit.app.id != request.app and fit.phrases - own else ""
+
     def nearest_version(self, app: str, request: Prompted) -> App | None:
         """Returns the version of this app that the request differs least from."""
         versions = self._named.get(app, []) if request.app else [one for one in self._found if one.app.id == app]

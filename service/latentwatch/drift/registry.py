@@ -6,6 +6,7 @@ from latentwatch.drift.deep import DeepDetector
 from latentwatch.drift.detector import Detector
 from latentwatch.drift.flood import FloodDetector
 from latentwatch.drift.model import ModelDetector
+from latentwatch.drift.names import NameDetector
 from latentwatch.drift.newcomers import NewcomerDetector
 from latentwatch.drift.pods import PodDetector
 from latentwatch.drift.profile import ProfileDetector
@@ -17,6 +18,7 @@ DETECTORS: list[type[Detector]] = [
     AttackDetector,
     TrafficDetector,
     NewcomerDetector,
+    NameDetector,
     AnswersDetector,
     FloodDetector,
     ProfileDetector,

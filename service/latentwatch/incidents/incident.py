@@ -107,6 +107,7 @@ class Incident:
     ended: float | None = None
     end_reason: str = ""
     app_name: str = ""  # what an operator calls the app, or else its id
+    paged_as: str = ""  # the app's name when it became an alert; under a new label, Prometheus would page again
     shares: tuple[tuple[float, float], ...] = ()  # dates and shares, spread over its whole life
     caused_by: str = ""  # the id of the `model` incident that explains it
     supersedes: str = ""  # the id of the incident that it took the place of

@@ -60,6 +60,7 @@ class Tracker:
         self._clock = clock
         self._alert_after = alert_after
         self._changes: list[Change] = []
+        self._names: Mapping[str, str] = {}
 
     @property
     def open(self) -> Mapping[Subject, Tracked]:
@@ -124,6 +125,7 @@ class Tracker:
 
     def apply_decisions(self, decisions: Decisions) -> None:
         """Ends what is accepted, and marks what is rejected or undone."""
+        self._names = decisions.names
         for one in list(self._open.values()):
             if decisions.is_accepted(one.incident.lineage):
                 self._end(one, EndReason.ACCEPTED)
@@ -194,7 +196,8 @@ class Tracker:
         if incident.caused_by and not waits and one.escalation.is_persistent:
             self._release(one)
         if one.escalation.level == Level.ALERT and incident.level != "alert":
-            one.change(incident=marked(one.incident, date, "alert", level="alert", peak_level="alert"))
+            name = self._names.get(incident.app, incident.app)
+            one.change(incident=marked(one.incident, date, "alert", level="alert", peak_level="alert", paged_as=name))
             self._changes.append(Change(at.place, date, one.incident))
 
     def _update(self, one: _Open, update: Sighting | Update) -> None:

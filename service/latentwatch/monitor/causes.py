@@ -53,6 +53,7 @@ CAUSES = {
         "Raise `LATENTWATCH_TIME_BUDGET`, or lower `LATENTWATCH_SAMPLE_RATE` or `LATENTWATCH_ANSWER_RATE`",
         ADVICE,
     ),
+    "not_answers": Cause("Some calls generate no answer", "Nothing watches those; serve them apart", ADVICE),
     "too_many_adapters": Cause("A tap skips adapters", "Raise `LATENTWATCH_MAX_ADAPTERS`, and `--max-streams` with it"),
     # The baseline.
     "learning": Cause("There is no baseline to alert by yet", "Wait, or lower `--learn-requests`", PASSES),

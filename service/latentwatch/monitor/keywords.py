@@ -24,7 +24,7 @@ MEMBER_BYTES = 2**17
 MAX_FOLLOWED = 32  # open incidents
 SAMPLE_OVERHEAD = 400  # bytes
 
-OFF = "No words have arrived for it. Set LATENTWATCH_KEYWORDS=1 for vLLM, or tap.keywords=true in the chart."
+OFF = "No words have arrived since the monitor started. They come once vLLM has LATENTWATCH_KEYWORDS=1 and a request."
 TOO_FEW = f"No word sets {LEAST_CONVERSATIONS} of its conversations apart yet; ask again after more of its requests."
 NOT_KEPT = "None are kept for it: only the latest ended incidents keep theirs, and none do over a restart."
 NONE_FOUND = f"It ended before any word set {LEAST_CONVERSATIONS} of its conversations apart."

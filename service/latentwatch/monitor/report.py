@@ -32,7 +32,7 @@ def read_stream(
         gauges = monitor.pipeline.gauges(now) if monitor.pipeline else gauges
         apps = _apps(monitor, gauges)
         used = [app.id for app in apps if app.share or app.baseline_share] or [WHOLE_STREAM]
-        covers = list(monitor.pipeline.covers(used, now)) if monitor.pipeline else [NO_SAMPLES]
+        covers = list(dict.fromkeys(monitor.pipeline.covers(used, now))) if monitor.pipeline else [NO_SAMPLES]
     faults = _faults(monitor, shared, now)
     if damaged:
         faults["state_damaged"] = f"It goes on without what was in {', '.join(map(str, damaged[:3]))}."

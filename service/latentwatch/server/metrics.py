@@ -232,7 +232,7 @@ def _add_incidents(out: _Exposition, incidents: Sequence[Incident]) -> None:
     """Alerts come first, and among them the oldest, so that a new one does not push out one that has paged."""
     ranked = sorted(incidents, key=lambda one: (one.level != "alert", _alerted(one), one.id))
     for one in ranked[:MAX_INCIDENTS]:
-        labels = (*astuple(one.stream), one.id, one.kind, one.app_name, one.label)
+        labels = (*astuple(one.stream), one.id, one.kind, one.paged_as or one.app_name, one.label)
         out.add("incident_level", Level[one.level.upper()], *labels)
         out.add("incident_share_ratio", one.explanation.share, *labels)
         out.add("incident_onset_timestamp_seconds", one.explanation.onset, *labels)

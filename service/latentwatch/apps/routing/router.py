@@ -93,6 +93,9 @@ class Router:
         """Looks a request up among the learned and the accepted apps, and takes no note of it."""
         return (self._index.match(request).app or OTHER_APPS) if self._index.apps else WHOLE_STREAM
 
+    def prompts_owner(self, request: Prompted) -> str:
+        return self._index.prompts_owner(request)
+
     def population_of(self, observation: Observation) -> Population:
         return self.population(self._index.match(observation).app)
 

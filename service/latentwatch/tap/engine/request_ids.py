@@ -29,7 +29,7 @@ class Traffic:
 
     def counts(self, new: Any) -> bool:
         """Tells whether a newly scheduled request is one that somebody asked the model to answer."""
-        return new.sampling_params is not None and not _is_chore(new) and not self._is_later_choice(new.req_id)
+        return new.sampling_params is not None and not is_chore(new) and not self._is_later_choice(new.req_id)
 
     def public_id(self, request_id: str) -> str:
         """Gives the `id` of the HTTP response, or the one that was given offline. vLLM's log has it too."""
@@ -46,7 +46,7 @@ class Traffic:
         return self._first_choices.setdefault(choice[1], request_id) != request_id
 
 
-def _is_chore(new: Any) -> bool:
+def is_chore(new: Any) -> bool:
     """Recognises a step of a beam search, a scoring or decision request, and a transcription."""
     sampling = new.sampling_params
     if sampling.max_tokens == 1 and (not sampling.detokenize or getattr(sampling, "logprob_token_ids", None)):

@@ -11,7 +11,7 @@ import numpy as np
 
 from latentwatch.observation import APP_ARGUMENT, CALLER_ARGUMENT
 from latentwatch.observation.answer import Sampling
-from latentwatch.tap.engine.request_ids import Traffic
+from latentwatch.tap.engine.request_ids import Traffic, is_chore
 from latentwatch.tap.engine.wrapping import wrap
 from latentwatch.tap.step import Batch, TappedRequest
 from latentwatch.tap.tap import Tap
@@ -88,6 +88,8 @@ class Adapter:
                 self._tap.resume(new.req_id, generated)
             elif not generated and self._traffic.counts(new):
                 arrivals[new.req_id] = new
+            elif not generated and new.sampling_params is not None and is_chore(new):
+                self._tap.health.drop("no_answer")
         self._tap.arrive(arrivals, partial(_describe, self._traffic, self._server))
 
 
