@@ -47,7 +47,7 @@ def test_traffic_that_moved_with_the_cache_points_to_it_and_never_pages(monitor)
     assert (moved.caused_by, moved.label) == (cause.id, "broken serving")
     assert f"{cause.id} (cache)" in moved.explanation.summary and "unlike" not in moved.explanation.summary
     page = incident_page(monitor.read(1200), moved).decode()
-    assert f'href="{cause.id}"' in page and "New traffic" not in page and "incidents reject" not in page
+    assert f'href="./{cause.id}"' in page and "New traffic" not in page and "incidents reject" not in page
     assert play(monitor, range(20, 50), False, False) == [("model", "recovered"), ("traffic", "recovered")]
     assert latest(monitor, "traffic").caused_by == cause.id
 

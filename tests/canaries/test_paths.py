@@ -308,6 +308,16 @@ def test_one_glitch_does_not_page_and_one_bad_reference_is_no_incident(round_of)
     assert not Watch(Monitor(baselines=[baseline_with(glitch)])).play(*[healthy] * 4)
 
 
+def test_a_fault_in_some_requests_outlasts_a_restart_and_a_few_clean_rounds(round_of, tmp_path):
+    healthy = round_of("healthy")
+    glitch = [turned(seen) if seen.canary == "poem" else seen for seen in healthy]
+    with started(tmp_path) as monitor:
+        assert Watch(monitor).play(healthy, *[glitch] * 3)[-1] == ("intermittent", "alert")
+    with started(tmp_path) as monitor:
+        watch = Watch(monitor, 600)
+        assert not watch.play(*[healthy] * 5, glitch) and watch.open["intermittent"].level == "alert"
+
+
 def test_a_fault_in_some_requests_hides_neither_a_broken_cache_nor_other_weights(round_of):
     def struck(change):
         return [turned(seen) if chance.random() < 0.1 else seen for seen in round_of(change)]

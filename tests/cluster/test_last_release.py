@@ -1,6 +1,5 @@
 """A shared monitor of release 0.2.0, in the clear and without a login, upgraded while requests flow."""
 
-
 from latentwatch import __version__
 from tests.cluster import steps
 from tests.cluster.release import MONITOR_PODS, NO_SIGNATURES, VLLM_PODS

@@ -86,7 +86,8 @@ class ModelDetector(Detector):
                 yield from self._judge(path, found, engine, batch.incidents.get(_subject(path)))
         for path in ServingPath if batch.rounds or batch.open(Kind.MODEL) else ():
             broken = self._broken(path)
-            if any(engine.scores[path].may_alert for engine in broken.values()):
+            # A parser moves no state, and so explains no other incident.
+            if path != ServingPath.REPLY and any(engine.scores[path].may_alert for engine in broken.values()):
                 unseen_for = max(LONG_INTERVAL * (path in _LONG), self._interval or 0.0)
                 yield Cause(_subject(path), {source.pod for source in broken}, unseen_for, path in _CHANGE_PROMPTS)
 
@@ -164,6 +165,8 @@ class ModelDetector(Detector):
         """Ends an incident whose path is the cause on no engine. An alert stands for as long as its path has moved."""
         engines = self._engines.values()
         scores = [engine.scores[path] for engine in engines if path in engine.scores]
+        if path == ServingPath.INTERMITTENT and not any(engine.strays.has_looked_enough for engine in engines):
+            return  # after a restart, a few clean rounds say little
         if path == ServingPath.EITHER:
             named = (ServingPath.WEIGHTS, ServingPath.TEMPLATE)
             scores += [score for engine in engines for score in map(engine.scores.get, named) if score]

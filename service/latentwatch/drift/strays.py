@@ -47,6 +47,10 @@ class Strays:
         first = int(np.argmax(strays > 0))
         return float(strays.sum() / max(sent[first:].sum(), 1))
 
+    @property
+    def has_looked_enough(self) -> bool:
+        return self._count >= MEMORY
+
     def judge(self, reference: Canaries, found: Canaries, scores: PathScores) -> PathScores:
         """Adds the score of INTERMITTENT, and takes out the verdicts that it explains."""
         moved = each_moved(reference, found)
