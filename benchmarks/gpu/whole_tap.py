@@ -159,7 +159,7 @@ def check(card: Card) -> None:
 
 
 def cost(card: Card) -> None:
-    """Times steps without the tap and with its defaults, by turns. The hooks and the tap's thread count too."""
+    """Times steps without the tap and at its default rates, with no budget of time, by turns. The hooks count too."""
     model, steps = decoder(card, card.sizes.depth), 2 * card.sizes.answer
     untapped, tapped = Engine(card, copy.deepcopy(model), None), Engine(card, model, {})
     assert tapped.tap
