@@ -202,6 +202,13 @@ def test_layouts(tiny_model, family, engine, tmp_path):
 
 
 @extended
+def test_compiled_on_two_ranks_the_stream_is_read_after_the_norm_that_an_all_reduce_fuses_with(tiny_chat_model):
+    run = run_vllm(tiny_chat_model("qwen3"), few_requests(), tensor_parallel_size=2, enforce_eager=False)
+    run.check()
+    assert "read at RMSNorm.forward:last" in run.log and run.observations["long"].layout.layers == (1, 2, 3, 4)
+
+
+@extended
 @pytest.mark.parametrize(("release", "named"), [(INSTALLED, True), (NEWEST, False)], ids=["named-folder", "newest"])
 def test_piecewise_compilation_over_the_cache_of_an_untapped_start(tiny_chat_model, tmp_path, release, named):
     cache, engine = {"VLLM_CACHE_ROOT": str(tmp_path)}, {"enforce_eager": False, "release": release}
