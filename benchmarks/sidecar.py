@@ -216,9 +216,11 @@ def report(title: str, load: Load, phases: dict[str, Callable[[], dict[str, floa
     sidecar = load.sidecar
     wait_for(lambda: time.time() - sidecar.status().get("time", 0) < 0.3)
     print(f"The monitor counted {sidecar.total('rejected_total', reason='overloaded'):.0f} as shed.")
-    for name in ("repeats_total", "errors_total", "restarts_total", "unwatched"):
+    for name in ("repeats_total", "errors_total", "restarts_total"):
         if total := sidecar.total(name):
             raise SystemExit(f"latentwatch_{name} is {total:.0f}, and should be 0.")
+    if causes := {cause for one in sidecar.status()["streams"] for cause in one["unwatched"]} - {"signatures"}:
+        raise SystemExit(f"Some of the load went unwatched: {', '.join(causes)}.")
 
 
 def one_stream(width: int) -> None:

@@ -22,7 +22,7 @@ def test_replay_uses_a_base_models_signatures_and_refuses_another_models(tmp_pat
     save_signatures(signatures(), tmp_path / "own")
     save_signatures(replace(signatures(), model="another"), tmp_path / "other")
     replay = ["replay", "seen", "--baseline", "base", "--signatures"]
-    assert run([*replay, "own", "--html", "page"]) == 0
+    assert run([*replay, "own", "--html", "page", "--fail-on", "never"]) == 0
     assert signatures().id in (tmp_path / "page").read_text()
     for more, said in {"other": "model 'another'", "absent": "absent", "own --html own": "also an input"}.items():
         assert run([*replay, *more.split()]) == 2

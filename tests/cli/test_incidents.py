@@ -121,8 +121,8 @@ def test_a_name_shows_everywhere_as_text_and_commands_take_it(cli, short_dir):
         cli(f"apps rename shop first {http}")
         wait_for(lambda: samples(sidecar.http, "app_state", app="first"))
         cli(f"apps rename first {shlex.quote(NAME)} {http}")
-        wait_for(lambda: samples(sidecar.http, "incident_level", app=NAME, incident=alerts["shop"]["id"]))
-        assert sidecar.total("app_state", app=NAME, app_id="shop", state="drifting") == 1
+        wait_for(lambda: sidecar.total("app_state", app=NAME, app_id="shop", state="drifting") == 1)
+        assert samples(sidecar.http, "incident_level", app="shop", incident=alerts["shop"]["id"]), "as it was paged"
         for command in ("apps", "status", f"incidents --app {shlex.quote(NAME)}"):
             assert NAME in cli(f"{command} {http}")
         apps = {app["id"]: app for app in json.loads(cli(f"apps --json {http}"))["apps"]}

@@ -4,11 +4,15 @@ import shutil
 from contextlib import closing, contextmanager
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from latentwatch.baseline.canaries import CANARY_PROMPTS
+from latentwatch.baseline.canaries.script import CALLED
 from latentwatch.engines.vllm_server import VllmServer, free_port
-from latentwatch.net.web import fetch_json
+from latentwatch.net.web import fetch, fetch_json
+from latentwatch.server.canaries.replies import check_reply
 from latentwatch.wire.canary_ids import CanaryIds
+from tests.e2e.test_vllm_features import save_adapter
 from tests.support.canary_faults import with_cache_fault
 from tests.support.models import tokenizer
 from tests.support.programs import Sidecar, samples, wait_for
@@ -92,3 +96,33 @@ def test_each_data_parallel_engine_gets_its_own_round(short_dir):
         (score,) = wait_for(lambda: samples(sidecar.http, "drift_score", signal="model"))
         assert score.value < 0.1
         assert sidecar.total("requests_total") == 0
+
+
+@pytest.mark.vllm_extended
+def test_adapters_the_whole_context_and_a_parsed_call(tiny_model, short_dir, monkeypatch):
+    """One adapter is all zeros, as if vLLM ignored it. A grammar makes the model write a call."""
+    for name in ("works", "ignored"):
+        (short_dir / name).mkdir()
+        save_adapter(tiny_model(), short_dir / name)
+    weights = short_dir / "ignored/adapter_model.safetensors"
+    save_file({name: 0 * tensor for name, tensor in load_file(weights).items()}, weights)
+    monkeypatch.setenv("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1")
+    flags = ["--max-model-len", "8192", "--hf-overrides", '{"max_position_embeddings": 8192}', "--enable-lora"]
+    flags += ["--lora-modules", *(f"{name}={short_dir / name}" for name in ("works", "ignored"))]
+    with watching(short_dir) as sidecar, serving(short_dir, free_port(), *flags) as vllm:
+        vllm.headers = {"Authorization": "Bearer sesame"}
+        wait_for(lambda: samples(sidecar.http, "drift_score", signal="model_full_context"), 120)
+        for name in ("works", "ignored"):
+            vllm.chat("Hello", model=name, max_tokens=1)
+        wait_for(lambda: len(samples(sidecar.http, "drift_score", signal="model")) == 3, 120)
+        assert [one.labels["adapter"] for one in samples(sidecar.http, "unwatched", cause="adapter_ignored")] == [
+            "ignored"
+        ]
+        assert not incidents(sidecar)
+
+        def post(body):
+            call = '<tool_call>\n{"name": "stock", "arguments": {"plant": "fern"}}\n</tool_call>'
+            forced = {"model": vllm.model, "max_tokens": 128, "structured_outputs": {"choice": [call]}}
+            return fetch(f"{vllm.url}/v1/chat/completions", body | forced, vllm.headers, 120)
+
+        assert check_reply(post) == CALLED

@@ -196,7 +196,7 @@ def test_control_characters_stay_out_of_metrics_and_no_two_names_become_one(shor
 
 def test_control_characters_stay_out_of_the_replay_page(tmp_path):
     save_baseline(baseline(), tmp_path / "baseline")
-    write_recording(tmp_path / "shift", traffic(99, new_share=1, request_id=f"ü{CONTROLS}"))
+    write_recording(tmp_path / "shift", traffic(120, new_share=1, request_id=f"ü{CONTROLS}"))
     files = [tmp_path / "shift", "--baseline", tmp_path / "baseline", "--html", tmp_path / "page"]
     assert run(["replay", *map(str, files)]) == 0
     page = (tmp_path / "page").read_text()

@@ -21,6 +21,7 @@ from latentwatch.observation import MAX_TEXT, Source, Stream
 from latentwatch.util.text import plain
 from latentwatch.wire.recording import write_recording
 from tests.support.marked import apps_baseline, requests
+from tests.support.monitors import sent_heartbeat
 from tests.support.named_apps import with_two_alerts
 from tests.support.programs import alertmanager, prometheus, wait_for, web_server
 from tests.support.sidecar import serving
@@ -174,6 +175,7 @@ def test_ids_and_commands_can_be_copied_also_over_plain_http(browser, site, secu
 
 def test_the_overview_names_the_servers_own_trouble_and_is_never_cached_or_framed(short_dir):
     with serving(short_dir) as sidecar, closing(HTTPConnection(sidecar.http)) as connection:
+        sidecar.send([], sent_heartbeat())
         sidecar.server.status.canary_error = "vLLM refuses the key."
         connection.request("GET", "/")
         answer = connection.getresponse()
