@@ -7,7 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from latentwatch.baseline.file import save_baseline
+from latentwatch.cli import run
 from latentwatch.drift.coverage import Cover
+from latentwatch.incidents.history import Outage
 from latentwatch.incidents.incident import Explanation, Incident, Kind, Milestone, Movement
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import AppReading, Refused, State, TapReading
@@ -15,8 +18,9 @@ from latentwatch.util.formats import percent
 from latentwatch.views.page.charts import share_chart
 from latentwatch.views.page.render import Site, incident_page, overview_page, replay_page
 from latentwatch.views.page.trail import ScoreTrail, trail_chart
+from latentwatch.wire.recording import write_recording
 from tests.support.monitors import heartbeat
-from tests.support.synthetic import STREAM, traffic
+from tests.support.synthetic import STREAM, baseline, traffic
 
 NOW = 1000.0
 ATTACK = Incident("ab12", STREAM, Kind.ATTACK, "shop", "encoded", "alert", 10.0, Explanation("It matches.", 0.0, 1e-4))
@@ -144,3 +148,19 @@ def test_pages_stop_growing_and_say_what_they_leave_out(reading):
     fewer, more = pages(2000), pages(4000)
     assert list(map(len, fewer)) == list(map(len, more))
     assert b"And 3,950 more" in more[0] and b">last<" in more[0] and b"And 3,980 more" in more[1]
+
+
+def test_a_replay_too_short_to_judge_says_so_and_names_its_files(tmp_path):
+    save_baseline(baseline(), tmp_path / "monday.safetensors")
+    write_recording(tmp_path / "tuesday.lwr", traffic(20))
+    files = [tmp_path / "tuesday.lwr", "--baseline", tmp_path / "monday.safetensors", "--html", tmp_path / "page"]
+    run(["replay", *map(str, files)])
+    page = (tmp_path / "page").read_bytes()
+    assert within("h1", page) == ["Too few requests to judge"]
+    assert b"tuesday.lwr against the baseline monday.safetensors" in page
+
+
+def test_the_overview_has_outages_and_the_baseline_s_warnings(reading):
+    stream = replace(reading.streams[0], baseline=replace(baseline().info, warnings=["It is small."]))
+    page = overview_page(replace(reading, streams=[stream], outages=[Outage(0.0, 90.0)]), [])
+    assert b"It is small." in page and "From Jan 01, 00:00, for 1m 30s" in within("li", page)
