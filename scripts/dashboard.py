@@ -158,9 +158,8 @@ def look(text_and_colour: str) -> model.ValueMappingResult:
 
 
 def incidents_and_apps() -> list:
-    skipped = f'increase(latentwatch_tap_dropped_total{{{MODEL}, cause="too_many_adapters"}}[1h]) > 0'
     causes = {"namespace": "namespace", "model_name": "model", "adapter": "adapter", "cause": "cause"}
-    unwatched = f"group by ({', '.join(causes)}) (latentwatch_unwatched{{{MODEL}}} or {skipped})"
+    unwatched = f"group by ({', '.join(causes)}) (latentwatch_unwatched{{{MODEL}}})"
     app = "{{app}} " + STREAM
     shares = {
         app: of_stream("avg", "app_share_ratio", "app"),

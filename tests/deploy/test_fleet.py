@@ -7,7 +7,7 @@ import pytest
 
 from latentwatch.observation import Stream
 from latentwatch.v1 import monitor_pb2 as pb
-from scripts.dashboard import ANSWERS_ROW, APPS_ROW, ATTACKS_ROW, rows
+from scripts.dashboard import ANSWERS_ROW, APPS_ROW, ATTACKS_ROW, PICTURES_ROW, rows
 from tests.support.monitoring import filled
 from tests.support.programs import prometheus, wait_for
 from tests.support.sidecar import serving
@@ -31,7 +31,7 @@ def assert_one_verdict_that_names(query, pod):
 
 def assert_every_panel_has_data(query):
     """tests/server/test_dashboard.py has the rows about apps and answers, and tests/e2e that about attacks."""
-    others = (panels for row, panels in rows().items() if row not in (APPS_ROW, ANSWERS_ROW, ATTACKS_ROW))
+    others = (panels for row, panels in rows().items() if row not in (APPS_ROW, PICTURES_ROW, ANSWERS_ROW, ATTACKS_ROW))
     expressions = [target.expr for panels in others for panel in panels for target in panel.build().targets]
     assert len(expressions) > 20
     for pod in (".*", "pod-7"):
