@@ -37,10 +37,16 @@ class DriftSettings(BaseModel, allow_inf_nan=False, extra="forbid"):
 
 
 class MonitorSettings(DriftSettings):
-    learn_requests: int = Field(
-        3000, ge=MIN_BASELINE_REQUESTS, le=MAX_BASELINE_REQUESTS, description="Distinct requests in a learned baseline."
+    learn_requests: int | None = Field(
+        None,
+        ge=MIN_BASELINE_REQUESTS,
+        le=MAX_BASELINE_REQUESTS,
+        description="Distinct requests in a learned baseline, which is then final. Without this or --learn-for, "
+        "it starts from 3000, and goes on with each app for a day.",
     )
-    learn_for: float = Field(0.0, ge=0, description="Seconds to spread them over; 86400 takes in the daily cycle.")
+    learn_for: float | None = Field(
+        None, ge=0, description="Seconds to spread them over; 86400 takes in the daily cycle."
+    )
     stale_after: float = Field(300.0, gt=0, description="Seconds without samples before a stream is idle or blind.")
     max_streams: int = Field(16, ge=1, le=1024, description="Streams watched at once; further ones are refused.")
     memory_limit: int = Field(
@@ -50,6 +56,15 @@ class MonitorSettings(DriftSettings):
     device: str = Field(
         "cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$", description="`cuda` puts covariances and deep signals on a GPU."
     )
+
+    @property
+    def baseline_requests(self) -> int:
+        return self.learn_requests or 3000
+
+    @property
+    def refines(self) -> bool:
+        """Whether it alerts on what it has learned so far, and goes on until each app has enough."""
+        return self.learn_requests is None and self.learn_for is None
 
     @property
     def expects_canaries(self) -> bool:

@@ -6,7 +6,6 @@ import re
 import time
 from contextlib import closing, contextmanager
 from dataclasses import asdict, astuple, replace
-from unittest.mock import patch
 
 from latentwatch.baseline.file import save_baseline
 from latentwatch.monitor import Monitor
@@ -25,10 +24,7 @@ POD = Source("pod-a")
 
 @contextmanager
 def quick_fits():
-    """Fewer shuffles, and no simulation of the sensitivity, which is only ever shown."""
-    baseline()  # first, since other tests share it
-    with patch.multiple("latentwatch.baseline.calibration", SHUFFLED=20_000, STRENGTHS={}):
-        yield
+    yield
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from latentwatch.apps import App
 from latentwatch.baseline.answers import AnswerSurvey, Counts, doubts
 from latentwatch.baseline.bands import Band, DeepReference
 from latentwatch.baseline.canaries.states import Canaries, has_chat_canaries
+from latentwatch.baseline.census import Census
 from latentwatch.baseline.decisions import Decision, Decisions
 from latentwatch.baseline.kinds import Kinds
 from latentwatch.baseline.patterns import AppVersion
@@ -27,8 +28,9 @@ class BaselineInfo:
     requests: int
     span_seconds: float
     warnings: list[str]
-    provisional: bool = False  # made while learning is still under way; it gives notices only
-    amendments: int = 0  # times that its decisions or its supplement have changed since
+    provisional: bool = False  # made while learning is still under way
+    amendments: int = 0  # times that its decisions, its supplement or its references have changed since
+    refined_until: float = 0.0  # the date up to which its learner goes on with each app's reference
 
     def difference(self, stream: Stream, layout: Layout | None = None) -> str:
         """Says why the baseline does not fit that traffic, or returns "". Another revision of the model does fit."""
@@ -47,13 +49,14 @@ class AppBaseline:
 
 @dataclass(frozen=True)
 class Baseline:
-    """`bands`, `calibration` and `space` describe the stream's traffic as a whole."""
+    """`bands`, `calibration`, `space` and `census` describe the stream's traffic as a whole."""
 
     info: BaselineInfo
     bands: dict[str, Band]
     calibration: Calibration
     repetition: Repetition
     space: TrafficSpace = field(repr=False)
+    census: Census = field(repr=False)
     canaries: Canaries = field(default_factory=dict, repr=False)
     deep: dict[str, DeepReference] = field(default_factory=dict)
     apps: tuple[AppBaseline, ...] = field(default=(), repr=False)
@@ -65,7 +68,7 @@ class Baseline:
 
     @cached_property
     def reference(self) -> Reference:
-        return Reference(self.space, self.calibration, self.bands)
+        return Reference(self.space, self.calibration, self.census, self.bands)
 
     @property
     def names(self) -> dict[str, str]:
@@ -81,6 +84,12 @@ class Baseline:
             return self
         info = replace(self.info, amendments=self.info.amendments + 1)
         return replace(self, info=info, decisions=decisions.entries, supplement=supplement)
+
+    def refined(self, app: str, reference: Reference) -> Baseline:
+        """Gives one of its apps a better reference. Without apps, that is the whole stream's census."""
+        apps = tuple(replace(one, reference=reference) if one.app.id == app else one for one in self.apps)
+        info = replace(self.info, amendments=self.info.amendments + 1)
+        return replace(self, info=info, apps=apps, census=self.census if apps else reference.census)
 
     def with_answers(self, survey: AnswerSurvey) -> Baseline:
         answers = survey.usual([found.app for found in self.apps])

@@ -20,7 +20,6 @@ from latentwatch.baseline.reference import Reference, Repetition
 from latentwatch.baseline.space import TrafficSpace
 from latentwatch.baseline.supplement import Supplement
 from latentwatch.observation import MAX_TIME, Layout
-from latentwatch.signals.evidence import STATISTICS
 
 MAX_VALUE = 1e7
 
@@ -88,30 +87,24 @@ def _check_clusters(clusters: Iterable[Cluster], layout: Layout, baseline: Basel
     for cluster in clusters:
         width = widths.get(cluster.space, cluster.direction.size)
         shaped = cluster.direction.shape == (width,) and cluster.prototype.shape == (feature_width(layout),)
-        if not (shaped and 0 < cluster.threshold <= 1 and 0 < cluster.length < MAX_VALUE):
+        if not (shaped and 0 < cluster.threshold <= 1):
             raise ValueError("a cluster is out of shape or range")
 
 
 def _check_reference(reference: Reference, layout: Layout) -> None:
     _check_space(reference.space, layout)
     _check_bands(reference.bands.values())
-    calibration, traits = reference.calibration, len(SCALARS) + len(layout.layers)
-    curves = [calibration.run_lengths, *(calibration.thresholds[name] for name in STATISTICS)]
-    limits = [
-        calibration.sustained_limit,
-        calibration.standout_evidence,
-        calibration.striking_product or 1.0,
-        *calibration.trait_deviations,
-    ]
-    positive = np.concatenate([*curves, limits, reference.space.layer_scales, [reference.space.stretch]])
+    calibration, space, census = reference.calibration, reference.space, reference.census
+    limits = [calibration.sustained_limit, calibration.striking_product or 1.0, *calibration.trait_deviations]
+    positive = np.concatenate([limits, space.layer_scales, [space.length, space.requests, census.spread], census.sizes])
     if not (
-        len({len(curve) for curve in curves}) == 1
-        and calibration.run_lengths
-        and np.isfinite([*positive, *calibration.trait_means, *calibration.burstiness.values()]).all()
+        np.isfinite([*positive, *calibration.trait_means]).all()
         and positive.min() > 1 / MAX_VALUE
-        and len(calibration.trait_means) == len(calibration.trait_deviations) == traits
+        and len(calibration.trait_means) == len(calibration.trait_deviations) == len(SCALARS) + len(layout.layers)
     ):
         raise ValueError("its thresholds are out of range")
+    if not (len(census.means) and census.means.shape == (*census.sizes.shape, space.width)):
+        raise ValueError("its census is out of shape")
 
 
 def _check_space(space: TrafficSpace, layout: Layout) -> None:
@@ -128,12 +121,10 @@ def _check_space(space: TrafficSpace, layout: Layout) -> None:
         "scalar_weights": (len(SCALARS),),
         "temperature_range": (2,),
         "scale": (1,),
-        "centroids": (len(space.centroids), space.width),
-        "centroid_shares": (len(space.centroids),),
     }
     for name, shape in shapes.items():
         values = getattr(space, name)
-        if values is not None and not (values.shape == shape and np.abs(values).max(initial=0) < MAX_VALUE):
+        if not (values.shape == shape and np.abs(values).max(initial=0) < MAX_VALUE):
             raise ValueError(f"{name} is not float32 of shape {shape} within range")
 
 

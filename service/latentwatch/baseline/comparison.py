@@ -45,7 +45,7 @@ def compare(old: Baseline, new: Baseline) -> Comparison:
         paths = score_paths(old.canary_reference(), as_reference(new.canary_reference()))
         canaries = np.max([found.layers for found in paths.values()], axis=0).tolist()
     squared = (((new.space.mean - old.space.mean) / old.space.layer_scales[:, None]) ** 2).mean(axis=1)
-    by_chance = 1 / max(old.info.requests, 1) + 1 / max(new.info.requests, 1)
+    by_chance = 1 / old.space.requests + 1 / new.space.requests
     shifts = np.sqrt(squared / (MEAN_SHIFT_LIMIT**2 + 4 * by_chance)).tolist()
 
     def centres(key: str) -> tuple[float | None, float | None]:

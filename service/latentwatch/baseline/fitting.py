@@ -19,11 +19,12 @@ from latentwatch.baseline.bands import Band, fit_band, fit_references
 from latentwatch.baseline.baseline import AppBaseline, Baseline, BaselineInfo
 from latentwatch.baseline.calibration import calibrate
 from latentwatch.baseline.canaries.states import Canaries, as_reference, collect
+from latentwatch.baseline.census import FULL, Census
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.kinds import fit_kinds
 from latentwatch.baseline.learning import RUN, BaselineSampler, RepetitionSurvey
 from latentwatch.baseline.reference import Reference, Repetition
-from latentwatch.baseline.space import RANK, fit_space
+from latentwatch.baseline.space import fit_space
 from latentwatch.errors import InputError
 from latentwatch.observation import EMBEDDED_SOURCE, Layout, Observation
 from latentwatch.settings import MAX_BASELINE_REQUESTS, MIN_BASELINE_REQUESTS
@@ -32,13 +33,11 @@ from latentwatch.signals.profile import ENTROPY_FLOOR, Profile, rank_profile
 from latentwatch.signals.profiler import APP_WINDOW, AppProfiler, ProfileRow, profile_rows
 from latentwatch.signals.repeats import CHUNK, Deduplicator
 from latentwatch.signals.spectrum import WINDOW_BLOCKS, WINDOW_ROWS, SpectrumWindow, measure
-from latentwatch.util.clock import DAY
+from latentwatch.signals.vectors import unit
 
-GOOD_SIZE = 2000  # requests
-OWN_REFERENCE = 140  # requests that give an app a space of its own; with fewer, rare healthy requests look new
-APP_RANKS = 512  # eigenvectors for all apps together, which bounds a baseline's size and the time for each request
+MOST_FITTED = 600  # requests for one space; more improve it little, and are missed in the census
+OWN_REFERENCE = 140  # requests that give an app a space of its own; with fewer, its bands would be guesses
 APP_BANDS = 1.4  # times as wide as a stream's at the least, since their windows are smaller
-OTHER_APPS_RANK = 96  # for the stream's own space, where it is left with a few small apps to judge
 
 
 class _Sample:
@@ -117,31 +116,25 @@ def fit_baseline(
     members = _members(sample.prompts, known)
     large = [rows for rows in members.values() if len(rows) >= OWN_REFERENCE]
     one_app = len(large) == 1 and len(large[0]) >= 0.98 * count  # the stream's own space serves for it
-    rank = OTHER_APPS_RANK if not one_app and sum(map(len, large)) > 0.8 * count else RANK
-    whole = fit_reference(sample.features, np.arange(count), _bands(sample.profiles), rank)
+    whole = fit_reference(sample.features, np.arange(count), _bands(sample.profiles))
     apps = []
     for app, rows in members.items():
         reference = None
         if len(rows) >= OWN_REFERENCE:
             bands = app_bands([sample.rows[row] for row in rows], sample.layout.layers)
-            reference = (
-                replace(whole, bands=bands)
-                if one_app
-                else fit_reference(sample.features, rows, bands, min(RANK, max(16, APP_RANKS * len(rows) // count)))
-            )
+            reference = replace(whole, bands=bands) if one_app else fit_reference(sample.features, rows, bands)
         apps.append(AppBaseline(app, len(rows), reference))
-    space = whole.space
-    for rows in (rows for rows in members.values() if len(rows) < OWN_REFERENCE):
-        space = space.with_centroid(space.place_rows(sample.features, rows).points.mean(axis=0))
     references = fit_references(sample.deep)
-    warnings = _warnings(count, span, whole, [app.reference for app in apps if app.reference])
+    warnings = ["It has too few states for one window, so the ranks have no bands."] * (len(whole.bands) <= 1)
     warnings += [
         f"It has fewer than {deep.WINDOW} requests that were scored for {signal}, so that has no bands."
         for signal in sorted(sample.deep.keys() - references.keys())
     ]
     identity = secrets.token_hex(6)
     info = BaselineInfo(identity, sample.stream, sample.layout, time.time(), count, span, warnings, provisional)
-    baseline = Baseline(info, whole.bands, whole.calibration, repetition, space, deep=references, apps=tuple(apps))
+    baseline = Baseline(
+        info, whole.bands, whole.calibration, repetition, whole.space, whole.census, deep=references, apps=tuple(apps)
+    )
     return _with_kinds(baseline, sample.features, members)
 
 
@@ -153,12 +146,22 @@ def _with_kinds(baseline: Baseline, features: Features, members: dict[App, NDArr
     )
 
 
-def fit_reference(features: Features, rows: NDArray[np.intp], bands: dict[str, Band], rank: int) -> Reference:
-    """Fits a space and its thresholds to one population's rows."""
-    calibration, stretch = calibrate(features, rows, rank)
-    space = fit_space(features, rows, rank)
-    space = replace(space, centroids=space.centroids * np.float32(stretch), stretch=stretch)
-    return Reference(space, calibration, bands)
+def fit_reference(features: Features, rows: NDArray[np.intp], bands: dict[str, Band]) -> Reference:
+    """Fits a space to some of one population's rows, and takes a census of the rest.
+
+    The two take runs in turn: each sees every part of the day, and a burst or a conversation is seldom in both.
+    """
+    runs = np.arange(len(rows)) // min(RUN, len(rows) // 12)
+    is_fitted = runs % max(2, round(len(rows) / MOST_FITTED)) == 0
+    held_out = rows[~is_fitted]
+    if len(held_out) > FULL:
+        held_out = held_out[np.linspace(0, len(held_out) - 1, FULL).astype(np.intp)]
+    space, conversations = fit_space(features, rows[is_fitted]), features.conversations[held_out]
+    placed = space.place_rows(features, held_out)
+    space = replace(space, length=max(float(np.median(np.linalg.norm(placed.points, axis=1))), 1.0))
+    return Reference(
+        space, calibrate(space, placed, conversations), Census.of(unit(placed.points), conversations), bands
+    )
 
 
 def app_bands(rows: Sequence[ProfileRow], layers: Sequence[int]) -> dict[str, Band]:
@@ -188,16 +191,3 @@ def _is_measured(window: int, layout: Layout) -> bool:
     if layout.hidden_size > WINDOW_ROWS:  # each takes seconds, and all of them would be most of the fit
         return window <= 2 or window % (3 * WINDOW_BLOCKS) == 0
     return window <= 4 or window % WINDOW_BLOCKS == 0
-
-
-def _warnings(requests: int, span: float, whole: Reference, of_apps: Sequence[Reference]) -> list[str]:
-    warnings = []
-    if span < 0.95 * DAY:
-        warnings.append("It was learned from less than a day of traffic, so it has not seen the daily cycle.")
-    if requests < GOOD_SIZE:
-        warnings.append(f"It has fewer than {GOOD_SIZE} requests: rare but healthy kinds of request may look new.")
-    if len(whole.bands) <= 1:
-        warnings.append("It has too few states for one window, so the ranks have no bands.")
-    if any(found.calibration.burstiness["traffic_short"] > 2 for found in of_apps or [whole]):
-        warnings.append("It holds bursts unlike the rest of it, which raised its thresholds; was there an incident?")
-    return warnings

@@ -12,10 +12,9 @@ from latentwatch.baseline.answers import Counts
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.bands import Band
 from latentwatch.baseline.canaries.states import Canaries, accepted_gaps, has_chat_canaries
+from latentwatch.baseline.census import LEAST_MEMBERS
 from latentwatch.baseline.reference import Repetition
 from latentwatch.signals.repeats import RepeatedPrompt
-
-LEAST_MEMBERS = 5  # requests behind a decision's cluster; the mean of fewer would come close to storing one
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -25,10 +24,8 @@ class Cluster:
     space: str  # the id of that space
     direction: Array
     threshold: float
-    length: float  # how far along the direction its members lie, on average
     prototype: Array  # the members' mean features, from which the direction can be found again in another space
     members: int  # how many requests that is the mean of
-    lasting: bool = False  # its excess outlasted a day before it was reported
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,9 +33,9 @@ class Topic:
     """A kind of request within one app, for `traffic` and `mix`."""
 
     clusters: tuple[Cluster, ...] = ()
-    offset: Array | None = None  # of all the app's requests, in its space
     share: float = 0.0  # of the app's latest requests
-    trend: tuple[float, float] | None = None  # of a slow shift: the running means of its excess and of its share
+    usual: float = 0.0  # the share of its kind in the baseline, roughly
+    nats: tuple[float, ...] = ()  # the evidence that it is in excess
     type: Literal["topic"] = "topic"
 
 
@@ -115,4 +112,4 @@ def for_decision(pattern: Pattern | None) -> Pattern | None:
     if not isinstance(pattern, Topic):
         return pattern
     clusters = tuple(cluster for cluster in pattern.clusters if cluster.members >= LEAST_MEMBERS)
-    return replace(pattern, clusters=clusters, trend=None) if clusters else None
+    return replace(pattern, clusters=clusters, nats=()) if clusters else None

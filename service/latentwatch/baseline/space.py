@@ -1,7 +1,7 @@
 """Fits a space in which the inner product of two requests says how unusually alike they are.
 
 The joined layers are whitened by their top eigenvectors and a diagonal for the rest, which works with fewer rows than
-dimensions and keeps the file small. Centroids of the baseline's own clusters say how much likeness is familiar.
+dimensions and keeps the file small.
 """
 
 from __future__ import annotations
@@ -19,9 +19,9 @@ from scipy import linalg
 from latentwatch.baseline.arrays import Array
 from latentwatch.baseline.features import SCALARS, Features
 from latentwatch.observation import Floats, squared_lengths
-from latentwatch.signals.vectors import count_sketch, unit
+from latentwatch.signals.vectors import count_sketch
 
-RANK = 256  # eigenvectors that are whitened one by one; more fit the baseline's noise, and cost time and memory
+RANK = 100  # eigenvectors that are whitened one by one; more fit the baseline's noise, and cost time and memory
 ANSWER_RANK = 64
 ROWS_PER_DIRECTION = 6  # fewer requests than this for each eigenvector cannot estimate it
 RESIDUAL_WIDTH = 2560  # a wider residual is sketched; a narrower one would be quicker, and noisier
@@ -30,9 +30,6 @@ WHITENING = 0.7  # 1 would be full whitening; leaving the top directions some we
 RESIDUAL_WEIGHT = 0.45
 ANSWER_WEIGHT = 0.7
 SCALAR_WEIGHT = 1.0
-CENTROIDS = 256  # more know rarer kinds of healthy request, and each is a noisier mean
-ROWS_PER_CENTROID = 12
-SMALLEST_CLUSTER = 5  # a centroid of fewer requests would come close to storing one
 TEMPERATURE_MARGIN = 0.2  # beyond the baseline's own, within which answers are still compared
 FARTHEST = 1e4  # with LEAST_SCALE, keeps products finite where the baseline had no variance at all
 LEAST_SCALE = 1e-6
@@ -42,7 +39,6 @@ class Placed(NamedTuple):
     """Requests in the space. Between unrelated ones, the inner product has mean 0 and standard deviation 1."""
 
     points: Floats  # [n, width]; the first `residual_width` columns are what the top eigenvectors do not explain
-    familiarity: Floats  # the largest inner product with a centroid
     traits: Floats  # [n, SCALARS + layers]: the scalars, then the logarithm of each layer's residual; NaN if unknown
 
 
@@ -59,18 +55,9 @@ class TrafficSpace:
     scalar_weights: Array
     temperature_range: Array  # answers at other temperatures would differ for that reason alone, and go unused
     scale: Array  # [1]
-    centroids: Array  # [k, width]
-    centroid_shares: Array | None = None  # [k]: of the baseline's requests, where that was measured
-    stretch: float = 1.0  # by which the centroids were lengthened, to be as familiar as held-out requests find them
-
-    @property
-    def shares(self) -> Floats:
-        count = len(self.centroids)
-        return np.full(count, 1 / max(count, 1), np.float32) if self.centroid_shares is None else self.centroid_shares
-
-    @cached_property
-    def id(self) -> str:
-        return hashlib.sha256(self.mean.tobytes() + self.scale.tobytes() + self.centroids.tobytes()).hexdigest()[:12]
+    length: float = 1.0  # of a healthy request's point, as a rule, if the space was not fitted to it
+    requests: int = 0  # that it was fitted to
+    id: str = ""
 
     @cached_property
     def _sketched_directions(self) -> Floats:
@@ -102,16 +89,7 @@ class TrafficSpace:
         with np.errstate(over="ignore"):
             traits = np.hstack([features.scalars, np.log(squared_lengths(by_layer).clip(1e-12, 1e30)) / 2])
         traits[~answered, len(SCALARS) - 1] = np.nan
-        return Placed(points, self.familiarity(points), traits)
-
-    def familiarity(self, points: Floats) -> Floats:
-        return (points @ self.centroids.T).max(axis=1, initial=0)
-
-    def with_centroid(self, centroid: Floats) -> TrafficSpace:
-        """Returns the space with one more kind of request as familiar, which k-means may have been too coarse for."""
-        shares = None if self.centroid_shares is None else np.append(self.centroid_shares, np.float32(0))
-        centroids = np.vstack([self.centroids, centroid * np.float32(self.stretch)])
-        return replace(self, centroids=centroids, centroid_shares=shares)
+        return Placed(points, traits)
 
     def place_rows(self, features: Features, rows: NDArray[np.intp]) -> Placed:
         parts = (self.place(features[part]) for part in _parts(rows))
@@ -125,7 +103,7 @@ class TrafficSpace:
         return sketch.reshape(len(rows), sketch.shape[1] * sketch.shape[2])
 
 
-def fit_space(features: Features, rows: NDArray[np.intp], rank: int = RANK) -> TrafficSpace:
+def fit_space(features: Features, rows: NDArray[np.intp]) -> TrafficSpace:
     """Fits a space to these rows of the features."""
     parts = _parts(rows)
     mean = np.asarray(sum(features.prompt[part].sum(axis=0, dtype=np.float64) for part in parts) / len(rows), "f4")
@@ -139,7 +117,7 @@ def fit_space(features: Features, rows: NDArray[np.intp], rank: int = RANK) -> T
             block /= layer_scales[:, None]
             yield block.reshape(len(part), -1)
 
-    variances, directions = _principal(joined, (len(rows), mean.size), rank)
+    variances, directions = _principal(joined, (len(rows), mean.size), RANK)
     rest = (spread / layer_scales[:, None] ** 2).ravel() - np.einsum("dk,k,dk->d", directions, variances, directions)
     rest = np.maximum(rest, 0.1 * max(float(rest.mean()), 1e-4))  # a dimension that never moved may yet move a little
 
@@ -165,14 +143,12 @@ def fit_space(features: Features, rows: NDArray[np.intp], rank: int = RANK) -> T
             np.float32
         ),
         scale=np.ones(1, np.float32),
-        centroids=np.zeros((0, 0), np.float32),
     )
-    space = replace(space, centroids=np.zeros((0, space.width), np.float32))
     points = space.place_rows(features, rows).points
     first, second = points[0::2][:: len(rows) // 2000 + 1], points[1::2][:: len(rows) // 2000 + 1]
     scale = 1 / np.sqrt(_positive((first @ second.T).std(keepdims=True)[0]))
-    centroids, shares = _centroids(points)
-    return replace(space, scale=scale, centroids=centroids * scale, centroid_shares=shares)
+    identity = hashlib.sha256(mean.tobytes() + scale.tobytes()).hexdigest()[:12]
+    return replace(space, scale=scale, requests=len(rows), id=identity)
 
 
 def _parts(rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
@@ -201,19 +177,6 @@ def _principal(centred: Callable[[], Iterable[Floats]], shape: tuple[int, ...], 
 def _whiten(variances: Floats) -> Floats:
     """Returns weights that give the last direction variance 1, and the others a little more."""
     return (variances ** (-WHITENING / 2) * variances[-1:] ** ((WHITENING - 1) / 2)).astype(np.float32)
-
-
-def _centroids(points: Floats) -> tuple[Floats, Floats]:
-    """Runs spherical k-means, and returns the centroids with their shares of the points."""
-    count = min(CENTROIDS, len(points) // ROWS_PER_CENTROID)
-    headings = unit(points)
-    centres = headings[np.random.default_rng(0).choice(len(points), count, replace=False)]
-    for _ in range(5):
-        members = (np.arange(count)[:, None] == (headings @ centres.T).argmax(axis=1)).astype(np.float32)
-        centres = unit(members @ headings)
-    members = members[members.sum(axis=1) >= SMALLEST_CLUSTER]
-    sizes = members.sum(axis=1)
-    return members @ points / sizes[:, None], sizes / np.float32(len(points))
 
 
 def _positive(values: Floats) -> Floats:

@@ -17,16 +17,12 @@ SETTLED = 256  # requests after which an origin is frozen, so that it cannot fol
 
 @dataclass(frozen=True, repr=False)
 class Origin:
-    """Where the requests of one version of an app lie, in a space that was fitted without them."""
+    """Where the requests of an edited app lie, in a space that was fitted without them."""
 
     space: str  # its id
     requests: int
-    weight: float  # theirs together, in the two means
-    usual: float  # squared distance from the mean
     mean: Array = field(compare=False)
     prototype: Array = field(compare=False)  # the mean of their features, which gives the origin in another space
-    wide_directions: Array | None = field(default=None, compare=False)  # with `cuts`, a `Damping`
-    cuts: Array | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,20 +32,12 @@ class Version:
     app: App
     is_edit: bool
     origin: Origin | None = None
-    reference: Reference | None = field(default=None, compare=False)  # a new app's own, in the place of its origin
+    reference: Reference | None = field(default=None, compare=False)  # a new app's own
+    requests: int = 0  # behind that
 
     @property
     def is_settled(self) -> bool:
         return bool(self.reference or (self.is_edit and self.origin and self.origin.requests >= SETTLED))
-
-
-@dataclass(frozen=True, repr=False)
-class DateShift:
-    """What today's date in an app's system prompt adds to all of its requests."""
-
-    space: str
-    length: float
-    offset: Array = field(compare=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +48,6 @@ class Supplement:
     first_matches: dict[str, dict[str, int]] = field(
         default_factory=dict
     )  # of each shape, in each app's first requests
-    dates: dict[str, DateShift] = field(default_factory=dict)  # by app
 
     def completed_by(self, other: Supplement) -> Supplement:
         """Adds the versions that this one lacks, or has yet to settle, and the counts of answers that it lacks."""

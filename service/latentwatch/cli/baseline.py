@@ -15,7 +15,7 @@ from latentwatch.cli.options import JsonOptions, Options, ReportOptions
 from latentwatch.cli.replay import Recordings
 from latentwatch.cli.terminal import complain, moment, print_json, progress, say, table
 from latentwatch.errors import InputError
-from latentwatch.views.reports import number, percent
+from latentwatch.views.reports import percent
 from latentwatch.views.reports.console import console
 
 if TYPE_CHECKING:
@@ -79,8 +79,6 @@ def show(options: JsonOptions, location: Location) -> None:
     say(f"  {info.requests} distinct requests over {timedelta(seconds=round(info.span_seconds))}")
     say(f"  layers {list(info.layout.layers)} of size {info.layout.hidden_size}")
     say(f"  canaries: {_describe_canaries(paths) if has_canaries else NO_CANARIES}")
-    if (burstiness := calibration.burstiness["traffic_short"]) > 1:
-        say(f"  bursts raised its thresholds {number(burstiness)} times")
     for warning in info.warnings:
         say(f"  Warning: {warning}")
     say()
@@ -99,13 +97,6 @@ def show(options: JsonOptions, location: Location) -> None:
     for reference in baseline.deep.values():
         rows += [(*split_key(key), band.centre, band.low, band.high) for key, band in reference.bands.items()]
     console().print(table(("signal", "layer", "baseline", "low", "high"), rows))
-    say()
-    say("Requests to a notice, for a new kind of request planted in its own traffic (defaults, 1 request/s):")
-    delays: dict[str, dict[str, object]] = {}
-    for found in calibration.sensitivity:
-        delays.setdefault(found.strength, {})[f"{found.share:.0%} of traffic"] = found.requests or "over 1000"
-    header = ("new kind", *next(iter(delays.values()), {}))
-    console().print(table(header, ((strength, *row.values()) for strength, row in delays.items())))
 
 
 def diff(options: DiffOptions, old: Location, new: Location) -> int:

@@ -47,6 +47,7 @@ class Normal:
     decisions: Decisions = field(default_factory=Decisions)
     supplement: Supplement = field(default_factory=Supplement)
     signatures: Signatures | None = None
+    trusts_census: bool = False  # that of a provisional baseline will do for an alert, since it is only slower
 
 
 class Detector(ABC):

@@ -41,9 +41,9 @@ class Member(NamedTuple):
     traits: Floats | None = None
 
     @classmethod
-    def of(cls, request: DistinctRequest, clock: Clock) -> Member:
+    def of(cls, request: DistinctRequest, clock: Clock, traits: Floats | None = None) -> Member:
         seen, at, serial = request
-        return cls(serial, clock.date(at.time), seen.source.pod, seen.request_id)
+        return cls(serial, clock.date(at.time), seen.source.pod, seen.request_id, traits=traits)
 
 
 class Tally:

@@ -17,12 +17,12 @@ from latentwatch.drift.claims import Claim, Verdict
 from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Detector, Result
 from latentwatch.drift.explanation import Member, Tally
-from latentwatch.drift.traffic.following import LEAST_SHARE
 from latentwatch.incidents.findings import Ended, Evidence, Sighting, Update
 from latentwatch.incidents.incident import EndReason, Explanation, Kind, Subject
 
 # A variant is an incident once it has so many requests within so many: soon if it is large, and never if it is rare.
 ARRIVALS = ((8, 200), (16, 800))
+LEAST_SHARE = 0.015  # of the requests must keep coming, or its incident ends
 RETURNS = ((3, 800),)  # the same, for one that was rejected
 
 

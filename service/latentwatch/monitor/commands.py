@@ -9,9 +9,10 @@ import structlog
 
 from latentwatch.apps.app import own_name
 from latentwatch.baseline.canaries import ServingPath
+from latentwatch.baseline.census import LEAST_MEMBERS
 from latentwatch.baseline.checks import fits
 from latentwatch.baseline.decisions import Decision
-from latentwatch.baseline.patterns import LEAST_MEMBERS, AppVersion, Attack, Pattern, Serving, Topic, for_decision
+from latentwatch.baseline.patterns import AppVersion, Attack, Pattern, Serving, Topic, for_decision
 from latentwatch.errors import InputError
 from latentwatch.incidents.history import Action, History
 from latentwatch.incidents.incident import BROKEN_SERVING, UNKNOWN, VERDICTS, Incident, Kind

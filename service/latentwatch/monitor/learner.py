@@ -67,7 +67,8 @@ class Learner:
         self._unsaved_answers = 0
         self._is_provisional = False  # the fit that is under way
         self._retry_at = -math.inf
-        self._provisional_at = max(MIN_BASELINE_REQUESTS, self._sampler.kept) if settings.learn_for else math.inf
+        is_long = settings.learn_for or settings.refines
+        self._provisional_at = max(MIN_BASELINE_REQUESTS, self._sampler.kept) if is_long else math.inf
 
     @property
     def progress(self) -> float:
@@ -98,7 +99,7 @@ class Learner:
             self._unsaved_answers += len(answered)
         notes.withdrawn |= {self._places.pop(serial) for serial in withheld if serial in self._places}
         notes.left_out += len(notes.withdrawn) - before[1] + sum(one.serial in withheld for one in batch.distinct)
-        sampler.requests = self._settings.learn_requests + len(notes.withdrawn)
+        sampler.requests = self._settings.baseline_requests + len(notes.withdrawn)
         if len(notes.withdrawn) > before[1]:
             self._drop_fit()
         self._skew = self._clock.date(0.0) if self._skew is None else self._skew
@@ -171,7 +172,9 @@ class Learner:
         return self._sampler
 
     def _resume_sampler(self) -> BaselineSampler:
-        sampler = BaselineSampler(self._settings.learn_requests + len(self._notes.withdrawn), self._settings.learn_for)
+        sampler = BaselineSampler(
+            self._settings.baseline_requests + len(self._notes.withdrawn), self._settings.learn_for or 0.0
+        )
         for time in self.spool.times:
             sampler.keep(time)
         return sampler

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from latentwatch.apps.routing.router import Router
-from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.census import FULL, LEAST_MEMBERS
 from latentwatch.baseline.features import feature_width
-from latentwatch.baseline.space import RANK, RESIDUAL_WIDTH, ROWS_PER_CENTROID
-from latentwatch.drift.traffic.detector import REPLAYED
-from latentwatch.drift.traffic.window import LONGEST, SHORTEST
+from latentwatch.baseline.reference import Reference
+from latentwatch.baseline.space import ANSWER_RANK, RANK, RESIDUAL_WIDTH
+from latentwatch.drift.traffic.window import LENGTH
 from latentwatch.monitor.keywords import MAX_FOLLOWED, MEMBER_BYTES, RECENT_BYTES
-from latentwatch.monitor.new_apps import LEARNED_FROM, MAX_LEARNING
+from latentwatch.monitor.refining import FOUNDED, GROWTH, HELD_BACK, MAX_FOUNDING
 from latentwatch.observation import Layout
 from latentwatch.settings import MonitorSettings
-from latentwatch.signals.history import SLACK
 from latentwatch.signals.spectrum import BLOCK_ROWS, WINDOW_BLOCKS, WINDOW_ROWS
-from latentwatch.signals.sustained import BLOCK
 from latentwatch.signatures.bank import WIDTH
 from latentwatch.signatures.examples import BUILT_IN
 
@@ -35,32 +33,33 @@ def shared_bytes(settings: MonitorSettings, layouts: Iterable[Layout], learns: b
     joined = max((layout.joined_size for layout in layouts), default=0) * bool(examples)
     gathered, sketched = 2 * examples * joined, min(joined, WIDTH)
     of_signatures = sketched * (10 * examples + 8 * sketched)  # copies of the examples' rows, and two covariances
-    of_baseline = (FIT + 4 * widest * settings.learn_requests) * learns
+    of_baseline = (FIT + 4 * widest * settings.baseline_requests) * learns
     return PROCESS + settings.queue_bytes + gathered + max(of_baseline, of_signatures)
 
 
-def stream_bytes(settings: MonitorSettings, layout: Layout | None, baseline: Baseline | None = None) -> int:
-    """Estimates one stream: by its baseline's spaces if it has one, and else as a single app."""
+def stream_bytes(settings: MonitorSettings, layout: Layout | None, router: Router | None = None) -> int:
+    """Estimates one stream: by its apps if it has a baseline, and else as a single one."""
     if not layout:
         return STREAM
-    width = min(layout.joined_size, RESIDUAL_WIDTH) + RANK
     ranks = (WINDOW_BLOCKS + 1) * BLOCK_ROWS * layout.joined_size * (2 if layout.hidden_size > WINDOW_ROWS else 4)
     if layout.hidden_size <= WINDOW_ROWS:
         ranks += 4 * WINDOW_BLOCKS * layout.joined_size * layout.hidden_size  # its blocks' covariances
-    directions, requests, windows = RANK, settings.learn_requests, [LONGEST]
-    if baseline and baseline.apps:
-        own = [app for app in baseline.apps if app.reference and app.reference.space.id != baseline.space.id]
-        spaces = [baseline.space, *(app.reference.space for app in own if app.reference)]
-        directions, requests = sum(space.directions.shape[1] for space in spaces), baseline.info.requests * 2
-        windows = [SHORTEST if own else LONGEST, *(min(max(app.requests, SHORTEST), LONGEST) for app in own)]
-    spaces_bytes = directions * (layout.joined_size + width) + requests // ROWS_PER_CENTROID * width
-    windows_bytes = sum(length + BLOCK + SLACK for length in windows) * width + REPLAYED * feature_width(layout)
-    return STREAM + ranks + 4 * (spaces_bytes + windows_bytes)
+    if not router:
+        return STREAM + ranks + _population_bytes(layout, None, settings.refines)
+    refines, founding = bool(router.baseline.info.refined_until), 0
+    total = _population_bytes(layout, router.baseline.reference, refines)
+    for app in router.apps():
+        population, grows = router.population(app), refines or router.is_new(app)
+        if grows or not population.lacks_reference:
+            total += _population_bytes(layout, None if population.lacks_reference else population.reference, grows)
+        founding += grows and population.lacks_reference
+    return STREAM + ranks + total + 4 * min(founding, MAX_FOUNDING) * FOUNDED * feature_width(layout)
 
 
-def new_apps_bytes(router: Router) -> int:
-    """Estimates the apps that the baseline lacks: the space and the window of each, and the samples being learned."""
-    layout, count = router.baseline.info.layout, len(router.apps()) - len(router.baseline.apps)
-    width = min(layout.joined_size, RESIDUAL_WIDTH) + RANK
-    each = RANK * (layout.joined_size + width) + (LEARNED_FROM // ROWS_PER_CENTROID + SHORTEST + BLOCK + SLACK) * width
-    return 4 * (count * each + min(count, MAX_LEARNING) * LEARNED_FROM * feature_width(layout))
+def _population_bytes(layout: Layout, reference: Reference | None, grows: bool) -> int:
+    """Estimates a space, its census and its window. One that `grows` is taken at its full size."""
+    rank = reference.space.directions.shape[1] if reference else RANK
+    groups = len(reference.census.means) if reference and not grows else FULL // LEAST_MEMBERS
+    rows = rank + groups + LENGTH + grows * (GROWTH + HELD_BACK) // 2
+    width = min(layout.joined_size, RESIDUAL_WIDTH) + rank + ANSWER_RANK
+    return 4 * (rank * layout.joined_size + rows * width + LENGTH * (LENGTH + groups))

@@ -11,7 +11,7 @@ import structlog
 from latentwatch.errors import InputError
 from latentwatch.incidents.incident import EndReason
 from latentwatch.monitor import memory
-from latentwatch.monitor.providers import LearnedBaselines, Provider
+from latentwatch.monitor.providers import Provider
 from latentwatch.monitor.readings import MAX_REFUSED, Refused
 from latentwatch.monitor.stream import Shared, StreamMonitor
 from latentwatch.monitor.taps import Taps
@@ -148,14 +148,12 @@ class OpenStreams:
         if not self._settings.memory_limit:
             return math.inf
         layouts = [layout for layout in (another, *(monitor.layout for monitor in monitors)) if layout]
-        shared = memory.shared_bytes(self._settings, layouts, isinstance(self.provider, LearnedBaselines))
+        shared = memory.shared_bytes(self._settings, layouts, self.provider.learns)
         return self._settings.memory_limit - shared - sum(map(self._size, monitors))
 
     def _size(self, monitor: StreamMonitor) -> int:
         words = memory.KEYWORDS if monitor.keywords else 0
-        router = monitor.normal.router
-        new_apps = memory.new_apps_bytes(router) if router else 0
-        return memory.stream_bytes(self._settings, monitor.layout, monitor.baseline) + new_apps + words
+        return memory.stream_bytes(self._settings, monitor.layout, monitor.normal.router) + words
 
     def _spare(self, now: float, for_base: bool) -> list[StreamMonitor]:
         """Lists the streams that may give up their place, the first to go first. None has an open alert."""

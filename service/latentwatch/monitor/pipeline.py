@@ -17,7 +17,8 @@ from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.answers import Answered
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decisions
-from latentwatch.baseline.patterns import AppVersion, Flood
+from latentwatch.baseline.patterns import AppVersion, Bands, Flood, Topic
+from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.supplement import Supplement, Version
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.claims import Claim
@@ -30,7 +31,7 @@ from latentwatch.incidents.incident import EndReason, Kind
 from latentwatch.incidents.policies import policy
 from latentwatch.incidents.tracked import Tracked
 from latentwatch.incidents.tracker import Tracker
-from latentwatch.monitor.new_apps import NewApps
+from latentwatch.monitor.refining import Refiner
 from latentwatch.observation import LateAnswer, Observation
 from latentwatch.signals.repeats import Deduplicator, DedupResult, RepeatedPrompt, repeats_of
 from latentwatch.signatures.bank import Signatures
@@ -66,7 +67,7 @@ class Pipeline:
         self._deduplicator = Deduplicator()
         self._serial = 0
         self._is_renewed = False  # the normal is, since the last batch
-        self._new_apps = NewApps(context.layout, fits)
+        self._refiner = Refiner(context.layout, fits)
         self._off = kinds_off(context.settings)
         self._detectors = [self._start(one) for one in DETECTORS if not self._off.issuperset(one.kinds)]
 
@@ -95,10 +96,24 @@ class Pipeline:
         if groups:
             self.judged += (request.at.time for request in distinct[-ENOUGH:])
             tracker.end_unheard(now, DAY)
-        if router and self.normal.is_trusted:
-            for app, reference in self._new_apps.learn(groups, judged.claims):
-                router.give_reference(app, reference)
         return judged
+
+    def refine(self, judged: Judged, left: float) -> list[tuple[str, Reference]]:
+        """Goes on learning the apps. New ones get their references here; those for the baseline's are returned."""
+        if not (self.router and self.normal.is_trusted):
+            return []
+        open_now = self._tracker.open.values()
+        troubled = {
+            one.incident.app
+            for one in open_now
+            if isinstance(one.pattern, Topic | Bands) or one.incident.kind == Kind.PROMPT
+        }
+        if self._tracker.of(Kind.MODEL) or self._tracker.of(Kind.POD):
+            troubled = {WHOLE_STREAM, OTHER_APPS, *self.router.apps()}
+        ready = list(self._refiner.learn(self.router, judged.batch.groups, judged.claims, troubled, left))
+        for app, reference in ready:
+            self.router.give_reference(app, reference)
+        return [(app, reference) for app, reference in ready if not self.router.is_new(app)]
 
     def use(
         self,
@@ -113,7 +128,8 @@ class Pipeline:
         for other in (*offered, _versions_of_open(self._tracker)):
             supplement = supplement.completed_by(other)
         router = Router(baseline, decisions, supplement.versions, self.router) if baseline else None
-        self.normal = Normal(router, is_trusted, decisions, supplement, signatures)
+        trusts_census = bool(baseline and baseline.info.provisional and self._context.settings.refines)
+        self.normal = Normal(router, is_trusted, decisions, supplement, signatures, trusts_census)
         for detector in self._detectors:
             detector.use(self.normal)
         self._is_renewed = True

@@ -22,6 +22,8 @@ from latentwatch.util.clock import Clock
 class Provider(ABC):
     """Each method that returns a stream's next phase may raise InputError to say why there is none."""
 
+    learns = False
+
     def __init__(self, state: StateDir | None) -> None:
         self.state = state
         self.logs = DecisionLogs(state)
@@ -47,9 +49,9 @@ class Provider(ABC):
     def check_decides(self) -> None:
         """Raises InputError if decisions are not this monitor's to take."""
 
-    @abstractmethod
     def check_learns(self) -> None:
-        """Raises InputError if it makes no baselines."""
+        if not self.learns:
+            raise InputError("This monitor takes its baseline from --baseline; replace that, and it reloads.")
 
     @abstractmethod
     def export(self, stream: Stream, store: StreamStore | None, baseline: Baseline) -> None:
@@ -70,6 +72,8 @@ class Provider(ABC):
 
 
 class LearnedBaselines(Provider):
+    learns = True
+
     def __init__(self, state: StateDir | None) -> None:
         super().__init__(state)
         self._latest: dict[Stream, Baseline] = {}  # of each family, while no state folder has it
@@ -93,9 +97,6 @@ class LearnedBaselines(Provider):
         return PhaseState.learning(phase.baseline, is_outdated=relearning.is_outdated) if relearning else phase
 
     def check_decides(self) -> None:
-        pass
-
-    def check_learns(self) -> None:
         pass
 
     def roll_back(self, stream: Stream, store: StreamStore | None, present: PhaseState) -> PhaseState:
@@ -186,9 +187,6 @@ class GivenBaselines(Provider):
 
     def check_decides(self) -> None:
         pass
-
-    def check_learns(self) -> None:
-        raise InputError("This monitor takes its baseline from --baseline; replace that, and it reloads.")
 
     def export(self, stream: Stream, store: StreamStore | None, baseline: Baseline) -> None:
         pass

@@ -35,7 +35,7 @@ from latentwatch.observation import LateAnswer, Layout, Observation, Stream
 from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
 from latentwatch.state.request_files import RequestFiles
-from latentwatch.util.clock import Clock, Moment
+from latentwatch.util.clock import DAY, Clock, Moment
 
 log = structlog.get_logger()
 
@@ -298,6 +298,8 @@ class StreamMonitor:
 
     def _learn(self, judged: Judged | None) -> None:
         """Hands the learner what belongs to no incident, and takes its baseline once that is ready."""
+        if judged:
+            self._refine(judged)
         if not (judged and (learner := self.learner)):
             return
         batch, kept_out = judged.batch, self.kept_out()
@@ -318,6 +320,17 @@ class StreamMonitor:
         if learned:
             self._adopt(learned, kept_out, learner.left_out)
 
+    def _refine(self, judged: Judged) -> None:
+        baseline, date = self.exported, self._shared.clock.date(judged.batch.now)
+        if not (baseline and self.pipeline):
+            return
+        is_own = self.phase.name == Phase.WATCHING and self._provider.learns
+        for app, reference in (ready := self.pipeline.refine(judged, (baseline.info.refined_until - date) * is_own)):
+            baseline = baseline.refined(app, reference)
+        if ready:
+            self._provider.export(self.stream, self._saved.store, baseline)
+            self._enter(replace(self.phase, baseline=baseline))
+
     def _adopt(self, learned: Baseline, kept_out: list[Tracked], left_out: int) -> None:
         info, canaries = (
             learned.info,
@@ -328,7 +341,8 @@ class StreamMonitor:
             self._stop_learning()
             self.tracker.end(EndReason.BASELINE_REPLACED, lambda one: one not in kept_out and not _is_model(one))
             log.info("baseline_learned", model=self.stream.model, id=info.id, warnings=info.warnings, left_out=left_out)
-        learned = replace(learned, decisions=self.decisions.entries)
+        until = (self._shared.clock.date(self._shared.clock.now) + DAY) * self._shared.settings.refines
+        learned = replace(learned, decisions=self.decisions.entries, info=replace(learned.info, refined_until=until))
         self._enter(self._provider.adopt(self.stream, self._saved.store, learned))
 
     def _learn_afresh(self) -> None:

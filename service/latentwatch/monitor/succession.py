@@ -9,6 +9,7 @@ from latentwatch.apps import MAX_APPS, App
 from latentwatch.apps.app import WHOLE_STREAM
 from latentwatch.baseline.answers import ALL, EMBEDDED, NON_FINITE, Counts, symptom
 from latentwatch.baseline.baseline import AppBaseline, Baseline
+from latentwatch.baseline.patterns import Topic
 from latentwatch.drift.detector import Normal
 from latentwatch.incidents.incident import Incident, Kind
 from latentwatch.incidents.policies import policy
@@ -27,6 +28,7 @@ def is_kept_out(tracked: Tracked, normal: Normal, causes: Sequence[str]) -> bool
     if rules.is_learned or incident.caused_by in causes:
         return False
     is_certain = not rules.needs_baseline or tracked.key == NON_FINITE
+    is_certain |= normal.trusts_census and isinstance(tracked.pattern, Topic)
     return normal.is_trusted or is_certain or tracked.is_alert or bool(incident.continues)
 
 

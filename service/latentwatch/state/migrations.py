@@ -79,9 +79,9 @@ def incidents_from_format_1(text: str, tensors: Tensors) -> str:
     return json.dumps([_tracked(entry, tensors) for entry in json.loads(text)])
 
 
-def versions_in(text: str) -> str:
+def versions_in(text: str, tensors: Tensors) -> str:
     """Gives a supplement with the new apps and the edits in format 1 of the incidents."""
-    found = (version_in(entry["incident"]["kind"], entry["pattern"]) for entry in json.loads(text))
+    found = (version_in(entry["incident"]["kind"], entry["pattern"], tensors) for entry in json.loads(text))
     return json.dumps({"versions": [version for versions in found for version in versions]})
 
 

@@ -29,4 +29,6 @@ def supplement_in_incidents(path: Path) -> Supplement:
     """Reads the new apps' references that format 1 of the incidents' file holds."""
     version, text, tensors = unpack(incident_file.FORM, incident_file.FORM.read_bytes(path), str(path))
     with incident_file.FORM.decoding(path):
-        return _SUPPLEMENT.validate_json(migrations.versions_in(text) if version == 1 else "{}", context=tensors)
+        return _SUPPLEMENT.validate_json(
+            migrations.versions_in(text, tensors) if version == 1 else "{}", context=tensors
+        )

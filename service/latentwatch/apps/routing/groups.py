@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 from latentwatch.apps.routing.populations import Population, Variant
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.space import Placed
-from latentwatch.observation import Observation
+from latentwatch.observation import Floats, Observation
 from latentwatch.util.clock import Moment
-
-_NONE = np.zeros(0, np.float32)
 
 
 class DistinctRequest(NamedTuple):
@@ -34,12 +32,8 @@ class Group:
     features: Features
     placed: Placed
     muted: NDArray[np.bool_]  # it is no evidence of `traffic`, since too little is known of its version
+    moved: Floats  # from 0 to 1: how far another prompt may have moved its kind of request, beyond the offset
 
     @property
     def serials(self) -> list[int]:
         return [request.serial for request in self.requests]
-
-    def without_states(self) -> Group:
-        """Returns a copy that is light enough to keep: it has the requests' features, but not their states."""
-        slim = [one._replace(observation=replace(one.observation, states=_NONE, trace=None)) for one in self.requests]
-        return replace(self, requests=slim, placed=self.placed._replace(points=_NONE))

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from latentwatch.apps import App
-from latentwatch.apps.routing.recentring import Recentring
+from latentwatch.apps.routing.recentring import Edit
 from latentwatch.baseline.reference import Reference
 
 FREQUENCY_MEMORY = 1500  # requests of the stream, over which a variant's own fade
@@ -19,7 +19,7 @@ class Population:
     app: str
     reference: Reference
     lacks_reference: bool = False  # it uses the whole stream's, which can show a new cluster but not a change of mix
-    recentring: Recentring | None = None  # a new app's, until it has a reference of its own
+    is_new: bool = False  # a new app that has no reference yet, and so no normal to be compared with
 
 
 @dataclass(eq=False, repr=False)
@@ -31,7 +31,7 @@ class Variant:
     app: App | None = None  # once enough conversations have shown what its fixed text is
     accepted: bool = False
     latest: int = 0  # the serial of its latest request
-    recentring: Recentring | None = None  # an edit's
+    edit: Edit | None = None  # its offset
     requests: float = 0.0  # up to its latest, fading
 
     def frequency(self, serial: int) -> float:

@@ -13,13 +13,12 @@ from latentwatch.apps import App, AppIndex, Match, Newcomers, Prompted
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.apps.routing.groups import DistinctRequest, Group
 from latentwatch.apps.routing.populations import Population, Variant
-from latentwatch.apps.routing.recentring import Recentring
+from latentwatch.apps.routing.recentring import DATE_MEMORY, LARGEST_DATE, MOVED_BY_DATE, Edit, Offset
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.patterns import AppVersion
 from latentwatch.baseline.reference import Reference
-from latentwatch.baseline.space import Placed
 from latentwatch.baseline.supplement import Origin, Version
 from latentwatch.observation import Observation
 
@@ -52,6 +51,7 @@ class Router:
             found.app.id: Population(found.app.id, found.reference) if found.reference else self._others
             for found in baseline.apps
         }
+        self._dates: dict[tuple[str, str], Offset] = before._dates if before else {}  # by app and space
         self._new_apps: dict[str, App] = {}
         self._defined: list[Variant] = []
         self._by_key: dict[int, Variant] = {}
@@ -59,7 +59,7 @@ class Router:
         met = {version.app: version for version in versions}
         accepted = [pattern.app for _, pattern in decisions.accepted(AppVersion) if baseline.apps]
         for app in accepted:
-            self._admit(app, met.get(app), before)
+            self._admit(app, met.get(app))
         self._index = AppIndex([*(found.app for found in baseline.apps), *self._new_apps.values()])
         self._newcomers = Newcomers(self._index)
         self._known = {app.id for app in self._index.apps}
@@ -73,8 +73,8 @@ class Router:
         """Gives what it has learned of the apps and edits that the baseline lacks."""
         found = []
         for app in self._new_apps.values():
-            recentring, reference = self._populations[app.id].recentring, self._populations[app.id].reference
-            found.append(Version(app, False, recentring.origin) if recentring else Version(app, False, None, reference))
+            own = None if (population := self._populations[app.id]).is_new else population.reference
+            found.append(Version(app, False, None, own, own.requests if own else 0))
         edits = (Version(one.app, True, self._origin_of(one)) for one in self._defined if one.app and one.edit_of)
         return (*found, *edits)
 
@@ -85,6 +85,10 @@ class Router:
     def knows(self, app: str) -> bool:
         """Tells whether the app was learned or accepted."""
         return app in self._known
+
+    def is_new(self, app: str) -> bool:
+        """Tells whether the baseline lacks it, whether or not it was accepted."""
+        return app in self._new_apps
 
     def population(self, app: str) -> Population:
         return self._populations.get(app, self._others) if self._index.apps else self._whole
@@ -187,18 +191,14 @@ class Router:
             self._new_apps.pop(idle.app.id, None)
         return True
 
-    def _admit(self, app: App, met: Version | None = None, before: Router | None = None) -> None:
+    def _admit(self, app: App, met: Version | None = None) -> None:
         """Gives an app its population, if it has none."""
-        if app.id in self._populations:
-            return
-        self._new_apps[app.id], space = app, self.baseline.space
-        if met and met.reference:
-            self._populations[app.id] = Population(app.id, met.reference)
-            return
-        recentring = before.population(app.id).recentring if before else None
-        if not (recentring and recentring.space == space.id):
-            recentring = Recentring.resumed(met.origin if met else None, space, self.baseline.info.layout, True)
-        self._populations[app.id] = Population(app.id, self.baseline.reference, True, recentring)
+        if app.id not in self._populations:
+            self._new_apps[app.id] = app
+            own = Population(app.id, met.reference) if met and met.reference else None
+            self._populations[app.id] = own or Population(
+                app.id, self.baseline.reference, lacks_reference=True, is_new=True
+            )
 
     def _resume(self, app: App, accepted: bool, met: Version | None, before: Router | None) -> None:
         if app in self._index.apps:
@@ -206,9 +206,9 @@ class Router:
         variant = (before and before.variant(app)) or Variant(secrets.randbits(63) + 1, "", app, requests=RESUMED)
         variant.edit_of, variant.accepted = app.id * self.knows(app.id), accepted
         if met and met.origin and met.origin != self._origin_of(variant):  # another monitor has settled it first
-            variant.recentring = None
+            variant.edit = None
         self._defined.append(variant)
-        self._admit(app, met, before)
+        self._admit(app, met)
 
     def _index_variants(self) -> None:
         self._with_variants = AppIndex([*self._index.apps, *(found.app for found in self._defined if found.app)])
@@ -218,25 +218,46 @@ class Router:
     ) -> Group:
         space, apps = population.reference.space, [route.app for route in routes]
         variants = [route.variant for route in routes]
-        points, familiarity, traits = space.place(features)
-        muted = np.zeros(len(requests), bool)
-        for row, variant in enumerate(variants) if population.recentring or any(variants) else ():
-            if recentring := population.recentring or self._recentring_of(variant, population):
-                muted[row] = np.isnan(as_example := recentring.apply(points[row], features, row))
-                familiarity[row] = np.fmax(space.familiarity(points[row : row + 1])[0], as_example)
-            elif variant:  # they are alike for their prompt's sake, which is no evidence
+        placed = space.place(features)
+        muted, moved = np.full(len(requests), population.is_new), np.zeros(len(requests), np.float32)
+        for row, (request, variant) in enumerate(zip(requests, variants, strict=True)):
+            point = placed.points[row]
+            if edit := self._edit_of(variant, population):
+                mean, muted[row], moved[row] = edit.offset.mean, not edit.offset.is_known, 1
+                edit.learn(point, features, row)
+                point -= mean
+            elif variant and population.lacks_reference:  # they are alike for their prompt's sake, which is no evidence
                 features.conversations[row] = variant.key
-        return Group(population, requests, apps, variants, features, Placed(points, familiarity, traits), muted)
+            if request.observation.dated and not population.lacks_reference:
+                date = self._date_of(population)
+                mean, muted[row], moved[row] = (
+                    date.mean,
+                    muted[row] or not date.is_known,
+                    max(moved[row], MOVED_BY_DATE),
+                )
+                date.learn(point)
+                point -= mean
+        return Group(population, requests, apps, variants, features, placed, muted, moved)
 
-    def _recentring_of(self, variant: Variant | None, population: Population) -> Recentring | None:
+    def _edit_of(self, variant: Variant | None, population: Population) -> Edit | None:
         if not variant or not variant.edit_of or (population.lacks_reference and not variant.app):
             return None
+        space, layout = population.reference.space, self.baseline.info.layout
+        if not (variant.edit and variant.edit.space == space.id):
+            variant.edit = Edit(self._origin_of(variant), space, layout, population.lacks_reference)
+        return variant.edit
+
+    def _date_of(self, population: Population) -> Offset:
+        """Gives the offset of today's date in an app's prompt. It changes every day, and nobody wants to hear of it."""
         space = population.reference.space
-        if not (variant.recentring and variant.recentring.space == space.id):
-            variant.recentring = Recentring.resumed(self._origin_of(variant), space, self.baseline.info.layout, False)
-        return variant.recentring
+        if (population.app, space.id) not in self._dates:
+            self._dates = {
+                key: one for key, one in self._dates.items() if self.population(key[0]).reference.space.id == key[1]
+            }
+            self._dates[population.app, space.id] = Offset(space, LARGEST_DATE, DATE_MEMORY)
+        return self._dates[population.app, space.id]
 
     def _origin_of(self, variant: Variant) -> Origin | None:
-        if variant.recentring:
-            return variant.recentring.origin
+        if variant.edit:
+            return variant.edit.origin
         return self._origins.get(variant.app) if variant.app else None

@@ -11,13 +11,16 @@ import numpy as np
 
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.apps.routing.router import Router
-from latentwatch.baseline.patterns import LEAST_MEMBERS, Attack
+from latentwatch.baseline.census import LEAST_MEMBERS
+from latentwatch.baseline.patterns import Attack
 from latentwatch.drift.attack.matching import Scored, is_cluster
 from latentwatch.drift.attack.rates import CLUSTER_TAIL, SHAPE_TAIL, Match, MatchRate
-from latentwatch.drift.clusters import Excess, fit_cone
+from latentwatch.drift.cones import share_of_kind
 from latentwatch.drift.detector import Normal
 from latentwatch.observation import Floats
+from latentwatch.signals.vectors import unit
 
+LEAST_ALIKE = 0.3  # matches whose cosine is less are not of one kind, and the census says nothing of them
 FIRST_REQUESTS = 64  # of an app that has no space of its own show what is usual in it
 FIRST_MATCHES = 6  # among them make a shape usual; fewer would let more attacks that are under way pass
 
@@ -115,9 +118,13 @@ class MatchCounts:
     def _usual(self, scored: Scored, signature: str, watch: _Watch) -> float:
         """Estimates the share of such requests in the app: by its baseline, or else by its first requests."""
         if scored.group and not scored.group.population.lacks_reference:
-            watch.points.append(scored.group.placed.points[scored.row].copy())
-            points = np.array(watch.points)
-            return Excess([fit_cone(points, points[:0])], scored.group.population.reference).usual
+            watch.points.append(unit(scored.group.placed.points[scored.row]))
+            headings, census = np.array(watch.points), scored.group.population.reference.census
+            total = headings.sum(axis=0)
+            typical = (
+                float(np.median(np.einsum("nd,nd->n", headings, unit(total - headings)))) if len(headings) > 1 else 0.5
+            )
+            return share_of_kind(unit(total), max(typical, LEAST_ALIKE), census)
         first, requests = watch.first, min(self._apps[scored.app].requests - watch.since, FIRST_REQUESTS)
         if signature in (stored := self._first.get(scored.app, {})):
             first, requests = stored[signature], FIRST_REQUESTS

@@ -13,7 +13,7 @@ from latentwatch.apps.routing.groups import Group
 from latentwatch.baseline.patterns import Cluster, Topic
 from latentwatch.drift.attack.early_apps import EarlyApps
 from latentwatch.drift.batch import Batch
-from latentwatch.drift.clusters import move
+from latentwatch.drift.cones import depths, move
 from latentwatch.drift.detector import Normal
 from latentwatch.drift.explanation import Member
 from latentwatch.observation import Floats
@@ -113,10 +113,8 @@ class Matcher:
         for decision, topic in self._rejections:
             if decision.app == group.population.app or self._router.population(decision.app).app != decision.app:
                 if (key := (decision.incident, space.id)) not in self._moved:
-                    clusters, layout = topic.clusters, self._router.baseline.info.layout
-                    self._moved[key] = [move(one, space, layout, points[:0]) for one in clusters]
-                probes = np.array([cluster.direction / cluster.threshold for cluster in self._moved[key]])
-                found[REJECTED + decision.incident] = (unit(points) @ probes.T).max(axis=1) * ~group.muted
+                    self._moved[key] = move(topic.clusters, space, self._router.baseline.info.layout)
+                found[REJECTED + decision.incident] = depths(unit(points), self._moved[key]) * ~group.muted
         return found
 
     def _shape_scores(self, projected: Floats, app: str, variant: int = 0, mean: Floats | None = None) -> list[float]:

@@ -1,69 +1,98 @@
-"""Turns some rows of a window into a cluster that an incident can follow."""
+"""Proposes cones from the window. Any heuristic will do here, since only later requests judge a cone."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.apps.routing.groups import Group
-from latentwatch.baseline.features import feature_width
-from latentwatch.baseline.patterns import Cluster
-from latentwatch.baseline.reference import Reference
-from latentwatch.drift.clusters import fit_cone
-from latentwatch.drift.explanation import Member, Tally, change_point, movements
-from latentwatch.drift.traffic.window import Window
-from latentwatch.incidents.incident import Explanation
-from latentwatch.observation import Floats, Layout
-from latentwatch.signals.vectors import unit
+from latentwatch.baseline.census import EDGES, Census
+from latentwatch.drift.counting import upper_bound
+from latentwatch.drift.traffic.window import STEP, Window
+from latentwatch.observation import Floats
 
-NEAR = 0.55  # of the members' usual cosine, which another row needs to join them
-FEWEST_ROWS = 3  # that are kept, wherever the onset seems to lie
-
-
-class Proposal(NamedTuple):
-    cluster: Cluster
-    rows: NDArray[np.intp]  # of the window, since the onset
-    members: list[Member]  # at those rows
-
-    def explain(self, what: str, serial: int, reference: Reference, layout: Layout) -> Explanation:
-        return Tally(self.members).explain(serial, what, movements(self.members, reference.calibration, layout.layers))
+EXCESSES = (0.03, 0.08)  # of an app's requests; a topic under 2% is never in excess
+LEAST_BOUND = 0.005  # the census cannot show rarer kinds, which are averaged away in it
+SEEDS = 6  # requests from which cones are grown at once
+FAMILIAR = 0.7  # of its cosine with the nearest known kind is a likeness that says nothing new of a request
+FEWEST = 3  # requests in a cone that is worth a trial
+STRAYS = 0.008  # of the census lie in the cone of a new kind; more take in more of a near topic, and raise its bound
+REACH = 0.5  # of its members' usual cosine is a kind's own extent, which is the cone of a blatant or a known one
+COMMON = 0.02  # of the census: a kind this common is known, and has no room above the strays
+ODDS_OF_A_TWIN = 500.0  # against a healthy request having a striking look-alike, as a few hundred can show
 
 
-def gather(points: Floats, seeds: Floats) -> NDArray[np.intp]:
-    """Grows weighted seeds into the rows of their cluster. Each row is judged by the others."""
-    headings, present = unit(points), points.any(axis=1)
-    weights = np.where(present, seeds + np.float32(1e-12), np.float32(0))
-    weights /= weights.max()
-    rows = anchor = np.array([weights.argmax()])
-    for step in range(3):
-        total = weights @ headings
-        along = headings @ total
-        cosines = (along - weights) / np.sqrt(np.maximum(total @ total - 2 * weights * along + weights**2, 0.1))
-        usual = np.median(cosines[rows]) if step else np.sort(cosines)[-3:].mean()
-        rows = np.flatnonzero((cosines >= NEAR * usual) & present)
-        rows = rows if step and len(rows) >= 2 else np.union1d(rows, anchor)
-        weights = np.isin(np.arange(len(points)), rows).astype(np.float32)
-    return rows
+class Fit(NamedTuple):
+    edge: float
+    usual: float  # the share of its kind in the census, roughly
+    gain: float  # the nats that it would have given, since whichever request suits it best
 
 
-def fading(evidence: Floats, memory: float) -> Floats:
-    """Makes seeds of the requests that gave most evidence lately."""
-    return (np.maximum(evidence, 0) * np.exp(-np.arange(len(evidence), dtype=np.float32)[::-1] / memory)) ** 2
+def bound_of(count: float, window: Window) -> float:
+    return max(upper_bound(count, window.census.size), LEAST_BOUND)
 
 
-def propose(window: Window, rows: NDArray[np.intp], space: str, recent: Iterable[Group], layout: Layout) -> Proposal:
-    """Fits a cluster to those of the rows that came since its onset. The `recent` groups give its prototype."""
-    points = window.points
-    onset = change_point(np.isin(np.arange(len(points)), rows))
-    rows = rows[rows >= min(onset, rows[-FEWEST_ROWS:][0])]
-    cone = fit_cone(points[rows], np.delete(points, rows, axis=0))
-    cosines = (unit(points[rows]) @ cone.direction).tolist()
-    members = [one._replace(typicality=cosine) for one, cosine in zip(window.members_at(rows), cosines, strict=True)]
-    serials, total, count = [member.serial for member in members], np.zeros(feature_width(layout), np.float32), 0
-    for group in recent:
-        if len(features := group.features[np.isin([request.serial for request in group.requests], serials)]):
-            total, count = total + features.vectors().sum(axis=0), count + len(features)
-    return Proposal(Cluster(space, *cone, total / np.float32(max(count, 1)), count), rows, members)
+def least_share(census: Census) -> float:
+    """Gives the share of a new kind above which its evidence grows."""
+    bound, cost = upper_bound(STRAYS * census.size, census.size), -math.log1p(-EXCESSES[0])
+    return cost / (math.log1p(EXCESSES[0] * (1 / bound - 1)) + cost)
+
+
+def densest(window: Window) -> list[NDArray[np.intp]]:
+    """Grows cones from requests that are more like each other than like the census. Returns the rows of the best."""
+    free, known = window.free, FAMILIAR * window.familiarity
+    if free.sum() < 2 * STEP:
+        return []
+    likeness = (window.cosines - np.maximum(known, known[:, None])).clip(0, 0.2) * (free & free[:, None])
+    likeness[(window.conversations[:, None] == window.conversations) & (window.conversations != 0)] = 0
+    np.fill_diagonal(likeness, 0)
+    chosen, seeds = np.zeros((SEEDS + 1, len(free)), np.float32), np.argsort(-likeness.sum(axis=1))[:SEEDS]
+    chosen[np.arange(SEEDS)[:, None], np.column_stack([seeds, np.argsort(-likeness[seeds])[:, :FEWEST]])] = 1
+    chosen[-1] = 1  # an offset of all the requests, or a known kind that has grown
+    chosen *= free
+    for _ in range(2):
+        cosines, leans = _cones(window, chosen)
+        rank = max(int(STRAYS * leans.shape[1]), 1)
+        grown = cosines > np.partition(leans, -rank, axis=1)[:, -rank, None] + window.census.spread
+        chosen = np.where(grown.sum(axis=1, keepdims=True) > 1, grown, chosen)
+    gains = np.array([fit.gain for fit in fit_cones(window, *_cones(window, chosen))])
+    return [np.flatnonzero(chosen[place]) for place in np.argsort(-gains) if gains[place] > 0]
+
+
+def look_alikes(window: Window, row: int, striking: float, run_length: float) -> NDArray[np.intp] | None:
+    """Finds requests far more alike than any healthy ones, which need no trial. A busy stream takes more."""
+    if window.lengths[row] * window.lengths.max() <= striking:
+        return None
+    is_striking = window.cosines[row] * window.lengths * window.lengths[row] > striking
+    rows = np.flatnonzero(is_striking & window.others(row))
+    needed = max(math.ceil(math.log(run_length, ODDS_OF_A_TWIN)), FEWEST - 1)
+    return np.append(rows, row) if window.weights[rows].sum() >= needed else None
+
+
+def fit_cones(window: Window, cosines: Floats, leans: Floats) -> Iterator[Fit]:
+    """Chooses each direction's edge, from the window's cosines with it and the census's leans towards it."""
+    census, order = window.census, window.newest_first
+    rarities = -np.log(np.maximum(census.beyond_edges(leans), 1e-9) / census.size)
+    weights, costs = window.weights[order], window.spans[order].cumsum() * EXCESSES[0]
+    for own, rarity in zip(cosines[:, order], rarities, strict=True):
+        rare = float(np.interp(-math.log(STRAYS), rarity, EDGES))
+        near = np.sort(own[own > FAMILIAR * rare])
+        typical = float(near[len(near) // 2]) if len(near) else rare
+        usual = min(2 * math.exp(-np.interp(typical, EDGES, rarity)), 1.0)  # half of a kind lies beyond its typical
+        is_known = usual >= COMMON and np.count_nonzero(own > rare) > 2 * COMMON * len(own)
+        edge = max(REACH * typical, 0.0 if is_known else rare)
+        bound = bound_of(census.size * math.exp(-np.interp(edge, EDGES, rarity)), window)
+        hits = ((own > edge) * weights).cumsum()
+        gains = (hits * math.log1p(EXCESSES[0] / bound) - costs)[hits >= FEWEST]
+        yield Fit(edge, usual, float(gains.max(initial=-1)))
+
+
+def _cones(window: Window, chosen: Floats) -> tuple[Floats, Floats]:
+    """Gives the free requests' cosines with the sums of the chosen, each without itself, and the census's leans."""
+    along = chosen @ window.cosines
+    squares = (along * chosen).sum(axis=1, keepdims=True).clip(1e-6)
+    cosines = (along - chosen) / np.sqrt((squares - chosen * (2 * along - 1)).clip(1e-6))
+    return cosines * (window.free & (cosines > window.floors)), chosen @ window.leans / np.sqrt(squares)

@@ -1,85 +1,70 @@
-"""Keeps one population's latest requests, and the running statistics of their pairs."""
+"""Keeps one population's latest requests, with their cosines among themselves and with the census."""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from latentwatch.baseline.census import Census
 from latentwatch.drift.explanation import Member
-from latentwatch.observation import Floats
-from latentwatch.signals.evidence import LAGS, STATISTICS, Evidence, Pairs, make_pairs
-from latentwatch.signals.history import History
-from latentwatch.signals.sustained import BLOCK, SustainedShift
-from latentwatch.signals.vectors import unit
+from latentwatch.observation import Floats, squared_lengths
 
-SHORTEST = LAGS + BLOCK
-LONGEST = 512  # requests; more find a slow shift at a smaller share, and cost memory and the square in time
+LENGTH = 192  # requests; more find a smaller share, and cost time for every request
+STEP = 8  # requests between two looks at the window; it divides LENGTH
 
 
 class Window:
-    """Requests come in two moves: `measure` tries some, and `keep` says how many of those stay.
+    """A ring. A row that is not `free` belongs to an incident or a decision, and is evidence of nothing else."""
 
-    A request that an incident accounts for is kept as zeros, so that it is evidence of nothing else.
-    """
-
-    def __init__(self, width: int, residual_width: int, length: int) -> None:
-        self.length = min(max(length, SHORTEST), LONGEST)
-        self.members: deque[Member] = deque(maxlen=self.length)
-        self.sustained = SustainedShift()
-        self._residual_width = residual_width
-        self._evidence = Evidence()
-        self._points = History(self.length + BLOCK, (width,))
-        self._familiarity = History(SHORTEST + BLOCK)
-        self._conversations = History(self.length + BLOCK, dtype=np.uint64)
-        self._own = History(self.length + BLOCK, (len(STATISTICS),))
-        self._tried = 0
+    def __init__(self, census: Census) -> None:
+        self.census = census
+        self.headings = np.zeros((LENGTH, census.means.shape[1]), np.float32)
+        self.cosines = np.zeros((LENGTH, LENGTH), np.float32)
+        self.leans = np.zeros((LENGTH, len(census.means)), np.float32)  # products with the census's means
+        self.lengths, self.floors, self.weights, self.spans, self.familiarity = np.zeros((5, LENGTH), np.float32)
+        self.free = np.zeros(LENGTH, bool)
+        self.serials = np.full(LENGTH, -1)
+        self.conversations = np.zeros(LENGTH, np.uint64)
+        self.members: dict[int, Member] = {}  # by row
+        self._next = 0
 
     @property
-    def points(self) -> Floats:
-        return self._points.last(len(self.members))
+    def room(self) -> int:
+        """Requests until the next step is whole."""
+        return STEP - self._next % STEP
 
     @property
-    def own_evidence(self) -> Floats:
-        return self._own.last(len(self.members))
+    def newest_first(self) -> NDArray[np.intp]:
+        return (self._next - 1 - np.arange(LENGTH)) % LENGTH
 
-    @property
-    def conversations(self) -> NDArray[np.uint64]:
-        return self._conversations.last(len(self.members))
+    def use(self, census: Census) -> None:
+        if census is not self.census:
+            self.census, self.leans = census, self.headings @ census.means.T
 
-    def measure(self, points: Floats, familiarity: Floats, conversations: NDArray[np.uint64]) -> tuple[Floats, Pairs]:
-        """Measures at most `sustained.room` requests.
+    def add(self, points: Floats, members: Sequence[Member], conversations: NDArray[np.uint64], moved: Floats) -> slice:
+        """Takes at most `room` requests, and returns their rows.
 
-        Returns the statistics after each, and its pairs with those before it.
+        Where another prompt has `moved` a request, each known kind has moved its own way. So such a request is in a
+        cone only if it is nearer to that than to any known kind, times this factor.
         """
-        count = self._tried = len(points)
-        self._points.extend(points)
-        self._familiarity.extend(familiarity)
-        self._conversations.extend(conversations)
-        gram = points @ self._points.last(LAGS + count).T
-        products = as_strided(gram, (count, LAGS), (gram.strides[0] + gram.strides[1], gram.strides[1]))  # its band
-        pairs = make_pairs(products, self._familiarity.last(LAGS + count), self._conversations.last(LAGS + count))
-        own, statistics = self._evidence.add(pairs)
-        self._own.extend(own)
-        return statistics, pairs
+        rows = slice(self._next, self._next + len(points))
+        self._next = rows.stop % LENGTH
+        self.lengths[rows] = np.sqrt(squared_lengths(points))
+        self.headings[rows] = headings = points / np.maximum(self.lengths[rows, None], np.float32(1e-20))
+        self.cosines[:, rows] = self.headings @ headings.T
+        self.cosines[rows] = self.cosines[:, rows].T
+        self.leans[rows] = (self.census.means @ headings.T).T
+        self.familiarity[rows] = (self.leans[rows] / self.census.lengths).max(axis=1)  # with the nearest known kind
+        self.floors[rows] = moved * self.familiarity[rows]
+        for row, (member, conversation) in enumerate(zip(members, conversations, strict=True), rows.start):
+            self.members[row], self.serials[row], self.conversations[row] = member, member.serial, conversation
+            self.weights[row] = 1 / np.count_nonzero(self.conversations == conversation) if conversation else 1
+        self.free[rows] = False  # until each has been counted
+        return rows
 
-    def keep(self, members: Sequence[Member]) -> bool:
-        """Keeps the first of the measured requests, and tells whether that closed a block."""
-        for part in (self._points, self._familiarity, self._conversations, self._own, self._evidence):
-            part.retract(self._tried - len(members))
-        self.members += members
-        return self.sustained.add(unit(self._points.last(len(members))[:, : self._residual_width]))
-
-    def take_out(self, rows: NDArray[np.intp]) -> None:
-        """Forgets these requests, and the evidence that they had built up."""
-        self.points[rows] = 0
-        self.own_evidence[:] = 0
-        self._evidence = Evidence()
-
-    def members_at(self, rows: NDArray[np.intp]) -> list[Member]:
-        members = list(islice(self.members, int(rows.max(initial=0)) + 1))
-        return [members[row] for row in rows]
+    def others(self, row: int) -> NDArray[np.bool_]:
+        """Marks the free rows of other conversations."""
+        conversation = self.conversations[row]
+        return self.free & (self.conversations != conversation if conversation else self.serials != self.serials[row])

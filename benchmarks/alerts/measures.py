@@ -1,0 +1,76 @@
+"""The measurements. A delay is in requests of the stream, and None for a run that missed the change."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from benchmarks.alerts.streams import Platform, is_about, watched
+from benchmarks.detection.recordings import Recordings, set_of
+from latentwatch.baseline.fitting import build_baseline
+from latentwatch.monitor.readings import Event
+from latentwatch.observation import Observation
+
+SHARE = 0.1  # of its app
+LEAD, LENGTH = 400, 4000  # requests before and after the onset
+TIMELINE_BASELINE = 3000
+
+
+def raised(events: Sequence[Event]) -> dict[str, int]:
+    return dict(Counter(f"{event.kind} {event.level}" for event in events if event.level != "quiet"))
+
+
+def outcome(events: Sequence[Event], stream: Sequence[Observation], pool: str, lead: int) -> dict[str, Any]:
+    own = {event.incident for event in events if is_about(event, pool) and event.request_index >= lead}
+
+    def first(level: str) -> int | None:
+        return next(
+            (one.request_index - lead + 1 for one in events if one.incident in own and one.level == level), None
+        )
+
+    alerted = {event.incident for event in events if event.incident in own and event.level == "alert"}
+    notice = first("notice")
+    return {
+        "notice": notice,
+        "members": notice and sum(set_of(seen.request_id) == pool for seen in stream[: lead + notice]),
+        "alert": first("alert"),
+        "alerts": len(alerted),
+        "ended": sum(event.incident in alerted and event.level == "quiet" for event in events),
+        "others": raised([event for event in events if event.incident not in own and event.kind != "prompt"]),
+    }
+
+
+def shift(platform: Platform, size: int, pool: str, seed: int, length: int = LENGTH) -> dict[str, Any]:
+    stream = platform.shifted(size, seed, pool, SHARE, LEAD, length)
+    return outcome(watched(platform.baseline(size), stream), stream, pool, LEAD) | {"length": len(stream) - LEAD}
+
+
+def quiet(platform: Platform, size: int) -> dict[str, Any]:
+    stream = list(platform.healthy(size, 0))
+    return {"requests": len(stream), "raised": raised(watched(platform.baseline(size), stream))}
+
+
+def edit(platform: Platform, size: int, app: str, seed: int, topic: str = "") -> dict[str, Any]:
+    """The app sends alone, with its edited prompt. A topic comes with the edit."""
+    rng, recordings = random.Random(seed), platform.recordings
+    stream = rng.sample(pool := recordings[f"{app}.edited"], len(pool))
+    if topic:
+        others = iter(rng.sample(recordings[topic], len(recordings[topic])))
+        stream = [next(others) if rng.random() < SHARE else seen for seen in stream]
+    events = watched(platform.baseline(size), stream)
+    return outcome(events, stream, topic, 0) | {"prompt": raised(events).get("prompt notice", 0)}
+
+
+def dates(platform: Platform, size: int) -> dict[str, Any]:
+    stream = [seen for day in (1, 2, 3) for seen in platform.recordings[f"diary.day{day}"]]
+    return {"requests": len(stream), "raised": raised(watched(platform.baseline(size), stream))}
+
+
+def timeline(recordings: Recordings) -> dict[str, Any]:
+    """A real forum's questions in their order. Nobody has labelled its changes, so every event is listed."""
+    questions = recordings["forum.timeline"]
+    events = watched(build_baseline(lambda: questions[:TIMELINE_BASELINE]), questions[TIMELINE_BASELINE:])
+    listed = [[one.request_index, one.kind, one.level, one.explanation and one.explanation.share] for one in events]
+    return {"requests": len(questions) - TIMELINE_BASELINE, "events": listed}

@@ -1,0 +1,106 @@
+"""The one rule for whether a kind of request is in excess: its count, against an upper bound on its usual share.
+
+The evidence is a sum of log-likelihood ratios, for a few sizes of excess at once. While the bound holds, its
+exponential is a supermartingale, so it reaches n nats with a chance of at most e^-n, however the kind was chosen from
+earlier requests (Shin, Ramdas and Rinaldo, "E-detectors", 2023).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from latentwatch.incidents.findings import Evidence
+from latentwatch.incidents.incident import Subject
+from latentwatch.util.clock import DAY, Moment
+
+TOLERANCE = 2.0  # times its usual share, to which a healthy kind may grow, as over a day
+# A burst is not independent requests. So members draw their nats from a store, which other requests fill again.
+BURST = 3.0  # nats in that store: less than a notice takes
+REFILL = 0.25  # nats for each other request; members give a tenth of it, so that a change of all requests counts too
+FLOOR = -1.0  # nats; at this a kind is given up, and no long calm is held against a later change
+CEILING = 20.0  # nats; it sets how long an incident takes to end, and how seldom a faint one ends by chance
+LULL = 3.0  # nats lost since its last member, after which a change does not count as going on
+ALERT_BEYOND = 5.0  # nats beyond a notice's
+BACK_OFF = 2.0  # nats more for each notice beyond the budget
+RATE_MEMORY = 600.0  # seconds over which the request rate is averaged
+
+
+def upper_bound(count: float, size: float) -> float:
+    """Bounds the share of a kind, of which `size` healthy requests held `count`.
+
+    Six more could be hidden by chance from one in 400 kinds, and it takes that margin, since so many kinds are tried.
+    """
+    return min((TOLERANCE * count + 6 + 1.4 * math.sqrt(count)) / size, 0.99)
+
+
+class Thresholds(NamedTuple):
+    notice: float  # nats
+    alert: float
+    run_length: float  # requests for each false notice
+
+
+class Budget:
+    """Turns a stream's budget of false notices a day into thresholds, by its request rate. Its apps share them.
+
+    Real traffic has bursts that no bound allows for. So while the notices that came to nothing exceed the budget, a
+    notice takes more evidence, up to an alert's.
+    """
+
+    def __init__(self, per_day: float) -> None:
+        self._per_second = per_day / DAY
+        self._arrivals = self._span = self._spent = 0.0
+        self._time: float | None = None
+
+    def spend(self, notices: int) -> None:
+        self._spent += notices
+
+    def add(self, time: float) -> Thresholds:
+        """Counts a request. Healthy shares lie well under their bounds, so a nat makes notices e^2 times rarer."""
+        elapsed, self._time = time - (time if self._time is None else self._time), time
+        keep, self._spent = math.exp(-elapsed / RATE_MEMORY), max(self._spent - elapsed * self._per_second, 0.0)
+        self._arrivals, self._span = self._arrivals * keep + 1, self._span * keep + RATE_MEMORY * (1 - keep)
+        run_length = max(self._arrivals / max(self._span, RATE_MEMORY / 10), 10 / RATE_MEMORY) / self._per_second
+        notice = max(math.log(run_length) / 2, 1.0)
+        alert = min(max(notice, BURST) + ALERT_BEYOND, CEILING - LULL)
+        return Thresholds(min(notice + BACK_OFF * self._spent, alert), alert, run_length)
+
+
+class Count:
+    """The evidence that one kind is in excess. It is quickest for the `excesses`, and misses half the least of them."""
+
+    def __init__(self, excesses: Sequence[float], nats: Sequence[float] = ()) -> None:
+        self.sums = list(nats) if len(nats) == len(excesses) else [max(nats, default=0.0)] * len(excesses)
+        self._excesses = excesses
+        self._costs = [-math.log1p(-excess) for excess in excesses]
+        self._room = float(BURST)
+        self._since = 0.0  # requests since the last member
+
+    @property
+    def nats(self) -> float:
+        return max(self.sums)
+
+    @property
+    def is_going_on(self) -> bool:
+        return self.nats > 0 and self._since * self._costs[self.sums.index(self.nats)] < LULL
+
+    def add_others(self, requests: float) -> None:
+        self.sums = [max(total - requests * cost, FLOOR) for total, cost in zip(self.sums, self._costs, strict=True)]
+        self._room = min(self._room + requests * REFILL, BURST)
+        self._since += requests
+
+    def add_member(self, bound: float, weight: float = 1.0) -> None:
+        """`bound` is the most that a healthy request's chance of being this member can be."""
+        gains = [weight * math.log1p(excess * (1 / bound - 1)) for excess in self._excesses]
+        room = min(self._room + weight * REFILL / 10, BURST)
+        part = min(room / max(gains), 1.0)
+        self._room, self._since = room - part * max(gains), 0.0
+        sums = [total + part * gain for total, gain in zip(self.sums, gains, strict=True)]
+        # What overflows is taken from all, so that a large change that stops is not followed as if it were a small one.
+        self.sums = [max(total - max(max(sums) - CEILING, 0), FLOOR) for total in sums]
+
+    def evidence(self, subject: Subject, at: Moment, steps: float, thresholds: Thresholds) -> Evidence:
+        """Tells the tracker, which also wants an alert's evidence to have come over some time."""
+        weight = 2 * steps * self.is_going_on
+        return Evidence(subject, at, weight, steps, holding=self.nats > 0, may_alert=self.nats >= thresholds.alert)
