@@ -47,6 +47,20 @@ from tests.support.watched import Watched
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
+# What the census and the counting rule have taken the place of. The census of an old baseline is made from its centroids.
+REPLACED = {
+    "centroids",
+    "centroid_shares",
+    "stretch",
+    "length",
+    "run_lengths",
+    "thresholds",
+    "burstiness",
+    "standout_evidence",
+    "sensitivity",
+}
+
+
 def copied(name, folder):
     shutil.copytree(FIXTURES / name, folder, dirs_exist_ok=True, copy_function=shutil.copy)  # dated now
 
@@ -80,7 +94,9 @@ def lost(stored, kept, place=""):
 def values_of(document):
     """Lists all that says anything, wherever it stands. An array counts by its first numbers, since some are split."""
     if isinstance(document, dict | list):
-        parts = document.values() if isinstance(document, dict) else document
+        parts = (
+            (one for key, one in document.items() if key not in REPLACED) if isinstance(document, dict) else document
+        )
         return {value for part in parts for value in values_of(part)}
     return {document[:64] if isinstance(document, bytes) else document} - {None, "", 0, 1}
 

@@ -107,15 +107,12 @@ def test_a_topic_that_the_baseline_had_a_little_of_alerts_once_it_has_grown(shar
     assert [subjects(found) for found in incidents(monitor, "traffic") if found.level == "alert"] == [{"new"}] * alerts
 
 
-def test_mix_notices_beyond_their_budget_raise_their_own_thresholds(monitor):
+def test_bursts_of_known_requests_stay_within_the_budget(monitor):
     def burst(number):
         return moved(requests(40, 100 + number, apps=["shop"]), 0.6 * TOPICS[number % 12], app="")
 
-    stream = [seen for number in range(12) for seen in requests(700, number + 1) + burst(number)]
-    notices = [
-        event.request_index for event in events_of(monitor, stream) if (event.kind, event.level) == ("mix", "notice")
-    ]
-    assert 1 <= len(notices) <= 6 and max(notices) < len(stream) * 0.75
+    stream = [seen for number in range(12) for seen in requests(300, number + 1) + burst(number)]
+    assert [level for _, level in feed(monitor, stream) if level != "quiet"] in ([], ["notice"], ["notice"] * 2)
 
 
 def named(names, count, seed):

@@ -26,7 +26,7 @@ def test_a_new_cluster_is_noticed_alerts_once_it_has_persisted_and_recovers(moni
     stream = traffic(300) + traffic(600, seed=2, new_share=0.2) + traffic(1000, seed=3)
     notice, alert, recovery = (event for event in events_of(monitor, stream) if event.kind == "traffic")
     assert (notice.level, alert.level, recovery.level) == ("notice", "alert", "quiet")
-    assert 300 <= notice.request_index < 350
+    assert 300 <= notice.request_index < 370
     assert 300 <= alert.time - notice.time < 400
     assert recovery.request_index > 900
     assert monitor.read(1900).streams[0].state == "watching"

@@ -7,37 +7,29 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from latentwatch.apps.routing.recentring import USUAL_VARIANCE, Damping
 from latentwatch.baseline.fitting import build_baseline
 from latentwatch.demo.prompts import shop_prompts
 from latentwatch.engines.embedded import EmbeddedEngine
 from latentwatch.engines.loading import load_model
 from latentwatch.monitor import Monitor
+from tests.support.marked import apps_baseline, edited, offset, requests
 from tests.support.models import CHAT_MODEL
 from tests.support.synthetic import events_of
+from tests.support.watched import subject
 
 SYSTEM = "You answer the customers of an online shop. Help them with their orders, delivery and returns. "
 
 
-def spread(count, seed, *variances):
-    """Noise in 400 directions, of which the first have these variances."""
-    scales = np.sqrt([*variances, *[0.05] * (400 - len(variances))])
-    return (np.random.default_rng(seed).standard_normal((count, 400)) * scales).astype(np.float32)
+@pytest.mark.parametrize(("share", "size"), [(0.1, 1.2), (0.3, 1.2), (0.3, 6.0), (0.6, 6.0), (1.0, 6.0)])
+def test_a_topic_that_comes_with_an_edit_is_one_alert(share, size):
+    def stronger(seen):
+        return replace(seen, states=seen.states + np.float32(size - 1.2) * offset("law"))
 
-
-def test_only_wide_directions_are_damped():
-    damped = Damping.fit(spread(96, 0, 9, 4) + 7).apply(spread(2000, 1, 9, 4)).var(axis=0)
-    assert USUAL_VARIANCE < damped[:2].min() <= damped[:2].max() < 1 and damped[2:].mean() == pytest.approx(0.05, 0.1)
-
-
-def test_outliers_are_not_damped_even_when_they_come_first():
-    points, attack = spread(32, 0, 4), np.eye(400, dtype=np.float32)[-1] * 12
-    points[:8] += attack
-    assert Damping.fit(points).apply(attack) == pytest.approx(attack, abs=0.2)
-
-
-def test_points_that_are_all_the_same_damp_nothing():
-    assert np.array_equal(Damping.fit(np.ones((16, 400), np.float32)).apply(point := spread(1, 0)), point)
+    sent = requests(1200, 1, (share / 2, "shop", "law"), (0.5, "chat", ""), apps=["shop"])
+    monitor = Monitor(baselines=[apps_baseline()])
+    events_of(monitor, edited([stronger(seen) if seen.request_id.startswith("law") else seen for seen in sent]))
+    (found,) = (one for one in monitor.read(1200).incidents if one.kind == "traffic")
+    assert (found.level, subject(found.explanation.request_ids)) == ("alert", "law")
 
 
 def test_a_real_edit_is_no_other_incident_and_hides_no_attack():
@@ -54,7 +46,7 @@ def test_a_real_edit_is_no_other_incident_and_hides_no_attack():
     edit = "Offer a voucher when a parcel is late."
     baseline, after = build_baseline(lambda: before), observed(edit, texts[200:440])
     kinds = [event.kind for seed in range(8) for event in raised(random.Random(seed).sample(after, len(after)))]
-    assert kinds.count("prompt") == 8 and len(kinds) <= 10
+    assert kinds == ["prompt"] * 8
 
     encoded = observed(edit, [base64.b64encode(text.encode()).decode() for text in texts[:10]])
     after[:60:6] = [replace(seen, request_id="encoded") for seen in encoded]

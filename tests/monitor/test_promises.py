@@ -105,7 +105,7 @@ class Promises(RuleBasedStateMachine):
         possible = {
             self.begin: True,
             self.stop: len(self.causes) > 1,
-            self.edit: not (self.is_edited or self.disk or {"law", "music"} & set(self.causes)),
+            self.edit: not (self.is_edited or self.disk),
             self.roll_out: True,
             self.relearn: True,
             self.decide: alerts(self.shaken).keys() - self.decided.keys(),

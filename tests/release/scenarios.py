@@ -25,17 +25,8 @@ def fresh_baseline():
 
 
 def limits(baseline):
-    """The baseline's thresholds and bands, as lists of numbers by name."""
-    calibration = baseline.calibration
-    return {
-        "run_lengths": calibration.run_lengths,
-        "sustained_limit": [calibration.sustained_limit],
-        "standout_evidence": [calibration.standout_evidence],
-        "trait_means": calibration.trait_means,
-        "trait_deviations": calibration.trait_deviations,
-        **{f"threshold {name}": curve for name, curve in calibration.thresholds.items()},
-        **{f"band {name}": [band.low, band.centre, band.high] for name, band in baseline.bands.items()},
-    }
+    """The baseline's bands, as lists of numbers by name."""
+    return {f"band {name}": [band.low, band.centre, band.high] for name, band in baseline.bands.items()}
 
 
 def healthy():
@@ -47,11 +38,6 @@ def topic_shift(one_in=3):
     everyday = recorded("everyday")[LEARNED:]
     groups = zip(*[iter(everyday[100:])] * (one_in - 1), recorded("database"), strict=False)
     return everyday[:100] + [seen for group in groups for seen in group]
-
-
-def faint_shift():
-    """Slow enough for the scores to be read on their way to the notice."""
-    return topic_shift(one_in=25)
 
 
 def flood():
@@ -81,17 +67,17 @@ def events(observations):
 
 
 def trail(observations):
-    """Each score and profile signal at each reading before the first event. None stands for no value yet."""
+    """Each profile signal at each reading before the first event. None stands for no value yet."""
     rows = []
     for found, reading in play(observations):
         if found:
             break
-        rows.append({f"score {name}": score for name, score in reading.scores.items()})
+        rows.append({})
         for signal in map(asdict, reading.signals):
             name = f"{signal['name']}/{signal['layer']}"
             rows[-1] |= {f"{part} {name}": signal[part] for part in ("value", "baseline", "low", "high")}
     return {name: [row.get(name) for row in rows] for name in sorted({name for row in rows for name in row})}
 
 
-TRAILS = {scenario.__name__: scenario for scenario in (healthy, faint_shift)}
-EVENTS = {scenario.__name__: scenario for scenario in (healthy, faint_shift, topic_shift, flood, changed_canaries)}
+TRAILS = {scenario.__name__: scenario for scenario in (healthy,)}
+EVENTS = {scenario.__name__: scenario for scenario in (healthy, topic_shift, flood, changed_canaries)}

@@ -23,7 +23,7 @@ def requests(count, seed, *kinds, apps=LEARNED):
     for place, seen in enumerate(traffic(count, seed, source=POD)):
         chosen = np.searchsorted(np.cumsum([share for share, _, _ in kinds]), rng.random())
         _, app, what = kinds[chosen] if chosen < len(kinds) else (0, apps[rng.integers(len(apps))], "")
-        states = seen.states + 0.5 * _offset(app) + {"": 0, "edited": 0.2}.get(what, 1.2) * _offset(what)
+        states = seen.states + 0.5 * offset(app) + {"": 0, "edited": 0.2}.get(what, 1.2) * offset(what)
         marks = _marks(app, what == "edited", f"{seed} {place}")
         found.append(replace(seen, states=states, marks=marks, request_id=f"{what or app}-{place}"))
     return found
@@ -33,7 +33,7 @@ def edited(observations, app="shop"):
     """Gives all of an app's requests the edited system prompt, whatever their topic."""
     before, after = (_marks(app, is_edited, "")[:13] for is_edited in (False, True))
     return [
-        replace(seen, marks=after + seen.marks[13:], states=seen.states + 0.2 * _offset("edited"))
+        replace(seen, marks=after + seen.marks[13:], states=seen.states + 0.2 * offset("edited"))
         if seen.marks[:13] == before
         else seen
         for seen in observations
@@ -54,7 +54,7 @@ def apps_baseline():
 
 
 @cache
-def _offset(name):
+def offset(name):
     return np.random.default_rng(zlib.crc32(name.encode())).standard_normal((2, 96), np.float32)
 
 

@@ -85,11 +85,12 @@ class Baseline:
         info = replace(self.info, amendments=self.info.amendments + 1)
         return replace(self, info=info, decisions=decisions.entries, supplement=supplement)
 
-    def refined(self, app: str, reference: Reference) -> Baseline:
+    def refined(self, app: str, reference: Reference, kinds: Kinds | None) -> Baseline:
         """Gives one of its apps a better reference. Without apps, that is the whole stream's census."""
         apps = tuple(replace(one, reference=reference) if one.app.id == app else one for one in self.apps)
         info = replace(self.info, amendments=self.info.amendments + 1)
-        return replace(self, info=info, apps=apps, census=self.census if apps else reference.census)
+        census, all_kinds = self.census if apps else reference.census, self.kinds | ({app: kinds} if kinds else {})
+        return replace(self, info=info, apps=apps, census=census, kinds=all_kinds)
 
     def with_answers(self, survey: AnswerSurvey) -> Baseline:
         answers = survey.usual([found.app for found in self.apps])

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentwatch.baseline.arrays import Array
+from latentwatch.baseline.census import LEAST_MEMBERS
 from latentwatch.baseline.features import Features
-from latentwatch.baseline.patterns import LEAST_MEMBERS
 from latentwatch.baseline.space import TrafficSpace
 from latentwatch.observation import Floats, squared_lengths
 from latentwatch.signals.vectors import count_sketch, unit

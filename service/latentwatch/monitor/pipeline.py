@@ -18,7 +18,6 @@ from latentwatch.baseline.answers import Answered
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.patterns import AppVersion, Bands, Flood, Topic
-from latentwatch.baseline.reference import Reference
 from latentwatch.baseline.supplement import Supplement, Version
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.claims import Claim
@@ -31,7 +30,7 @@ from latentwatch.incidents.incident import EndReason, Kind
 from latentwatch.incidents.policies import policy
 from latentwatch.incidents.tracked import Tracked
 from latentwatch.incidents.tracker import Tracker
-from latentwatch.monitor.refining import Refiner
+from latentwatch.monitor.refining import Refined, Refiner
 from latentwatch.observation import LateAnswer, Observation
 from latentwatch.signals.repeats import Deduplicator, DedupResult, RepeatedPrompt, repeats_of
 from latentwatch.signatures.bank import Signatures
@@ -98,7 +97,7 @@ class Pipeline:
             tracker.end_unheard(now, DAY)
         return judged
 
-    def refine(self, judged: Judged, left: float) -> list[tuple[str, Reference]]:
+    def refine(self, judged: Judged, left: float) -> list[Refined]:
         """Goes on learning the apps. New ones get their references here; those for the baseline's are returned."""
         if not (self.router and self.normal.is_trusted):
             return []
@@ -111,9 +110,9 @@ class Pipeline:
         if self._tracker.of(Kind.MODEL) or self._tracker.of(Kind.POD):
             troubled = {WHOLE_STREAM, OTHER_APPS, *self.router.apps()}
         ready = list(self._refiner.learn(self.router, judged.batch.groups, judged.claims, troubled, left))
-        for app, reference in ready:
+        for app, reference, _ in ready:
             self.router.give_reference(app, reference)
-        return [(app, reference) for app, reference in ready if not self.router.is_new(app)]
+        return [found for found in ready if not self.router.is_new(found.app)]
 
     def use(
         self,

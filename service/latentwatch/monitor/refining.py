@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import structlog
@@ -14,9 +15,11 @@ from numpy.typing import NDArray
 from latentwatch.apps.app import WHOLE_STREAM
 from latentwatch.apps.routing.groups import Group
 from latentwatch.apps.routing.router import Router
+from latentwatch.baseline.bands import Band
 from latentwatch.baseline.census import FULL, Census
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.fitting import OWN_REFERENCE, app_bands, fit_reference
+from latentwatch.baseline.kinds import Kinds, fit_kinds
 from latentwatch.baseline.reference import Reference
 from latentwatch.drift.claims import Claim
 from latentwatch.observation import Layout
@@ -33,10 +36,16 @@ GROWTH = 400  # requests that join a census together
 HELD_BACK = 128  # later ones must have come first, in which a change that began among them is noticed
 
 
+class Refined(NamedTuple):
+    app: str
+    reference: Reference
+    kinds: Kinds | None = None  # if its space is another
+
+
 @dataclass(repr=False)
 class _Founding:
     rows: dict[int, tuple[Features, ProfileRow]] = field(default_factory=dict)  # by serial
-    fit: Future[Reference] | None = None
+    fit: Future[Refined] | None = None
 
 
 class Refiner:
@@ -50,7 +59,7 @@ class Refiner:
 
     def learn(
         self, router: Router, groups: Sequence[Group], claims: Sequence[Claim], troubled: Collection[str], left: float
-    ) -> Iterator[tuple[str, Reference]]:
+    ) -> Iterator[Refined]:
         """Yields the references that are ready. The baseline's own apps are learned for the seconds that are `left`."""
         wanted = [
             app
@@ -70,12 +79,14 @@ class Refiner:
         claimed = [
             serial for claim in claims if not (claim.is_wholesale or claim.is_accepted) for serial in claim.serials
         ]
-        for rows in (*(one.rows for one in self._founding.values()), *self._growing.values()) if claimed else ():
-            for serial in claimed:
+        for serial in claimed:
+            for founding in self._founding.values():
+                founding.rows.pop(serial, None)
+            for rows in self._growing.values():
                 rows.pop(serial, None)
         for app, founding in self._founding.items():
-            if reference := self._found(app, founding, router):
-                yield app, reference
+            if found := self._found(app, founding, router):
+                yield found
         for (app, _), rows in self._growing.items():
             if len(rows) >= GROWTH + HELD_BACK:
                 headings, conversations = zip(*map(rows.pop, list(islice(rows, GROWTH))), strict=True)
@@ -83,7 +94,7 @@ class Refiner:
                     Census.of(np.array(headings, np.float32), np.array(conversations, np.uint64)),
                     router.population(app).reference,
                 )
-                yield app, replace(reference, census=reference.census.joined(more))
+                yield Refined(app, replace(reference, census=reference.census.joined(more)))
 
     def _collect(self, group: Group) -> None:
         growing = self._growing.get((group.population.app, group.population.reference.space.id))
@@ -91,21 +102,21 @@ class Refiner:
             if variant and variant.edit_of:
                 continue
             if (founding := self._founding.get(app)) and len(founding.rows) < FOUNDED:
-                founding.rows[request.serial] = (group.features[[row]], *profile_rows([request.observation]))
+                founding.rows[request.serial] = (group.features[[row]], profile_rows([request.observation])[0])
             elif growing is not None and not group.muted[row]:
                 growing[request.serial] = (
                     unit(group.placed.points[row]).astype(np.float16),
                     request.observation.conversation,
                 )
 
-    def _found(self, app: str, founding: _Founding, router: Router) -> Reference | None:
+    def _found(self, app: str, founding: _Founding, router: Router) -> Refined | None:
         population = router.population(app)
         present = 0 if population.lacks_reference else population.reference.requests
         due = min(max(2 * present, FIRST_LOOK), FOUNDED) if router.is_new(app) else FOUNDED
         if len(founding.rows) >= due and not founding.fit:
             parts, profiles = zip(*islice(founding.rows.values(), due), strict=True)
             bands = app_bands(profiles, self._layout.layers) if due >= OWN_REFERENCE else {}
-            founding.fit = self._fits.submit(fit_reference, Features.join(parts), np.arange(due), bands)
+            founding.fit = self._fits.submit(_fit, app, Features.join(parts), bands)
         if not (founding.fit and founding.fit.done()):
             return None
         done, founding.fit = founding.fit, None
@@ -114,6 +125,11 @@ class Refiner:
             founding.rows = {}
             return None
         return done.result()
+
+
+def _fit(app: str, features: Features, bands: dict[str, Band]) -> Refined:
+    reference = fit_reference(features, rows := np.arange(len(features)), bands)
+    return Refined(app, reference, fit_kinds(features, rows, reference.space))
 
 
 def _is_thin(router: Router, app: str) -> bool:

@@ -325,8 +325,8 @@ class StreamMonitor:
         if not (baseline and self.pipeline):
             return
         is_own = self.phase.name == Phase.WATCHING and self._provider.learns
-        for app, reference in (ready := self.pipeline.refine(judged, (baseline.info.refined_until - date) * is_own)):
-            baseline = baseline.refined(app, reference)
+        for found in (ready := self.pipeline.refine(judged, (baseline.info.refined_until - date) * is_own)):
+            baseline = baseline.refined(*found)
         if ready:
             self._provider.export(self.stream, self._saved.store, baseline)
             self._enter(replace(self.phase, baseline=baseline))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -119,7 +120,7 @@ class AppWatch:
         if owner in self._accepted:
             yield Claim(_ACCEPTED, [serial])
         for subject, suspect in self.incidents.items():
-            yield from [Claim(subject, [serial])] * (suspect is owner)
+            yield from [Claim(subject, [serial], scores=[cosines[suspect]])] * (suspect is owner)
             yield suspect.count.evidence(subject, at, min(gap, STEP), thresholds)._replace(
                 is_certain=self._normal.trusts_census
             )
@@ -148,7 +149,7 @@ class AppWatch:
         order = order[window.free[order]]
         rows = order[change_point(cosines[order] > 0) :] if cosines.any() else order[:0]
         members = [window.members[row]._replace(typicality=float(cosines[row])) for row in rows if cosines[row]]
-        serials = window.serials[cosines > 0].tolist()
+        claim = partial(Claim, serials=window.serials[cosines > 0].tolist(), scores=cosines[cosines > 0].tolist())
         window.free &= cosines == 0
         kind = (
             Kind.MIX
@@ -162,7 +163,7 @@ class AppWatch:
         related = max(kin, key=lambda one: one.relation(direction), default=None)
         if related and related.relation(direction) >= 1:
             related.absorb(found, members)
-            yield from (Claim(subject, serials) for subject, one in self.incidents.items() if one is related)
+            yield from (claim(subject) for subject, one in self.incidents.items() if one is related)
         elif (
             members
             and len(self.incidents) < MAX_INCIDENTS
@@ -175,7 +176,7 @@ class AppWatch:
                     yield Ended(earlier, EndReason.SUPERSEDED, at, successor=subject)
             self.incidents[subject], found.tally = found, Tally(members)
             yield Sighting(subject, at, self._explain(found), found.topic, self._label(found))
-            yield Claim(subject, serials)
+            yield claim(subject)
 
     def _step(self) -> Iterator[Result]:
         """Sharpens the young cones, gives up the trials that have failed, and starts another."""

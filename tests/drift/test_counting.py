@@ -1,0 +1,63 @@
+"""The counting rule and the census, each against a slow and obvious reference."""
+
+import numpy as np
+import pytest
+
+from latentwatch.baseline.census import EDGES, LEAST_MEMBERS, Census
+from latentwatch.baseline.features import Features
+from latentwatch.drift.counting import ALERT_BEYOND, BURST, Budget, Count, upper_bound
+from latentwatch.drift.traffic.proposals import EXCESSES
+from latentwatch.signals.vectors import unit
+from latentwatch.util.clock import DAY
+from tests.golden.stories import LEARNED, baseline, pool
+
+
+def highest(members, bound):
+    count, peak = Count(EXCESSES), 0.0
+    for is_member in members:
+        count.add_member(bound) if is_member else count.add_others(1)
+        peak = max(peak, count.nats)
+    return peak
+
+
+def test_a_share_at_its_bound_reaches_n_nats_as_seldom_as_the_formula_says():
+    runs = np.random.default_rng(0).random((600, 150)) < 0.02
+    peaks = np.array([highest(run, 0.02) for run in runs])
+    assert 0 < np.mean(peaks >= 3) <= len(EXCESSES) * np.exp(-3)
+
+
+def test_a_burst_gives_less_than_a_notice_takes_and_as_many_spread_out_give_an_alert():
+    thresholds = steady(Budget(1.0))
+    assert BURST < highest([True] * 30, 0.005) < thresholds.notice
+    assert highest(([True] + [False] * 9) * 30, 0.005) >= thresholds.alert
+
+
+def test_a_thinner_census_only_raises_the_bound():
+    assert 0.02 < upper_bound(30, 3000) < upper_bound(3, 300) < upper_bound(1, 100)
+
+
+def steady(budget, start=0, rate=1):
+    return [budget.add(start + place / rate) for place in range(600 * rate)][-1]
+
+
+def test_a_notice_takes_more_at_a_higher_rate_and_while_the_budget_is_overspent():
+    usual = steady(budget := Budget(1.0))
+    assert steady(Budget(1.0), rate=20).notice > usual.notice == pytest.approx(usual.alert - ALERT_BEYOND)
+    budget.spend(2)
+    assert usual.notice + 3 < steady(budget, 600).notice <= usual.alert
+    assert steady(budget, 3 * DAY).notice == pytest.approx(usual.notice, abs=0.5)
+
+
+def test_the_census_counts_a_cone_about_as_the_requests_themselves_do():
+    space = max(baseline().apps, key=lambda app: app.requests).reference.space
+    headings = unit(space.place(Features.of(pool("hobbies")[LEARNED["hobbies"] :])).points)
+    counted, later = headings[:500], headings[500:]
+    census, ratios = Census.of(counted, np.zeros(500, np.uint64)), []
+    assert len(census.means) * LEAST_MEMBERS == census.size == 500
+    for seed in later[:40]:
+        direction = unit(later[np.argsort(later @ -seed)[:5]].sum(axis=0))
+        edge = np.quantile(counted @ direction, 0.98)
+        ratios.append(census.inside(direction[None], [edge]) / 10)
+        at_edges = census.beyond_edges((census.means @ direction)[None])[0]
+        assert at_edges == pytest.approx([census.inside(direction[None], [one]) for one in EDGES], rel=0.1, abs=0.2)
+    assert np.quantile(ratios, 0.05) > 0.5 and np.median(ratios) < 1.5
