@@ -47,7 +47,7 @@ from tests.support.watched import Watched
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-# What the census and the counting rule have taken the place of. The census of an old baseline is made from its centroids.
+# What the census and the counting rule have taken the place of. An old baseline's census is made of its centroids.
 REPLACED = {
     "centroids",
     "centroid_shares",

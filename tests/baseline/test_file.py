@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from latentwatch.baseline import fitting
+from latentwatch.baseline.census import Census
 from latentwatch.baseline.file import load_baseline, save_baseline
 from latentwatch.baseline.learning import RUN
-from latentwatch.baseline.space import SMALLEST_CLUSTER, _centroids
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Layout
@@ -63,14 +63,12 @@ def test_a_long_recording_is_thinned_evenly_in_runs(monkeypatch):
     assert (info.requests, info.span_seconds) == (3 * RUN, 1999)
 
 
-def test_a_small_short_baseline_says_so():
-    warnings = " ".join(fitting.build_baseline(lambda: traffic(200)).info.warnings)
-    assert all(words in warnings for words in ("less than a day", "fewer than 2000", "no bands"))
+def test_a_baseline_with_too_few_states_for_bands_says_so():
+    assert "no bands" in fitting.build_baseline(lambda: traffic(200)).info.warnings[0]
 
 
-def test_no_centroid_is_a_single_request():
-    points = np.eye(240, dtype=np.float32)
-    assert _centroids(points)[0].max() <= 1 / SMALLEST_CLUSTER + 1e-6
+def test_no_mean_of_a_census_is_a_single_request():
+    assert Census.of(np.eye(243, dtype=np.float32), np.zeros(243, np.uint64)).means.max() == pytest.approx(1 / 5)
 
 
 def test_it_works_with_far_fewer_rows_than_dimensions_and_without_answers():

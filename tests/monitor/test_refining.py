@@ -34,13 +34,15 @@ def test_it_alerts_before_its_first_baseline_is_whole_and_does_not_learn_that_ch
 
 def test_each_app_grows_for_a_day_and_a_small_one_gets_its_own_reference(tmp_path):
     with closing(StateDir(tmp_path)) as state:
-        assert not feed(monitor := Monitor(state=state), requests(896, 1, SMALL))
+        monitor = Monitor(state=state)
+        assert not feed(monitor, requests(896, 1, SMALL))
         first = censuses(monitor)
         assert not feed(monitor, requests(4000, 2, (0.08, "small", "")), 896)
         grown = censuses(monitor)
     assert first[2] == 0 < grown[2] and all(FULL / 3 < one < FULL for one in grown[:2])
     with closing(StateDir(tmp_path)) as state:
-        assert censuses(monitor := Monitor(state=state)) == grown
+        monitor = Monitor(state=state)
+        assert censuses(monitor) == grown
         assert not feed(monitor, requests(1500, 3, SMALL), 2 * DAY) and censuses(monitor) == grown
 
 

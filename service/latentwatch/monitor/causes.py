@@ -66,7 +66,11 @@ CAUSES = {
     ),
     "layout": Cause("The tap sends other layers than it has", "Give the tap its old `LATENTWATCH_LAYERS`, or relearn"),
     # Traffic and answers.
-    "pooled": Cause("An app has no reference of its own", f"{_RELEARN} with more `--learn-requests`", ADVICE),
+    "pooled": Cause(
+        "An app has no reference of its own",
+        f"It gets one while its baseline is refined. Under a finished baseline: {_RELEARN}",
+        ADVICE,
+    ),
     "no_apps": Cause("The baseline tells no apps apart", f"Upgrade the tap. {_RELEARN}", ADVICE),
     "mostly_accepted": Cause("Most of an app's requests belong to accepted incidents", _RELEARN),
     "too_many_incidents": Cause("An app has no room for another incident", "Accept those that are welcome"),

@@ -154,11 +154,10 @@ class Pipeline:
         for detector in self._detectors:
             if (kind := detector.kinds[0]) in self._off:
                 continue
-            if policy(kind).needs_baseline and not self.normal.is_trusted:
+            is_counted = kind == Kind.TRAFFIC and self.normal.trusts_census
+            if policy(kind).needs_baseline and not (self.normal.is_trusted or is_counted):
                 if kind not in (Kind.DEEP, Kind.POD):  # which most streams have no use for
-                    yield Cover(
-                        "Until it has a baseline, its traffic and answers cannot alert.", "learning", detector=kind
-                    )
+                    yield Cover("This cannot alert until the baseline is whole.", "learning", detector=kind)
             else:
                 yield from (replace(cover, detector=kind) for cover in detector.cover(apps, now))
 

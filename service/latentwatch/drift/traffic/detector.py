@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from latentwatch.util.formats import percent
-from latentwatch.drift.traffic.proposals import least_share
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,12 +11,14 @@ from latentwatch.apps.routing.populations import Population
 from latentwatch.baseline.patterns import Topic
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, explained
-from latentwatch.drift.coverage import Cover, is_pooled
 from latentwatch.drift.counting import Budget, Thresholds
+from latentwatch.drift.coverage import Cover, is_pooled
 from latentwatch.drift.detector import Context, Detector, Normal, Result
 from latentwatch.drift.gauges import Gauges
 from latentwatch.drift.traffic.app_watch import KNOWN, MAX_INCIDENTS, AppWatch
+from latentwatch.drift.traffic.proposals import least_share
 from latentwatch.incidents.incident import Kind, Subject
+from latentwatch.util.formats import percent
 
 
 class TrafficDetector(Detector):
@@ -66,19 +66,21 @@ class TrafficDetector(Detector):
             gauges.add_scores(app, scores)
 
     def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
+        if not self.router:
+            return
         for app in apps:
-            watch, population = self._watches.get(app), self.router.population(app) if self.router else None
+            watch, population = self._watches.get(app), self.router.population(app)
             if watch and watch.accepted_share > 0.5:
                 yield Cover("A further change among the accepted requests could be missed.", "mostly_accepted", app)
             elif watch and len(watch.incidents) >= MAX_INCIDENTS:
                 yield Cover(f"It has {MAX_INCIDENTS} open traffic incidents.", "too_many_incidents", app)
             elif is_pooled(self.router, app):
                 yield Cover("It has no reference of its own yet, so at most a distant topic shows.", "pooled", app)
-            elif not population:
-                yield Cover("a new topic, once there is a baseline", app=app)
             else:
                 whole = "stream" if population.lacks_reference or not app else "app"
-                yield Cover(f"a new topic in {percent(least_share(population.reference.census))} of the {whole}", app=app)
+                yield Cover(
+                    f"a new topic in {percent(least_share(population.reference.census))} of the {whole}", app=app
+                )
 
     def _forget_absent_apps(self) -> None:
         router = self.router
