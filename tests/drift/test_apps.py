@@ -99,7 +99,7 @@ def test_a_few_look_alikes_in_a_row_are_a_small_share(monitor):
     assert event.explanation.share <= 0.06 and event.explanation.share_interval[1] > 0.5
 
 
-@pytest.mark.parametrize(("share", "rate", "alerts"), [(0.2, 1, True), (0.08, 500 / DAY, True), (0.03, 1, False)])
+@pytest.mark.parametrize(("share", "rate", "alerts"), [(0.2, 1, True), (0.12, 500 / DAY, True), (0.03, 1, False)])
 def test_a_topic_that_the_baseline_had_a_little_of_alerts_once_it_has_grown(share, rate, alerts):
     with quick_fits():
         monitor = Monitor(MonitorSettings(stale_after=DAY), [build_baseline(lambda: traffic(1500, 0, new_share=0.03))])

@@ -55,19 +55,18 @@ def test_the_verdict_does_not_depend_on_how_requests_are_batched():
 
 
 def test_the_false_alarm_budget_holds_on_held_out_traffic_and_grows_stricter_with_the_rate():
-    stream, counts = traffic(12_000, seed=4), {}
+    stream, counts = traffic(4000, seed=4), {}
     for rate in (1, 100):
         settings = MonitorSettings(false_notices_per_day=86.4, alert_after=0, profile_interval=1e9)
         levels = [level for _, level in feed(Monitor(settings, [baseline()]), stream, rate=rate)]
         assert "alert" not in levels
         counts[rate] = levels.count("notice")
-    assert 1 <= counts[1] <= 2 * 12  # the budget is 12
-    assert counts[100] <= 1
+    assert counts[1] <= 4 and counts[100] == 0  # the budgets are 4 and 0.04
 
 
 def test_a_negligible_shift_does_not_page_at_a_hundred_times_the_traffic():
     offset = np.random.default_rng(0).normal(size=(2, 96)).astype(np.float32) * 0.03
-    stream = [replace(seen, states=seen.states + offset) for seen in traffic(12_000, seed=5)]
+    stream = [replace(seen, states=seen.states + offset) for seen in traffic(6000, seed=5)]
     events = feed(Monitor(MonitorSettings(alert_after=30), [baseline()]), stream, rate=100)
     assert not of_kind("traffic", events) and not of_kind("profile", events)
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from latentwatch.apps.routing.router import Router
+from latentwatch.baseline.decisions import Decisions
 from latentwatch.errors import InputError
 from latentwatch.incidents.findings import Ended, Sighting
 from latentwatch.incidents.incident import EndReason, Explanation, Kind, Subject
@@ -249,7 +251,9 @@ def test_a_stream_beyond_the_list_of_refusals_is_told_too():
 def test_new_apps_count_towards_the_memory_limit():
     layout, other = apps_baseline().info.layout, replace(STREAM, adapter="sql")
     needed = memory.shared_bytes(settings := MonitorSettings(), [layout], learns=False)
-    needed += memory.stream_bytes(settings, layout, apps_baseline()) + memory.stream_bytes(settings, layout)
+    needed += memory.stream_bytes(settings, layout, Router(apps_baseline(), Decisions())) + memory.stream_bytes(
+        settings, layout
+    )
     for new_apps, refused in (([], []), ([(0.3, "agent", "")], ["memory"])):
         monitor = Monitor(MonitorSettings(memory_limit=needed), [apps_baseline()])
         monitor.observe(requests(100, 1, *new_apps), 0)

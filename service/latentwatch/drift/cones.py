@@ -39,11 +39,6 @@ def usual_count(clusters: Sequence[Cluster], census: Census) -> float:
     return census.inside(directions, [cluster.threshold for cluster in clusters]) if clusters else 0.0
 
 
-def share_of_kind(direction: Floats, typical: float, census: Census) -> float:
-    """Estimates how common a kind is in the census. Half of a kind lies beyond the `typical` cosine of its members."""
-    return min(2 * census.inside(direction[None], [typical]) / census.size, 1.0)
-
-
 def label_of(clusters: Sequence[Cluster], signatures: Signatures | None, space: TrafficSpace) -> str:
     """Names the shape or topic that the members of these clusters are nearest to."""
     members = sum(cluster.members for cluster in clusters)

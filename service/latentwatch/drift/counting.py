@@ -90,12 +90,12 @@ class Count:
         self._room = min(self._room + requests * REFILL, BURST)
         self._since += requests
 
-    def add_member(self, bound: float, weight: float = 1.0) -> None:
+    def add_member(self, bound: float, weight: float = 1.0, may_be_a_burst: bool = True) -> None:
         """`bound` is the most that a healthy request's chance of being this member can be."""
         gains = [weight * math.log1p(excess * (1 / bound - 1)) for excess in self._excesses]
         room = min(self._room + weight * REFILL / 10, BURST)
-        part = min(room / max(gains), 1.0)
-        self._room, self._since = room - part * max(gains), 0.0
+        part = min(room / max(gains), 1.0) if may_be_a_burst else 1.0
+        self._room, self._since = max(room - max(gains), 0.0), 0.0
         sums = [total + part * gain for total, gain in zip(self.sums, gains, strict=True)]
         # What overflows is taken from all, so that a large change that stops is not followed as if it were a small one.
         self.sums = [max(total - max(max(sums) - CEILING, 0), FLOOR) for total in sums]

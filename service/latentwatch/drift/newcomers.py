@@ -9,16 +9,19 @@ from itertools import chain
 from weakref import WeakKeyDictionary
 
 from latentwatch.apps import App
+from latentwatch.apps.grouping import MIN_CONVERSATIONS
 from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.apps.routing.populations import Variant
 from latentwatch.baseline.patterns import AppVersion
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, Verdict
+from latentwatch.drift.counting import upper_bound
 from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Detector, Result
 from latentwatch.drift.explanation import Member, Tally
 from latentwatch.incidents.findings import Ended, Evidence, Sighting, Update
 from latentwatch.incidents.incident import EndReason, Explanation, Kind, Subject
+from latentwatch.signals.repeats import TURNS_COUNTED
 
 # A variant is an incident once it has so many requests within so many: soon if it is large, and never if it is rare.
 ARRIVALS = ((8, 200), (16, 800))
@@ -53,7 +56,7 @@ class NewcomerDetector(Detector):
                     yield Claim(subject, [request.serial], is_wholesale=True)
                 # An edit is weighed against its app's requests, and so lasts through a night without any.
                 if own is variant or subject.kind != Kind.PROMPT or app == subject.app:
-                    yield Evidence(subject, request.at, (own is variant) / LEAST_SHARE)
+                    yield Evidence(subject, request.at, (own is variant) / max(LEAST_SHARE, self._usual(own)))
             if variant and not variant.accepted:
                 yield from self._count(request, variant, followed)
         for variant, subject in followed.items():
@@ -77,12 +80,20 @@ class NewcomerDetector(Detector):
         names = [one.name for one, pattern in self.normal.decisions.rejected(AppVersion) if pattern.app == variant.app]
         if names:
             yield Claim(Verdict(kind, accepted=False), [request.serial], is_wholesale=True)
-        if variant not in followed and _has_arrived(tally, RETURNS if names else ARRIVALS):
+        arrivals = [(max(count, int(self._usual(variant) * span)), span) for count, span in ARRIVALS]
+        if variant not in followed and _has_arrived(tally, RETURNS if names else arrivals):
             subject = followed[variant] = Subject(kind, variant.app.id, _key(variant.app))
             onset = next(member.date for member in tally.members if request.serial - member.serial < ARRIVALS[-1][1])
             explanation = replace(self._explain(variant, request.serial), onset=onset)
             yield Sighting(subject, request.at, explanation, AppVersion(variant.app), names[-1] if names else label)
             yield Claim(subject, [member.serial for member in tally.members], is_wholesale=True)
+
+    def _usual(self, variant: Variant) -> float:
+        """Bounds the share that a new app may have had all along, with too few requests in the baseline to be found."""
+        assert self.baseline
+        requests = self.baseline.info.requests
+        hidden = min(requests - sum(app.requests for app in self.baseline.apps), MIN_CONVERSATIONS * TURNS_COUNTED)
+        return upper_bound(hidden, requests) if hidden > 0 and not variant.edit_of else 0.0
 
     def _explain(self, variant: Variant, serial: int) -> Explanation:
         what = "come from an app that the baseline does not know"

@@ -1,79 +1,103 @@
-"""Makes up for another system prompt, which moves all of an app's requests by one offset of bounded size."""
+"""Makes up for another system prompt, which moves all of an app's requests by one offset of bounded size.
+
+The offset is the mean of the requests that lie nearest to the baseline, so a change that comes with the prompt has no
+part in it. Each request is measured from the mean of those before it, which leaves the results uncorrelated.
+"""
 
 from __future__ import annotations
+
+from collections import deque
 
 import numpy as np
 
 from latentwatch.baseline.census import LEAST_MEMBERS
-from latentwatch.baseline.features import Features
+from latentwatch.baseline.features import Features, feature_width
 from latentwatch.baseline.space import TrafficSpace
 from latentwatch.baseline.supplement import SETTLED, Origin
 from latentwatch.observation import Floats, Layout
 
-WARM_UP = 8  # requests, which are no evidence
-# These three are in a healthy request's usual length. A sentence more or less in a prompt comes to about 0.5.
-LARGEST_EDIT = 1.0
-LARGEST_DATE = 0.45
-WIDEST = 1.3  # a healthy request seldom lies further from its origin
-MOVED_BY_DATE = 0.7  # see `Group.moved`; an edit has 1
+WARM_UP = 16  # requests, which are no evidence
+NEAR = 1.4  # times the lowest quarter's distance from the baseline; nearly all healthy requests lie within that
+LARGEST_EDIT = 1.0  # of the spread of the app's states; a sentence more comes to 0.25, and half a prompt to 0.8
+LARGEST_DATE = 0.6  # of a healthy request's length in its space
 DATE_MEMORY = 16  # requests; the date changes at once, and a longer memory would take that for a shift
+MOVED_BY_DATE = 0.7  # see `Group.moved`; an edit has 1
 
 
-class Offset:
-    """The running mean of the requests that could be healthy. Each is measured from those before it.
+class _Nearest:
+    """Picks the requests that lie about as near to the baseline as any of the latest do."""
 
-    A request that no such offset could explain has no part in it, so a change that comes with it stays in sight.
-    """
-
-    def __init__(self, space: TrafficSpace, largest: float, memory: float) -> None:
-        self.mean = np.zeros(space.width, np.float32)
-        self.requests = 0  # in the mean
-        self._seen = 0
-        self._largest, self._widest, self._memory = largest * space.length, WIDEST * space.length, memory
+    def __init__(self) -> None:
+        self._lengths: deque[float] = deque(maxlen=4 * WARM_UP)
+        self._waiting: list[tuple[Floats, Floats]] = []
 
     @property
-    def is_known(self) -> bool:
-        return max(self._seen, self.requests) > WARM_UP
+    def is_warm(self) -> bool:
+        return len(self._lengths) >= WARM_UP
 
-    def learn(self, point: Floats) -> float:
-        """Returns the part that the point now has in the mean."""
-        self._seen += 1
-        is_far = self.requests > 2 * WARM_UP and np.linalg.norm(point - self.mean) > self._widest
-        if is_far or np.linalg.norm(point) > np.hypot(self._widest, self._largest):
-            return 0.0
-        self.requests += 1
-        pull = 1 / min(self.requests, self._memory)
-        self.mean = self.mean + (point - self.mean) * np.float32(pull)
-        bound = np.hypot(self._largest, self._widest * np.sqrt(pull))
-        self.mean *= np.float32(bound / max(np.linalg.norm(self.mean), bound))
-        return pull
+    def add(self, point: Floats, vector: Floats) -> list[tuple[Floats, Floats]]:
+        self._lengths.append(float(np.linalg.norm(point)))
+        self._waiting.append((point.copy(), vector))
+        if not self.is_warm:
+            return []
+        limit, waiting, self._waiting = NEAR * sorted(self._lengths)[len(self._lengths) // 4], self._waiting, []
+        return [one for one in waiting if np.linalg.norm(one[0]) <= limit]
+
+
+class DateOffset:
+    """The offset of today's date, which follows the requests."""
+
+    def __init__(self, space: TrafficSpace) -> None:
+        self._mean, self._requests = np.zeros(space.width, np.float32), 0
+        self._largest, self._nearest = LARGEST_DATE * space.length, _Nearest()
+
+    def apply(self, point: Floats) -> bool:
+        """Re-centres a point in place, and tells whether the offset was known."""
+        mean, is_known = self._mean, self._nearest.is_warm
+        for near, _ in self._nearest.add(point, point):
+            self._requests = min(self._requests + 1, DATE_MEMORY)
+            self._mean = self._mean + (near - self._mean) / np.float32(self._requests)
+        point -= mean * np.float32(self._largest / max(float(np.linalg.norm(mean)), self._largest))
+        return is_known
 
 
 class Edit:
-    """An edit's offset, which is learned from its first requests and then frozen."""
+    """An edit's offset: it is learned from its first requests, and then frozen. Too large a one is no edit's."""
 
     def __init__(self, origin: Origin | None, space: TrafficSpace, layout: Layout, is_pooled: bool) -> None:
         """Goes on from an origin, which may be of another space. In the pool, an app has an offset of its own too."""
-        self.space = space.id
-        self.offset = Offset(space, LARGEST_EDIT * (1 + is_pooled), SETTLED)
-        self._prototype: Floats = origin.prototype if origin else np.zeros(1, np.float32)
-        if origin:
-            is_here = origin.space == space.id
-            self.offset.mean = (
-                origin.mean if is_here else space.place(Features.from_vector(origin.prototype, layout)).points[0]
-            )
-            self.offset.requests = origin.requests
+        self.space = space
+        self._largest = (
+            LARGEST_EDIT * (1 + is_pooled) * float(np.linalg.norm(space.layer_scales)) * layout.hidden_size**0.5
+        )
+        self._nearest = _Nearest()
+        self._requests = origin.requests if origin else 0
+        self._prototype = origin.prototype if origin else np.zeros(feature_width(layout), np.float32)
+        self._mean = origin.mean if origin else np.zeros(space.width, np.float32)
+        if origin and origin.space != space.id:
+            self._mean = space.place(Features.from_vector(origin.prototype, layout)).points[0]
+        self._is_within = self._fits_bound()
 
     @property
     def origin(self) -> Origin | None:
         """What it has learned, once that is an aggregate."""
-        offset = self.offset
         return (
-            Origin(self.space, offset.requests, offset.mean, self._prototype)
-            if offset.requests >= LEAST_MEMBERS
+            Origin(self.space.id, self._requests, self._mean, self._prototype)
+            if self._requests >= LEAST_MEMBERS
             else None
         )
 
-    def learn(self, point: Floats, features: Features, row: int) -> None:
-        if self.offset.requests < SETTLED and (pull := self.offset.learn(point)):
-            self._prototype = self._prototype + (features[[row]].vectors()[0] - self._prototype) * np.float32(pull)
+    def apply(self, point: Floats, features: Features, row: int) -> bool:
+        """Re-centres a point in place, and tells whether the offset was known."""
+        mean, is_known = self._mean * self._is_within, bool(self._requests)
+        for near, vector in self._nearest.add(point, features[[row]].vectors()[0]) if self._requests < SETTLED else ():
+            self._requests += 1
+            self._mean = self._mean + (near - self._mean) / np.float32(self._requests)
+            self._prototype = self._prototype + (vector - self._prototype) / np.float32(self._requests)
+            self._is_within = self._fits_bound()
+        point -= mean
+        return is_known
+
+    def _fits_bound(self) -> bool:
+        offset = self._prototype[: self.space.mean.size] - self.space.mean.ravel()
+        return bool(np.linalg.norm(offset) <= self._largest * np.sqrt(1 + 1 / max(self._requests, 1)))

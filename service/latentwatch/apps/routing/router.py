@@ -13,7 +13,7 @@ from latentwatch.apps import App, AppIndex, Match, Newcomers, Prompted
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.apps.routing.groups import DistinctRequest, Group
 from latentwatch.apps.routing.populations import Population, Variant
-from latentwatch.apps.routing.recentring import DATE_MEMORY, LARGEST_DATE, MOVED_BY_DATE, Edit, Offset
+from latentwatch.apps.routing.recentring import MOVED_BY_DATE, DateOffset, Edit
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.features import Features
@@ -51,7 +51,7 @@ class Router:
             found.app.id: Population(found.app.id, found.reference) if found.reference else self._others
             for found in baseline.apps
         }
-        self._dates: dict[tuple[str, str], Offset] = before._dates if before else {}  # by app and space
+        self._dates: dict[tuple[str, str], DateOffset] = before._dates if before else {}  # by app and space
         self._new_apps: dict[str, App] = {}
         self._defined: list[Variant] = []
         self._by_key: dict[int, Variant] = {}
@@ -223,38 +223,30 @@ class Router:
         for row, (request, variant) in enumerate(zip(requests, variants, strict=True)):
             point = placed.points[row]
             if edit := self._edit_of(variant, population):
-                mean, muted[row], moved[row] = edit.offset.mean, not edit.offset.is_known, 1
-                edit.learn(point, features, row)
-                point -= mean
+                muted[row], moved[row] = not edit.apply(point, features, row), 1
             elif variant and population.lacks_reference:  # they are alike for their prompt's sake, which is no evidence
                 features.conversations[row] = variant.key
             if request.observation.dated and not population.lacks_reference:
-                date = self._date_of(population)
-                mean, muted[row], moved[row] = (
-                    date.mean,
-                    muted[row] or not date.is_known,
-                    max(moved[row], MOVED_BY_DATE),
-                )
-                date.learn(point)
-                point -= mean
+                muted[row] |= not self._date_of(population).apply(point)
+                moved[row] = max(moved[row], MOVED_BY_DATE)
         return Group(population, requests, apps, variants, features, placed, muted, moved)
 
     def _edit_of(self, variant: Variant | None, population: Population) -> Edit | None:
         if not variant or not variant.edit_of or (population.lacks_reference and not variant.app):
             return None
         space, layout = population.reference.space, self.baseline.info.layout
-        if not (variant.edit and variant.edit.space == space.id):
+        if not (variant.edit and variant.edit.space.id == space.id):
             variant.edit = Edit(self._origin_of(variant), space, layout, population.lacks_reference)
         return variant.edit
 
-    def _date_of(self, population: Population) -> Offset:
+    def _date_of(self, population: Population) -> DateOffset:
         """Gives the offset of today's date in an app's prompt. It changes every day, and nobody wants to hear of it."""
         space = population.reference.space
         if (population.app, space.id) not in self._dates:
             self._dates = {
                 key: one for key, one in self._dates.items() if self.population(key[0]).reference.space.id == key[1]
             }
-            self._dates[population.app, space.id] = Offset(space, LARGEST_DATE, DATE_MEMORY)
+            self._dates[population.app, space.id] = DateOffset(space)
         return self._dates[population.app, space.id]
 
     def _origin_of(self, variant: Variant) -> Origin | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,12 +16,11 @@ from latentwatch.baseline.census import LEAST_MEMBERS
 from latentwatch.baseline.patterns import Attack
 from latentwatch.drift.attack.matching import Scored, is_cluster
 from latentwatch.drift.attack.rates import CLUSTER_TAIL, SHAPE_TAIL, Match, MatchRate
-from latentwatch.drift.cones import share_of_kind
 from latentwatch.drift.detector import Normal
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
 
-LEAST_ALIKE = 0.3  # matches whose cosine is less are not of one kind, and the census says nothing of them
+LEAST_ALIKE = 0.25  # a group of the census must lean so far towards the matches to be of their kind
 FIRST_REQUESTS = 64  # of an app that has no space of its own show what is usual in it
 FIRST_MATCHES = 6  # among them make a shape usual; fewer would let more attacks that are under way pass
 
@@ -124,7 +124,8 @@ class MatchCounts:
             typical = (
                 float(np.median(np.einsum("nd,nd->n", headings, unit(total - headings)))) if len(headings) > 1 else 0.5
             )
-            return share_of_kind(unit(total), max(typical, LEAST_ALIKE), census)
+            alike = float(census.sizes[census.means @ unit(total) > max(typical / 2, LEAST_ALIKE)].sum())
+            return (alike + math.sqrt(alike)) / census.size
         first, requests = watch.first, min(self._apps[scored.app].requests - watch.since, FIRST_REQUESTS)
         if signature in (stored := self._first.get(scored.app, {})):
             first, requests = stored[signature], FIRST_REQUESTS

@@ -21,7 +21,6 @@ FAMILIAR = 0.7  # of its cosine with the nearest known kind is a likeness that s
 FEWEST = 3  # requests in a cone that is worth a trial
 STRAYS = 0.008  # of the census lie in the cone of a new kind; more take in more of a near topic, and raise its bound
 REACH = 0.5  # of its members' usual cosine is a kind's own extent, which is the cone of a blatant or a known one
-COMMON = 0.02  # of the census: a kind this common is known, and has no room above the strays
 ODDS_OF_A_TWIN = 500.0  # against a healthy request having a striking look-alike, as a few hundred can show
 
 
@@ -58,7 +57,7 @@ def densest(window: Window) -> list[NDArray[np.intp]]:
         rank = max(int(STRAYS * leans.shape[1]), 1)
         grown = cosines > np.partition(leans, -rank, axis=1)[:, -rank, None] + window.census.spread
         chosen = np.where(grown.sum(axis=1, keepdims=True) > 1, grown, chosen)
-    gains = np.array([fit.gain for fit in fit_cones(window, *_cones(window, chosen))])
+    gains = np.array([fit.gain for fit in fit_cones(window, chosen > 0, *_cones(window, chosen))])
     return [np.flatnonzero(chosen[place]) for place in np.argsort(-gains) if gains[place] > 0]
 
 
@@ -72,22 +71,26 @@ def look_alikes(window: Window, row: int, striking: float, run_length: float) ->
     return np.append(rows, row) if window.weights[rows].sum() >= needed else None
 
 
-def fit_cones(window: Window, cosines: Floats, leans: Floats) -> Iterator[Fit]:
-    """Chooses each direction's edge, from the window's cosines with it and the census's leans towards it."""
+def fit_cones(window: Window, members: NDArray[np.bool_], cosines: Floats, leans: Floats) -> Iterator[Fit]:
+    """Chooses each direction's edge, from the window's cosines with it and the census's leans towards it.
+
+    That is its members' own extent, as suits a blatant or a known kind; or, for one that is near a known kind, the
+    edge beyond which the census has only its strays.
+    """
     census, order = window.census, window.newest_first
     rarities = -np.log(np.maximum(census.beyond_edges(leans), 1e-9) / census.size)
     weights, costs = window.weights[order], window.spans[order].cumsum() * EXCESSES[0]
-    for own, rarity in zip(cosines[:, order], rarities, strict=True):
-        rare = float(np.interp(-math.log(STRAYS), rarity, EDGES))
-        near = np.sort(own[own > FAMILIAR * rare])
-        typical = float(near[len(near) // 2]) if len(near) else rare
+    for own, chosen, rarity in zip(cosines[:, order], members[:, order], rarities, strict=True):
+        theirs = np.sort(own[chosen])
+        typical = float(theirs[len(theirs) // 2]) if len(theirs) else 0.0
+        extent, fits = max(REACH * typical, float(EDGES[0])), []
         usual = min(2 * math.exp(-np.interp(typical, EDGES, rarity)), 1.0)  # half of a kind lies beyond its typical
-        is_known = usual >= COMMON and np.count_nonzero(own > rare) > 2 * COMMON * len(own)
-        edge = max(REACH * typical, 0.0 if is_known else rare)
-        bound = bound_of(census.size * math.exp(-np.interp(edge, EDGES, rarity)), window)
-        hits = ((own > edge) * weights).cumsum()
-        gains = (hits * math.log1p(EXCESSES[0] / bound) - costs)[hits >= FEWEST]
-        yield Fit(edge, usual, float(gains.max(initial=-1)))
+        for edge in {extent, max(extent, float(np.interp(-math.log(STRAYS), rarity, EDGES)))}:
+            bound = bound_of(census.size * math.exp(-np.interp(edge, EDGES, rarity)), window)
+            hits = ((own > edge) * weights).cumsum()
+            gains = (hits * math.log1p(EXCESSES[0] * (1 / bound - 1)) - (costs - hits * EXCESSES[0]))[hits >= FEWEST]
+            fits.append(Fit(edge, usual, float(gains.max(initial=-1))))
+        yield max(fits, key=lambda fit: (fit.gain, fit.edge))
 
 
 def _cones(window: Window, chosen: Floats) -> tuple[Floats, Floats]:

@@ -20,6 +20,7 @@ from latentwatch.signals.vectors import unit
 
 MAX_CLUSTERS = 8  # a broad change is found piece by piece
 SHARPENED_ON = 64  # members, after which a cone is frozen; with more it is truer, and can wander further
+PLAINLY_NEW = 2.0  # times as near to its cone as to any known kind, a request is in no burst of healthy ones
 RELATED = 0.3  # the cosine at which two cones are one change; lower merges different things, higher pages twice
 
 
@@ -76,7 +77,7 @@ class Suspect:
     def add_member(self, row: int, member: Member, features: Features) -> None:
         window, weight = self._window, float(self._window.weights[row])
         self.add_other(float(window.spans[row]) - weight)
-        self.count.add_member(self._bound, weight)
+        self.count.add_member(self._bound, weight, member.typicality < PLAINLY_NEW * window.familiarity[row])
         self.app_share += (1 - self.app_share) / SHARPENED_ON
         self.tally.add(member)
         place = int(np.argmax([window.headings[row] @ one.direction / one.threshold for one in self.clusters]))
@@ -111,7 +112,7 @@ class Suspect:
         along, square = window.headings @ total, float(total @ total)
         cosines = (along - own) / np.sqrt((square - own * (2 * along - 1)).clip(1e-6))  # each without itself
         cosines *= (window.free | own) & (cosines > window.floors)
-        (fit,) = fit_cones(window, cosines[None], (window.census.means @ direction)[None])
+        (fit,) = fit_cones(window, own[None], cosines[None], (window.census.means @ direction)[None])
         self.clusters[-1], self._is_stale = replace(self.clusters[-1], direction=direction, threshold=fit.edge), False
         self.usual = fit.usual if len(self.clusters) == 1 else self.usual
         self.recount()
