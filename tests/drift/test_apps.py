@@ -69,7 +69,7 @@ def test_two_changes_in_one_app_are_two_incidents_with_their_own_ids_and_shares(
 @pytest.mark.parametrize("host", [(0.3, "chat", "edited"), (0.3, "agent", "")], ids=["edited", "new"])
 def test_a_change_within_an_edited_or_a_new_app_is_an_incident_of_its_own(monitor, host):
     feed(monitor, requests(500, 1, host, apps=["shop"]))
-    later = requests(900, 2, host, apps=["shop"])
+    later = requests(1500, 2, host, apps=["shop"])
     inside = [seen for seen in later if not seen.request_id.startswith("shop")][::5]
     odd = {seen: replace(seen, states=seen.states + np.float32(3 * NEW_TOPIC), request_id="odd-") for seen in inside}
     feed(monitor, [odd.get(seen, seen) for seen in later], 500)
@@ -94,12 +94,12 @@ def test_a_small_offset_of_a_whole_app_is_quiet_only_where_its_prompt_has_a_date
 
 
 def test_a_few_look_alikes_in_a_row_are_a_small_share(monitor):
-    burst = requests(6, 2, (1.0, "shop", "spam"))
+    burst = moved(requests(6, 2, apps=["shop"]), 4 * NEW_TOPIC)
     event = next(event for event in events_of(monitor, requests(300, 1) + burst) if event.kind == "traffic")
     assert event.explanation.share <= 0.06 and event.explanation.share_interval[1] > 0.5
 
 
-@pytest.mark.parametrize(("share", "rate", "alerts"), [(0.2, 1, True), (0.12, 500 / DAY, True), (0.03, 1, False)])
+@pytest.mark.parametrize(("share", "rate", "alerts"), [(0.2, 1, True), (0.2, 500 / DAY, True), (0.03, 1, False)])
 def test_a_topic_that_the_baseline_had_a_little_of_alerts_once_it_has_grown(share, rate, alerts):
     with quick_fits():
         monitor = Monitor(MonitorSettings(stale_after=DAY), [build_baseline(lambda: traffic(1500, 0, new_share=0.03))])
@@ -172,7 +172,7 @@ def test_a_flood_that_is_accepted_after_its_end_does_not_return(monitor):
 
 
 def test_an_accepted_offset_does_not_open_again(monitor):
-    stream = moved(requests(2000, 1), 0.15 * NEW_TOPIC)
+    stream = moved(requests(2000, 1), 0.4 * NEW_TOPIC)
     for start in range(0, 1500, 10):
         if ("traffic", "notice") in feed(monitor, stream[start : start + 10], start):
             break

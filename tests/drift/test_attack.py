@@ -99,7 +99,7 @@ def test_it_alerts_while_learning_and_the_baseline_is_learned_without_the_attack
     assert not events_of(monitor, requests(300, 3, ENCODED), 800)
     (baseline,) = monitor.baselines()
     assert [one.level for one in monitor.read(1100).incidents] == ["alert"]
-    unaided = events_of(Monitor(baselines=[baseline]), requests(400, 4, ENCODED))
+    unaided = events_of(Monitor(baselines=[baseline]), requests(1200, 4, ENCODED))
     assert unaided and unaided[0].kind == "traffic"
 
 

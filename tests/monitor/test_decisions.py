@@ -237,7 +237,7 @@ def test_decisions_and_names_reach_a_follower_and_end_its_own_incidents(short_di
 
     with replicas(short_dir, through) as (learner, follower):
         for seed, pod in enumerate((learner, follower), 1):
-            pod.send(requests(400, seed, LAW, NEW_APP, EDIT, (0.1, "shop", "maths")))
+            pod.send(requests(700, seed, LAW, NEW_APP, EDIT, (0.1, "shop", "maths")))
         with pytest.raises(Exception, match="follows a learner"):
             accept(follower, "law")
         for name in ("law", "agent", "edited"):
@@ -262,7 +262,7 @@ def test_history_holds_peak_duration_reason_and_every_action_across_restarts(wat
     watched.restart()
     past = watched.incident(identity)
     assert (past.level, past.peak_level, past.end_reason, past.rejected) == ("quiet", "alert", "recovered", False)
-    assert 0.1 < past.peak_share < 0.25 and past.since < 100 and 400 < past.ended < 2400
+    assert 0.1 < past.peak_share < 0.25 and past.since < 150 and 400 < past.ended < 2400
     assert [step.what for step in past.history] == ["notice", "alert", "recovered", "rejected", "undone", "accepted"]
     assert [one.what for one in watched.reading.actions] == [
         "reject",

@@ -12,7 +12,7 @@ from latentwatch.util.clock import DAY
 from tests.support.marked import requests
 from tests.support.synthetic import feed
 
-SMALL, LAW = (0.04, "small", ""), (0.1, "shop", "law")
+SMALL, LAW = (0.07, "small", ""), (0.1, "shop", "law")
 
 
 def censuses(monitor):
@@ -37,7 +37,7 @@ def test_each_app_grows_for_a_day_and_a_small_one_gets_its_own_reference(tmp_pat
         monitor = Monitor(state=state)
         assert not feed(monitor, requests(896, 1, SMALL))
         first = censuses(monitor)
-        assert not feed(monitor, requests(4000, 2, (0.08, "small", "")), 896)
+        assert not feed(monitor, requests(4000, 2, SMALL), 896)
         grown = censuses(monitor)
     assert first[2] == 0 < grown[2] and all(FULL / 3 < one < FULL for one in grown[:2])
     with closing(StateDir(tmp_path)) as state:

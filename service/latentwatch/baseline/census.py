@@ -15,7 +15,6 @@ from scipy.special import ndtr
 
 from latentwatch.baseline.arrays import Array
 from latentwatch.observation import Floats
-from latentwatch.signals.vectors import unit
 
 LEAST_MEMBERS = 5  # requests behind any stored mean; that of fewer would come close to storing one
 FULL = 3000  # requests; more would show little that is not below the least share anyway
@@ -38,13 +37,12 @@ class Census:
         parts = np.array_split(np.arange(len(headings)), max(round(len(headings) / GROUPED_TOGETHER), 1))
         groups = np.array(list(chain(*(part[_neighbours(headings[part])] for part in parts))))
         means = np.array([headings[group].mean(axis=0) for group in groups])
-        along = (headings @ unit(means[:: len(means) // 64 + 1]).T)[
-            groups
-        ]  # real requests' directions are the wide ones
-        is_own = np.arange(len(means))[:, None] == np.arange(len(means))[:: len(means) // 64 + 1]
+        probes = np.arange(0, len(headings), len(headings) // 64 + 1)  # real requests' directions are the wide ones
+        variances = (headings @ headings[probes].T)[groups].var(axis=1, ddof=1)
+        is_own = (groups[:, :, None] == probes).any(axis=1)
         independent = len(np.unique(conversations[conversations != 0])) + np.count_nonzero(conversations == 0)
         sizes = np.full(len(means), LEAST_MEMBERS * independent / len(headings), np.float32)
-        return cls(means, sizes, max(float(np.sqrt(along.var(axis=1)[~is_own].mean())), 0.01))
+        return cls(means, sizes, max(float(np.sqrt(variances[~is_own].mean())), 0.01))
 
     @cached_property
     def size(self) -> float:

@@ -17,12 +17,12 @@ from latentwatch.baseline.arrays import Tensors
 from latentwatch.baseline.bands import band_around
 from latentwatch.baseline.canaries import CANARY_PROMPTS
 from latentwatch.baseline.canaries.states import CanaryState, reference_id
-from latentwatch.baseline.census import FULL, LEAST_MEMBERS
 from latentwatch.baseline.features import SCALARS
 
 Document = dict[str, Any]
 NEW_APP_REQUESTS = 256  # from which format 2 fitted a new app's reference
-CENTROID_SPREAD = 0.06
+# With these, a census of centroids counts real cones at least as high as the requests themselves do.
+CENTROID_SPREAD, CENTROID_REACH, PER_CENTROID = 0.09, 1.25, 3
 WORST_BURST = 0.45  # format 1 kept the highest share of repeats; above this it says nothing of the usual one
 
 
@@ -73,12 +73,12 @@ def _add_census(reference: Document, requests: int, tensors: Tensors) -> None:
     length = float(scale[0] * np.sqrt(residual + 1.5 * rank + len(SCALARS)))
     identity = hashlib.sha256(mean.tobytes() + scale.tobytes() + centroids.tobytes()).hexdigest()[:12]
     space |= {"id": identity, "requests": requests, "length": length}
-    means = centroids / np.maximum(length, np.linalg.norm(centroids, axis=1, keepdims=True))
+    means = centroids / np.maximum(length / CENTROID_REACH, np.linalg.norm(centroids, axis=1, keepdims=True))
     shares = tensors[name] if (name := space.get("centroid_shares")) else np.full(len(means), 1 / max(len(means), 1))
     name = f"{space['centroids']}/census"
     tensors[name], tensors[f"{name}/sizes"] = (
         means,
-        np.maximum(shares * min(requests, FULL), LEAST_MEMBERS).astype("f4"),
+        np.maximum(shares * len(means) * PER_CENTROID, 1).astype("f4"),
     )
     reference["census"] = {
         "means": name,

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from latentwatch.apps import MAX_APPS, App
-from latentwatch.apps.app import WHOLE_STREAM
+from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.baseline.answers import ALL, EMBEDDED, NON_FINITE, Counts, symptom
-from latentwatch.baseline.baseline import AppBaseline, Baseline
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.patterns import Topic
 from latentwatch.drift.detector import Normal
 from latentwatch.incidents.incident import Incident, Kind
@@ -48,16 +48,23 @@ def inherit(learned: Baseline, old: Baseline | None, kept_out: Sequence[Tracked]
         elif old and tracked.incident.kind == Kind.FLOOD:
             learned = replace(learned, repetition=old.repetition)
         elif old:
-            learned = replace(learned, apps=_apps_with(tracked.incident, learned, old))
+            learned = _with_old_apps(tracked.incident, learned, old)
     return learned
 
 
-def _apps_with(incident: Incident, learned: Baseline, old: Baseline) -> tuple[AppBaseline, ...]:
-    apps = {found.app.id: found for found in learned.apps}
-    for earlier in (found for found in old.apps if found.app.id == incident.app):
-        if incident.app not in apps or (earlier.reference and not apps[incident.app].reference):
-            apps[incident.app] = earlier
-    return tuple(apps.values())[:MAX_APPS]
+def _with_old_apps(incident: Incident, learned: Baseline, old: Baseline) -> Baseline:
+    """Keeps the incident's app judged as it was: by a reference of its own, or among the small apps."""
+    apps, kinds = {found.app.id: found for found in learned.apps}, dict(learned.kinds)
+    for earlier in old.apps:
+        now = apps.get(app := earlier.app.id)
+        if incident.app == OTHER_APPS and now and now.reference and not earlier.reference:
+            apps[app] = replace(now, reference=None)
+            kinds.pop(app, None)
+        elif incident.app == app and not (now and (now.reference or not earlier.reference)):
+            apps[app] = earlier
+            kinds.pop(app, None)
+            kinds |= {app: old.kinds[app]} if earlier.reference and app in old.kinds else {}
+    return replace(learned, apps=tuple(apps.values())[:MAX_APPS], kinds=kinds)
 
 
 def _answers_without(tracked: Tracked, learned: Baseline, old: Baseline | None) -> dict[str, Counts]:

@@ -20,7 +20,7 @@ from latentwatch.drift.detector import Normal
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
 
-LEAST_ALIKE = 0.25  # a group of the census must lean so far towards the matches to be of their kind
+ALIKE = 0.75  # of the matches' own cosine, a group of the census must lean towards them to be of their kind
 FIRST_REQUESTS = 64  # of an app that has no space of its own show what is usual in it
 FIRST_MATCHES = 6  # among them make a shape usual; fewer would let more attacks that are under way pass
 
@@ -124,7 +124,7 @@ class MatchCounts:
             typical = (
                 float(np.median(np.einsum("nd,nd->n", headings, unit(total - headings)))) if len(headings) > 1 else 0.5
             )
-            alike = float(census.sizes[census.means @ unit(total) > max(typical / 2, LEAST_ALIKE)].sum())
+            alike = float(census.sizes[census.means @ unit(total) > ALIKE * typical].sum())
             return (alike + math.sqrt(alike)) / census.size
         first, requests = watch.first, min(self._apps[scored.app].requests - watch.since, FIRST_REQUESTS)
         if signature in (stored := self._first.get(scored.app, {})):
