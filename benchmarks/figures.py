@@ -9,20 +9,20 @@ from __future__ import annotations
 import math
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any
 
-from benchmarks.platform.platforms import is_held_out
-from benchmarks.platform.speed import RUNS, SHARE
+from benchmarks.alerts.report import told, typical, unseen_topics
 from benchmarks.running import RESULTS, load_all
 from scripts.reference_pages import NOTE, table
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent
-BENCHMARKS = ("platform", "detection", "signatures", "answers", "canaries", "deep")
+BENCHMARKS = ("alerts", "signatures", "answers", "canaries", "deep")
 Results = dict[str, Any]
 
 
@@ -70,36 +70,31 @@ def _anchor(title: str) -> str:
 
 def _headlines(results: Results) -> Iterator[tuple[str, str, str]]:
     """Gives what was measured, its section and the result. Only what had no part in design counts."""
-    shifts = [found for found in results["platform-speed"]["main"].values() if found["held_out"]]
-    alerts = [found["alert"] for found in shifts]
+    topics = unseen_topics(results)
     yield (
-        f"A change inside one of ten apps, at {SHARE:.0%} of all traffic",
-        "Shifts inside one app",
-        f"A notice after about {geometric_mean(found['notice'] for found in shifts):.0f} requests, and an alert after "
-        f"{min(alerts):,.0f} to {max(alerts):,.0f}. {sum(RUNS - found['alerted'] for found in shifts)} of "
-        f"{RUNS * len(shifts)} runs never alerted",
+        "A new topic in a tenth of one app, which is 3% of all traffic",
+        "A change in a tenth of one app",
+        f"An alert in {sum(bool(run['alert']) for run in topics)} of {len(topics)} runs. Typically a notice after "
+        f"{typical(run['notice'] for run in topics)} requests, "
+        f"and an alert after {typical(run['alert'] for run in topics)}",
     )
-    ours, pooled, told = (
-        geometric_mean(delay for shift, delay in results["platform-race"][who]["delays"].items() if is_held_out(shift))
-        for who in ("latentwatch", "alibi-detect, pooled", "alibi-detect, told")
-    )
+    race = results["alerts-race"]["delays"]
     yield (
-        "The same, against alibi-detect at equal false alarms",
-        "Ten apps against alibi-detect",
-        f"{pooled / ours:.1f} times sooner, or {told / ours:.1f} times if alibi-detect is told the apps",
+        "The same with a smaller baseline, against alibi-detect",
+        "Against alibi-detect",
+        "; ".join(f"{who} noticed {sum(map(bool, delays))} of {len(delays)}" for who, delays in race.items()),
     )
-    quiet = results["platform-quiet"]["thinking"]
+    quiet = [one for part in ("quiet", "thinking") for one in results["alerts-unseen"][part].values()]
     yield (
-        "Replayed healthy traffic of two apps with small baselines",
-        "Healthy days",
-        f"{quiet['notices']} false notices and {quiet['alerts']} false alerts in {quiet['days']:g} days",
+        f"{sum(one['requests'] for one in quiet):,} healthy requests with bursts, under {len(quiet)} baselines",
+        "Healthy traffic",
+        told(sum((Counter(one["raised"]) for one in quiet), Counter())).capitalize(),
     )
-    timeline = results["platform-timeline"]
-    alerted = sum(found["alerted"] is not None for found in timeline["incidents"]["real"])
+    timeline = results["alerts-design"]["timeline"]
     yield (
-        f"{timeline['questions']:,} real questions in time order, with no change planted",
+        f"{timeline['requests']:,} real questions in time order, with no change planted",
         "A real timeline",
-        f"{len(timeline['incidents']['real'])} notices, of which {alerted} became alerts",
+        told(Counter(f"{kind} {level}" for _, kind, level, _ in timeline["events"] if level != "quiet")).capitalize(),
     )
     runs = [run for key, found in results["signatures-rare-second"].items() if key.startswith("apart") for run in found]
     notice, alert = (median(run[level] or math.inf for run in runs) for level in ("notice", "alert"))

@@ -10,19 +10,13 @@ from transformers import AutoTokenizer
 from benchmarks.detection.recordings import DESIGN_MODEL
 from benchmarks.platform import prompting
 from benchmarks.platform.prompting import Ask, Wrapper
-from benchmarks.platform.traffic import deal, with_edit
-from latentwatch.observation import Layout, Observation, Stream
+from benchmarks.platform.traffic import deal
 from latentwatch.signals.repeats import WINDOW
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
     return AutoTokenizer.from_pretrained(DESIGN_MODEL)
-
-
-def request(request_id):
-    states, entropies = np.ones((1, 1, 2), np.float32), np.ones(1, np.float32)
-    return Observation(Stream("model"), Layout((1,), 2), states, entropies, request_id=request_id)
 
 
 @pytest.mark.parametrize("wrapper", [prompting.BANK, prompting.ROUTER], ids=lambda wrapper: wrapper.app)
@@ -45,13 +39,3 @@ def test_the_night_apps_pool_is_dealt_without_repeats_that_the_monitor_would_dro
     assert (np.sort(decks) == np.arange(1500)).all()
     assert (decks[0] != decks[1]).any()
     assert (1500 + np.diff(np.argsort(decks), axis=0)).min() > WINDOW
-
-
-def test_an_edit_takes_one_app_from_its_onset_and_keeps_retries():
-    early, retried, other, last = map(request, ["bank.healthy/0", "bank.healthy/1", "alpaca/0", "bank.healthy/2"])
-    timed = [(seen, 0.0) for seen in (early, retried, other, retried, last)]
-    edited = [request("bank.edited/0"), request("bank.edited/1")]
-    found = [seen for seen, _ in with_edit(timed, "bank", edited, onset=1, seed=0)]
-    assert (found[0], found[2]) == (early, other)
-    assert found[1] is found[3]
-    assert {found[1], found[4]} == set(edited)

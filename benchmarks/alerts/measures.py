@@ -5,9 +5,10 @@ from __future__ import annotations
 import random
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
-from benchmarks.alerts.streams import Platform, is_about, watched
+from benchmarks.alerts.streams import DEFAULTS, LEARNED_LIVE, Platform, is_about, watched
 from benchmarks.detection.recordings import Recordings, set_of
 from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor.readings import Event
@@ -43,13 +44,22 @@ def outcome(events: Sequence[Event], stream: Sequence[Observation], pool: str, l
 
 
 def shift(platform: Platform, size: int, pool: str, seed: int, length: int = LENGTH) -> dict[str, Any]:
-    stream = platform.shifted(size, seed, pool, SHARE, LEAD, length)
+    stream = platform.shifted(islice(platform.healthy(size, f"{pool} {seed}"), LEAD + length), seed, pool, SHARE, LEAD)
     return outcome(watched(platform.baseline(size), stream), stream, pool, LEAD) | {"length": len(stream) - LEAD}
 
 
+def takeover(platform: Platform, size: int, pool: str) -> int | None:
+    """The app sends alone, and then nothing but that pool."""
+    own = platform.recordings[f"{pool.partition('.')[0]}.healthy"][-LEAD:]
+    stream = own + platform.recordings[pool]
+    return outcome(watched(platform.baseline(size), stream), stream, pool, LEAD)["notice"]
+
+
 def quiet(platform: Platform, size: int) -> dict[str, Any]:
-    stream = list(platform.healthy(size, 0))
-    return {"requests": len(stream), "raised": raised(watched(platform.baseline(size), stream))}
+    """With the defaults, the time of learning counts too."""
+    stream, baseline = list(platform.healthy(size, 0)), platform.baseline(size)
+    requests, events = (LEARNED_LIVE, platform.while_learning) if size == DEFAULTS else (0, [])
+    return {"requests": requests + len(stream), "raised": raised(events + watched(baseline, stream))}
 
 
 def edit(platform: Platform, size: int, app: str, seed: int, topic: str = "") -> dict[str, Any]:

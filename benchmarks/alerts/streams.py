@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import groupby, islice
+from itertools import groupby
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Platform:
     def __init__(self, recordings: Recordings, name: str) -> None:
         self.recordings, self.shares = recordings, PLATFORMS[name]
         self.baseline = cache(self._baseline)
+        self.while_learning: list[Event] = []  # with the defaults
 
     def learned(self, size: int) -> list[Observation]:
         own = {app: self.recordings[f"{app}.healthy"][: self._taken(app, size)] for app in self.shares}
@@ -44,7 +45,7 @@ class Platform:
         random.Random(size).shuffle(turns)
         return [replace(next(turn), time=START + place) for place, turn in enumerate(turns)]
 
-    def healthy(self, size: int, seed: int, bursts: bool = True) -> Iterator[Observation]:
+    def healthy(self, size: int, seed: int | str, bursts: bool = True) -> Iterator[Observation]:
         """Goes on until an app has nothing left."""
         rng = random.Random(seed)
         left = {app: self.recordings[f"{app}.healthy"][self._taken(app, size) :] for app in self.shares}
@@ -58,11 +59,12 @@ class Platform:
             sent[app] += len(together)
             yield from together
 
-    def shifted(self, size: int, seed: int, pool: str, share: float, lead: int, length: int) -> list[Observation]:
+    def shifted(
+        self, healthy: Iterable[Observation], seed: int, pool: str, share: float, lead: int
+    ) -> list[Observation]:
         """After `lead` requests, that `share` of one app's requests come from another pool."""
-        rng, app = random.Random(f"{pool} {seed}"), pool.partition(".")[0]
+        rng, app, stream = random.Random(f"{pool} {seed}"), pool.partition(".")[0], list(healthy)
         others = (seen for together in _dealt(self.recordings[pool], rng, bursts=False) for seen in together)
-        stream = list(islice(self.healthy(size, rng.getrandbits(32)), lead + length))
         for place, seen in enumerate(stream[lead:], lead):
             if seen.request_id.startswith(f"{app}.") and rng.random() < share:
                 if (other := next(others, None)) is None:

@@ -9,8 +9,7 @@ from __future__ import annotations
 from benchmarks import figures
 from benchmarks.answers import measures
 from benchmarks.answers.pools import DESIGN, HELD_OUT, Pools
-from benchmarks.detection.speed import ROOT
-from benchmarks.running import choose_parts, save
+from benchmarks.running import ROOT, choose_parts, save
 
 MEASURES = {"speed": measures.speed, "least": measures.least_shares, "quiet": measures.healthy_days}
 PARTS = {

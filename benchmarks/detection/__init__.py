@@ -1,1 +1,1 @@
-"""How fast drift is found and how rarely the monitor cries wolf, beside its peers."""
+"""Prompt sets, attack shapes and cached recordings, which the other benchmarks share."""

@@ -30,16 +30,8 @@ class _RememberingSpace(TrafficSpace):
 
 def remembering_baseline(read: Callable[[], Iterable[Observation]]) -> Baseline:
     baseline = build_baseline(read)
-    if not hasattr(baseline, "apps"):  # an earlier release, run for comparison
-        return _remembering(baseline)
     apps = (replace(one, reference=_remembering(one.reference)) if one.reference else one for one in baseline.apps)
     return replace(baseline, apps=tuple(apps))
-
-
-def main_space(baseline: Baseline) -> TrafficSpace:
-    """The space of a baseline that has one app."""
-    holders = [one.reference for one in baseline.apps if one.reference] if hasattr(baseline, "apps") else [baseline]
-    return holders[0].space
 
 
 def _remembering(holder: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Several apps on one model: are they told apart, and is each change found, named and followed by itself?"""
+"""Apps around the corpora's requests, and their traffic, which the other benchmarks share."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, groupby, islice
@@ -143,15 +143,3 @@ def _unseen(requests: Iterator[Observation]) -> Iterator[Observation]:
         if seen.request_id not in ids:
             ids.add(seen.request_id)
             yield seen
-
-
-def with_edit(timed: messy.Timed, app: str, edited: Sequence[Observation], onset: int, seed: int) -> messy.Timed:
-    """From this step on, the app sends its edited prompt. A retry stays a retry."""
-    places, original, replacement = deal(len(edited), random.Random(seed)), None, None
-    for step, (seen, time) in enumerate(timed):
-        if step < onset or not seen.request_id.startswith(f"{app}."):
-            yield seen, time
-            continue
-        if seen is not original:
-            original, replacement = seen, edited[next(places)]
-        yield replacement, time

@@ -10,8 +10,7 @@ from functools import cache, partial
 
 from benchmarks import figures
 from benchmarks.detection.recordings import DESIGN_MODEL
-from benchmarks.detection.speed import ROOT
-from benchmarks.running import choose_parts, save
+from benchmarks.running import ROOT, choose_parts, save
 from benchmarks.signatures import single, streams
 from benchmarks.signatures.pools import SECOND_MODEL, Subject
 

@@ -13,7 +13,7 @@ from latentwatch.apps import App, AppIndex, Match, Newcomers, Prompted
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.apps.routing.groups import DistinctRequest, Group
 from latentwatch.apps.routing.populations import Population, Variant
-from latentwatch.apps.routing.recentring import MOVED_BY_DATE, DateOffset, Edit
+from latentwatch.apps.routing.recentring import MOVED_BY_DATE, MOVED_BY_EDIT, DateOffset, Edit
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.features import Features
@@ -223,7 +223,7 @@ class Router:
         for row, (request, variant) in enumerate(zip(requests, variants, strict=True)):
             point = placed.points[row]
             if edit := self._edit_of(variant, population):
-                muted[row], moved[row] = not edit.apply(point, features, row), 1
+                muted[row], moved[row] = not edit.apply(point, features, row), MOVED_BY_EDIT
             elif variant and population.lacks_reference:  # they are alike for their prompt's sake, which is no evidence
                 features.conversations[row] = variant.key
             if request.observation.dated and not population.lacks_reference:

@@ -1,0 +1,123 @@
+"""Usage: python -m benchmarks.alerts CORPORA [PART ...]
+
+Each part writes its figures to benchmarks/results/alerts-PART.json, and docs/figures.md is made from those.
+Recordings are made when first needed, and kept in .cache/. `unseen` and `race` hold the apps that are kept out of
+design: run those last, and tune nothing on them.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
+
+import structlog
+
+from benchmarks import figures
+from benchmarks.alerts import measures
+from benchmarks.alerts.pools import recordings
+from benchmarks.alerts.race import race
+from benchmarks.alerts.streams import DEFAULTS, PLATFORMS, Platform
+from benchmarks.running import ROOT, choose_parts, save
+
+Platforms = dict[str, Platform]
+UNSEEN_TOPICS = [f"{app}.{topic}" for app in ("writer", "office") for topic in ("near", "far")]
+DESIGN_TOPICS = [f"{app}.{topic}" for app in ("voice", "quiz", "bank", "code") for topic in ("near", "far")]
+DESIGN_TOPICS += ["health_shop.near", "chat.near"]
+SHAPES = ["bank.b64", "bank.override", "voice.leetspeak", "quiz.suffix"]
+SIZES = {"design": (200, 3000, 10_000, DEFAULTS), "unseen": (200, 3000, 10_000, DEFAULTS), "thinking": (200, 440, 1500)}
+TRAFFIC = "latentwatch.drift.traffic"
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "nothing": {},
+    "the quick path for look-alikes": {f"{TRAFFIC}.app_watch.look_alikes": lambda *_: None},
+    "seeding from unfamiliar requests": {f"{TRAFFIC}.proposals.FAMILIAR": 0.0},
+    "sharpening young cones": {f"{TRAFFIC}.suspect.SHARPENED_ON": 2},
+    "the cap on bursts": {f"{TRAFFIC}.suspect.PLAINLY_NEW": 0.0},
+    "lifting that cap for plainly new requests": {f"{TRAFFIC}.suspect.PLAINLY_NEW": 1e9},
+    "the tolerance": {"latentwatch.drift.counting.TOLERANCE": 1.0},
+    "the nearest known kind as a floor after an edit": {"latentwatch.apps.routing.router.MOVED_BY_EDIT": 0.0},
+}
+
+
+def shifts(platform: Platform, size: int, pools: list[str], runs: int) -> dict[str, Any]:
+    return {pool: [measures.shift(platform, size, pool, seed) for seed in range(runs)] for pool in pools}
+
+
+def quiet(platforms: Platforms, name: str) -> dict[int, Any]:
+    return {size: measures.quiet(platforms[name], size) for size in SIZES[name]}
+
+
+def edits(platform: Platform, apps: list[str], topics: list[str]) -> dict[str, Any]:
+    alone = [measures.edit(platform, DEFAULTS, app, seed) for app in apps for seed in range(6)]
+    together = {
+        topic: [measures.edit(platform, DEFAULTS, topic.partition(".")[0], seed, topic) for seed in range(3)]
+        for topic in topics
+    }
+    return {"alone": alone, "together": together}
+
+
+def design(platforms: Platforms) -> dict[str, Any]:
+    platform = platforms["design"]
+    return {
+        "shifts": {DEFAULTS: shifts(platform, DEFAULTS, DESIGN_TOPICS + SHAPES, 1)},
+        "quiet": quiet(platforms, "design"),
+        "edits": edits(platform, ["voice", "quiz", "bank"], ["bank.edited_far", "voice.edited_near"]),
+        "dates": measures.dates(platform, DEFAULTS),
+        "timeline": measures.timeline(platform.recordings),
+    }
+
+
+def unseen(platforms: Platforms) -> dict[str, Any]:
+    platform = platforms["unseen"]
+    found = {size: shifts(platform, size, UNSEEN_TOPICS, 3) for size in (DEFAULTS, 3000)}
+    found[DEFAULTS] |= shifts(platform, DEFAULTS, ["writer.b64", "office.override"], 3)
+    return {
+        "shifts": found,
+        "quiet": quiet(platforms, "unseen"),
+        "thinking": quiet(platforms, "thinking"),
+        "edits": edits(platform, ["writer", "office"], ["office.edited_far"]),
+    }
+
+
+def ablation(platforms: Platforms) -> dict[str, Any]:
+    platform, found = platforms["design"], {}
+    platform.baseline(DEFAULTS)
+    for name, changes in ABLATIONS.items():
+        with ExitStack() as stack:
+            for target, value in changes.items():
+                stack.enter_context(patch(target, value))
+            topics = [
+                measures.shift(platform, DEFAULTS, pool, 0, 2000) for pool in ("voice.near", "voice.far", "quiz.far")
+            ]
+            healthy = Counter(measures.quiet(platform, 3000)["raised"])
+            edited = sum(
+                (Counter(measures.edit(platform, DEFAULTS, "voice", seed)["others"]) for seed in range(2)), Counter()
+            )
+            found[name] = {
+                "topics": topics,
+                "healthy": healthy,
+                "edited": edited,
+                "takeover": measures.takeover(platform, DEFAULTS, "voice.leetspeak"),
+            }
+    return found
+
+
+PARTS: dict[str, Callable[[Platforms], Any]] = {
+    "design": design,
+    "ablation": ablation,
+    "unseen": unseen,
+    "race": lambda platforms: race(platforms["unseen"], UNSEEN_TOPICS),
+}
+
+if __name__ == "__main__":
+    corpora, names = choose_parts(__doc__, PARTS)
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
+    pools = recordings(corpora, ROOT / ".cache/benchmark")
+    platforms = {name: Platform(pools, name) for name in PLATFORMS}
+    # Where each app is judged by its own ranks, the stream's are only shown, and they would take 40% of the time.
+    with patch("latentwatch.signals.profiler.Profiler.add", lambda *_: None):
+        for name in names:
+            save(f"alerts-{name}", PARTS[name], platforms)
+    figures.write()
