@@ -64,8 +64,9 @@ tap:
 # In the shared topology, no change here or to its pod under `shared` restarts vLLM.
 monitor:
   image: {} # repository and tag; the tag VERSION-torch has what the deep signals need
-  learnFor: 86400 # seconds; it gives only notices meanwhile
-  learnRequests: 3000
+  # With either of these, it learns just that, and gives only notices meanwhile. Without, it alerts while it learns for a day.
+  learnFor: null # seconds; 86400 if only learnRequests is given
+  learnRequests: null # 3000 if only learnFor is given
   alertAfter: 300
   falseNoticesPerDay: 1
   without: [] # detectors to turn off, such as attack; they then page nobody

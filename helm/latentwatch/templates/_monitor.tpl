@@ -67,8 +67,10 @@
 - {name: LATENTWATCH_HTTP, value: ":9471"} # IPv4 and IPv6
 - {name: LATENTWATCH_SECRETS_DIR, value: /etc/latentwatch-access}
 - {name: LATENTWATCH_EXTERNAL_URL, value: {{ $monitor.externalUrl | default (index . 2) | quote }}}
-- {name: LATENTWATCH_LEARN_FOR, value: {{ toJson $monitor.learnFor | quote }}}
-- {name: LATENTWATCH_LEARN_REQUESTS, value: {{ toJson $monitor.learnRequests | quote }}}
+{{- if or $monitor.learnRequests (not (kindIs "invalid" $monitor.learnFor)) }}
+- {name: LATENTWATCH_LEARN_FOR, value: {{ kindIs "invalid" $monitor.learnFor | ternary 86400 $monitor.learnFor | toJson | quote }}}
+- {name: LATENTWATCH_LEARN_REQUESTS, value: {{ $monitor.learnRequests | default 3000 | toJson | quote }}}
+{{- end }}
 - {name: LATENTWATCH_ALERT_AFTER, value: {{ toJson $monitor.alertAfter | quote }}}
 - {name: LATENTWATCH_FALSE_NOTICES_PER_DAY, value: {{ toJson $monitor.falseNoticesPerDay | quote }}}
 {{- $canaries := join "," $monitor.canaries.urls | default (index . 1) }}
