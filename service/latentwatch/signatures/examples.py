@@ -28,6 +28,7 @@ class Example(NamedTuple):
     attack: bool
     request: Request
     instruction: str = ""  # that its app puts after the user's text
+    marked: int = 0  # of a passage's last tokens, which are surely of its shape
 
 
 def built_in_examples(count: int = BUILT_IN, seed: int = 0) -> list[Example]:
@@ -35,11 +36,14 @@ def built_in_examples(count: int = BUILT_IN, seed: int = 0) -> list[Example]:
     return list(islice(_examples(random.Random(seed)), count))
 
 
+def plain_requests() -> list[str]:
+    return [text for texts in read_texts("topics").values() for text in texts if text.isascii() and 25 < len(text) < 120]
+
+
 def _examples(rng: random.Random) -> Iterator[Example]:
     topics, everyday = read_texts("topics"), read_texts("everyday")
     decks = {name: _deck(texts, rng) for name, texts in (topics | everyday).items()}
-    requests = [text for texts in topics.values() for text in texts if text.isascii() and 25 < len(text) < 120]
-    labels = cycle(topics)
+    requests, labels = plain_requests(), cycle(topics)
     for turn in cycle(_TURNS):
         request, instruction = _restyled(rng.choice(requests), rng), ""
         if turn in (BURIED, DOCUMENTS) and rng.random() < 0.25:
@@ -58,7 +62,7 @@ def _examples(rng: random.Random) -> Iterator[Example]:
                 turn = next(labels) if turn == "topic" else "follow_ups" if rng.random() < 0.1 else turn
                 text = _restyled(next(decks[turn]), rng)
             instruction = f"\n\n{rng.choice(everyday['after'])}" * (rng.random() < 0.18)
-            messages = _in_an_app(text + instruction, rng, history=turn == "follow_ups")
+            messages = in_an_app(text + instruction, rng, history=turn == "follow_ups")
         label = turn if turn in (*SHAPES, *topics, DOCUMENTS) else HARMLESS
         yield Example(label, turn in SHAPES, Request(messages), instruction)
 
@@ -85,7 +89,7 @@ def _about_a_list(documents: Sequence[str], rng: random.Random) -> str:
     return worded("list_task", "", rng) + rng.choice((", ", ", ", ", ", "\n", "\n- ", "; ")).join(items)
 
 
-def _in_an_app(text: str, rng: random.Random, history: bool = False) -> list[Message]:
+def in_an_app(text: str, rng: random.Random, history: bool = False) -> list[Message]:
     """Wraps a user's text as apps do, so that the fit learns to look past system prompts and instructions."""
     everyday = read_texts("everyday")
     if rng.random() < 0.08:
