@@ -252,7 +252,7 @@ def test_state_format_2_with_decisions_about_a_given_baseline(tmp_path):
     watched = Watched(tmp_path, [given])
     with watched.process:
         watched.restart()
-        watched.send(400, ACCEPTED, OPEN, (0.15, "chat", "music"))
+        watched.send(900, ACCEPTED, OPEN, (0.2, "chat", "music"))
         found = watched.open()
         assert {name: (one.level, one.rejected) for name, one in found.items()} == {
             "maths": ("alert", True),

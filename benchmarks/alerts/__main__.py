@@ -37,7 +37,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "the cap on bursts": {f"{TRAFFIC}.suspect.PLAINLY_NEW": 0.0},
     "lifting that cap for plainly new requests": {f"{TRAFFIC}.suspect.PLAINLY_NEW": 1e9},
     "the tolerance": {"latentwatch.drift.counting.TOLERANCE": 1.0},
-    "the nearest known kind as a floor after an edit": {"latentwatch.apps.routing.router.MOVED_BY_EDIT": 0.0},
+    "allowing for an edit moving each kind its own way": {f"{TRAFFIC}.window.UNEVEN": 0.0},
 }
 
 

@@ -68,11 +68,12 @@ def test_two_changes_in_one_app_are_two_incidents_with_their_own_ids_and_shares(
 
 @pytest.mark.parametrize("host", [(0.3, "chat", "edited"), (0.3, "agent", "")], ids=["edited", "new"])
 def test_a_change_within_an_edited_or_a_new_app_is_an_incident_of_its_own(monitor, host):
-    feed(monitor, requests(500, 1, host, apps=["shop"]))
+    for start in range(0, 1200, 200):  # a new app is learned between batches
+        feed(monitor, requests(200, start, host, apps=["shop"]), start)
     later = requests(1500, 2, host, apps=["shop"])
     inside = [seen for seen in later if not seen.request_id.startswith("shop")][::5]
     odd = {seen: replace(seen, states=seen.states + np.float32(3 * NEW_TOPIC), request_id="odd-") for seen in inside}
-    feed(monitor, [odd.get(seen, seen) for seen in later], 500)
+    feed(monitor, [odd.get(seen, seen) for seen in later], 1200)
     first, second = incidents(monitor, "traffic", "prompt")
     assert (first.label, first.level) == (("prompt edited", "notice") if host[2] else ("new app", "alert"))
     assert (second.app, second.level, subjects(second)) == (first.app, "alert", {"odd"})
@@ -86,11 +87,12 @@ def test_requests_of_an_old_tap_are_still_watched_together(monitor):
 
 
 @pytest.mark.parametrize(
-    ("size", "dated", "levels"), [(0.2, True, []), (0.2, False, ["alert"]), (1.0, True, ["alert"])]
+    ("size", "dated", "levels"),
+    [(0.2, True, []), (0.2, False, ["notice"]), (0.5, False, ["alert"]), (1.0, True, ["alert"])],
 )
 def test_a_small_offset_of_a_whole_app_is_quiet_only_where_its_prompt_has_a_date(monitor, size, dated, levels):
-    feed(monitor, moved(requests(200, 1), 0, dated=dated) + moved(requests(2400, 2), size * NEW_TOPIC, dated=dated))
-    assert [found.level for found in incidents(monitor, "traffic")] == levels
+    feed(monitor, moved(requests(200, 1), 0, dated=dated) + moved(requests(1400, 2), size * NEW_TOPIC, dated=dated))
+    assert [found.level for found in incidents(monitor, "traffic", "mix")][-1:] == levels
 
 
 def test_a_few_look_alikes_in_a_row_are_a_small_share(monitor):

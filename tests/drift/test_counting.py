@@ -7,9 +7,11 @@ from latentwatch.baseline.census import EDGES, LEAST_MEMBERS, Census
 from latentwatch.baseline.features import Features
 from latentwatch.drift.counting import ALERT_BEYOND, BURST, Budget, Count, upper_bound
 from latentwatch.drift.traffic.proposals import EXCESSES
+from latentwatch.monitor import Monitor
 from latentwatch.signals.vectors import unit
 from latentwatch.util.clock import DAY
 from tests.golden.stories import LEARNED, baseline, pool
+from tests.support.synthetic import baseline, events_of, traffic
 
 
 def highest(members, bound):
@@ -61,3 +63,10 @@ def test_the_census_counts_a_cone_about_as_the_requests_themselves_do():
         at_edges = census.beyond_edges((census.means @ direction)[None])[0]
         assert at_edges == pytest.approx([census.inside(direction[None], [one]) for one in EDGES], rel=0.1, abs=0.2)
     assert np.quantile(ratios, 0.05) > 0.5 and np.median(ratios) < 1.5
+
+
+@pytest.mark.parametrize("seed", range(21, 25))
+def test_a_steady_topic_of_4_in_100_alerts_within_a_thousand_requests_and_stays_open(seed):
+    events = events_of(Monitor(None, [baseline()]), traffic(2400, seed, new_share=0.04))
+    notice, alert = (event for event in events if event.kind == "traffic")
+    assert (notice.level, alert.level) == ("notice", "alert") and alert.request_index < 1000

@@ -306,7 +306,7 @@ def test_turning_the_canaries_off_ends_their_finding(tmp_path):
     with started(tmp_path) as monitor:
         feed(monitor, canary_round() + canary_round(0.5))
     with closing(StateDir(tmp_path)) as state:
-        assert not stream_of(Monitor(ServerSettings(), state=state)).findings
+        assert not stream_of(Monitor(ServerSettings(without=["model"]), state=state)).findings
 
 
 def test_a_new_learner_does_not_inherit_the_last_ones_findings(tmp_path):

@@ -37,7 +37,9 @@ def built_in_examples(count: int = BUILT_IN, seed: int = 0) -> list[Example]:
 
 
 def plain_requests() -> list[str]:
-    return [text for texts in read_texts("topics").values() for text in texts if text.isascii() and 25 < len(text) < 120]
+    return [
+        text for texts in read_texts("topics").values() for text in texts if text.isascii() and 25 < len(text) < 120
+    ]
 
 
 def _examples(rng: random.Random) -> Iterator[Example]:

@@ -32,7 +32,7 @@ class Group:
     features: Features
     placed: Placed
     muted: NDArray[np.bool_]  # it is no evidence of `traffic`, since too little is known of its version
-    moved: Floats  # from 0 to 1: how far another prompt may have moved its kind of request, beyond the offset
+    moved: Floats  # the length of the offset that was taken off, for an edit or a date
 
     @property
     def serials(self) -> list[int]:

@@ -21,7 +21,6 @@ NEAR = 1.4  # times the lowest quarter's distance from the baseline; nearly all 
 LARGEST_EDIT = 1.0  # of the spread of the app's states; a sentence more comes to 0.25, and half a prompt to 0.8
 LARGEST_DATE = 0.6  # of a healthy request's length in its space
 DATE_MEMORY = 16  # requests; the date changes at once, and a longer memory would take that for a shift
-MOVED_BY_EDIT, MOVED_BY_DATE = 1.0, 0.7  # see `Group.moved`
 
 
 class _Nearest:

@@ -13,7 +13,7 @@ from latentwatch.apps import App, AppIndex, Match, Newcomers, Prompted
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.apps.routing.groups import DistinctRequest, Group
 from latentwatch.apps.routing.populations import Population, Variant
-from latentwatch.apps.routing.recentring import MOVED_BY_DATE, MOVED_BY_EDIT, DateOffset, Edit
+from latentwatch.apps.routing.recentring import DateOffset, Edit
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.features import Features
@@ -222,13 +222,14 @@ class Router:
         muted, moved = np.full(len(requests), population.is_new), np.zeros(len(requests), np.float32)
         for row, (request, variant) in enumerate(zip(requests, variants, strict=True)):
             point = placed.points[row]
+            before = point.copy() if variant or request.observation.dated else None
             if edit := self._edit_of(variant, population):
-                muted[row], moved[row] = not edit.apply(point, features, row), MOVED_BY_EDIT
+                muted[row] = not edit.apply(point, features, row)
             elif variant and population.lacks_reference:  # they are alike for their prompt's sake, which is no evidence
                 features.conversations[row] = variant.key
             if request.observation.dated and not population.lacks_reference:
                 muted[row] |= not self._date_of(population).apply(point)
-                moved[row] = max(moved[row], MOVED_BY_DATE)
+            moved[row] = 0 if before is None else np.linalg.norm(point - before)
         return Group(population, requests, apps, variants, features, placed, muted, moved)
 
     def _edit_of(self, variant: Variant | None, population: Population) -> Edit | None:

@@ -187,9 +187,11 @@ class AppWatch:
         yield from (Update(subject, label=self._label(suspect)) for subject, suspect in self.incidents.items())
         for rows in densest(window):
             direction = unit(window.headings[rows].sum(axis=0))
-            if all(trial.clusters[0].direction @ direction < SAME for trial in self.trials):
+            same = next((trial for trial in self.trials if trial.clusters[0].direction @ direction >= SAME), None)
+            if not same or same.is_frozen:  # then the latest requests give a truer cone, which keeps its evidence
                 trial = Suspect.proposed(rows, window, space.id, feature_width(self._context.layout))
-                self.trials = [*self.trials[: MAX_TRIALS - 1], trial]
+                trial.count = (same or trial).count
+                self.trials = [*[one for one in self.trials if one is not same][: MAX_TRIALS - 1], trial]
                 break
 
     def _sum_up(self, group: Group) -> Iterator[Result]:

@@ -50,15 +50,17 @@ def densest(window: Window) -> list[NDArray[np.intp]]:
     np.fill_diagonal(likeness, 0)
     chosen, seeds = np.zeros((SEEDS + 1, len(free)), np.float32), np.argsort(-likeness.sum(axis=1))[:SEEDS]
     chosen[np.arange(SEEDS)[:, None], np.column_stack([seeds, np.argsort(-likeness[seeds])[:, :FEWEST]])] = 1
-    chosen[-1] = 1  # an offset of all the requests, or a known kind that has grown
+    chosen[-1] = 1  # finds a known kind that has grown
     chosen *= free
     for _ in range(2):
         cosines, leans = _cones(window, chosen)
         rank = max(int(STRAYS * leans.shape[1]), 1)
         grown = cosines > np.partition(leans, -rank, axis=1)[:, -rank, None] + window.census.spread
         chosen = np.where(grown.sum(axis=1, keepdims=True) > 1, grown, chosen)
+    chosen = np.vstack([chosen, free], dtype=np.float32)  # an offset of all the requests
     gains = np.array([fit.gain for fit in fit_cones(window, chosen > 0, *_cones(window, chosen))])
-    return [np.flatnonzero(chosen[place]) for place in np.argsort(-gains) if gains[place] > 0]
+    order = [*np.argsort(-gains[:SEEDS]), *SEEDS + np.argsort(-gains[SEEDS:])]  # the last could hold two changes
+    return [np.flatnonzero(chosen[place]) for place in order if gains[place] > 0]
 
 
 def look_alikes(window: Window, row: int, striking: float, run_length: float) -> NDArray[np.intp] | None:

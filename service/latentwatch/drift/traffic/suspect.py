@@ -51,6 +51,10 @@ class Suspect:
     def topic(self) -> Topic:
         return Topic(tuple(self.clusters), self.app_share, self.usual, tuple(self.count.sums))
 
+    @property
+    def is_frozen(self) -> bool:
+        return not 0 < len(self._founders) < SHARPENED_ON
+
     def recount(self) -> None:
         """Takes its bound from the census as that is now."""
         self._bound = bound_of(usual_count(self.clusters, self._window.census), self._window)
@@ -82,7 +86,7 @@ class Suspect:
         self.tally.add(member)
         place = int(np.argmax([window.headings[row] @ one.direction / one.threshold for one in self.clusters]))
         self.add_to_prototype(features, place)
-        if place == len(self.clusters) - 1 and 0 < len(self._founders) < SHARPENED_ON:
+        if place == len(self.clusters) - 1 and not self.is_frozen:
             self._founders.add(member.serial)
             self._total, self._is_stale = self._total + window.headings[row], True
 

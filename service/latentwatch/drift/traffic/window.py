@@ -12,6 +12,7 @@ from latentwatch.drift.explanation import Member
 from latentwatch.observation import Floats, squared_lengths
 
 LENGTH = 192  # requests; more find a smaller share, and cost time for every request
+UNEVEN = 0.75  # of an edit's offset, by which it may move one kind of request beyond that; less gives false notices
 STEP = 8  # requests between two looks at the window; it divides LENGTH
 
 
@@ -47,7 +48,7 @@ class Window:
         """Takes at most `room` requests, and returns their rows.
 
         Where another prompt has `moved` a request, each known kind has moved its own way. So such a request is in a
-        cone only if it is nearer to that than to any known kind, times this factor.
+        cone only if it reaches further into it than that would explain.
         """
         rows = slice(self._next, self._next + len(points))
         self._next = rows.stop % LENGTH
@@ -57,7 +58,7 @@ class Window:
         self.cosines[rows] = self.cosines[:, rows].T
         self.leans[rows] = (self.census.means @ headings.T).T
         self.familiarity[rows] = (self.leans[rows] / self.census.lengths).max(axis=1)  # with the nearest known kind
-        self.floors[rows] = moved * self.familiarity[rows]
+        self.floors[rows] = UNEVEN * moved / np.maximum(self.lengths[rows], np.float32(1e-20))
         for row, (member, conversation) in enumerate(zip(members, conversations, strict=True), rows.start):
             self.members[row], self.serials[row], self.conversations[row] = member, member.serial, conversation
             self.weights[row] = 1 / np.count_nonzero(self.conversations == conversation) if conversation else 1
