@@ -11,7 +11,7 @@ from latentwatch.monitor import Monitor
 from latentwatch.signals.vectors import unit
 from latentwatch.util.clock import DAY
 from tests.golden.stories import LEARNED, baseline, pool
-from tests.support.synthetic import baseline, events_of, traffic
+from tests.support import synthetic
 
 
 def highest(members, bound):
@@ -67,6 +67,6 @@ def test_the_census_counts_a_cone_about_as_the_requests_themselves_do():
 
 @pytest.mark.parametrize("seed", range(21, 25))
 def test_a_steady_topic_of_4_in_100_alerts_within_a_thousand_requests_and_stays_open(seed):
-    events = events_of(Monitor(None, [baseline()]), traffic(2400, seed, new_share=0.04))
+    events = synthetic.events_of(Monitor(None, [synthetic.baseline()]), synthetic.traffic(2400, seed, new_share=0.04))
     notice, alert = (event for event in events if event.kind == "traffic")
     assert (notice.level, alert.level) == ("notice", "alert") and alert.request_index < 1000

@@ -19,7 +19,7 @@ from latentwatch.observation import Floats, Layout
 WARM_UP = 16  # requests, which are no evidence
 NEAR = 1.4  # times the lowest quarter's distance from the baseline; nearly all healthy requests lie within that
 LARGEST_EDIT = 1.0  # of the spread of the app's states; a sentence more comes to 0.25, and half a prompt to 0.8
-LARGEST_DATE = 0.6  # of a healthy request's length in its space
+LARGEST_DATE = 0.75  # of a healthy request's length in its space; real dates come to 0.45
 DATE_MEMORY = 16  # requests; the date changes at once, and a longer memory would take that for a shift
 
 
@@ -44,7 +44,7 @@ class _Nearest:
 
 
 class DateOffset:
-    """The offset of today's date, which follows the requests."""
+    """The offset of today's date, which follows the requests. Too large a one is no date's."""
 
     def __init__(self, space: TrafficSpace) -> None:
         self._mean, self._requests = np.zeros(space.width, np.float32), 0
@@ -56,7 +56,7 @@ class DateOffset:
         for near, _ in self._nearest.add(point, point):
             self._requests = min(self._requests + 1, DATE_MEMORY)
             self._mean = self._mean + (near - self._mean) / np.float32(self._requests)
-        point -= mean * np.float32(self._largest / max(float(np.linalg.norm(mean)), self._largest))
+        point -= mean * (np.linalg.norm(mean) <= self._largest)
         return is_known
 
 

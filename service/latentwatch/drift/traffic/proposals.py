@@ -55,7 +55,8 @@ def densest(window: Window) -> list[NDArray[np.intp]]:
     for _ in range(2):
         cosines, leans = _cones(window, chosen)
         rank = max(int(STRAYS * leans.shape[1]), 1)
-        grown = cosines > np.partition(leans, -rank, axis=1)[:, -rank, None] + window.census.spread
+        rare = np.partition(leans, -rank, axis=1)[:, -rank, None] + window.census.spread
+        grown = cosines > np.maximum(rare, REACH * cosines.max(axis=1, keepdims=True))
         chosen = np.where(grown.sum(axis=1, keepdims=True) > 1, grown, chosen)
     chosen = np.vstack([chosen, free], dtype=np.float32)  # an offset of all the requests
     gains = np.array([fit.gain for fit in fit_cones(window, chosen > 0, *_cones(window, chosen))])
