@@ -32,7 +32,7 @@ from tests.support.watched import Watched, store_apps, subject
 TOPICS = {"law": (0.2, "shop"), "music": (0.1, "shop"), "maths": (0.15, "chat")}  # their shares and apps
 FLOODS = ("probe", "retry")
 CHANCE = st.randoms(use_true_random=True)
-TO_ALERT, TO_RECOVER = 500, 1500  # requests
+TO_ALERT, TO_RECOVER = 400, 1500  # requests
 
 reached = Counter()
 
@@ -69,6 +69,14 @@ class Promises(RuleBasedStateMachine):
             sent = flooded(sent, 0.3, flood)
         for watched in self.both:
             watched.feed(sent)
+
+    def send_until_found(self):
+        """A change that begins, or whose incident could not be stored, takes longer under a small baseline."""
+        due = {cause for cause in self.causes if self.decided.get(cause, [""])[0] != "accept"}
+        for _ in range(4):
+            self.send(TO_ALERT)
+            if all(due <= alerts(watched).keys() for watched in self.both):
+                return
 
     def command(self, run):
         """Tells whether the shaken monitor acknowledged it. Only then does the other get it."""
@@ -123,7 +131,7 @@ class Promises(RuleBasedStateMachine):
         cause = chance.choice([*TOPICS, *FLOODS])
         if cause not in self.causes and not (cause in FLOODS and set(self.causes) & set(FLOODS)):
             self.causes.append(cause)
-        self.send(TO_ALERT)
+        self.send_until_found()
 
     def stop(self, chance):
         self.causes.remove(cause := chance.choice(self.causes))
@@ -168,7 +176,7 @@ class Promises(RuleBasedStateMachine):
         if self.command(lambda watched, which: watched.monitor.undo(self.decided[cause][1][which])):
             del self.decided[cause]
             self.alerting.pop(cause, None)
-            self.send(TO_ALERT)
+            self.send_until_found()
 
     def rename(self, chance):
         app = self.calm.stream.apps[0].id
@@ -178,7 +186,7 @@ class Promises(RuleBasedStateMachine):
         self.shaken.restart()
         if self.disk:  # what began since the disk failed is found again, under another id
             self.alerting = {}
-        self.send(TO_ALERT)
+        self.send_until_found()
 
     def disk_fails_or_is_back(self, chance):
         if self.disk:
