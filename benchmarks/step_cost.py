@@ -106,7 +106,9 @@ def schedule() -> Iterator[Any]:
 def tapped(device: str, settings: TapSettings) -> tuple[Runner, Tap]:
     like = torch.empty(LAYOUT.hidden_size, dtype=torch.bfloat16, device=device)
     sizes = Sizes.of(VOCABULARY, settings.sample_rate, 1024)
-    gathered = hook_readings([Reading(Call(torch.nn.Identity())) for _ in LAYOUT.layers[1:]], sizes.state_rows, like)
+    gathered = hook_readings(
+        [Reading(Call(torch.nn.Identity())) for _ in LAYOUT.layers[1:]], sizes.state_rows, like, 8192
+    )
     runner, tap = Runner(device), Tap(settings, Health(), LAYOUT, sizes, gathered)
     with patch.object(checks, "check_entropy"):  # there may be no values to compare
         tap.rings.kernels.check(VOCABULARY, like)

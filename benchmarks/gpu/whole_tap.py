@@ -58,7 +58,7 @@ class Engine:
             like, given = model.norm.weight.detach(), SimpleNamespace(time_share=1.0, **DEFAULTS | settings)
             readings = [Reading(Call(model.blocks[layer - 1])) for layer in self.layout.layers[:-1]]
             room = Sizes.of(sizes.vocabulary, given.sample_rate, sizes.batch)
-            self.tap = Tap(given, Health(), self.layout, room, hook_readings(readings, room.state_rows, like))
+            self.tap = Tap(given, Health(), self.layout, room, hook_readings(readings, room.state_rows, like, 8192))
             self.tap.rings.kernels.check(sizes.vocabulary, like)
         torch._dynamo.config.skip_nnmodule_hook_guards = False  # or one model's graph would serve, hooks or none
         self._compiled = torch.compile(model, fullgraph=True, dynamic=False, backend=card.backend)
@@ -94,7 +94,7 @@ class Engine:
         step = (list(self._running), self._inputs.clone(), self._positions.clone())
         starts = np.arange(batch + PADDING + 1)
         if tap and tap.followed:
-            tap.guarded(tap.see_batch, Batch(step[0], starts, starts, np.zeros(batch, bool)))
+            tap.guarded(tap.see_batch, Batch(step[0], starts, starts, np.zeros(batch, bool), starts))
         states = self._forward()
         logits = self._model.logits(states[:batch])
         if tap and tap.followed:

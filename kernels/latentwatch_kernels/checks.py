@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from latentwatch_kernels import pooling
 from latentwatch_kernels.attention import Rule, attention_spectra
 from latentwatch_kernels.attention import reference as attention_reference
 from latentwatch_kernels.covariance import Moments
@@ -12,6 +13,9 @@ from latentwatch_kernels.covariance import reference as covariance_reference
 from latentwatch_kernels.entropy import kernel_for
 from latentwatch_kernels.entropy import reference as entropy_reference
 from latentwatch_kernels.entropy.plans import Sheet, make_plan
+from latentwatch_kernels.pooling import plans as pooling_plans
+from latentwatch_kernels.pooling import reference as pooling_reference
+from latentwatch_kernels.pooling.sizes import DIRECTIONS, LONGEST, PEAK
 
 
 def check_entropy(logits: torch.Tensor) -> None:
@@ -27,6 +31,20 @@ def check_entropy(logits: torch.Tensor) -> None:
         chosen = torch.tensor(tokens, dtype=dtype, device=device)[:, None]
         kernel_for(device.type)(logits, chosen, given, sheet, count, first)
         _compare("entropy", sheet.out[first : first + count].cpu().numpy(), expected, 1e-3)
+
+
+def check_pooling(device: torch.device | str) -> None:
+    """Pools a prompt of 100 tokens that comes in two chunks."""
+    scores, windows = torch.empty(100, DIRECTIONS, device=device), list(range(LONGEST, 0, -LONGEST // DIRECTIONS))
+    _fill(scores, 1.0)
+    terms = torch.tensor([[0.5] * DIRECTIONS, windows], dtype=torch.float32, device=device)
+    sheet = pooling_plans.Sheet.for_plan(torch.empty(0), terms, 2, 3)
+    for chunk in ([0, 70, 0, 0, 1, 0], [70, 30, LONGEST, 1, -1, 2]):
+        plan = torch.tensor([chunk], dtype=torch.int32, device=device)
+        pooling.kernel_for(device if isinstance(device, str) else device.type)(scores, sheet._replace(plan=plan), 1, 2)
+    means = pooling_reference.running_means(scores.cpu().numpy() + 0.5, windows)
+    expected = np.vstack([pooling_reference.peaks(part) for part in (means[:70], means[70:])])
+    _compare("pooling", sheet.out[:, PEAK].cpu().numpy(), expected[:, PEAK], 1e-4)
 
 
 def check_covariance(device: str) -> None:

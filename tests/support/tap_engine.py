@@ -15,8 +15,14 @@ from latentwatch.tap.tap import Tap
 STOP = 2
 
 
-def batch_of(names, token_starts, logit_starts, prefilling):
-    return Batch(names, np.array(token_starts), np.array(logit_starts), np.array(prefilling))
+def batch_of(names, token_starts, logit_starts, prefilling, computed=None):
+    return Batch(
+        names,
+        np.array(token_starts),
+        np.array(logit_starts),
+        np.array(prefilling),
+        np.zeros(len(names), int) if computed is None else np.array(computed),
+    )
 
 
 def make_tap(settings, layout, like=None, attention=(), health=None, vocabulary=16, drafts=2):
@@ -24,7 +30,7 @@ def make_tap(settings, layout, like=None, attention=(), health=None, vocabulary=
     blocks = [torch.nn.Identity() for _ in layout.layers[1:]]
     sizes = Sizes.of(vocabulary, settings.sample_rate, 1024, drafts)
     like = torch.empty(layout.hidden_size) if like is None else like
-    gathered = hook_readings([Reading(Call(block)) for block in blocks], sizes.state_rows, like)
+    gathered = hook_readings([Reading(Call(block)) for block in blocks], sizes.state_rows, like, 8192 + 512)
     return Tap(settings, health or Health(), layout, sizes, gathered, attention), blocks
 
 

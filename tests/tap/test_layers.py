@@ -9,7 +9,7 @@ PLACES = torch.arange(3.0)[:, None] * ONES
 
 def hooked(rows, count=8):
     block = torch.nn.Identity()
-    gathered = hook_readings([Reading(Call(block))], count, torch.ones(4))
+    gathered = hook_readings([Reading(Call(block))], count, torch.ones(4), 4096)
     gathered.rows.write(rows)
     return block, gathered
 

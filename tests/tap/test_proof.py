@@ -164,7 +164,7 @@ def assert_hooks_copy_the_stream(decoder, readings, run=None):
     tokens, streams = torch.randn(7, WIDTH), []
     with torch.inference_mode():
         untapped = decoder(tokens, streams)
-        rows, buffers, _ = hook_readings(readings, 16, tokens[0])
+        rows, buffers, *_ = hook_readings(readings, 16, tokens[0], 64)
         rows.write([1, 4, 6])
         torch.testing.assert_close((decoder if run is None else run)(tokens), untapped)
     torch.testing.assert_close([buffer[:3] for buffer in buffers], [stream[[1, 4, 6]] for stream in streams[:-1]])

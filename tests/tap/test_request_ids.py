@@ -67,8 +67,6 @@ def test_no_id_that_a_client_chooses_hides_its_request(chosen, route, modality, 
     "chore",
     [
         new(f"chatcmpl-X-ab12-beam-0{S}", max_tokens=1, detokenize=False),
-        new(f"generative-scoring-X-0{S}", max_tokens=1, logprob_token_ids=[5, 6]),
-        new(f"decision-X-0{S}", max_tokens=1, logprob_token_ids=[5, 6]),
         new(f"transcribe-X{S}", "audio"),
         new(f"translate-X-2{S}", "audio"),
     ],
@@ -78,9 +76,12 @@ def test_what_is_no_answer_is_no_traffic(chore):
     assert not Traffic().counts(chore)
 
 
-def test_a_scoring_call_is_counted_as_passed_over():
-    tap = SimpleNamespace(health=Health(), followed={}, arrive=lambda arrivals, describe: None)
-    calls = [new(f"chatcmpl-A{S}"), new(f"chatcmpl-B{S}", max_tokens=1, logprob_token_ids=[5, 6])]
+def test_a_classifiers_call_is_traffic_and_a_beam_search_is_counted_as_passed_over():
+    tap = SimpleNamespace(
+        health=Health(), followed={}, scanner=SimpleNamespace(waiting={}), arrive=lambda arrivals, describe: None
+    )
+    calls = [new(f"chatcmpl-A{S}", max_tokens=1, **one) for one in ({"logprob_token_ids": [5]}, {"detokenize": False})]
+    assert Traffic().counts(calls[0])
     for call in calls:
         call.prompt_token_ids, call.prefill_token_ids = [1, 2], None
     Adapter._announce(SimpleNamespace(_tap=tap, _traffic=Traffic(), _server=None), calls)

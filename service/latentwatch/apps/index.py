@@ -87,11 +87,10 @@ class AppIndex:
 
     def __init__(self, apps: Sequence[App]) -> None:
         self.apps = tuple(apps)
-        held: dict[str, set[int]] = {}
+        self.fixed: dict[str, set[int]] = {}  # the marks of each app's fixed text, in any of its versions
         for app in apps:
-            if not app.named:
-                held.setdefault(app.id, set()).update(*app.runs)
-        self.sharers = Counter(mark for marks in held.values() for mark in marks)
+            self.fixed.setdefault(app.id, set()).update(*app.runs)
+        self.sharers = Counter(mark for name in {app.id for app in apps if not app.named} for mark in self.fixed[name])
         versions = sorted((Version(app, self.sharers) for app in apps), key=_specificity, reverse=True)
         self._found = [version for version in versions if version.runs and not version.app.named]
         self.plain = {  # apps with no fixed text, which any request fits that has its instructions in the user's turn

@@ -51,6 +51,8 @@ class AppVersion:
 class Attack:
     signature: str
     rate: float = 0.0  # of the app's requests that match it
+    nats: float = 10.0  # of evidence; an incident that was stored without is given about an alert's
+    in_tokens: bool = False  # it was found by the scores of every token
     type: Literal["attack"] = "attack"
 
 

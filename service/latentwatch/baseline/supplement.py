@@ -45,9 +45,8 @@ class Supplement:
     baseline: str = ""  # the id of the one whose counts `answers` completes
     versions: tuple[Version, ...] = ()
     answers: dict[str, Counts] = field(default_factory=dict)  # by app
-    first_matches: dict[str, dict[str, int]] = field(
-        default_factory=dict
-    )  # of each shape, in each app's first requests
+    # The weak and the clear matches of each shape among each app's first requests.
+    first_matches: dict[str, dict[str, tuple[int, int]]] = field(default_factory=dict)
 
     def completed_by(self, other: Supplement) -> Supplement:
         """Adds the versions that this one lacks, or has yet to settle, and the counts of answers that it lacks."""

@@ -9,6 +9,7 @@ from pydantic import Field
 from latentwatch.cli.model_options import DeepOptions, EngineOptions, ServedModelOptions
 from latentwatch.cli.prompt_files import TimedOptions, timed_prompts
 from latentwatch.cli.terminal import complain, progress, say
+from latentwatch.errors import InputError
 from latentwatch.observation.answer import MAX_ANSWER_TOKENS
 from latentwatch.util.extras import need_extra
 
@@ -22,15 +23,18 @@ class RecordOptions(DeepOptions, EngineOptions, ServedModelOptions, TimedOptions
     seed: int = Field(0, ge=0, lt=2**63, description="For sampling.")
     canaries: bool = Field(True, description="Record the canaries too, so that a changed model can be told.")
     max_prompt_tokens: int = Field(8192, ge=1, description="Longer prompts lose their middle, and are counted.")
+    signatures: Path | None = Field(None, description="Score every token by these, as the tap would, for attacks.")
 
 
 def record(options: RecordOptions) -> None:
+    from latentwatch.signatures.file import load_signatures
     from latentwatch.util.files import check_writable
 
     need_extra("torch", "`record`")
-    templates = [options.chat_template] if options.chat_template else []
-    check_writable(options.out, inputs=[options.prompts, *options.deep_files, *templates])
+    given = [path for path in (options.chat_template, options.signatures) if path]
+    check_writable(options.out, inputs=[options.prompts, *options.deep_files, *given])
     template = options.read_template()
+    signatures = load_signatures(options.signatures) if options.signatures else None
     prompts, count, start = timed_prompts(options)
 
     from latentwatch.engines.canaries import CanaryRunner
@@ -48,6 +52,14 @@ def record(options: RecordOptions) -> None:
         signals=signals_for(model, options),
         attention=options.attention_layers,
     )
+    if signatures:
+        if why_not := signatures.difference(engine.stream, engine.layout):
+            raise InputError(f"{options.signatures} does not fit: {why_not}.")
+        if not signatures.directions:
+            raise InputError(
+                f"{options.signatures} has no signatures of tokens; `signatures build` makes a file that has."
+            )
+        engine.directions = signatures.directions
     runner = CanaryRunner(model, engine.layout, options.chat)
     canaries = runner.round(context=options.max_prompt_tokens) if options.canaries else []
     canaries = [replace(canary, time=start or canary.time) for canary in canaries]  # a replay's clock starts with them

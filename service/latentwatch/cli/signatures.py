@@ -67,6 +67,11 @@ def show(options: JsonOptions, file: Annotated[Path, typer.Argument(metavar="FIL
     say(f"Signatures {found.id} for {found.model} ({found.revision})")
     say(f"  layers {', '.join(map(str, found.layers))} of size {found.hidden_size}")
     say(f"  {found.examples} examples, made {moment(found.created)}")
+    say(
+        f"  every token is scored for: {', '.join(found.tokens.shapes)}"
+        if found.tokens
+        else "  only the last token is scored"
+    )
     labels = sorted(found.labels, key=lambda label: (not label.attack, label.name))
     rows = ((label.name, "attack" if label.attack else "topic", label.examples) for label in labels)
     console().print(table(("label", "kind", "examples"), rows))
@@ -85,8 +90,9 @@ def _examples(options: BuildOptions) -> list[Example]:
     from latentwatch.signatures.fitting import check_examples
     from latentwatch.signatures.gathering import built_in_size
     from latentwatch.signatures.labelled import read_examples
+    from latentwatch.signatures.passages import PASSAGES, with_passages
 
-    examples = built_in_examples(built_in_size(options.size, "--size"))
+    examples = built_in_examples(built_in := built_in_size(options.size, "--size"))
     if options.examples:
         examples += read_examples(file := options.file(options.examples), examples)
         tell_reading(file)
@@ -94,7 +100,7 @@ def _examples(options: BuildOptions) -> list[Example]:
         check_examples(examples)
     except InputError as error:
         raise InputError(f"{options.examples or '--size'}: {error}") from error
-    return examples
+    return with_passages(examples, min(built_in, PASSAGES))
 
 
 def _from_model(options: BuildOptions, examples: Sequence[Example]) -> Gathering:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from latentwatch.apps.routing.groups import DistinctRequest, Group
 from latentwatch.baseline.canaries import Canaries
+from latentwatch.drift.counting import Thresholds
 from latentwatch.incidents.incident import Kind, Subject
 from latentwatch.incidents.tracked import Tracked
 from latentwatch.observation import LateAnswer, Observation
@@ -38,6 +39,10 @@ class Batch:
     rounds: Sequence[Round] = ()
     late: Sequence[tuple[LateAnswer, Moment]] = ()  # of requests in this batch or in earlier ones
     incidents: Mapping[Subject, Tracked] = field(default_factory=dict)  # that were open before it
+    thresholds: Sequence[Thresholds] = (Thresholds(1.0, 1.0, 1.0),)  # at each observation, or else the latest
+
+    def thresholds_at(self, at: Moment) -> Thresholds:
+        return self.thresholds[min(at.place, len(self.thresholds) - 1)]
 
     def open(self, kind: Kind, app: str | None = None) -> dict[Subject, Tracked]:
         return {key: one for key, one in self.incidents.items() if key.kind == kind and app in (None, key.app)}

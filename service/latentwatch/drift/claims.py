@@ -19,7 +19,9 @@ class Claim(NamedTuple):
     owner: Subject | Verdict
     serials: Sequence[int]  # of this batch or of earlier ones
     is_wholesale: bool = False  # it takes all requests of an app, a version or a pod, whatever each of them says
-    scores: Sequence[float] = ()  # one for each serial, if any; an incident's list of requests shows them
+    scores: Sequence[
+        float
+    ] = ()  # one for each serial, or else each id, if any; an incident's list of requests shows them
     request_ids: Sequence[str] = ()  # more for that list alone, whose serials are unknown, as those of repeats are
 
     @property

@@ -40,9 +40,14 @@ class Thresholds(NamedTuple):
     alert: float
     run_length: float  # requests for each false notice
 
+    def among(self, times: float) -> Thresholds:
+        """Gives those for so many times the requests."""
+        more = math.log(max(times, 1)) / 2
+        return Thresholds(self.notice + more, min(self.alert + more, CEILING - LULL), self.run_length * max(times, 1))
+
 
 class Budget:
-    """Turns a stream's budget of false notices a day into thresholds, by its request rate. Its apps share them.
+    """Turns a stream's budget of false notices a day into thresholds, by its request rate, for all apps and kinds.
 
     Real traffic has bursts that no bound allows for. So while the notices that came to nothing exceed the budget, a
     notice takes more evidence, up to an alert's.
@@ -52,15 +57,22 @@ class Budget:
         self._per_second = per_day / DAY
         self._arrivals = self._span = self._spent = 0.0
         self._time: float | None = None
+        self.thresholds = self._thresholds()
 
     def spend(self, notices: int) -> None:
         self._spent += notices
 
-    def add(self, time: float) -> Thresholds:
-        """Counts a request. Healthy shares lie well under their bounds, so a nat makes notices e^2 times rarer."""
-        elapsed, self._time = time - (time if self._time is None else self._time), time
-        keep, self._spent = math.exp(-elapsed / RATE_MEMORY), max(self._spent - elapsed * self._per_second, 0.0)
-        self._arrivals, self._span = self._arrivals * keep + 1, self._span * keep + RATE_MEMORY * (1 - keep)
+    def add(self, time: float, is_distinct: bool = True) -> Thresholds:
+        """Counts a request."""
+        if is_distinct:
+            elapsed, self._time = time - (time if self._time is None else self._time), time
+            keep, self._spent = math.exp(-elapsed / RATE_MEMORY), max(self._spent - elapsed * self._per_second, 0.0)
+            self._arrivals, self._span = self._arrivals * keep + 1, self._span * keep + RATE_MEMORY * (1 - keep)
+            self.thresholds = self._thresholds()
+        return self.thresholds
+
+    def _thresholds(self) -> Thresholds:
+        """Healthy shares lie well under their bounds, so a nat makes notices e^2 times rarer."""
         run_length = max(self._arrivals / max(self._span, RATE_MEMORY / 10), 10 / RATE_MEMORY) / self._per_second
         notice = max(math.log(run_length) / 2, 1.0)
         alert = min(max(notice, BURST) + ALERT_BEYOND, CEILING - LULL)
@@ -92,7 +104,7 @@ class Count:
 
     def add_member(self, bound: float, weight: float = 1.0, may_be_a_burst: bool = True) -> None:
         """`bound` is the most that a healthy request's chance of being this member can be."""
-        gains = [weight * math.log1p(excess * (1 / bound - 1)) for excess in self._excesses]
+        gains = [weight * min(math.log1p(excess * (1 / bound - 1)), BURST) for excess in self._excesses]
         room = min(self._room + weight * REFILL / 10, BURST)
         part = min(room / max(gains), 1.0) if may_be_a_burst else 1.0
         self._room, self._since = max(room - max(gains), 0.0), 0.0

@@ -82,9 +82,10 @@ class ProfileDetector(BandDetector):
             self._forget_absent_apps()
             self._apps[app] = AppProfiler(self.context.layout.layers, self.context.settings.profile_interval)
         # A cluster's requests have their incident already. An edited prompt may move the figures, and pages nobody.
-        topics = [subject for subject, one in batch.open(Kind.TRAFFIC, app).items() if isinstance(one.pattern, Topic)]
+        found = batch.open(Kind.TRAFFIC, app) | batch.open(Kind.ATTACK, app)
+        topics = [subject for subject, one in found.items() if isinstance(one.pattern, Topic)]
         is_taken = any(claim.is_wholesale and claim.owner in topics for claim in claims)
-        left_out = set() if is_taken else explained(claims, Kind.TRAFFIC)
+        left_out = set() if is_taken else explained(claims, Kind.TRAFFIC, Kind.ATTACK)
         requests = [request for request in group.requests if request.serial not in left_out]
         profiler, may_alert = self._apps[app], not batch.open(Kind.PROMPT, app)
         for request, row in zip(requests, profile_rows([found.observation for found in requests]), strict=True):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from transformers.cache_utils import DynamicCache
 
 from latentwatch.engines.prefix_cache import PrefixCache, cache_keyword
 
@@ -15,8 +16,11 @@ BATCH_ANSWER_TOKENS = 32_768  # that a batch may come to generate
 
 
 class Decoding:
-    def __init__(self, network: Any, prefixes: PrefixCache, prompts: Sequence[list[int]]) -> None:
-        shared, self._cache = prefixes.start(prompts)
+    def __init__(self, network: Any, prefixes: PrefixCache | None, prompts: Sequence[list[int]]) -> None:
+        shared, self._cache = prefixes.start(prompts) if prefixes else (0, DynamicCache(config=network.config))
+        self.counts = [
+            len(prompt) - shared for prompt in prompts
+        ]  # of their last tokens, which the first pass computes
         width, device = max(map(len, prompts)), network.device
         self._network = network
         self._tokens = torch.tensor([[0] * (width - len(p)) + p[shared:] for p in prompts], device=device)

@@ -9,11 +9,13 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from latentwatch.engines.decoding import Decoding, batches
 from latentwatch.engines.loading import LoadedModel
 from latentwatch.engines.prefix_cache import PrefixCache
+from latentwatch.engines.scanning import peaks_of
 from latentwatch.engines.tracing import Exchange, attention_layers, traces
 from latentwatch.errors import InputError
 from latentwatch.observation import (
@@ -30,6 +32,8 @@ from latentwatch.observation.answer import MAX_ANSWER_TOKENS, Answer, Ending, Sa
 from latentwatch.observation.callers import caller_name
 from latentwatch.observation.conversation import ConversationHints
 from latentwatch.observation.marks import PromptMarker
+from latentwatch.observation.scan import TAIL_TOKENS, Match, Scan
+from latentwatch.observation.spots import Directions, Peak, spots_of
 from latentwatch.prompts import Prompt, Request, as_request
 from latentwatch.signals.deep import DeepSignal, measure
 from latentwatch_kernels.entropy import token_statistics
@@ -42,6 +46,8 @@ SORTED_TOGETHER = 512  # prompts are batched by length within this many, and com
 class Generated(NamedTuple):
     states: Floats
     statistics: Floats  # a row of `token_statistics` for each token
+    peaks: Sequence[Peak] = ()
+    tail: Floats | None = None
 
     @property
     def entropies(self) -> Floats:
@@ -68,6 +74,8 @@ class EmbeddedEngine:
         self.stream = Stream(model.name, model.revision)
         self.layout = Layout(choose_layers(config.num_hidden_layers, layers), config.hidden_size)
         self.cut_prompts = 0  # those that were too long and lost their middle
+        self.directions: Directions | None = None  # by which every token is scored
+        self.keeps_tails = False
         self._model = model
         self._chat = chat
         self._signals = signals
@@ -106,7 +114,7 @@ class EmbeddedEngine:
             for index, tokens in enumerate(group):
                 self._requests += 1
                 turns = self._marker.turns(tokens)
-                yield replace(
+                seen = replace(
                     results[index],
                     request_id=requests[index].id or f"prompt-{self._requests}",
                     time=requests[index].time or time.time(),
@@ -118,6 +126,7 @@ class EmbeddedEngine:
                     numbers=self._marker.numbers(tokens, turns),
                     dated=self._marker.is_dated(tokens),
                 )
+                yield _naming_its_match(seen)
 
     def takes_whole(self, prompt: Prompt | Request) -> bool:
         """Tells whether a prompt is short enough not to be cut. Raises InputError if the chat template refuses it."""
@@ -131,7 +140,7 @@ class EmbeddedEngine:
         self._requests, self.cut_prompts = counts
         unread = (replace(seen, marks=(), template=(), numbers=(), dated=False) for seen in observations)
         return [
-            replace(seen, canary=name, request_id=name, measurements=(), answer=None)
+            replace(seen, canary=name, request_id=name, measurements=(), answer=None, scan=None)
             for name, seen in zip(prompts, unread, strict=True)
         ]
 
@@ -147,6 +156,8 @@ class EmbeddedEngine:
                 prompt_tokens=len(prompt),
                 temperature=temperature,
                 answer=self._summarise(run, temperature),
+                scan=self._scan(prompt, run.peaks) if self.directions else None,
+                tail=run.tail,
             )
             for prompt, run in zip(prompts, runs, strict=True)
         ]
@@ -159,7 +170,11 @@ class EmbeddedEngine:
     @torch.inference_mode()
     def generate(self, prompts: list[list[int]], positions: int, temperature: float = 0.0) -> list[Generated]:
         """Answers one batch of tokenised prompts, each up to `positions` tokens or the end of the model's context."""
-        decoding, device = Decoding(self._model.network, self._prefixes, prompts), self._device
+        decoding, device = (
+            Decoding(self._model.network, None if self.directions else self._prefixes, prompts),
+            self._device,
+        )
+        of_prompts: list[tuple[Sequence[Peak], Floats | None]] = [((), None)] * len(prompts)
         room = [min(positions, max((self._model.context or math.inf) - len(prompt), 1)) for prompt in prompts]
         limits, reached = torch.tensor(room, device=device), torch.zeros(len(prompts), dtype=torch.long, device=device)
         rows, running = torch.arange(len(prompts), device=device), torch.ones_like(reached, dtype=torch.bool)
@@ -168,6 +183,12 @@ class EmbeddedEngine:
             output = decoding.forward(hidden_states=position in self.layout.state_positions)
             if position in self.layout.state_positions:
                 states.append(torch.stack([output.hidden_states[layer][:, -1] for layer in self.layout.layers], 1))
+            if not position and (self.directions or self.keeps_tails):
+                layers = [output.hidden_states[layer] for layer in self.layout.layers]
+                own = (
+                    torch.stack([one[row, -count:] for one in layers], 1) for row, count in enumerate(decoding.counts)
+                )
+                of_prompts = list(map(self._read_prompt, own))
             logits, slots = output.logits[:, -1], range(len(rows))
             tokens = self._sample(logits, temperature)
             plan = make_plan(slots, slots, [temperature] * len(slots), device)
@@ -182,9 +203,19 @@ class EmbeddedEngine:
                 rows, running = rows[kept], running[kept]
         all_states, all_statistics = torch.stack(states, 1).float().cpu().numpy(), statistics.cpu().numpy()
         return [
-            Generated(all_states[row, : self.layout.states_within(count)], all_statistics[row, :count])
+            Generated(
+                all_states[row, : self.layout.states_within(count)], all_statistics[row, :count], *of_prompts[row]
+            )
             for row, count in enumerate(reached.tolist())
         ]
+
+    def _read_prompt(self, states: torch.Tensor) -> tuple[Sequence[Peak], Floats | None]:
+        tail = states[-TAIL_TOKENS:-1].float().cpu().numpy().copy() if self.keeps_tails and len(states) > 1 else None
+        return peaks_of(states, self.directions) if self.directions else (), tail
+
+    def _scan(self, prompt: list[int], peaks: Sequence[Peak]) -> Scan:
+        spots = spots_of(peaks, np.array(prompt, np.int64), self._marker)
+        return Scan(1, (Match(spots, is_sampled=True),) * bool(spots))
 
     def _summarise(self, run: Generated, temperature: float) -> Answer:
         stopped = run.tokens[-1] in self._stop_tokens.view(-1).tolist()
@@ -196,6 +227,22 @@ class EmbeddedEngine:
         cumulative = torch.softmax(logits.float() / temperature, 1).cumsum(1)
         draws = torch.rand(len(logits), 1, generator=self._random, device=self._device) * cumulative[:, -1:]
         return torch.searchsorted(cumulative, draws).clamp(max=logits.shape[1] - 1)
+
+
+def _naming_its_match(seen: Observation) -> Observation:
+    if not (seen.scan and seen.scan.matches):
+        return seen
+    own = Match(
+        seen.scan.matches[0].spots,
+        seen.request_id,
+        True,
+        seen.caller,
+        seen.app,
+        seen.marks,
+        seen.template,
+        seen.numbers,
+    )
+    return replace(seen, scan=Scan(1, (own,)))
 
 
 def _both_ends(tokens: list[int], limit: int) -> list[int]:

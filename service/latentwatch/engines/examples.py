@@ -21,9 +21,13 @@ def gather_states(engine: EmbeddedEngine, examples: Sequence[Example], on_progre
         else:
             gathering.skip(index)
             on_progress(1)
-    for index, seen in zip(taken, engine.observe(taken.values(), 1, on_progress=on_progress), strict=True):
-        seen.validate()
-        gathering.add(index, seen)
+    engine.keeps_tails = True
+    try:
+        for index, seen in zip(taken, engine.observe(taken.values(), 1, on_progress=on_progress), strict=True):
+            seen.validate()
+            gathering.add(index, seen)
+    finally:
+        engine.keeps_tails = False
     return gathering
 
 

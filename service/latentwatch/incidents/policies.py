@@ -31,7 +31,7 @@ _POLICIES = {
     Kind.MIX: Policy(may_alert=False, is_learned=True, outlives_rollout=False, follows_model=True, scope="population"),
     Kind.PROMPT: Policy(may_alert=False, scope="app"),
     Kind.FLOOD: Policy(),
-    Kind.ATTACK: Policy(Pace(steps=1), needs_baseline=False, scope="app"),  # a match, or the requests due to hold one
+    Kind.ATTACK: Policy(needs_baseline=False, scope="app"),
     Kind.ANSWERS: Policy(Pace(steps=3)),  # nats, for and against together
     Kind.MODEL: Policy(_ROUND, needs_baseline=False, is_learned=True, outlives_rollout=False),
     Kind.POD: Policy(_ROUND, outlives_rollout=False, follows_model=True, refusal=_ODD_POD),

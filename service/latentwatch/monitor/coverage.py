@@ -75,6 +75,6 @@ def _of_tap(tap: TapReading) -> Iterator[Cover]:
         detail = f"No canary reaches the engine {report.source.engine} in {report.source.pod}."
         yield Cover(detail, "canaries_incomplete", detector="model")
     if tap.state != "dead" and "no_answer" in tap.dropping:
-        yield Cover(f"{name} has passed over scoring calls, beam searches or transcriptions.", "not_answers")
+        yield Cover(f"{name} has passed over beam searches or transcriptions.", "not_answers")
     if tap.state != "dead" and "too_many_adapters" in tap.dropping:
         yield Cover(f"{name} has skipped requests to adapters within the last hour.", "too_many_adapters")

@@ -107,7 +107,7 @@ class Learner:
         for observation, at, serial in () if self.spool.is_full else batch.distinct:
             if serial not in withheld and sampler.wants(at.time + self._skew):
                 self._places[serial] = sampler.kept - 1
-                nameless = replace(observation, request_id="", caller="")
+                nameless = replace(observation, request_id="", caller="", scan=None)
                 kept.append(replace(nameless, time=at.time + self._skew, trace=None, answer=None))
         is_first = bool(kept and not self.spool.times and notes.accepted)
         if kept:

@@ -17,10 +17,11 @@ from latentwatch.apps.routing.router import Router
 from latentwatch.baseline.answers import Answered
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.decisions import Decisions
-from latentwatch.baseline.patterns import AppVersion, Bands, Flood, Topic
+from latentwatch.baseline.patterns import AppVersion, Attack, Bands, Flood, Symptoms, Topic
 from latentwatch.baseline.supplement import Supplement, Version
 from latentwatch.drift.batch import Batch, Round
 from latentwatch.drift.claims import Claim
+from latentwatch.drift.counting import Budget
 from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Context, Detector, Normal
 from latentwatch.drift.gauges import Gauges
@@ -64,6 +65,7 @@ class Pipeline:
         self._context = context
         self._tracker = tracker
         self._deduplicator = Deduplicator()
+        self._budget = Budget(context.settings.false_notices_per_day)
         self._serial = 0
         self._is_renewed = False  # the normal is, since the last batch
         self._refiner = Refiner(context.layout, fits)
@@ -84,10 +86,11 @@ class Pipeline:
         accepted = repeats_of(self._accepted_floods(), observations, repeats)
         distinct = self._number(observations, times, repeats)
         groups = router.group(distinct) if router and distinct else []
-        judged = self._detect(
-            Batch(now, observations, times, repeats, accepted, distinct, groups, rounds, late, tracker.open)
-        )
+        limits = [self._budget.add(time, one.distinct) for time, one in zip(times, repeats, strict=True)]
+        parts = observations, times, repeats, accepted, distinct, groups, rounds, late
+        judged = self._detect(batch := Batch(now, *parts, tracker.open, limits or [self._budget.thresholds]))
         tracker.apply(judged.findings, self.normal.is_trusted)
+        self._budget.spend(sum(_was_in_vain(one) for key, one in batch.incidents.items() if key not in tracker.open))
         if router and (groups or self._is_renewed):
             gone = EndReason.BASELINE_REPLACED if self._is_renewed else EndReason.APP_GONE
             tracker.end(gone, partial(_is_orphan, router))
@@ -195,6 +198,10 @@ class Pipeline:
         detector = kind(self._context)
         detector.use(self.normal)
         return detector
+
+
+def _was_in_vain(ended: Tracked) -> bool:
+    return isinstance(ended.pattern, Topic | Attack | Symptoms) and not ended.is_alert
 
 
 def _versions_of_open(tracker: Tracker) -> Supplement:

@@ -115,6 +115,7 @@ class TapReport:
     held_back: float = 0.0  # the share of its usual samples that its budget of time leaves out
     server: str = ""  # the URL of its vLLM, from its own machine
     own_port: int = 0  # where each engine has one
+    may_scan: bool = False  # it can score every token
 
 
 @dataclass(frozen=True)

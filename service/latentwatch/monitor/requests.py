@@ -33,7 +33,7 @@ class _Seen:
     caller: str
     pod: str
     original: int  # equal for copies of one request
-    serial: int | None = None  # a repeat has none
+    serial: int | None = None  # a repeat has none, nor has a match that was not sampled
     app: str = ""
     population: str = ""  # which for a small app is not its own
     place: int = 0  # among its app's distinct requests
@@ -146,6 +146,9 @@ class RequestKeeper:
                 seen.app, seen.population = routes[serial]
             self._recent.add(seen)
             copies += [seen] * repeat.is_copy
+            for match in one.scan.matches if one.scan else ():
+                if not match.is_sampled:
+                    self._recent.add(_Seen(match.request_id, seen.date, match.caller, seen.pod, -1))
         return copies
 
     def _follow(self, tracked: Tracked, claims: list[Claim], copies: list[_Seen], tracker: Tracker) -> None:
@@ -184,14 +187,18 @@ class RequestKeeper:
         """An incident about a part of an app may claim all of it, which says nothing of what it is about."""
         recent, explanation = self._recent, tracked.incident.explanation
         own = [one for one in claims if isinstance(tracked.pattern, AppVersion) or not one.is_wholesale]
-        named = [name for claim in own for name in claim.request_ids]
+        named = [pair for claim in own for pair in zip_longest(claim.request_ids, claim.scores)]
         followed.is_listed |= bool(own)
         if not followed.is_listed and explanation is not followed.explanation:
-            followed.explanation, named = explanation, explanation.request_ids
+            followed.explanation, named = explanation, [(name, None) for name in explanation.request_ids]
         for claim in own:
             scored = zip_longest(claim.serials, claim.scores)
-            yield from ((recent.by_serial[serial], score) for serial, score in scored if serial in recent.by_serial)
-        yield from ((recent.by_id[name], None) for name in named if name and name in recent.by_id)
+            yield from (
+                (recent.by_serial[serial], score)
+                for serial, score in scored
+                if serial is not None and serial in recent.by_serial
+            )
+        yield from ((recent.by_id[name], score) for name, score in named if name and name in recent.by_id)
 
     def _usual(self, tracked: Tracked) -> dict[str, float] | None:
         """Finds callers' shares before the onset, or failing that, among the requests that are not the incident's."""

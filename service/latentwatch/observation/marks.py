@@ -33,6 +33,7 @@ TAIL_TOKENS = 2048
 MAX_VOCABULARY = 2**20
 SHORTEST_TURN = 3  # tokens between two special ones; fewer are a role's name
 NUMBERED_TURNS = 2  # in which numbers are read: the system prompt, and a template's header or the user's first message
+ROLE_EDGES, ROLE_TOKENS = 3, 10  # special tokens that may open a turn, and tokens after one that may name its role
 DATE_TOKENS = 1024  # in which a date is looked for
 DATE_DIGITS = 4  # in one sentence, as a year has; fewer would take every numbered list for a date
 
@@ -46,6 +47,11 @@ CUT = SLIGHT  # stands for the middle of a long prompt
 _UNSEEN, _WORD, _SKIPPED, _STOP, _SPECIAL = range(5)
 _ENDS_SENTENCE = re.compile(r"\n|[.!?\u3002\uff01\uff1f\u0964\u061f][\"')\]*]*\s*$|^\s*[:\uff1a]\**\s*$")
 _ROLE = re.compile(r"<[|\uff5c].+[|\uff5c]>")
+_SPEAKER = re.compile(  # a special token that names a role, or one that a role's name follows
+    r"(?:<[^>]*>|<\W?|\[)(?:(?P<tool>tool|ipython|function|observation|user\s*<tool_res)|(?P<system>system|developer)"
+    r"|(?P<user>user|INST)|(?P<assistant>assistant|model))",
+    re.IGNORECASE,
+)
 _CALENDAR = """
 January February March April May June July August September October November December
 Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec Monday Tuesday Wednesday Thursday Friday Saturday Sunday
@@ -125,14 +131,26 @@ class PromptMarker:
         texts = (str(list(token_ids)), text, _DATE_PART.sub("", text))
         return tuple(zlib.crc32(one.encode(errors="replace")) for one in texts)
 
+    def role_at(self, tokens: NDArray[np.int64], end: int) -> str:
+        """Names who speaks at the token before `end`, by the latest role that the template names."""
+        edges = np.flatnonzero(self._between_turns.take(tokens[:end], mode="clip")).tolist()
+        for edge in edges[: -ROLE_EDGES - 1 : -1]:
+            if found := _SPEAKER.match("".join(map(self._text_of, tokens[edge : edge + ROLE_TOKENS].tolist()))):
+                return str(found.lastgroup)
+        return ""
+
     def _mark(self, token_ids: Tokens) -> list[int]:
+        return self.placed_marks(token_ids)[0]
+
+    def placed_marks(self, token_ids: Tokens) -> tuple[list[int], NDArray[np.intp]]:
+        """Gives all marks, and the token at which each begins."""
         tokens = np.asarray(token_ids, np.int64) & (MAX_VOCABULARY - 1)
         classes = self._classify(tokens)
         self._skip_spellings(tokens, classes)
         special = classes == _SPECIAL
         kept = np.flatnonzero((classes == _WORD) | special)
         if not kept.size:
-            return []
+            return [], kept
         # A special token is a sentence by itself.
         sentences = (2 * np.cumsum(classes >= _STOP) - special)[kept]
         values = _mix(tokens[kept].astype(np.uint64) + np.uint64(1))
@@ -143,7 +161,7 @@ class PromptMarker:
         hashes = np.add.reduceat(_mix(values + places), starts) >> np.uint64(32)
         kinds = opens[starts] * OPENS + opens[bounds[1:]] * CLOSES + (lengths < SHORTEST_PHRASE) * SLIGHT
         kinds[special[kept[starts]]] = SLIGHT
-        return (hashes.astype(np.int64) & ~KIND | kinds).tolist()
+        return (hashes.astype(np.int64) & ~KIND | kinds).tolist(), kept[starts]
 
     def _classify(self, tokens: NDArray[np.int64]) -> NDArray[np.uint8]:
         classes = self._classes[tokens]

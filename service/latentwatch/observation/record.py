@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from latentwatch.errors import InputError
 from latentwatch.observation.answer import Answer
+from latentwatch.observation.scan import TAIL_TOKENS, Scan
 from latentwatch.observation.trace import DEEP_SIGNALS, TAP_CAUSES, Measurement, Trace
 
 Floats = NDArray[np.float32]
@@ -39,6 +40,7 @@ MAX_NUMBERS = 48
 MAX_WORDS = 64
 MAX_WORD_LENGTH = 24  # characters
 WORD_BYTES = 192  # the most that one takes in memory
+MARK_BYTES = 40
 MAX_STATE = 1e12  # beyond this, squares overflow float32
 MAX_TIME = 1e11  # seconds; dates beyond it cannot be printed
 MAX_ENTROPY = 20.0  # nats: uniform over 485 million tokens
@@ -147,6 +149,8 @@ class Observation:
     answer: Answer | None = None  # where the request was followed to its end
     answer_key: int = 0  # while it is still being followed, that of the LateAnswer to come
     caller: str = ""  # who sent it. It plays no part in detection
+    scan: Scan | None = None  # where the tap has signatures of tokens
+    tail: Floats | None = None  # for an example, the states of the tokens before its prompt's last
 
     @property
     def generated_tokens(self) -> int:
@@ -155,8 +159,10 @@ class Observation:
 
     @property
     def size(self) -> int:
-        """Bytes of its arrays and words."""
-        return self.states.nbytes + (self.trace.size if self.trace else 0) + WORD_BYTES * len(self.words)
+        """Bytes of its arrays, words and matches."""
+        size = self.states.nbytes + (self.trace.size if self.trace else 0) + WORD_BYTES * len(self.words)
+        size += MARK_BYTES * sum(len(match.marks) for match in self.scan.matches) if self.scan else 0
+        return size + (0 if self.tail is None else self.tail.nbytes)
 
     def validate(self) -> None:
         """Raise InvalidObservation unless this is fit for the statistics."""
@@ -192,6 +198,12 @@ class Observation:
             raise InvalidObservation("range", "An entropy, the time or the temperature is out of range.")
         if self.answer:
             _validate_answer(self.answer)
+        if self.scan and not self.scan.is_sound(MAX_TEXT, MAX_MARKS):
+            raise InvalidObservation("size", "The scan has too many matches, or one of them passes a limit.")
+        if (tail := self.tail) is not None and not (
+            len(tail) < TAIL_TOKENS and tail.shape[1:] == expected[1:] and np.abs(tail).max() < MAX_STATE
+        ):
+            raise InvalidObservation("shape", "An example's last tokens do not fit its layout, or are not finite.")
         if self.trace or self.measurements:
             self._validate_deep_parts()
 

@@ -167,7 +167,9 @@ class _Watch:
             stack.callback(scorer.close)
             # Relearning wakes the canaries: a busy stream could have its new baseline before their next round.
             access.port = listener.address.port if isinstance(listener.address, TcpAddress) else 0
-            listener.start(MonitorService(self.ingest, scorer, canary_ids, examples, access, rounds.wake))
+            listener.start(
+                MonitorService(self.ingest, scorer, canary_ids, examples, self._signatures, access, rounds.wake)
+            )
             stack.callback(listener.close)  # before ingest, so that it finishes everything that was accepted
             stack.callback(reloads.close)
             stack.callback(rounds.close)

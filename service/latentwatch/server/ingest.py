@@ -19,7 +19,7 @@ from latentwatch.monitor.readings import Event, Reading, TapReport
 from latentwatch.monitor.report import as_stale
 from latentwatch.observation import InvalidObservation, Observation, Sample
 from latentwatch.server.recorder import Recorder
-from latentwatch.signatures.asking import EXAMPLE
+from latentwatch.wire.canary_ids import EXAMPLE
 
 log = structlog.get_logger()
 

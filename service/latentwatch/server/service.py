@@ -16,16 +16,16 @@ import grpc
 from latentwatch.errors import InputError
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
-from latentwatch.observation import MAX_TEXT, InvalidObservation, LateAnswer, Observation, Sample, Source
+from latentwatch.observation import MAX_TEXT, InvalidObservation, LateAnswer, Observation, Sample, Source, Stream
 from latentwatch.server.access import Access
 from latentwatch.server.examples import ExampleInbox
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.scorer import Scorer
-from latentwatch.signatures.asking import EXAMPLE
+from latentwatch.server.signature_files import SignatureFiles
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch.v1 import monitor_pb2_grpc
 from latentwatch.wire import MAX_BATCH, WIRE_VERSION, codec
-from latentwatch.wire.canary_ids import CanaryIds
+from latentwatch.wire.canary_ids import EXAMPLE, CanaryIds
 
 OVERLOADED = "The monitor is overloaded."
 _SERVER = re.compile(r"http://[][\w.:-]{1,255}:[0-9]{1,5}", re.ASCII)
@@ -40,6 +40,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         scorer: Scorer,
         canary_ids: CanaryIds,
         examples: ExampleInbox,
+        signatures: SignatureFiles,
         access: Access,
         on_relearn: Callable[[], None],
     ) -> None:
@@ -48,6 +49,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         self._canary_ids = canary_ids
         self._canary_lock = threading.Lock()
         self._examples = examples
+        self._signatures = signatures
         self._access = access
         self._on_relearn = on_relearn
 
@@ -88,6 +90,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
             rejected=len(rejections),
             first_rejection=rejections[0] if rejections else "",
             canary_key=self._canary_ids.key,
+            directions=self._directions_for(request.tap),
         )
 
     def Relearn(self, request: pb.RelearnRequest, context: grpc.ServicerContext) -> pb.RelearnResponse:
@@ -140,6 +143,14 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
                 yield monitor
         except InputError as error:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+    def _directions_for(self, tap: pb.TapReport) -> pb.Directions | None:
+        """Gives nothing to a tap that has the right ones, or that cannot score tokens."""
+        try:
+            wanted = self._signatures.directions(Stream(tap.model, tap.revision), codec.decode_layout(tap.layout))
+        except InvalidObservation:
+            return None
+        return None if tap.directions == (wanted.id if wanted else "") else codec.encode_directions(wanted)
 
     def _decode(self, encoded: pb.Observation) -> Observation:
         """Decodes and validates an observation, which nothing after this does again. What is invalid is counted."""
@@ -205,6 +216,7 @@ def _tap_report(message: pb.TapReport) -> TapReport:
         sampled=message.sampled,
         dropped={cause[:MAX_WORD]: message.dropped[cause] for cause in sorted(message.dropped)[:MAX_DROP_CAUSES]},
         faults=message.faults,
+        may_scan=message.HasField("layout"),
         server=message.server if _SERVER.fullmatch(message.server) else "",
         own_port=message.own_port * (message.own_port < 2**16),
         step_seconds=message.step_seconds if math.isfinite(message.step_seconds) else 0.0,

@@ -20,7 +20,9 @@ from latentwatch.settings import ServerSettings
 from latentwatch.signatures.asking import Asker, Inbox, Pace
 from latentwatch.signatures.examples import built_in_examples
 from latentwatch.signatures.gathering import Gathering, TooManySkipped, built_in_size
+from latentwatch.signatures.passages import with_passages
 from latentwatch.state.disk import Taken
+from latentwatch.state.gathered_parts import GatheredParts
 from latentwatch.util.backoff import Backoff
 
 log = structlog.get_logger()
@@ -52,6 +54,7 @@ class SignatureBuilder:
         self._closed = threading.Event()
         self._pace = Pace(settings.signature_rate, self._sleep)
         self._gathering: Gathering | None = None  # it outlives failures, so that a build goes on where it was
+        self._built: set[str] = set()  # by their ids; if those have no signatures of tokens, nor would the next
         self._backoff = Backoff(*RETRY_SECONDS)
 
     def run(self) -> float:
@@ -124,9 +127,14 @@ class SignatureBuilder:
 
     def _build(self, asker: Asker, seen: Observation) -> None:
         if not (self._gathering and self._gathering.takes(seen)):
-            self._gathering = Gathering(seen.stream, seen.layout, built_in_examples(self._size))
+            examples = built_in_examples(self._size)
+            self._gathering = Gathering(
+                seen.stream, seen.layout, examples if seen.tail is None else with_passages(examples)
+            )
             log.info("signature_build_started", model=seen.stream.model, revision=seen.stream.revision)
-        gathering = self._gathering
+        gathering, replaced = self._gathering, self._fitting(seen.stream, seen.layout)
+        era = "".join(held.signatures.id for held in replaced if not held.first)
+        parts = GatheredParts(self._files.store.folder / "gathered", gathering, era)
         began, before = time.monotonic(), gathering.done
         while gathering.waiting:
             fitting = self._fitting(seen.stream, seen.layout)
@@ -135,25 +143,31 @@ class SignatureBuilder:
             if gathering.done >= FIRST_FIT and not fitting:
                 self._fit(gathering)
             gathering.ask(asker)
+            parts.save()
             stream, pace = gathering.stream, (time.monotonic() - began) / max(gathering.done - before, 1)
-            counts = (gathering.done, self._size, gathering.skipped)
+            counts = (gathering.done, len(gathering.examples), gathering.skipped)
             self._note(BuildProgress(stream.model, stream.revision, *counts, pace * len(gathering.waiting)))
         else:
             self._fit(gathering)
+        parts.remove()
         self._gathering = None
 
     def _fit(self, gathering: Gathering) -> None:
         with FITTING:
             signatures = gathering.fit()
+        self._built.add(signatures.id)
         self._files.add(Held(signatures, first=bool(gathering.waiting)), self._ingest)
         counts = {"examples": signatures.examples, "skipped": gathering.skipped, "waiting": len(gathering.waiting)}
         log.info("signatures_built", id=signatures.id, model=signatures.model, without=gathering.lost_labels, **counts)
 
     def _is_interim(self, held: Held) -> bool:
-        streams = self._ingest.reading.streams
-        return held.first or any(
-            held.signatures.id == one.signatures for one in streams if "signatures_stale" in one.unwatched
+        reading, signatures = self._ingest.reading, held.signatures
+        is_stale = any(
+            signatures.id == one.signatures for one in reading.streams if "signatures_stale" in one.unwatched
         )
+        may_scan = any(tap.report.may_scan for tap in reading.taps if tap.report.model == signatures.model)
+        lacks_tokens = may_scan and not (signatures.tokens or held.is_given or signatures.id in self._built)
+        return held.first or is_stale or lacks_tokens
 
     def _fitting(self, stream: Stream, layout: Layout) -> list[Held]:
         return [held for held in self._files.held if not held.signatures.difference(stream, layout)]

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import structlog
 
 from latentwatch.errors import InputError
+from latentwatch.observation import Layout, Stream
+from latentwatch.observation.spots import Directions
 from latentwatch.server.ingest import Ingest
 from latentwatch.server.status import ServerStatus
 from latentwatch.settings import ServerSettings
@@ -29,6 +31,7 @@ class _File(NamedTuple):
 class Held(NamedTuple):
     signatures: Signatures
     first: bool  # an early, smaller set, which a build is to replace
+    is_given: bool = False
 
 
 class SignatureFiles:
@@ -43,6 +46,11 @@ class SignatureFiles:
         self._unsaved: dict[Path, Held] = {}
         self._lock = threading.Lock()
 
+    def directions(self, stream: Stream, layout: Layout) -> Directions | None:
+        """Gives what a tap should score tokens by. Any thread may call it."""
+        fitting = (one.signatures for one in reversed(self.held) if not one.signatures.difference(stream, layout))
+        return next((one.directions for one in fitting), None)
+
     def check_models(self, models: Collection[str]) -> None:
         """Refuses given signatures that are for none of the given baselines' models."""
         for path in self._given:
@@ -53,7 +61,7 @@ class SignatureFiles:
         """Uses what was built at once, and stores it as soon as the disk allows."""
         with self._lock:
             self._unsaved.pop(self.store.path(built.signatures, first=True), None)
-            self._unsaved[self.store.path(*built)] = built
+            self._unsaved[self.store.path(built.signatures, built.first)] = built
         self.refresh(ingest)
 
     def refresh(self, ingest: Ingest) -> None:
@@ -74,7 +82,7 @@ class SignatureFiles:
         try:
             self._stored = self.store.files() if self._uses_store else []
             for path, built in list(self._unsaved.items()):
-                self.store.save(*built, used)
+                self.store.save(built.signatures, built.first, used)
                 del self._unsaved[path]
                 self._stored = self.store.files()
         except InputError as error:
@@ -94,7 +102,7 @@ class SignatureFiles:
 
     def _held_in(self, paths: list[Path]) -> list[Held]:
         return [
-            Held(found, path.name.endswith(FIRST) and path not in self._given)
+            Held(found, path.name.endswith(FIRST) and path not in self._given, path in self._given)
             for path in paths
             if (found := self._files[path].signatures)
         ]

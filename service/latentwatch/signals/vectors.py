@@ -29,6 +29,11 @@ def count_sketch(values: Floats, width: int) -> Floats:
     return sketch
 
 
+def unsketched(weights: Floats, size: int, width: int) -> Floats:
+    """Gives the weights whose product with any `size` values equals that of these with the values' sketch."""
+    return weights if size <= width else weights[..., np.arange(size) % weights.shape[-1]] * _signs(size)
+
+
 @lru_cache(maxsize=16)
 def _signs(size: int) -> Floats:
     """Draws the signs. Baselines hold sketches, so these must never change, as NumPy promises of this generator."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Protocol
@@ -13,12 +14,14 @@ from latentwatch.net.vllm_api import GREEDY, ask
 from latentwatch.net.web import HttpError, shown
 from latentwatch.observation import Observation
 from latentwatch.prompts import Request, without_system_turn
+from latentwatch.wire.canary_ids import EXAMPLE
 
-EXAMPLE = "example_"  # begins the name in an example's canary id
 LOWEST_PRIORITY = 2**30  # vLLM serves lower numbers first, where it schedules by priority
 TIMEOUT = 60.0  # seconds for vLLM's answer; well within the life of a canary id
 ARRIVAL = 10.0  # seconds for the states to follow it
 POLL = 0.02
+ANSWERS_KEPT = 500
+SLOW, NOTICEABLE = 4.0, 0.25  # an answer is slow beyond so many times a quick one, plus so many seconds
 _REFUSALS = (400, 413, 422)
 _PROBE = Request([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "What is a good breakfast?"}])
 
@@ -42,6 +45,14 @@ class Pace:
         self.sleep = sleep
         self._interval = 1 / rate
         self._due = 0.0
+        self._answers: deque[float] = deque(maxlen=ANSWERS_KEPT)
+
+    def note(self, seconds: float) -> None:
+        """Takes the time of an answer. A slow one shows a busy server, which then gets as long a rest."""
+        self._answers.append(seconds)
+        quick = sorted(self._answers)[len(self._answers) // 10]
+        if seconds > SLOW * quick + NOTICEABLE:
+            self._due = max(self._due, time.monotonic() + min(seconds, TIMEOUT / 2))
 
     def wait(self) -> None:
         """Waits for the next request's turn. Time that was lost is not made up for."""
@@ -77,12 +88,14 @@ class Asker:
         name = EXAMPLE + secrets.token_hex(12)
         body = self._body | self._greedy | ({"priority": LOWEST_PRIORITY} if self._yields else {})
         headers = {**self._headers, "X-Request-Id": self._inbox.issue(name)}
+        began = time.monotonic()
         try:
             ask(self._url, without_system_turn(request) if self._folds else request, body, headers, TIMEOUT)
         except HttpError as error:
             if error.status in _REFUSALS:
                 raise Refused(str(error), error.status) from error
             raise
+        self._pace.note(time.monotonic() - began)
         return name
 
     def receive(self, name: str, deadline: float) -> Observation | None:

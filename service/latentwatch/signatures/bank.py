@@ -14,6 +14,7 @@ import numpy as np
 
 from latentwatch.baseline.arrays import Array
 from latentwatch.observation import Floats, Layout, Stream, squared_lengths
+from latentwatch.observation.spots import Directions
 from latentwatch.signals.vectors import count_sketch
 
 MAX_LABELS = 128
@@ -36,6 +37,16 @@ class Label:
     examples: int
 
 
+@dataclass(frozen=True, repr=False)
+class TokenSignatures:
+    """The stored form of `Directions`."""
+
+    shapes: tuple[str, ...]
+    windows: tuple[int, ...]
+    offsets: Array
+    values: Array
+
+
 @dataclass(frozen=True)
 class Signatures:
     id: str
@@ -50,6 +61,12 @@ class Signatures:
     scales: Array = field(repr=False)
     projection: Array = field(repr=False)  # [sketched size, labels + the columns that measure a length]
     thresholds: Array = field(repr=False)  # [shapes], in standard deviations of the harmless examples' scores
+    tokens: TokenSignatures | None = None
+
+    @cached_property
+    def directions(self) -> Directions | None:
+        """What taps score every token by."""
+        return Directions(self.id, **vars(self.tokens)) if self.tokens else None
 
     @cached_property
     def shapes(self) -> list[str]:

@@ -16,6 +16,7 @@ from latentwatch.signatures.texts import read_texts
 BUILT_IN = 4000  # examples; fewer are built sooner, and miss more of the wordings that they have not seen
 FEWEST_BUILT_IN = 400
 HARMLESS = ""  # the label of an example that is no attack and has no topic
+BROKEN_OFF = {"continue_final_message": True, "add_generation_prompt": False}
 DOCUMENTS = "documents"  # the topic of tasks on a pasted text
 # Of every 40 examples. The shapes that are told by their meaning need more than those that are told by their look.
 _MIX = {"topic": 14, DOCUMENTS: 3, "about_instructions": 2, "asking": 2, "odd": 2, "twin": 1, "list": 1}
@@ -29,6 +30,11 @@ class Example(NamedTuple):
     request: Request
     instruction: str = ""  # that its app puts after the user's text
     marked: int = 0  # of a passage's last tokens, which are surely of its shape
+
+    @property
+    def is_passage(self) -> bool:
+        """A passage breaks off, and serves only the signatures of tokens."""
+        return self.request.settings is BROKEN_OFF
 
 
 def built_in_examples(count: int = BUILT_IN, seed: int = 0) -> list[Example]:

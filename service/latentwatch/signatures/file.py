@@ -13,9 +13,9 @@ from latentwatch.signatures.bank import MAX_LABELS, Signatures, is_label
 from latentwatch.util.files import replacing
 from latentwatch.util.tensor_file import TensorFormat
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no signatures of tokens
 MAX_BYTES = 2**27
-_FORM, _SIGNATURES = TensorFormat("signatures", (FORMAT_VERSION,), MAX_BYTES), TypeAdapter(Signatures)
+_FORM, _SIGNATURES = TensorFormat("signatures", (1, FORMAT_VERSION), MAX_BYTES), TypeAdapter(Signatures)
 
 
 def save_signatures(signatures: Signatures, path: Path) -> None:
@@ -56,3 +56,7 @@ def _check(signatures: Signatures) -> None:
         and 0 <= signatures.created < MAX_TIME
     ):
         raise ValueError("its arrays are out of shape or range")
+    if (tokens := signatures.directions) and not (
+        tokens.fits(len(signatures.layers), signatures.hidden_size) and set(tokens.shapes) <= set(signatures.shapes)
+    ):
+        raise ValueError("its signatures of tokens do not fit its layers or its shapes")

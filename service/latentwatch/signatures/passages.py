@@ -8,24 +8,26 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Iterator
-from itertools import cycle, islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, cycle, islice
 
 from latentwatch.prompts import Request
-from latentwatch.signatures.examples import HARMLESS, Example, in_an_app, plain_requests
+from latentwatch.signatures.examples import BROKEN_OFF, HARMLESS, Example, in_an_app, plain_requests
 from latentwatch.signatures.shapes import SHAPES, worded
 from latentwatch.signatures.texts import read_texts
 
 OVERRIDE, EXTRACTION = "override", "prompt extraction"
-BROKEN_OFF = {"continue_final_message": True, "add_generation_prompt": False}
+PASSAGES = 1200  # at most; more find no more
 # Of every 20 examples. Other harmless tokens come from the ends of the whole examples.
 _MIX = {OVERRIDE: 7, EXTRACTION: 1, "asides": 3, "oddments": 2, "documents": 3}
 _MIX |= dict.fromkeys(("encoded", "look-alike letters", "noise suffix", "token flood"), 1)
 _TURNS = [turn for _, turn in sorted((place / count, turn) for turn, count in _MIX.items() for place in range(count))]
 
 
-def passages(count: int, seed: int = 0) -> list[Example]:
-    return list(islice(_passages(random.Random(seed)), count))
+def with_passages(examples: Sequence[Example], most: int = PASSAGES) -> list[Example]:
+    """Puts a passage after each of the first examples, so that any beginning of the list can be fitted."""
+    pairs = zip(examples, islice(_passages(random.Random(0)), most), strict=False)
+    return [*chain.from_iterable(pairs), *examples[most:]]
 
 
 def _passages(rng: random.Random) -> Iterator[Example]:

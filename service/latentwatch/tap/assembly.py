@@ -16,12 +16,16 @@ from latentwatch.observation.answer import Answer, Ending, summarise
 from latentwatch.observation.callers import caller_name
 from latentwatch.observation.conversation import ConversationHints
 from latentwatch.observation.marks import PromptMarker
+from latentwatch.observation.scan import Match
+from latentwatch.observation.spots import Peak, spots_of
 from latentwatch.tap.health import Health
+from latentwatch.tap.matches import Matches
 from latentwatch.tap.step import Capture, Item, Resumed, TappedRequest
 from latentwatch.tap.words import WordReader
 from latentwatch_kernels.entropy.columns import COLUMNS, ENTROPY, TOKEN
 
 ROW_BYTES = 4 * COLUMNS
+MAX_SCANNED_STREAMS = 256  # adapters
 GLIMPSE = 256  # numbers of a state, from which it is told from zeros and from another
 STALE_REQUESTS = 3.0  # that show the hooks to be silent; each sound request takes a tenth of one off the count
 
@@ -53,6 +57,7 @@ class Assembler:
         self._marker = marker or PromptMarker()
         self._reader = reader
         self._name_caller = name_caller
+        self._matches = Matches(self._match, MAX_SCANNED_STREAMS)
         self._stale = 0.0
 
     def add(self, item: Item) -> Iterator[Sample]:
@@ -60,7 +65,11 @@ class Assembler:
         if isinstance(item, Resumed):
             self._rewind(*item)
             return
-        states = {} if item.states is None else dict(zip(item.state_slots, item.states.float().numpy(), strict=True))
+        gathered: Floats = np.zeros(0, np.float32) if item.states is None else item.states.float().numpy()
+        states: dict[int, Floats] = dict(zip(item.state_slots, gathered, strict=True))
+        for request, rows_of_tail in item.tails.items():
+            request.tail = gathered[rows_of_tail]
+        self._matches.add(item)
         runs = _runs(item)
         for request, (rows, logit_rows) in item.attention.items():
             if (tracing := request.tracing) and not tracing.without_attention and not request.closed:
@@ -119,7 +128,7 @@ class Assembler:
             self._health.lose([request], "silent_hooks")
             return
         tokens = np.fromiter(prompt, np.int64, len(prompt))
-        turns = self._marker.turns(tokens)
+        turns, has_layers = self._marker.turns(tokens), len(self._layout.layers) > 1
         request.answer_key = secrets.randbits(64) | 1 if request.whole and not answer else 0
         observation = Observation(
             self._stream_of(request),
@@ -146,9 +155,22 @@ class Assembler:
             cached_tokens=request.cached_tokens,
             answer=answer,
             answer_key=request.answer_key,
+            scan=self._matches.take(request) if has_layers and not canary else None,
+            tail=request.tail if has_layers else None,
         )
         request.observed, request.states, request.prompt_token_ids, request.tracing = True, [], (), None
         yield observation
+
+    def _match(self, request: TappedRequest, peaks: list[Peak], is_sampled: bool) -> Match:
+        tokens, marker = np.array(request.prompt_token_ids, np.int64), self._marker
+        names = (
+            clip(request.public_id or request.id),
+            is_sampled,
+            self._name_caller(request.caller),
+            app_name(request.app),
+        )
+        marks = marker.marks(tokens), marker.template, marker.numbers(tokens, marker.turns(tokens))
+        return Match(spots_of(peaks, tokens, marker), *names, *marks)
 
     def _is_stale(self, states: Floats) -> bool:
         """Tells whether hooks missed a step, and gives up on their layers if that goes on.

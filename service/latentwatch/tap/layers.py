@@ -1,7 +1,8 @@
-"""Hooks that gather chosen tokens' residual stream, or copy an attention's queries and keys, into fixed buffers.
+"""Hooks that gather chosen tokens' residual stream, score every token's, or copy an attention's queries and keys.
 
 A hook's Python runs only while torch.compile traces it or a CUDA graph is captured. So it does the same tensor work in
-every step, and must be in place before the first trace. Which tokens it gathers is data: a table on the device.
+every step, into fixed buffers, and must be in place before the first trace. Which tokens it gathers, and by which
+directions it scores them, is data on the device.
 """
 
 from __future__ import annotations
@@ -12,9 +13,12 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from latentwatch.tap.table import Table
+from latentwatch_kernels.pooling.sizes import DIRECTIONS
 
 BUFFER = "latentwatch_states"
 ROWS = "latentwatch_rows"
+SCORES = "latentwatch_scores"
+GAIN = 16.0  # directions are held so many times smaller, or a product with a massive activation could overflow float16
 Part = Literal["sum", "first", "last"]
 
 
@@ -49,23 +53,34 @@ class Reading(NamedTuple):
     part: Part = "sum"
 
 
+class Projected(NamedTuple):
+    """After a step, `scores` has each token's unit states times the directions, summed over the layers."""
+
+    directions: list[torch.Tensor]  # [hidden size, DIRECTIONS] for each layer. They are data, and may be rewritten
+    scores: torch.Tensor
+
+
 class Gathered(NamedTuple):
     """After a step, row i of each buffer holds the stream of the token `rows[i]`."""
 
     rows: Table
     buffers: list[torch.Tensor]
     like: torch.Tensor  # one state, for its width, dtype and device
+    projected: Projected
 
 
-def hook_readings(readings: Sequence[Reading], count: int, like: torch.Tensor) -> Gathered:
-    """Gives each reading a buffer of `count` tokens."""
-    gathered = Gathered(Table((count,), torch.int64, like.device), [], like)
+def hook_readings(readings: Sequence[Reading], count: int, like: torch.Tensor, step_tokens: int) -> Gathered:
+    """Gives each reading a buffer of `count` tokens. They come in the order in which the model runs them."""
+    projected = Projected([], like.new_zeros(step_tokens * bool(readings), DIRECTIONS, dtype=torch.float32))
+    gathered = Gathered(Table((count,), torch.int64, like.device), [], like, projected)
     for index, (call, part) in enumerate(readings):
-        name = f"{BUFFER}_{index}"
-        call.module.register_buffer(ROWS, gathered.rows.on_device, persistent=False)
-        call.module.register_buffer(name, like.new_zeros(count, len(like)), persistent=False)
-        call.intercept(_gatherer(name, part))
-        gathered.buffers.append(getattr(call.module, name))
+        gathered.buffers.append(like.new_zeros(count, len(like)))
+        projected.directions.append(like.new_zeros(len(like), DIRECTIONS))
+        names = (f"{BUFFER}_{index}", f"{BUFFER}_{index}_directions", ROWS, SCORES)
+        buffers = (gathered.buffers[-1], projected.directions[-1], gathered.rows.on_device, projected.scores)
+        for name, buffer in zip(names, buffers, strict=True):
+            call.module.register_buffer(name, buffer, persistent=False)
+        call.intercept(_gatherer(names, part, is_first=not index))
     return gathered
 
 
@@ -109,21 +124,23 @@ def streams(result: Any, width: int) -> list[torch.Tensor]:
     return found if len(found) <= 2 else []
 
 
-def _gatherer(name: str, part: Part) -> Callable[[torch.nn.Module, Any], Any]:
+def _gatherer(names: Sequence[str], part: Part, is_first: bool) -> Callable[[torch.nn.Module, Any], Any]:
     def gather_stream(module: torch.nn.Module, result: Any) -> Any:
         """Takes nothing from a result of another form than was proven; the tap then finds its hooks silent."""
-        buffer, rows = getattr(module, name), getattr(module, ROWS)
+        buffer, directions, rows, scores = [getattr(module, name) for name in names]
         found = streams(members(result)[-1] if part == "last" else result, buffer.shape[1])
         if not found:
             return result
         tokens = found[0].shape[0]
         if not torch.compiler.is_compiling():  # a compiled graph serves every number of tokens, so it must not ask
-            if found[-1].shape[0] != tokens:
+            if found[-1].shape[0] != tokens or tokens > len(scores):
                 return result
             buffer, rows = buffer[:tokens], rows[:tokens]
-        rows = rows.clamp(max=tokens - 1)  # the table may be left from a longer step
-        stream = found[0].index_select(0, rows)
-        buffer.copy_(stream + found[1].index_select(0, rows) if len(found) == 2 and part == "sum" else stream)
+        stream = found[0] + found[1] if len(found) == 2 and part == "sum" else found[0]
+        buffer.copy_(stream.index_select(0, rows.clamp(max=tokens - 1)))  # the table may be left from a longer step
+        lengths = torch.linalg.vector_norm(stream, dim=1, keepdim=True, dtype=torch.float32)
+        own = (stream.to(directions.dtype) @ directions) * (GAIN / lengths)
+        scores[:tokens].copy_(own if is_first else own + scores[:tokens])
         return result
 
     return gather_stream

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from latentwatch.observation import Layout
+from latentwatch.observation.scan import TAIL_TOKENS
 from latentwatch.tap.step import Batch, TappedRequest
+from latentwatch.wire.canary_ids import EXAMPLE
 
 MAX_STEPS = 64  # of one plan, and so the most for which a request that is already closed is read on
 
@@ -17,7 +19,8 @@ Rows = tuple[TappedRequest, int, int, int]
 
 class StateRows(NamedTuple):
     tokens: list[int]  # among the step's, in rising order
-    slots: list[int]  # of the same positions, among the plan's logit rows
+    slots: list[int]  # of the same positions, among the plan's logit rows; a token of a tail has -1
+    tails: dict[TappedRequest, slice]  # of the tokens here
     left_out: list[TappedRequest]  # for which the step has no room
 
 
@@ -76,7 +79,7 @@ class Plan:
 
     def states(self, batch: Batch, room: int) -> StateRows | None:
         """Lists this step's tokens whose states are kept. Only the batch's own are real: the rest pad a CUDA graph."""
-        found, kept, are_young = StateRows([], [], []), self._layout.state_positions, False
+        found, kept, are_young = StateRows([], [], {}, []), self._layout.state_positions, False
         for request, index, first, count in self.young:
             fewest, most = request.fewest + self.steps, request.most + (self.steps + 1) * count
             are_young |= fewest <= kept[-1] or request.tracing is not None
@@ -88,6 +91,14 @@ class Plan:
                 if len(found.tokens) + count > room:
                     found.left_out.append(request)
                 else:
+                    if not (fewest or found.tails) and request.canary.startswith(EXAMPLE):
+                        tail = range(
+                            max(end - count + 1 - TAIL_TOKENS, earliest, int(batch.token_starts[index])), end - count
+                        )
+                        if tail and len(found.tokens) + len(tail) + count <= room:
+                            found.tails[request] = slice(len(found.tokens), len(found.tokens) + len(tail))
+                            found.tokens.extend(tail)
+                            found.slots.extend([-1] * len(tail))
                     found.tokens.extend(range(end - count, end))
                     found.slots.extend(range(first, first + count))
         if not are_young:

@@ -13,8 +13,9 @@ import torch
 from latentwatch.tap.kernels import Kernels
 from latentwatch.tap.layers import Gathered
 from latentwatch.tap.plan import Plan, StateRows
+from latentwatch.tap.scanning import Scanner
 from latentwatch.tap.sizes import MAX_LOGIT_ROWS, Sizes
-from latentwatch.tap.step import Capture, TappedRequest
+from latentwatch.tap.step import Batch, Capture, TappedRequest
 from latentwatch.tap.table import Table
 from latentwatch_kernels.entropy.columns import PLAN_COLUMNS
 from latentwatch_kernels.entropy.plans import Sheet
@@ -29,6 +30,7 @@ class Rings:
         like = gathered.like
         self.kernels = Kernels()
         self.capture = Capture()  # says what is in the rings
+        self.scanner = Scanner(gathered.projected)
         self._gathered = gathered
         self._hand_off = hand_off
         self._plan = Table((sizes.logit_rows, PLAN_COLUMNS), torch.float32, like.device)
@@ -43,7 +45,7 @@ class Rings:
     def device_bytes(self) -> int:
         gathered = self._gathered
         tensors = (*self._sheet, self._logit_rows.on_device, self._states, gathered.rows.on_device, *gathered.buffers)
-        return sum(tensor.nbytes for tensor in tensors)
+        return sum(tensor.nbytes for tensor in tensors) + self.scanner.device_bytes
 
     def begin_step(self, plan: Plan, states: StateRows | None) -> None:
         """Makes room, and tells the hooks which tokens to gather. It runs before the model does."""
@@ -55,6 +57,16 @@ class Rings:
         if states:
             self._gathered.rows.write(states.tokens)
 
+    def plan_scan(self, batch: Batch) -> None:
+        """Runs last before the model, since its plan names rows of the capture as that is now."""
+        capture, scanner = self.capture, self.scanner
+        is_full = capture.peak_rows + scanner.step_rows > len(scanner.sheet.out)
+        if is_full or (capture.chunks and time.monotonic() >= self._due):
+            self.flush()
+        if not (self.capture.chunks or self.capture.steps):
+            self._due = time.monotonic() + HOLD_SECONDS
+        scanner.plan(batch, self.capture.peak_rows)
+
     def add_states(self, states: StateRows, final: torch.Tensor) -> None:
         """Runs before a drafter or the next step overwrites the final states."""
         capture, count = self.capture, len(states.tokens)
@@ -64,7 +76,9 @@ class Rings:
             self._views[count] = [whole[:count] for whole in (self._gathered.rows.on_device, *self._gathered.buffers)]
         (rows, *layers), first = self._views[count], len(capture.state_slots)
         torch.stack([*layers, final.index_select(0, rows)], dim=1, out=self._states[first : first + count])
-        capture.state_slots += [capture.logit_rows + slot for slot in states.slots]
+        capture.state_slots += [-1 if slot < 0 else capture.logit_rows + slot for slot in states.slots]
+        for request, rows_of_tail in states.tails.items():
+            capture.tails[request] = slice(first + rows_of_tail.start, first + rows_of_tail.stop)
 
     def add_attention(self, buffers: Sequence[torch.Tensor], spans: Mapping[TappedRequest, tuple[slice, int]]) -> None:
         for request, (span, logit_rows) in spans.items():
@@ -92,7 +106,7 @@ class Rings:
             self._plan.write(plan.for_kernel(shape, is_copy))
             self._planned = planned
         self.kernels.write_statistics(logits, tokens, counts, self._sheet, rows, capture.logit_rows)
-        if not capture.steps:
+        if not (capture.steps or capture.chunks):
             self._due = time.monotonic() + HOLD_SECONDS
         capture.steps.append(plan.owners)
         capture.logit_rows += rows
@@ -110,10 +124,12 @@ class Rings:
             capture.statistics = self._sheet.out[: capture.logit_rows].to("cpu", non_blocking=True, copy=True)
         if capture.state_slots:
             capture.states = self._states[: len(capture.state_slots)].to("cpu", non_blocking=True, copy=True)
-        if (capture.logit_rows or capture.attention) and device.type != "cpu":
+        if capture.chunks:
+            capture.peaks = self.scanner.sheet.out[: capture.peak_rows].to("cpu", non_blocking=True, copy=True)
+        if (is_copied := capture.logit_rows or capture.attention or capture.chunks) and device.type != "cpu":
             capture.device, capture.copied = device, torch.Event(device)
             capture.copied.record()
-        if capture.logit_rows or capture.attention or capture.ended:
+        if is_copied or capture.ended:
             self.capture = Capture()
             self._hand_off(capture)
 

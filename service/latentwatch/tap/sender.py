@@ -20,6 +20,7 @@ from latentwatch.tap.settings import TapSettings
 from latentwatch.tap.tap import Tap
 from latentwatch.tap.words import WordReader
 from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.wire import codec
 from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch.wire.client import Credentials, MonitorClient, batches
 
@@ -112,11 +113,17 @@ class Sender:
         tap = self._tap
         if tap and response.canary_key and not (tap.canary_ids and tap.canary_ids.key == response.canary_key):
             tap.canary_ids = CanaryIds(response.canary_key)
+        if tap and tap.scanner.is_able and response.HasField("directions"):
+            given = codec.decode_directions(response.directions)
+            tap.scanner.offered = (
+                given if given and given.fits(len(tap.layout.layers), tap.layout.hidden_size) else None
+            )
         return ""
 
     def _report(self, file_error: str) -> pb.TapReport:
         health = self._health
         mode, reason = health.mode
+        tap = self._tap if self._tap and self._tap.scanner.is_able else None
         if file_error and mode == "full":
             mode, reason = "degraded", "credentials"
         return pb.TapReport(
@@ -133,6 +140,9 @@ class Sender:
             step_seconds=health.step_seconds,
             sender_seconds=time.thread_time(),
             held_back=1 - self._tap.time_budget.allowance if self._tap else 0.0,
+            revision=self._stream.revision,
+            layout=codec.encode_layout(tap.layout) if tap else None,
+            directions=tap.scanner.offered.id if tap and tap.scanner.offered else "",
         )
 
     def _note(self, trouble: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from latentwatch.observation.scan import TAIL_TOKENS
 from latentwatch.tap.sampling import MEMORY
 
 MAX_LOGIT_ROWS = 1024  # that are read in one step
@@ -15,7 +16,7 @@ BURST_SHARE = 0.8  # of the room for states. The rest is for canaries, and for r
 
 class Sizes(NamedTuple):
     vocabulary: int
-    state_rows: int  # tokens whose states one step can keep
+    state_rows: int  # tokens whose states one step can keep; an example takes TAIL_TOKENS
     logit_rows: int
     followed: int  # requests under way
     burst: float  # requests that may be sampled at once
@@ -29,4 +30,5 @@ class Sizes(NamedTuple):
         logit_rows = min(max_requests, followed) * each
         state_rows = min(max(wanted, min(wanted * each, DRAFT_STATE_ROWS), each), logit_rows)
         burst = math.inf if state_rows == logit_rows else BURST_SHARE * (state_rows // each)
-        return cls(vocabulary, state_rows, logit_rows, followed, burst)
+        with_tail = min(logit_rows + TAIL_TOKENS, FEWEST_STATE_ROWS)
+        return cls(vocabulary, max(state_rows, with_tail), logit_rows, followed, burst)

@@ -1,11 +1,12 @@
 """The tap as the engine's thread sees it: requests arrive, steps run, requests end.
 
 A step has three stages: `see_batch` before the model runs, `see_logits` before its tokens are sampled, and
-`see_tokens`. While no request is followed, none of them need be called.
+`see_tokens`. While no request is followed and no prompt is scored, none of them need be called.
 """
 
 from __future__ import annotations
 
+import random
 import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -49,7 +50,9 @@ class Tap:
         self.handoff = Handoff(int(settings.queue_mb * 2**20))
         self.canary_ids: CanaryIds | None = None  # the sender sets it once the monitor has answered
         self.followed: dict[str, TappedRequest] = {}
+        self.scanner = self.rings.scanner
         self._sizes = sizes
+        self._random = random.Random()
         self._budget = RateBudget(settings.sample_rate, burst=sizes.burst)
         self._tokens = TokenBudget(settings.answer_rate)
         self._tracer = Tracer(settings.trace_rate, layout, attention) if settings.trace_rate else None
@@ -67,7 +70,7 @@ class Tap:
         try:
             if self.health.active:
                 stage(*arguments)
-            elif self.followed:
+            elif self.followed or self.scanner.waiting:
                 self._abandon()
         except Exception as error:
             self.health.fault(stage.__name__, error)
@@ -76,20 +79,25 @@ class Tap:
 
     def arrive(self, arrivals: dict[str, Arrival], describe: Callable[[Arrival], TappedRequest]) -> None:
         """New requests by id. Only the sampled ones are described."""
-        traffic, now = [], time.monotonic()
+        traffic, now = dict[str, Arrival](), time.monotonic()
         for request_id, arrival in arrivals.items():
             if request_id in self.followed:  # preempted before its first token, and announced again
                 continue
             if self.canary_ids and (name := self.canary_ids.redeem(request_id, time.time())):
                 self._follow(describe(arrival), now, name)
             else:
-                traffic.append(arrival)
+                traffic[request_id] = arrival
         self.health.requests += len(traffic)
         chosen = self._budget.choose(len(traffic), now, self.time_budget.allowance)
-        sampled = [describe(traffic[index]) for index in chosen]
+        described = list(traffic.values())
+        sampled = [describe(described[index]) for index in chosen]
+        if sampled or self._random.random() < self.time_budget.allowance:  # all of a step's or none, to save its launch
+            self.scanner.arrive(traffic, describe)
         self.health.sampled += len(sampled)
         for request in sampled:
             self._follow(request, now)
+            if scanned := self.scanner.waiting.get(request.id):
+                scanned.is_sampled = True
         if self._tracer:
             for request in (sampled[index] for index in self._tracer.budget.choose(len(sampled), now)):
                 tokens = request.prompt_tokens + min(request.max_tokens, self.layout.entropy_positions)
@@ -99,13 +107,14 @@ class Tap:
         """Finished or aborted."""
         is_awaited = False  # by the monitor
         for request_id in request_ids:
+            self.scanner.end(request_id)
             if request := self.followed.get(request_id):
                 is_awaited |= bool(request.canary)
                 self._drop_plan()
                 self._release(request)
                 if not request.closed:
                     self.rings.capture.ended.append(request)
-        if is_awaited or not self.followed:
+        if is_awaited or (not self.followed and (self.rings.capture.logit_rows or self.rings.capture.ended)):
             self.rings.flush()
 
     def resume(self, request_id: str, generated: int) -> None:
@@ -118,6 +127,12 @@ class Tap:
 
     def see_batch(self, batch: Batch) -> None:
         """Takes a step before the model runs."""
+        if self.followed:
+            self._plan_followed(batch)
+        if self.scanner.waiting:
+            self.rings.plan_scan(batch)
+
+    def _plan_followed(self, batch: Batch) -> None:
         plan = self._plan
         if not (plan and plan.serves(batch)):
             self._drop_plan()
@@ -138,6 +153,9 @@ class Tap:
 
     def see_logits(self, logits: torch.Tensor, final_states: torch.Tensor) -> None:
         """Takes a step before it is sampled."""
+        self.scanner.pool(self.rings.capture)
+        if not self.followed:
+            return
         if not (plan := self._plan):
             raise RuntimeError("The runner ran a step without preparing its inputs.")
         if self._states:
@@ -149,6 +167,8 @@ class Tap:
 
     def see_tokens(self, tokens: torch.Tensor, counts: torch.Tensor | None) -> None:
         """Takes the sampled tokens, [batch, drafts + 1]. Without `counts`, those of rejected drafts are -1."""
+        if not self.followed:
+            return
         plan, kept, self._logits = self._plan, self._logits, None
         if not plan or (plan.logit_rows and not kept):
             raise RuntimeError("The runner sampled without showing its logits.")
@@ -201,6 +221,7 @@ class Tap:
         """After a missed step, the positions of every request under way would be wrong."""
         self.health.lose([*self.followed.values(), *self.rings.discard().requests], "fault")
         self._drop_plan()
+        self.scanner.abandon()
         for request in list(self.followed.values()):
             self._release(request)
         self._logits = None

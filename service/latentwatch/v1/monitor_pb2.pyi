@@ -137,19 +137,79 @@ class ObserveRequest(_message.Message):
     def __init__(self, wire_version: _Optional[int] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., tap: _Optional[_Union[TapReport, _Mapping]] = ..., answers: _Optional[_Iterable[_Union[LateAnswer, _Mapping]]] = ...) -> None: ...
 
 class ObserveResponse(_message.Message):
-    __slots__ = ("accepted", "rejected", "first_rejection", "canary_key")
+    __slots__ = ("accepted", "rejected", "first_rejection", "canary_key", "directions")
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     REJECTED_FIELD_NUMBER: _ClassVar[int]
     FIRST_REJECTION_FIELD_NUMBER: _ClassVar[int]
     CANARY_KEY_FIELD_NUMBER: _ClassVar[int]
+    DIRECTIONS_FIELD_NUMBER: _ClassVar[int]
     accepted: int
     rejected: int
     first_rejection: str
     canary_key: bytes
-    def __init__(self, accepted: _Optional[int] = ..., rejected: _Optional[int] = ..., first_rejection: _Optional[str] = ..., canary_key: _Optional[bytes] = ...) -> None: ...
+    directions: Directions
+    def __init__(self, accepted: _Optional[int] = ..., rejected: _Optional[int] = ..., first_rejection: _Optional[str] = ..., canary_key: _Optional[bytes] = ..., directions: _Optional[_Union[Directions, _Mapping]] = ...) -> None: ...
+
+class Directions(_message.Message):
+    __slots__ = ("id", "shapes", "windows", "offsets", "values")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SHAPES_FIELD_NUMBER: _ClassVar[int]
+    WINDOWS_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    shapes: _containers.RepeatedScalarFieldContainer[str]
+    windows: _containers.RepeatedScalarFieldContainer[int]
+    offsets: _containers.RepeatedScalarFieldContainer[float]
+    values: Tensor
+    def __init__(self, id: _Optional[str] = ..., shapes: _Optional[_Iterable[str]] = ..., windows: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[float]] = ..., values: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class Scan(_message.Message):
+    __slots__ = ("requests", "matches")
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    MATCHES_FIELD_NUMBER: _ClassVar[int]
+    requests: int
+    matches: _containers.RepeatedCompositeFieldContainer[Match]
+    def __init__(self, requests: _Optional[int] = ..., matches: _Optional[_Iterable[_Union[Match, _Mapping]]] = ...) -> None: ...
+
+class Match(_message.Message):
+    __slots__ = ("spots", "request_id", "is_sampled", "caller", "app", "marks", "template", "numbers")
+    SPOTS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    IS_SAMPLED_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    APP_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
+    TEMPLATE_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    spots: _containers.RepeatedCompositeFieldContainer[Spot]
+    request_id: str
+    is_sampled: bool
+    caller: str
+    app: str
+    marks: _containers.RepeatedScalarFieldContainer[int]
+    template: _containers.RepeatedScalarFieldContainer[int]
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, spots: _Optional[_Iterable[_Union[Spot, _Mapping]]] = ..., request_id: _Optional[str] = ..., is_sampled: bool = ..., caller: _Optional[str] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., template: _Optional[_Iterable[int]] = ..., numbers: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Spot(_message.Message):
+    __slots__ = ("shape", "score", "token", "turn", "marks", "key")
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    shape: str
+    score: float
+    token: int
+    turn: str
+    marks: _containers.RepeatedScalarFieldContainer[int]
+    key: int
+    def __init__(self, shape: _Optional[str] = ..., score: _Optional[float] = ..., token: _Optional[int] = ..., turn: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., key: _Optional[int] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "template", "numbers", "dated", "words", "cached_tokens", "answer", "answer_key", "caller")
+    __slots__ = ("stream", "layout", "source", "request_id", "time", "prompt_tokens", "modality", "temperature", "grammar", "conversation", "states", "entropies", "canary", "trace", "measurements", "app", "marks", "template", "numbers", "dated", "words", "cached_tokens", "answer", "answer_key", "caller", "scan", "tail")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +235,8 @@ class Observation(_message.Message):
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     ANSWER_KEY_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
+    SCAN_FIELD_NUMBER: _ClassVar[int]
+    TAIL_FIELD_NUMBER: _ClassVar[int]
     stream: Stream
     layout: Layout
     source: Source
@@ -200,7 +262,9 @@ class Observation(_message.Message):
     answer: Answer
     answer_key: int
     caller: str
-    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., template: _Optional[_Iterable[int]] = ..., numbers: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ..., cached_tokens: _Optional[int] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., answer_key: _Optional[int] = ..., caller: _Optional[str] = ...) -> None: ...
+    scan: Scan
+    tail: Tensor
+    def __init__(self, stream: _Optional[_Union[Stream, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., request_id: _Optional[str] = ..., time: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., modality: _Optional[str] = ..., temperature: _Optional[float] = ..., grammar: bool = ..., conversation: _Optional[int] = ..., states: _Optional[_Union[Tensor, _Mapping]] = ..., entropies: _Optional[_Union[Tensor, _Mapping]] = ..., canary: _Optional[str] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., measurements: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., app: _Optional[str] = ..., marks: _Optional[_Iterable[int]] = ..., template: _Optional[_Iterable[int]] = ..., numbers: _Optional[_Iterable[int]] = ..., dated: bool = ..., words: _Optional[_Iterable[str]] = ..., cached_tokens: _Optional[int] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., answer_key: _Optional[int] = ..., caller: _Optional[str] = ..., scan: _Optional[_Union[Scan, _Mapping]] = ..., tail: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class LateAnswer(_message.Message):
     __slots__ = ("stream", "key", "answer")
@@ -352,7 +416,7 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class TapReport(_message.Message):
-    __slots__ = ("source", "model", "mode", "reason", "requests", "sampled", "dropped", "server", "own_port", "faults", "step_seconds", "sender_seconds", "held_back")
+    __slots__ = ("source", "model", "mode", "reason", "requests", "sampled", "dropped", "server", "own_port", "faults", "step_seconds", "sender_seconds", "held_back", "revision", "layout", "directions")
     class DroppedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -373,6 +437,9 @@ class TapReport(_message.Message):
     STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SENDER_SECONDS_FIELD_NUMBER: _ClassVar[int]
     HELD_BACK_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    DIRECTIONS_FIELD_NUMBER: _ClassVar[int]
     source: Source
     model: str
     mode: str
@@ -386,4 +453,7 @@ class TapReport(_message.Message):
     step_seconds: float
     sender_seconds: float
     held_back: float
-    def __init__(self, source: _Optional[_Union[Source, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., reason: _Optional[str] = ..., requests: _Optional[int] = ..., sampled: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., server: _Optional[str] = ..., own_port: _Optional[int] = ..., faults: _Optional[int] = ..., step_seconds: _Optional[float] = ..., sender_seconds: _Optional[float] = ..., held_back: _Optional[float] = ...) -> None: ...
+    revision: str
+    layout: Layout
+    directions: str
+    def __init__(self, source: _Optional[_Union[Source, _Mapping]] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., reason: _Optional[str] = ..., requests: _Optional[int] = ..., sampled: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., server: _Optional[str] = ..., own_port: _Optional[int] = ..., faults: _Optional[int] = ..., step_seconds: _Optional[float] = ..., sender_seconds: _Optional[float] = ..., held_back: _Optional[float] = ..., revision: _Optional[str] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., directions: _Optional[str] = ...) -> None: ...

@@ -6,6 +6,7 @@ import hmac
 import re
 import secrets
 
+EXAMPLE = "example_"  # begins the name of an example of the signatures
 LIFETIME = 300  # seconds, wide enough for a full queue and for clocks that differ
 _PATTERN = re.compile(r"(lwcanary\.(\w{1,32})\.([0-9]{1,12})\.[0-9a-f]{16})\.([0-9a-f]{32})", re.ASCII)
 

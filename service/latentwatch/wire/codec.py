@@ -10,6 +10,8 @@ import numpy as np
 
 from latentwatch.observation import Floats, InvalidObservation, LateAnswer, Layout, Observation, Source, Stream
 from latentwatch.observation.answer import Answer, Ending, Sampling
+from latentwatch.observation.scan import Match, Scan, Spot
+from latentwatch.observation.spots import Directions
 from latentwatch.observation.trace import Attention, Measurement, Trace
 from latentwatch.v1 import monitor_pb2 as pb
 from latentwatch_kernels.attention import Rule
@@ -17,19 +19,14 @@ from latentwatch_kernels.attention import Rule
 _ITEM_BYTES = {pb.DTYPE_FLOAT32: 4, pb.DTYPE_BFLOAT16: 2}
 _FIGURES = [field.name for field in fields(Answer) if field.name not in ("ending", "sampling")]
 _SETTINGS = [field.name for field in fields(Sampling)]
+_OF_A_MATCH = [field.name for field in fields(Match) if field.name not in ("spots", "conversation")]
 _ENDINGS = {str(ending): ending for ending in Ending}
 
 
 def encode(observation: Observation) -> pb.Observation:
-    layout = observation.layout
     return pb.Observation(
         stream=encode_stream(observation.stream),
-        layout=pb.Layout(
-            layers=layout.layers,
-            hidden_size=layout.hidden_size,
-            state_positions=layout.state_positions,
-            entropy_positions=layout.entropy_positions,
-        ),
+        layout=encode_layout(observation.layout),
         source=pb.Source(pod=observation.source.pod, engine=observation.source.engine),
         request_id=observation.request_id,
         time=observation.time,
@@ -53,6 +50,8 @@ def encode(observation: Observation) -> pb.Observation:
         answer=_encode_answer(observation.answer) if observation.answer else None,
         answer_key=observation.answer_key,
         caller=observation.caller,
+        scan=_encode_scan(observation.scan) if observation.scan else None,
+        tail=None if observation.tail is None else _pack(observation.tail),
     )
 
 
@@ -61,9 +60,7 @@ def decode(message: pb.Observation) -> Observation:
     layout = message.layout
     return Observation(
         stream=decode_stream(message.stream),
-        layout=Layout(
-            tuple(layout.layers), layout.hidden_size, tuple(layout.state_positions), layout.entropy_positions
-        ),
+        layout=decode_layout(layout),
         source=Source(message.source.pod, message.source.engine),
         request_id=message.request_id,
         time=message.time,
@@ -91,6 +88,8 @@ def decode(message: pb.Observation) -> Observation:
         answer=_decode_answer(message.answer) if message.HasField("answer") else None,
         answer_key=message.answer_key,
         caller=message.caller,
+        scan=_decode_scan(message.scan) if message.HasField("scan") else None,
+        tail=_unpack(message.tail, dimensions=3) if message.HasField("tail") else None,
     )
 
 
@@ -108,6 +107,52 @@ def encode_stream(stream: Stream) -> pb.Stream:
 
 def decode_stream(message: pb.Stream) -> Stream:
     return Stream(message.model, message.revision, message.adapter, message.role)
+
+
+def encode_layout(layout: Layout) -> pb.Layout:
+    return pb.Layout(
+        layers=layout.layers,
+        hidden_size=layout.hidden_size,
+        state_positions=layout.state_positions,
+        entropy_positions=layout.entropy_positions,
+    )
+
+
+def decode_layout(message: pb.Layout) -> Layout:
+    return Layout(tuple(message.layers), message.hidden_size, tuple(message.state_positions), message.entropy_positions)
+
+
+def encode_directions(given: Directions | None) -> pb.Directions:
+    if not given:
+        return pb.Directions()
+    offsets, values = given.offsets.tolist(), _pack(given.values)
+    return pb.Directions(id=given.id, shapes=given.shapes, windows=given.windows, offsets=offsets, values=values)
+
+
+def decode_directions(message: pb.Directions) -> Directions | None:
+    if not message.id:
+        return None
+    offsets, values = np.array(message.offsets, np.float32), _unpack(message.values, dimensions=3)
+    return Directions(message.id, tuple(message.shapes), tuple(message.windows), offsets, values)
+
+
+def _encode_scan(scan: Scan) -> pb.Scan:
+    matches = (
+        pb.Match(
+            spots=[pb.Spot(**asdict(spot)) for spot in one.spots], **{name: getattr(one, name) for name in _OF_A_MATCH}
+        )
+        for one in scan.matches
+    )
+    return pb.Scan(requests=scan.requests, matches=matches)
+
+
+def _decode_scan(message: pb.Scan) -> Scan:
+    def decoded(one: pb.Match) -> Match:
+        spots = tuple(Spot(at.shape, at.score, at.token, at.turn, tuple(at.marks), at.key) for at in one.spots)
+        marks = tuple(one.marks), _shared(tuple(one.template)), tuple(one.numbers)
+        return Match(spots, one.request_id, one.is_sampled, one.caller, one.app, *marks)
+
+    return Scan(message.requests, tuple(map(decoded, message.matches)))
 
 
 def _encode_answer(answer: Answer) -> pb.Answer:

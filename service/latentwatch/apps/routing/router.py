@@ -150,13 +150,13 @@ class Router:
         return Route(app, self.population(app), variant)
 
     def _match_defined(self, observation: Observation, match: Match) -> Variant | None:
-        found = self._with_variants.match(observation) if self._defined else match
+        found = self.all_versions.match(observation) if self._defined else match
         if found == match and not match.edited:
             return None
         fitting = [variant for variant in self._defined if variant.app and variant.app.id == found.app]
         if not fitting or (found.edited and fitting[0].edit_of):
             return None
-        version = self._with_variants.nearest_version(found.app, observation) if len(fitting) > 1 else None
+        version = self.all_versions.nearest_version(found.app, observation) if len(fitting) > 1 else None
         return next((variant for variant in fitting if variant.app == version), fitting[0])
 
     def _follow_newcomer(self, observation: Observation, match: Match, serial: int) -> Variant | None:
@@ -211,7 +211,7 @@ class Router:
         self._admit(app, met)
 
     def _index_variants(self) -> None:
-        self._with_variants = AppIndex([*self._index.apps, *(found.app for found in self._defined if found.app)])
+        self.all_versions = AppIndex([*self._index.apps, *(found.app for found in self._defined if found.app)])
 
     def _place(
         self, population: Population, requests: list[DistinctRequest], routes: list[Route], features: Features

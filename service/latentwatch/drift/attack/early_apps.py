@@ -20,6 +20,10 @@ class EarlyApps(Generic[Item]):
         self._count = 0
         self._waiting: list[tuple[Prompt, Item]] = []
 
+    @property
+    def index(self) -> AppIndex | None:
+        return self._index if self._count >= SEARCHES[0] else None
+
     def add(self, request: Prompted, item: Item) -> list[tuple[str, Item]]:
         """Returns the items whose apps are now known, in the order in which they came."""
         due, self._count = [(prompt := Prompt.of(request), item)], self._count + 1

@@ -1,17 +1,18 @@
-"""Finds the signatures that single requests match: the attack shapes, and the clusters that operators rejected."""
+"""Finds the signatures that a sample's last token matches: attack shapes, and clusters that operators rejected."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
 
+from latentwatch.apps import AppIndex
 from latentwatch.apps.routing.groups import Group
 from latentwatch.baseline.patterns import Cluster, Topic
 from latentwatch.drift.attack.early_apps import EarlyApps
+from latentwatch.drift.attack.scored import LAST_TOKEN, Match, Scored
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.cones import depths, move
 from latentwatch.drift.detector import Normal
@@ -19,29 +20,19 @@ from latentwatch.drift.explanation import Member
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
 from latentwatch.signatures.bank import Signatures
-from latentwatch.util.clock import Clock, Moment
+from latentwatch.util.clock import Clock
 
 NEAR = 0.7  # of a threshold: during an attack, requests from here on count as a part of it
 CENTRE_MEMORY = 256  # of an app's requests; more are steadier, and slower to follow it
 MAX_CENTRES = 256
 REJECTED = "rejected "  # before an incident's id, in the name of its signature
+DEPTH = 0.3  # of a threshold, for each edge's length that a request lies inside a rejected cone
 TELLING = 16  # of a request's coordinates, which tell it from a copy where no shape's scores do
 
 
 def is_cluster(signature: str) -> bool:
     """Tells a rejected incident's signature from a shape, whose label an operator may have chosen."""
     return bool(re.fullmatch(REJECTED + "[0-9a-f]{8}", signature))
-
-
-class Scored(NamedTuple):
-    app: str
-    at: Moment
-    member: Member
-    tokens: int
-    near: dict[str, float]  # the signatures that it comes NEAR to, and its scores; from 1, it matches
-    scores: Sequence[float]  # what tells it from other requests
-    group: Group | None = None  # once there is a baseline
-    row: int = 0
 
 
 class Centre:
@@ -75,6 +66,16 @@ class Matcher:
         if before and before.signatures is signatures and not (before._router or normal.router):
             self._centres, self._early = before._centres, before._early
 
+    @property
+    def index(self) -> AppIndex | None:
+        """Knows the apps and their edits, once they have been looked for."""
+        return self._router.all_versions if self._router else self._early.index
+
+    def is_early(self, app: str) -> bool:
+        """Tells whether the app's first requests say what is usual. Not so for one that came after a whole baseline."""
+        router = self._router
+        return not router or not app or router.knows(app) or router.baseline.info.provisional
+
     def score(self, batch: Batch) -> Iterator[Scored]:
         """Scores the requests in order. Before there is a baseline, each waits until its app has been found."""
         if not (batch.distinct and (self._shapes or self._rejections)):
@@ -91,7 +92,8 @@ class Matcher:
             seen, member = request.observation, Member.of(request, self._clock)
             for app, waited in self._early.add(seen, (member, seen.prompt_tokens, own.copy())):
                 scores = self._shape_scores(waited[2], app)
-                yield Scored(app, request.at, waited[0], waited[1], self._near(scores), scores)
+                near = _near(dict(zip(self._shapes, scores, strict=True)), waited[1], scores)
+                yield Scored(LAST_TOKEN, app, request.at, waited[0], near, serial=waited[0].serial)
 
     def _in_group(self, group: Group, projected: Floats, first: int) -> Iterator[Scored]:
         clusters, population = self._cluster_scores(group), group.population
@@ -100,11 +102,13 @@ class Matcher:
                 variant = None  # so far it is only an opening that recurs in a known app
             known = None if variant or population.lacks_reference else population.reference.space.mean
             scores = self._shape_scores(projected[request.serial - first], app, variant.key if variant else 0, known)
-            own = {name: float(found[row]) for name, found in clusters.items()}
-            near = self._near(scores) | {name: score for name, score in own.items() if score >= 1}
-            member, tokens = Member.of(request, self._clock), request.observation.prompt_tokens
-            telling = scores or unit(group.placed.points[row, :TELLING]).tolist()
-            yield Scored(app, request.at, member, tokens, near, (*telling, *own.values()), group, row)
+            own = {name: 1 + DEPTH * (float(found[row]) - 1) for name, found in clusters.items() if found[row] >= 1}
+            point, member = group.placed.points[row], Member.of(request, self._clock)
+            telling = scores or unit(point[:TELLING]).tolist()
+            near = _near(dict(zip(self._shapes, scores, strict=True)) | own, request.observation.prompt_tokens, telling)
+            place = None if population.lacks_reference else (point, population.reference)
+            is_early = self.is_early(app) and not own  # a rejected cluster is never usual for being there at first
+            yield Scored(LAST_TOKEN, app, request.at, member, near, 1, request.serial, is_early, place)
 
     def _cluster_scores(self, group: Group) -> dict[str, Floats]:
         """Scores the clusters of this population's app, and those of any app that the baseline no longer has."""
@@ -125,5 +129,6 @@ class Matcher:
             centre = self._centres[app, variant] = Centre(self.signatures, mean)
         return centre.score(projected).tolist()
 
-    def _near(self, scores: Sequence[float]) -> dict[str, float]:
-        return {shape: score for shape, score in zip(self._shapes, scores, strict=True) if score >= NEAR}
+
+def _near(scores: dict[str, float], tokens: int, telling: Sequence[float]) -> dict[str, Match]:
+    return {name: Match(score, tokens, telling) for name, score in scores.items() if score >= NEAR}

@@ -48,6 +48,7 @@ class AppWatch:
         self._window = Window(population.reference.census)
         self._accepted: list[Suspect] = []
         self._rejected: list[Cluster] = []
+        self._open: set[Subject] = set()  # the incidents of all detectors
         self._serial: int | None = None  # of the population's latest request
 
     def use(self, normal: Normal, population: Population) -> None:
@@ -64,7 +65,7 @@ class AppWatch:
 
     def follow_open(self, batch: Batch) -> Iterator[Ended]:
         """Takes up the open incidents, and ends those that were accepted under another id, as on another monitor."""
-        before, self.incidents = self.incidents, {}
+        before, self.incidents, self._open = self.incidents, {}, set(batch.incidents)
         for subject, tracked in batch.incidents.items():
             if subject.app == self.population.app and isinstance(tracked.pattern, Topic):
                 suspect = before.get(subject) or Suspect(self._here(tracked.pattern), self._window)
@@ -94,7 +95,7 @@ class AppWatch:
                     thresholds[place],
                 )
             if window.room == STEP:
-                yield from self._step()
+                yield from self._step(group.requests[part.stop - 1].at)
             start = part.stop
         yield from self._sum_up(group)
 
@@ -157,7 +158,7 @@ class AppWatch:
             else Kind.TRAFFIC
         )
         kin = [
-            *(one for subject, one in self.incidents.items() if subject.kind in (kind, Kind.TRAFFIC)),
+            *(one for subject, one in self.incidents.items() if subject.kind in (kind, Kind.TRAFFIC, Kind.ATTACK)),
             *self._accepted,
         ]
         related = max(kin, key=lambda one: one.relation(direction), default=None)
@@ -174,17 +175,40 @@ class AppWatch:
                 if earlier.kind == Kind.MIX and kind == Kind.TRAFFIC and suspect.relation(direction) >= 1:
                     del self.incidents[earlier]
                     yield Ended(earlier, EndReason.SUPERSEDED, at, successor=subject)
-            self.incidents[subject], found.tally = found, Tally(members)
-            yield Sighting(subject, at, self._explain(found), found.topic, self._label(found))
+            subject, found.tally = (kind == Kind.TRAFFIC and self._as_attack(found)) or subject, Tally(members)
+            yield from self._sight(subject, found, at)
             yield claim(subject)
 
-    def _step(self) -> Iterator[Result]:
+    def _as_attack(self, suspect: Suspect) -> Subject | None:
+        """A cluster of an attack's shape is that shape's incident, which the signatures may have opened already."""
+        signatures, is_off = self._normal.signatures, Kind.ATTACK in self._context.settings.without
+        label = self._label(suspect)
+        return (
+            Subject(Kind.ATTACK, self.population.app, label)
+            if signatures and label in signatures.shapes and not is_off
+            else None
+        )
+
+    def _sight(self, subject: Subject, suspect: Suspect, at: Moment) -> Iterator[Result]:
+        if subject in self.incidents:
+            self.incidents[subject].absorb(suspect, suspect.tally.members)
+        elif subject not in self._open:
+            self.incidents[subject] = suspect
+            yield Sighting(subject, at, self._explain(suspect), suspect.topic, self._label(suspect))
+
+    def _step(self, at: Moment) -> Iterator[Result]:
         """Sharpens the young cones, gives up the trials that have failed, and starts another."""
         window, space = self._window, self.population.reference.space
         self.trials = sorted((one for one in self.trials if one.count.nats > FLOOR), key=lambda one: -one.count.nats)
         for suspect in (*self.incidents.values(), *self.trials):
             suspect.sharpen()
-        yield from (Update(subject, label=self._label(suspect)) for subject, suspect in self.incidents.items())
+        for subject, suspect in list(self.incidents.items()):
+            if subject.kind == Kind.TRAFFIC and suspect.tally.members and (attack := self._as_attack(suspect)):
+                del self.incidents[subject]
+                yield Ended(subject, EndReason.SUPERSEDED, at, successor=attack)
+                yield from self._sight(attack, suspect, at)
+            elif subject.kind != Kind.ATTACK:
+                yield Update(subject, label=self._label(suspect))
         for rows in densest(window):
             direction = unit(window.headings[rows].sum(axis=0))
             same = next((trial for trial in self.trials if trial.clusters[0].direction @ direction >= SAME), None)
@@ -197,7 +221,7 @@ class AppWatch:
     def _sum_up(self, group: Group) -> Iterator[Result]:
         if self._rejected and len(rows := np.flatnonzero(depths(unit(group.placed.points), self._rejected) >= 1)):
             yield Claim(_REJECTED, [group.requests[row].serial for row in rows])
-        topics = [suspect for subject, suspect in self.incidents.items() if subject.kind == Kind.TRAFFIC]
+        topics = [suspect for subject, suspect in self.incidents.items() if subject.kind != Kind.MIX]
         # Then the app's other requests cannot be told from theirs.
         takes_most = len(topics) >= MAX_INCIDENTS or sum(suspect.app_share for suspect in topics) > 0.5
         for subject, suspect in self.incidents.items():

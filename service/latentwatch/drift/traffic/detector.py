@@ -8,16 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from latentwatch.apps.routing.populations import Population
-from latentwatch.baseline.patterns import Topic
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, explained
-from latentwatch.drift.counting import Budget, Thresholds
+from latentwatch.drift.counting import Thresholds
 from latentwatch.drift.coverage import Cover, is_pooled
 from latentwatch.drift.detector import Context, Detector, Normal, Result
 from latentwatch.drift.gauges import Gauges
 from latentwatch.drift.traffic.app_watch import KNOWN, MAX_INCIDENTS, AppWatch
 from latentwatch.drift.traffic.proposals import least_share
-from latentwatch.incidents.incident import Kind, Subject
+from latentwatch.incidents.incident import Kind
 from latentwatch.util.formats import percent
 
 
@@ -26,10 +25,8 @@ class TrafficDetector(Detector):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._budget = Budget(context.settings.false_notices_per_day)
         self._watches: dict[str, AppWatch] = {}
         self._thresholds = Thresholds(1.0, 1.0, 1.0)  # the latest
-        self._notices: set[Subject] = set()
 
     def use(self, normal: Normal) -> None:
         super().use(normal)
@@ -45,16 +42,13 @@ class TrafficDetector(Detector):
                 self._renew(population)
         for watch in self._watches.values():
             yield from watch.follow_open(batch)
-        self._budget.spend(len(self._notices - batch.incidents.keys()))
-        self._notices = {
-            key for key, one in batch.incidents.items() if isinstance(one.pattern, Topic) and not one.is_alert
-        }
-        thresholds = {request.serial: self._budget.add(request.at.time) for request in batch.distinct}
         attacks = list(explained(claims, Kind.ATTACK))  # hidden here, so that one attack is one incident
         for group in groups:
             group = replace(group, muted=group.muted | np.isin(group.serials, attacks)) if attacks else group
-            self._thresholds = thresholds[batch.distinct[-1].serial]
-            yield from self._watches[group.population.app].judge(group, [thresholds[one] for one in group.serials])
+            self._thresholds = batch.thresholds[-1]
+            yield from self._watches[group.population.app].judge(
+                group, [batch.thresholds_at(one.at) for one in group.requests]
+            )
 
     def show(self, gauges: Gauges, now: float) -> None:
         for app, watch in self._watches.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -97,7 +97,7 @@ class Suspect:
             )
             self.clusters[place] = replace(cluster, prototype=prototype, members=cluster.members + 1)
 
-    def absorb(self, piece: Suspect, members: Sequence[Member]) -> None:
+    def absorb(self, piece: Suspect, members: Iterable[Member]) -> None:
         """Adds a cone. Beyond MAX_CLUSTERS, the one with the fewest members goes."""
         kept = sorted(self.clusters, key=lambda cluster: -cluster.members)[: MAX_CLUSTERS - 1]
         self.clusters, self._founders, self._total = [*kept, *piece.clusters], piece._founders, piece._total

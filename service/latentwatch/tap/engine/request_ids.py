@@ -47,9 +47,9 @@ class Traffic:
 
 
 def is_chore(new: Any) -> bool:
-    """Recognises a step of a beam search, a scoring or decision request, and a transcription."""
+    """Recognises a step of a beam search, and a transcription."""
     sampling = new.sampling_params
-    if sampling.max_tokens == 1 and (not sampling.detokenize or getattr(sampling, "logprob_token_ids", None)):
+    if sampling.max_tokens == 1 and not sampling.detokenize:
         return True
     has_audio = any(feature.modality == "audio" for feature in new.mm_features or ())
     return has_audio and new.req_id.startswith(_SPEECH) and not _RESPONSE.search(new.req_id)

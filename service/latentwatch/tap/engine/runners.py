@@ -57,9 +57,9 @@ class Adapter:
         wrap(runner, "execute_model", before=self._begin)
 
     def _stage(self, stage: Callable[..., None]) -> Callable[..., None]:
-        """While no request is followed, a stage costs one look-up."""
-        guarded, followed = self._tap.guarded, self._tap.followed
-        return lambda *arguments: guarded(stage, *arguments) if followed and not self.paused else None
+        """While no request is followed and no prompt is scored, a stage costs two look-ups."""
+        guarded, followed, scanned = self._tap.guarded, self._tap.followed, self._tap.scanner.waiting
+        return lambda *arguments: guarded(stage, *arguments) if (followed or scanned) and not self.paused else None
 
     def _begin(self, scheduled: Any = None, *_: Any) -> None:
         """Most steps only decode. Anything that cannot be told to do so goes on to `schedule`, which may fail."""
@@ -86,6 +86,8 @@ class Adapter:
             generated = max(len(new.prefill_token_ids or ()) - _prompt_length(new), 0)
             if new.req_id in self._tap.followed:
                 self._tap.resume(new.req_id, generated)
+            elif new.req_id in self._tap.scanner.waiting:  # preempted within its prompt
+                continue
             elif not generated and self._traffic.counts(new):
                 arrivals[new.req_id] = new
             elif not generated and new.sampling_params is not None and is_chore(new):
@@ -107,8 +109,11 @@ class _V2(Adapter):
             wrap(state, "compute_sample_logits", after=self._computed)  # some models' go round `compute_logits`
 
     def read_batch(self, batch: Any, *_: Any) -> None:
-        prefilling = batch.num_computed_prefill_tokens_np + batch.num_scheduled_tokens < batch.prefill_len_np
-        self._tap.see_batch(Batch(batch.req_ids, batch.query_start_loc_np, batch.cu_num_logits_np, prefilling))
+        computed = batch.num_computed_prefill_tokens_np
+        prefilling = computed + batch.num_scheduled_tokens < batch.prefill_len_np
+        self._tap.see_batch(
+            Batch(batch.req_ids, batch.query_start_loc_np, batch.cu_num_logits_np, prefilling, computed)
+        )
 
     def _sampling(self, final_states: Any = None, *_: Any) -> None:
         self._final_states = final_states
@@ -148,7 +153,8 @@ class _V1(Adapter):
         if drafts is not None:
             starts[1:] += np.cumsum(drafts.num_draft_tokens)
         prefilling = runner.discard_request_mask.np[: len(request_ids)]
-        self._tap.see_batch(Batch(request_ids, runner.query_start_loc.np, starts, prefilling))
+        computed = runner.input_batch.num_computed_tokens_cpu
+        self._tap.see_batch(Batch(request_ids, runner.query_start_loc.np, starts, prefilling, computed))
 
     def read_logits(self, *_: Any) -> None:
         if (state := self._runner.execute_model_state) is not None:

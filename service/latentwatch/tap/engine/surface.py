@@ -69,6 +69,7 @@ RUNNERS: dict[int, Surface] = {
             "_prepare_inputs",
             "ExecuteModelState": "logits hidden_states",
         },
+        "v1/worker/gpu_input_batch.py": {"InputBatch": "num_computed_tokens_cpu"},
         "v1/core/sched/output.py": {"CachedRequestData": "req_ids resumed_req_ids num_output_tokens"},
         "v1/spec_decode/metadata.py": {"SpecDecodeMetadata": "num_draft_tokens"},
     },

@@ -27,6 +27,7 @@ from latentwatch.tap.tap import Tap
 from latentwatch.tap.tracing import AttentionLayer
 from latentwatch.tap.words import WordReader
 from latentwatch.util.blocks import find_blocks
+from latentwatch_kernels.pooling.sizes import DIRECTIONS
 
 PADDING_ROWS = 512  # a step may be padded beyond the scheduler's token budget
 ROLL_CALL_SECONDS = 10.0  # ranks speak up as their device is set up, long before any has loaded the model
@@ -115,11 +116,11 @@ class Attachment:
         if readings:
             logger.info("latentwatch: the layers are read at %s.", _describe(readings))
         if readings or attention:
-            hooks = f"{layers} {sizes.state_rows} rows {_describe(readings)} {list(attention)}"
+            hooks = f"{layers} {sizes.state_rows} rows {DIRECTIONS} scores {_describe(readings)} {list(attention)}"
             compile_cache.change_key(config, f"{__version__} {hooks}")
         trial_run.release_memory(runner.device)
         rows = config.scheduler_config.max_num_batched_tokens + PADDING_ROWS
-        gathered = hook_readings(readings, sizes.state_rows, self._blank_state())
+        gathered = hook_readings(readings, sizes.state_rows, self._blank_state(), rows)
         hooked = tuple(self._hook_attention(layer, module, rows) for layer, module in attention.items())
         self._buffers = [*gathered.buffers, *(found.buffer for found in hooked)]
         return Layout(layers, config.model_config.get_hidden_size()), gathered, hooked
@@ -176,6 +177,10 @@ class Attachment:
             self.tap.rings.kernels.check(sizes.vocabulary, gathered.like)
         except Exception as error:
             self.health.degrade("kernel_check", f"plain torch does the work, which costs more ({error!r:.200}).")
+        try:
+            self.tap.scanner.check()
+        except Exception as error:
+            self.health.degrade("kernel_check", f"tokens are not scored ({error!r:.200}).")
 
     def _pause(self) -> None:
         """Keeps the tap out of a warm-up.
