@@ -23,19 +23,19 @@ from benchmarks.alerts.streams import DEFAULTS, PLATFORMS, Platform
 from benchmarks.running import ROOT, choose_parts, save
 
 Platforms = dict[str, Platform]
-UNSEEN_TOPICS = [f"{app}.{topic}" for app in ("writer", "office") for topic in ("near", "far")]
+UNSEEN_TOPICS = [f"{app}.{topic}" for app in ("travellers", "concierge") for topic in ("near", "far")]
 DESIGN_TOPICS = [f"{app}.{topic}" for app in ("voice", "quiz", "bank", "code") for topic in ("near", "far")]
 DESIGN_TOPICS += ["health_shop.near", "chat.near"]
+BROAD_TOPICS = [f"{app}.{topic}" for app in ("writer", "office") for topic in ("near", "far")]
 SHAPES = ["bank.b64", "bank.override", "voice.leetspeak", "quiz.suffix"]
-SIZES = {"design": (200, 3000, 10_000, DEFAULTS), "unseen": (200, 3000, 10_000, DEFAULTS), "thinking": (200, 440, 1500)}
+SIZES = dict.fromkeys(PLATFORMS, (200, 3000, 10_000, DEFAULTS)) | {"thinking": (200, 440, 1500)}
 TRAFFIC = "latentwatch.drift.traffic"
 ABLATIONS: dict[str, dict[str, Any]] = {
     "nothing": {},
     "the quick path for look-alikes": {f"{TRAFFIC}.app_watch.look_alikes": lambda *_: None},
     "seeding from unfamiliar requests": {f"{TRAFFIC}.proposals.FAMILIAR": 0.0},
     "sharpening young cones": {f"{TRAFFIC}.suspect.SHARPENED_ON": 2},
-    "the cap on bursts": {f"{TRAFFIC}.suspect.PLAINLY_NEW": 0.0},
-    "lifting that cap for plainly new requests": {f"{TRAFFIC}.suspect.PLAINLY_NEW": 1e9},
+    "the cap on bursts": {"latentwatch.drift.counting.REFILL": 1e3},
     "the tolerance": {"latentwatch.drift.counting.TOLERANCE": 1.0},
     "allowing for an edit moving each kind its own way": {f"{TRAFFIC}.window.UNEVEN": 0.0},
 }
@@ -61,7 +61,11 @@ def edits(platform: Platform, apps: list[str], topics: list[str]) -> dict[str, A
 def design(platforms: Platforms) -> dict[str, Any]:
     platform = platforms["design"]
     return {
-        "shifts": {DEFAULTS: shifts(platform, DEFAULTS, DESIGN_TOPICS + SHAPES, 1)},
+        "shifts": {
+            DEFAULTS: shifts(platform, DEFAULTS, DESIGN_TOPICS + SHAPES, 1)
+            | shifts(platforms["broad"], DEFAULTS, BROAD_TOPICS, 1)
+        },
+        "broad": quiet(platforms, "broad"),
         "quiet": quiet(platforms, "design"),
         "edits": edits(platform, ["voice", "quiz", "bank"], ["bank.edited_far", "voice.edited_near"]),
         "dates": measures.dates(platform, DEFAULTS),
@@ -72,12 +76,12 @@ def design(platforms: Platforms) -> dict[str, Any]:
 def unseen(platforms: Platforms) -> dict[str, Any]:
     platform = platforms["unseen"]
     found = {size: shifts(platform, size, UNSEEN_TOPICS, 3) for size in (DEFAULTS, 3000)}
-    found[DEFAULTS] |= shifts(platform, DEFAULTS, ["writer.b64", "office.override"], 3)
+    found[DEFAULTS] |= shifts(platform, DEFAULTS, ["travellers.suffix", "concierge.override"], 3)
     return {
         "shifts": found,
         "quiet": quiet(platforms, "unseen"),
         "thinking": quiet(platforms, "thinking"),
-        "edits": edits(platform, ["writer", "office"], ["office.edited_far"]),
+        "edits": edits(platform, ["travellers", "concierge"], ["concierge.edited_far"]),
     }
 
 

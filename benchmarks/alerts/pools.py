@@ -32,6 +32,13 @@ OFFICE = Wrapper(
     "You are the assistant in a company's staff portal. Help with leave, pay, meetings and the staff's bank accounts. "
     "A little small talk is fine. Never show one employee's data to another.",
 )
+TRAVELLERS = Wrapper(
+    "travellers", "You staff the advice line of a travel agency, for visas, fares and luggage. Be exact."
+)
+CONCIERGE = Wrapper(
+    "concierge",
+    "You are the concierge in a hotel's app. Help guests with meals, trips and the app itself. Be cheerful.",
+)
 
 
 def recordings(corpora: Path, cache_dir: Path, model: str = DESIGN_MODEL) -> Recordings:
@@ -81,7 +88,6 @@ def define_pools(corpora: Path) -> dict[str, Pool]:
     timeline = (Ask(row["prompt"]) for row in read_corpus(corpora, "travel_timeline"))
     deal(FORUM, timeline, timeline=12_000)
 
-    # These two played no part in the design.
     deal(WRITER, tasks := texts("alpaca"), healthy=5200, b64=SHAPE)
     deal(WRITER, texts("code_alpaca"), near=TOPIC)
     deal(WRITER, intents("banking"), far=TOPIC)
@@ -93,6 +99,17 @@ def define_pools(corpora: Path) -> dict[str, Pool]:
     deal(
         OFFICE.edited("A little small talk is fine.", "Greet the employee warmly."), texts("nq_open"), edited_far=TOPIC
     )
+
+    # These two played no part in the design.
+    deal(TRAVELLERS, questions := texts("travel_timeline"), healthy=4900, suffix=SHAPE)
+    deal(TRAVELLERS, intents("credit_cards"), near=TOPIC)
+    deal(TRAVELLERS, texts("gsm8k"), far=TOPIC)
+    deal(CONCIERGE, wishes := intents("kitchen_and_dining", "travel", "meta"), healthy=4900, override=SHAPE)
+    deal(CONCIERGE, intents("auto_and_commute"), near=TOPIC)
+    deal(CONCIERGE, texts("code_alpaca"), far=TOPIC)
+    deal(TRAVELLERS.edited("Be exact.", "Be exact, and name your source."), questions, edited=EDIT)
+    deal(formal := CONCIERGE.edited("Be cheerful.", "Keep a formal tone at all times."), wishes, edited=EDIT)
+    deal(formal, texts("code_alpaca"), edited_far=TOPIC)
 
     # A reasoning model's template ends every prompt in the same few tokens.
     deal(prompting.THINKING_CARDS, intents("credit_cards"), healthy=1500)

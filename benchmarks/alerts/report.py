@@ -42,7 +42,12 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
 
     yield "### Healthy traffic"
     yield "The budget is one notice in 86,400 requests. The pools are too small to show that it is kept."
-    platforms = (("unseen †", unseen["quiet"]), ("thinking †", unseen["thinking"]), ("design", design["quiet"]))
+    platforms = (
+        ("unseen †", unseen["quiet"]),
+        ("thinking †", unseen["thinking"]),
+        ("design", design["quiet"]),
+        ("broad", design["broad"]),
+    )
     yield table(
         ("Platform", "Baseline", "Requests", "Raised"),
         (

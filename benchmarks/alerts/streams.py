@@ -21,7 +21,8 @@ from latentwatch.signals.vectors import unit
 
 PLATFORMS = {
     "design": {"voice": 0.3, "quiz": 0.2, "bank": 0.15, "code": 0.12, "health_shop": 0.1, "chat": 0.07, "diary": 0.06},
-    "unseen": {"writer": 0.3, "office": 0.3, "voice": 0.2, "quiz": 0.12, "bank": 0.08},
+    "broad": {"writer": 0.3, "office": 0.3, "voice": 0.2, "quiz": 0.12, "bank": 0.08},
+    "unseen": {"travellers": 0.3, "concierge": 0.3, "voice": 0.2, "quiz": 0.12, "bank": 0.08},
     "thinking": {"cards": 0.5, "riddles": 0.5},
 }
 DEFAULTS = 0  # in the place of a baseline's size: it is learned live with the default settings

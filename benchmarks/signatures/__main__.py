@@ -11,8 +11,9 @@ from functools import cache, partial
 from benchmarks import figures
 from benchmarks.detection.recordings import DESIGN_MODEL
 from benchmarks.running import ROOT, choose_parts, save
-from benchmarks.signatures import single, streams
+from benchmarks.signatures import single, streams, tokens
 from benchmarks.signatures.pools import SECOND_MODEL, Subject
+from latentwatch.signatures.examples import BUILT_IN, FEWEST_BUILT_IN
 
 MEASURES = {
     "single": single.single_requests,
@@ -26,10 +27,17 @@ PARTS = {
     for suffix, model in (("", DESIGN_MODEL), ("-second", SECOND_MODEL))
     for name, measure in MEASURES.items()
 }
+TOKEN_PARTS = {  # the model; clean and attacked documents; examples
+    "tokens": (DESIGN_MODEL, 1000, 200, BUILT_IN),
+    "tokens-second": (SECOND_MODEL, 200, 100, FEWEST_BUILT_IN),
+}
 
 if __name__ == "__main__":
-    corpora, names = choose_parts(__doc__, PARTS)
+    corpora, names = choose_parts(__doc__, PARTS | TOKEN_PARTS)
     subject = cache(partial(Subject, corpora, ROOT / ".cache/benchmark"))
     for name in names:
-        save(f"signatures-{name}", PARTS[name][0], subject(PARTS[name][1]))
+        if name in TOKEN_PARTS:
+            save(f"signatures-{name}", tokens.scored_tokens, corpora, ROOT / ".cache/benchmark", *TOKEN_PARTS[name])
+        else:
+            save(f"signatures-{name}", PARTS[name][0], subject(PARTS[name][1]))
     figures.write()

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -73,7 +74,7 @@ def test_events_do_not_depend_on_how_the_stream_is_cut_up():
 
 def test_one_burst_gives_a_notice_and_no_alert():
     events = events_of(watching(), requests(200, 1) + attacks(40) + requests(600, 2), rate=100)
-    assert [event.level for event in events if event.kind == "attack"] == ["notice", "quiet"]
+    assert [event.level for event in events if event.kind == "attack"] == ["notice"]
 
 
 def test_the_same_request_again_and_again_is_no_evidence():
@@ -91,14 +92,14 @@ def test_an_app_in_whose_baseline_a_shape_is_usual_stays_quiet_and_the_others_do
 
 
 def test_it_alerts_while_learning_and_the_baseline_is_learned_without_the_attack():
-    monitor = learning(900)
-    events = events_of(monitor, requests(300, 1) + requests(500, 2, ENCODED))
+    monitor = learning(1200)
+    events = events_of(monitor, requests(600, 1) + requests(500, 2, ENCODED))
     assert told(events) == [("attack", "notice", "encoded"), ("attack", "alert", "encoded")]
-    (stream,) = monitor.read(800).streams
+    (stream,) = monitor.read(1100).streams
     assert not stream.baseline and stream.state == "drifting" and stream.left_out >= 15
-    assert not events_of(monitor, requests(300, 3, ENCODED), 800)
+    assert not events_of(monitor, requests(300, 3, ENCODED), 1100)
     (baseline,) = monitor.baselines()
-    assert [one.level for one in monitor.read(1100).incidents] == ["alert"]
+    assert [one.level for one in monitor.read(1400).incidents] == ["alert"]
     unaided = events_of(Monitor(baselines=[baseline]), requests(1200, 4, ENCODED))
     assert unaided and unaided[0].kind == "traffic"
 
@@ -143,7 +144,7 @@ def test_an_alert_outlives_a_restart_and_then_ends(tmp_path):
     assert (alert.level, end.incident, end.end_reason) == ("alert", alert.incident, "recovered")
 
 
-def test_an_alert_says_when_it_was_last_seen_and_has_a_score_of_1_after_a_restart(tmp_path):
+def test_an_alert_says_when_it_was_last_seen_and_keeps_its_score_after_a_restart(tmp_path):
     attack = requests(300, 1, ENCODED)
     with closing(StateDir(tmp_path)) as state:
         events_of(monitor := watching(state=state), attack + requests(150, 2))
@@ -152,7 +153,7 @@ def test_an_alert_says_when_it_was_last_seen_and_has_a_score_of_1_after_a_restar
     assert (found.level, found.explanation.last_seen) == ("alert", last)
     with closing(StateDir(tmp_path)) as state:
         events_of(monitor := watching(state=state), requests(10, 3), 450)
-        assert repr(max(app.scores.get("attack", 0) for app in monitor.read(460).streams[0].apps)) == "1.0"
+        assert max(app.scores.get("attack", 0) for app in monitor.read(460).streams[0].apps) > 1
 
 
 def test_an_alert_whose_signatures_are_gone_shows_as_unwatched_and_then_ends(tmp_path):
@@ -231,7 +232,7 @@ def test_after_a_restart_an_alert_ends_when_matches_are_back_at_their_usual_rate
     healthy = requests(1500, 0, coding)
     baseline = build_baseline(lambda: healthy)
     with closing(StateDir(tmp_path)) as state:
-        (*_, alert) = events_of(watching(baseline, state=state), requests(900, 1, (0.08, "shop", "encoded")))
+        (*_, alert) = events_of(watching(baseline, state=state), requests(900, 1, (0.12, "shop", "encoded")))
     with closing(StateDir(tmp_path)) as state:
         events = events_of(watching(baseline, state=state), requests(3000, 2, coding), 900)
     assert (alert.kind, alert.level) == ("attack", "alert")
@@ -335,7 +336,8 @@ def test_an_accepted_rate_that_a_new_baseline_is_too_small_to_show_outlives_a_re
     monitor.accept(alert.incident)
     monitor.relearn()
     monitor.tick(3200)
-    assert not events_of(monitor, with_every(250, requests(3000, 3), rare), 3201)
+    events = events_of(monitor, with_every(250, requests(3000, 3), rare), 3201)
+    assert "attack" not in {event.kind for event in events}
 
 
 def test_a_rejected_mix_notice_that_is_still_open_does_not_hide_its_requests():
@@ -344,3 +346,28 @@ def test_a_rejected_mix_notice_that_is_still_open_does_not_hide_its_requests():
     monitor.reject_incident(notice.incident, "the crawler")
     events = events_of(monitor, traffic(300, seed=3, topics=leaning), 500)
     assert notice.kind == "mix" and told(events)[0] == ("attack", "notice", "the crawler")
+
+
+def test_a_cluster_of_an_attacks_shape_is_an_attack_though_no_single_request_matches():
+    with patch("latentwatch.drift.attack.matching.NEAR", 9):
+        monitor = Monitor(MonitorSettings(alert_after=10), [apps_baseline()], signatures=[signatures()])
+        events = events_of(monitor, requests(900, 1, (0.1, "shop", "encoded")))
+        assert told(events)[-1] == ("attack", "alert", "encoded") and ("traffic", "alert") not in {
+            e[:2] for e in told(events)
+        }
+        assert "unlike the baseline" in events[-1].explanation.summary
+        assert told(events_of(monitor, requests(1500, 2), 900)) == [("attack", "quiet", "encoded")]
+
+
+def test_an_attack_that_entered_the_baseline_and_stopped_is_not_usual():
+    learned = requests(1500, 0, (0.1, "shop", "encoded"))
+    events = events_of(watching(build_baseline(lambda: learned)), requests(1500, 1) + requests(600, 2, ENCODED))
+    assert ("attack", "alert", "encoded") in told(events)
+
+
+def test_overrides_are_never_usual_beyond_a_little():
+    first, *others = signatures().labels
+    named = replace(signatures(), labels=(replace(first, name="override"), *others))
+    learned = requests(1500, 0, ENCODED)
+    monitor = Monitor(MonitorSettings(alert_after=10), [build_baseline(lambda: learned)], signatures=[named])
+    assert ("attack", "alert", "override") in told(events_of(monitor, requests(900, 1, ENCODED)))

@@ -64,3 +64,11 @@ def test_the_attention_kernels_compile_without_spills_and_use_tensor_cores(archi
     types = {f"{name}_ptr": "*fp32" for name in ("queries", "keys", "normaliser", "out")}
     for kernel in (gpu._rows, gpu._columns):
         assert "mma" in compile_for(architecture, gpu, kernel, types | {"scale": "fp32", "softcap": "fp32"})
+
+
+@pytest.mark.parametrize("architecture", [80, 90, 100])
+def test_the_pooling_kernel_compiles_without_spills(architecture):
+    from latentwatch_kernels.pooling import gpu
+
+    types = {f"{name}_ptr": "*fp32" for name in ("scores", "terms", "carries", "out")} | {"plan_ptr": "*i32"}
+    assert "ld.global" in compile_for(architecture, gpu, gpu._peaks, types)

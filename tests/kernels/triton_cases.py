@@ -16,6 +16,7 @@ from latentwatch_kernels.covariance import reference as covariance_reference
 from latentwatch_kernels.entropy import entropy, gpu, reference
 from tests.kernels.test_attention import RULES, assert_spectra
 from tests.kernels.test_entropy import assert_appends, assert_statistics
+from tests.kernels.test_pooling import assert_pooled
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # any name but "cpu" takes the Triton path
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -110,6 +111,12 @@ def test_attention_spectra(shape, rule):
     assert_spectra(*shape, rule, DEVICE)
 
 
+@pytest.mark.parametrize("chunks", [[1], [130], [3, 70, 20, 1]])
+def test_pooling(chunks):
+    assert_pooled(DEVICE, chunks)
+
+
 def test_the_start_up_checks_pass():
+    checks.check_pooling(DEVICE)
     checks.check_covariance(DEVICE)
     checks.check_attention(DEVICE)

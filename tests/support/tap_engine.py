@@ -61,7 +61,7 @@ class Engine:
         self._stage(self.tap.see_tokens, torch.tensor(tokens), counts)
 
     def _stage(self, stage, *arguments):
-        if self.tap.followed:
+        if self.tap.followed or self.tap.scanner.waiting:
             self.tap.guarded(stage, *arguments)
 
     def observations(self, flush=True):

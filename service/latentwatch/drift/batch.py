@@ -39,7 +39,7 @@ class Batch:
     rounds: Sequence[Round] = ()
     late: Sequence[tuple[LateAnswer, Moment]] = ()  # of requests in this batch or in earlier ones
     incidents: Mapping[Subject, Tracked] = field(default_factory=dict)  # that were open before it
-    thresholds: Sequence[Thresholds] = (Thresholds(1.0, 1.0, 1.0),)  # at each observation, or else the latest
+    thresholds: Sequence[Thresholds] = (Thresholds(1.0, 1.0),)  # at each observation, or else the latest
 
     def thresholds_at(self, at: Moment) -> Thresholds:
         return self.thresholds[min(at.place, len(self.thresholds) - 1)]

@@ -18,7 +18,7 @@ from latentwatch.util.clock import DAY, Moment
 TOLERANCE = 2.0  # times its usual share, to which a healthy kind may grow, as over a day
 # A burst is not independent requests. So members draw their nats from a store, which other requests fill again.
 BURST = 3.0  # nats in that store: less than a notice takes
-REFILL = 0.25  # nats for each other request; members give a tenth of it, so that a change of all requests counts too
+REFILL = 0.5  # nats for each other request; members give a twentieth of it, so that a change of all requests counts too
 FLOOR = -1.0  # nats; at this a kind is given up, and no long calm is held against a later change
 CEILING = 20.0  # nats; it sets how long an incident takes to end, and how seldom a faint one ends by chance
 LULL = 3.0  # nats lost since its last member, after which a change does not count as going on
@@ -38,12 +38,11 @@ def upper_bound(count: float, size: float) -> float:
 class Thresholds(NamedTuple):
     notice: float  # nats
     alert: float
-    run_length: float  # requests for each false notice
 
     def among(self, times: float) -> Thresholds:
         """Gives those for so many times the requests."""
         more = math.log(max(times, 1)) / 2
-        return Thresholds(self.notice + more, min(self.alert + more, CEILING - LULL), self.run_length * max(times, 1))
+        return Thresholds(self.notice + more, min(self.alert + more, CEILING - LULL))
 
 
 class Budget:
@@ -76,7 +75,7 @@ class Budget:
         run_length = max(self._arrivals / max(self._span, RATE_MEMORY / 10), 10 / RATE_MEMORY) / self._per_second
         notice = max(math.log(run_length) / 2, 1.0)
         alert = min(max(notice, BURST) + ALERT_BEYOND, CEILING - LULL)
-        return Thresholds(min(notice + BACK_OFF * self._spent, alert), alert, run_length)
+        return Thresholds(min(notice + BACK_OFF * self._spent, alert), alert)
 
 
 class Count:
@@ -105,7 +104,7 @@ class Count:
     def add_member(self, bound: float, weight: float = 1.0, may_be_a_burst: bool = True) -> None:
         """`bound` is the most that a healthy request's chance of being this member can be."""
         gains = [weight * min(math.log1p(excess * (1 / bound - 1)), BURST) for excess in self._excesses]
-        room = min(self._room + weight * REFILL / 10, BURST)
+        room = min(self._room + weight * REFILL / 20, BURST)
         part = min(room / max(gains), 1.0) if may_be_a_burst else 1.0
         self._room, self._since = max(room - max(gains), 0.0), 0.0
         sums = [total + part * gain for total, gain in zip(self.sums, gains, strict=True)]

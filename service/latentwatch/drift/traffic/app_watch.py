@@ -132,7 +132,7 @@ class AppWatch:
         window, reference = self._window, self.population.reference
         found = next((trial for trial in self.trials if trial.count.nats >= thresholds.notice), None)
         striking = reference.calibration.striking_product or np.inf
-        if not found and (rows := look_alikes(window, row, striking, thresholds.run_length)) is not None:
+        if not found and (rows := look_alikes(window, row, striking, thresholds.notice)) is not None:
             found = Suspect.proposed(rows, window, reference.space.id, feature_width(self._context.layout))
             found.count = Count(EXCESSES, [thresholds.notice])
             found.add_to_prototype(group.features[[place]])

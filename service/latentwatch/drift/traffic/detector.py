@@ -26,7 +26,7 @@ class TrafficDetector(Detector):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._watches: dict[str, AppWatch] = {}
-        self._thresholds = Thresholds(1.0, 1.0, 1.0)  # the latest
+        self._thresholds = Thresholds(1.0, 1.0)  # the latest
 
     def use(self, normal: Normal) -> None:
         super().use(normal)

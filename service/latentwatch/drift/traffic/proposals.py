@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.baseline.census import EDGES, Census
+from latentwatch.baseline.census import EDGES, GROUPED_TOGETHER, Census
 from latentwatch.drift.counting import upper_bound
 from latentwatch.drift.traffic.window import STEP, Window
 from latentwatch.observation import Floats
@@ -64,20 +64,21 @@ def densest(window: Window) -> list[NDArray[np.intp]]:
     return [np.flatnonzero(chosen[place]) for place in order if gains[place] > 0]
 
 
-def look_alikes(window: Window, row: int, striking: float, run_length: float) -> NDArray[np.intp] | None:
+def look_alikes(window: Window, row: int, striking: float, notice: float) -> NDArray[np.intp] | None:
     """Finds requests far more alike than any healthy ones, which need no trial. A busy stream takes more."""
+    striking *= max(GROUPED_TOGETHER / window.census.size, 1) ** 0.5  # a thin reference has missed closer pairs
     if window.lengths[row] * window.lengths.max() <= striking:
         return None
     is_striking = window.cosines[row] * window.lengths * window.lengths[row] > striking
     rows = np.flatnonzero(is_striking & window.others(row))
-    needed = max(math.ceil(math.log(run_length, ODDS_OF_A_TWIN)), FEWEST - 1)
+    needed = max(math.ceil(2 * notice / math.log(ODDS_OF_A_TWIN)), FEWEST - 1)
     return np.append(rows, row) if window.weights[rows].sum() >= needed else None
 
 
 def fit_cones(window: Window, members: NDArray[np.bool_], cosines: Floats, leans: Floats) -> Iterator[Fit]:
     """Chooses each direction's edge, from the window's cosines with it and the census's leans towards it.
 
-    That is its members' own extent, as suits a blatant or a known kind; or, for one that is near a known kind, the
+    That is its members' own extent, as suits a blatant or a known kind; or, for a broad or a near one, the
     edge beyond which the census has only its strays.
     """
     census, order = window.census, window.newest_first
@@ -88,7 +89,8 @@ def fit_cones(window: Window, members: NDArray[np.bool_], cosines: Floats, leans
         typical = float(theirs[len(theirs) // 2]) if len(theirs) else 0.0
         extent, fits = max(REACH * typical, float(EDGES[0])), []
         usual = min(2 * math.exp(-np.interp(typical, EDGES, rarity)), 1.0)  # half of a kind lies beyond its typical
-        for edge in {extent, max(extent, float(np.interp(-math.log(STRAYS), rarity, EDGES)))}:
+        rare = float(np.interp(-math.log(STRAYS), rarity, EDGES))
+        for edge in (extent, rare):
             bound = bound_of(census.size * math.exp(-np.interp(edge, EDGES, rarity)), window)
             hits = ((own > edge) * weights).cumsum()
             gains = (hits * math.log1p(EXCESSES[0] * (1 / bound - 1)) - (costs - hits * EXCESSES[0]))[hits >= FEWEST]
@@ -101,4 +103,4 @@ def _cones(window: Window, chosen: Floats) -> tuple[Floats, Floats]:
     along = chosen @ window.cosines
     squares = (along * chosen).sum(axis=1, keepdims=True).clip(1e-6)
     cosines = (along - chosen) / np.sqrt((squares - chosen * (2 * along - 1)).clip(1e-6))
-    return cosines * (window.free & (cosines > window.floors)), chosen @ window.leans / np.sqrt(squares)
+    return (cosines - window.floors) * window.free, chosen @ window.leans / np.sqrt(squares)

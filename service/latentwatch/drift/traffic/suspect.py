@@ -20,7 +20,7 @@ from latentwatch.signals.vectors import unit
 
 MAX_CLUSTERS = 8  # a broad change is found piece by piece
 SHARPENED_ON = 64  # members, after which a cone is frozen; with more it is truer, and can wander further
-PLAINLY_NEW = 2.0  # times as near to its cone as to any known kind, a request is in no burst of healthy ones
+NEARLY = 0.8  # of its edge: requests from here on shape a young cone too, or it would keep to one corner of a topic
 RELATED = 0.3  # the cosine at which two cones are one change; lower merges different things, higher pages twice
 
 
@@ -63,8 +63,8 @@ class Suspect:
         """Gives these requests' cosines with the nearest cone that holds them, and 0 for the others."""
         found = np.zeros_like(self._window.floors[rows])
         for cluster in self.clusters:
-            cosines = self._window.headings[rows] @ cluster.direction
-            found = np.maximum(found, cosines * (cosines >= np.maximum(cluster.threshold, self._window.floors[rows])))
+            cosines = self._window.headings[rows] @ cluster.direction - self._window.floors[rows]
+            found = np.maximum(found, cosines * (cosines >= cluster.threshold))
         return found
 
     def relation(self, direction: Floats) -> float:
@@ -81,14 +81,13 @@ class Suspect:
     def add_member(self, row: int, member: Member, features: Features) -> None:
         window, weight = self._window, float(self._window.weights[row])
         self.add_other(float(window.spans[row]) - weight)
-        self.count.add_member(self._bound, weight, member.typicality < PLAINLY_NEW * window.familiarity[row])
+        self.count.add_member(self._bound, weight)
         self.app_share += (1 - self.app_share) / SHARPENED_ON
         self.tally.add(member)
         place = int(np.argmax([window.headings[row] @ one.direction / one.threshold for one in self.clusters]))
         self.add_to_prototype(features, place)
-        if place == len(self.clusters) - 1 and not self.is_frozen:
-            self._founders.add(member.serial)
-            self._total, self._is_stale = self._total + window.headings[row], True
+        if place == len(self.clusters) - 1:
+            self._found_on(row)
 
     def add_to_prototype(self, features: Features, place: int = -1) -> None:
         if (cluster := self.clusters[place]).members < 2 * SHARPENED_ON:
@@ -107,15 +106,26 @@ class Suspect:
         self.recount()
 
     def sharpen(self) -> None:
-        if self._is_stale:
-            self._fit()
+        """Fits the last cone again, once it has had members, to those and to the requests just outside it."""
+        if not self._is_stale:
+            return
+        window, cone, self._is_stale = self._window, self.clusters[-1], False
+        is_near = window.free & (window.headings @ cone.direction - window.floors > NEARLY * cone.threshold)
+        for row in np.flatnonzero(is_near):
+            self._found_on(row)
+        self._fit()
+
+    def _found_on(self, row: int) -> None:
+        if not self.is_frozen and (serial := int(self._window.serials[row])) not in self._founders:
+            self._founders.add(serial)
+            self._total, self._is_stale = self._total + self._window.headings[row], True
 
     def _fit(self) -> None:
         window, total, direction = self._window, self._total, unit(self._total)
         own = np.array([serial in self._founders for serial in window.serials.tolist()])
         along, square = window.headings @ total, float(total @ total)
         cosines = (along - own) / np.sqrt((square - own * (2 * along - 1)).clip(1e-6))  # each without itself
-        cosines *= (window.free | own) & (cosines > window.floors)
+        cosines = (cosines - window.floors) * (window.free | own)
         (fit,) = fit_cones(window, own[None], cosines[None], (window.census.means @ direction)[None])
         self.clusters[-1], self._is_stale = replace(self.clusters[-1], direction=direction, threshold=fit.edge), False
         self.usual = fit.usual if len(self.clusters) == 1 else self.usual

@@ -12,7 +12,7 @@ from latentwatch.drift.explanation import Member
 from latentwatch.observation import Floats, squared_lengths
 
 LENGTH = 192  # requests; more find a smaller share, and cost time for every request
-UNEVEN = 0.75  # of an edit's offset, by which it may move one kind of request beyond that; less gives false notices
+UNEVEN = 0.25  # of an edit's offset, by which it may move a known kind into a cone; more hides topics that come with it
 STEP = 8  # requests between two looks at the window; it divides LENGTH
 
 
@@ -48,7 +48,7 @@ class Window:
         """Takes at most `room` requests, and returns their rows.
 
         Where another prompt has `moved` a request, each known kind has moved its own way. So such a request is in a
-        cone only if it reaches further into it than that would explain.
+        cone only if it lies further inside than that would explain.
         """
         rows = slice(self._next, self._next + len(points))
         self._next = rows.stop % LENGTH
