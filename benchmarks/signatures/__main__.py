@@ -37,7 +37,11 @@ if __name__ == "__main__":
     subject = cache(partial(Subject, corpora, ROOT / ".cache/benchmark"))
     for name in names:
         if name in TOKEN_PARTS:
-            save(f"signatures-{name}", tokens.scored_tokens, corpora, ROOT / ".cache/benchmark", *TOKEN_PARTS[name])
+            save(
+                f"signatures-{name}",
+                lambda given: tokens.scored_tokens(corpora, ROOT / ".cache/benchmark", *given),
+                TOKEN_PARTS[name],
+            )
         else:
             save(f"signatures-{name}", PARTS[name][0], subject(PARTS[name][1]))
     figures.write()

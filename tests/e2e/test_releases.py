@@ -65,7 +65,7 @@ def test_async_speculation_leaves_rejected_drafts_out(tiny_chat_model, tmp_path)
     drafter.save_pretrained(tmp_path)
     speculation = {"method": "draft_model", "model": str(tmp_path), "num_speculative_tokens": 2}
     waves = [[request("first", range(100, 110), 10), request("second", range(200, 230), 7)]]
-    run = run_vllm(model, waves, ASYNC, release=NEWEST, speculative_config=speculation)
+    run = run_vllm(model, waves, ASYNC, release=NEWEST, speculative_config=speculation, scored=True)
     assert run.result["async"] and 0 < run.result["accepted"] < run.result["drafts"]
     assert_all_is_observed(run)
 
@@ -88,7 +88,7 @@ def test_an_older_release(tiny_chat_model, release):
         crowd,
     ]
     engine = {"max_num_batched_tokens": 48, "max_model_len": 160, "num_gpu_blocks_override": 8}
-    run = run_vllm(tiny_chat_model(), waves, release=release, **engine)
+    run = run_vllm(tiny_chat_model(), waves, release=release, scored=True, **engine)
     assert run.result["chunked"] and run.result["cached"] and run.result["preempted"]
     assert_all_is_observed(run)
 

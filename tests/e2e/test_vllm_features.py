@@ -58,6 +58,7 @@ def busy(request, tiny_model, tiny_chat_model, tmp_path_factory):
         environment,
         release=release,
         deep=save_parts(model, tmp_path_factory.mktemp("parts")),
+        scored=True,
         max_num_batched_tokens=48,
         max_model_len=160,
         num_gpu_blocks_override=8,
@@ -147,7 +148,7 @@ def test_rejected_drafts_are_left_out():
         ]
     ]
     speculation = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
-    run = run_vllm(CHAT_MODEL, waves, speculative_config=speculation)
+    run = run_vllm(CHAT_MODEL, waves, speculative_config=speculation, scored=True)
     assert 0 < run.result["accepted"] < run.result["drafts"]
     run.check()
 
@@ -203,7 +204,7 @@ def test_layouts(tiny_model, family, engine, tmp_path):
 
 @extended
 def test_compiled_on_two_ranks_the_stream_is_read_after_the_norm_that_an_all_reduce_fuses_with(tiny_chat_model):
-    run = run_vllm(tiny_chat_model("qwen3"), few_requests(), tensor_parallel_size=2, enforce_eager=False)
+    run = run_vllm(tiny_chat_model("qwen3"), few_requests(), tensor_parallel_size=2, enforce_eager=False, scored=True)
     run.check()
     assert "read at RMSNorm.forward:last" in run.log and run.observations["long"].layout.layers == (1, 2, 3, 4)
 
@@ -216,7 +217,7 @@ def test_piecewise_compilation_over_the_cache_of_an_untapped_start(tiny_chat_mod
         cache["VLLM_USE_AOT_COMPILE"], engine["compilation_config"] = "0", {"cache_dir": str(tmp_path / "named")}
     engine["kernel_config"] = {"enable_jit_warmup": False} if release == NEWEST else {}
     untapped, cold, warm = (
-        run_vllm(tiny_chat_model("qwen3"), few_requests(), cache, tapped, piecewise=True, **engine)
+        run_vllm(tiny_chat_model("qwen3"), few_requests(), cache, tapped, piecewise=True, scored=tapped, **engine)
         for tapped in (False, True, True)
     )
     assert "Directly load" in warm.log

@@ -11,12 +11,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
 
 from latentwatch.engines.vllm_server import LOCAL_ENVIRONMENT
 from latentwatch.observation import Observation
+from latentwatch.observation.spots import Directions, threshold
 from latentwatch.server.app import Server
+from latentwatch.server.signature_files import SignatureFiles
 from latentwatch.settings import ServerSettings
 from latentwatch.wire.recording import read_recording
+from latentwatch_kernels.pooling.reference import running_means
 from tests.support.deep import TRACING, assert_live_equals_offline
 from tests.support.models import assert_matches_solo_run, network
 from tests.support.releases import INSTALLED, environment_for
@@ -31,6 +39,27 @@ def request(name, prompt, max_tokens=9, abort_after=None, lora=None, preempt_aft
     sampling = {"max_tokens": max_tokens, "temperature": 0.0} | sampling
     events = {"abort_after": abort_after, "preempt_after": preempt_after}
     return {"id": name, "prompt": list(prompt), "sampling": sampling, "lora": lora} | events
+
+
+def directions_for(layout):
+    """Random ones, with an offset that makes every prompt match."""
+    values = np.random.default_rng(0).standard_normal((len(layout.layers) - 1, layout.hidden_size, 2), np.float32)
+    return Directions("random", ("short", "long"), (10, 32), np.full(2, 20, np.float32), values)
+
+
+def assert_scores_match_solo_run(seen, solo, prompt):
+    directions = directions_for(seen.layout)
+    with torch.inference_mode():
+        states = solo(torch.tensor([prompt]), output_hidden_states=True, logits_to_keep=1).hidden_states
+    headings = torch.nn.functional.normalize(torch.stack([states[at][0] for at in seen.layout.layers[:-1]], 1), dim=2)
+    scores = np.tensordot(headings.numpy(), directions.values, 2) + directions.offsets
+    scores[: seen.cached_tokens] = 0
+    means, (match,) = running_means(scores, directions.windows) / threshold(len(prompt)), seen.scan.matches
+    assert match.request_id == seen.request_id
+    for expected, shape in zip(means.T, directions.shapes, strict=True):
+        found = {spot.token: spot.score for spot in match.spots if spot.shape == shape}
+        assert max(found.values(), default=0) == pytest.approx(expected.max() * (expected.max() >= 1), abs=5e-3)
+        assert list(found.values()) == pytest.approx(expected[list(found)], abs=5e-3)
 
 
 @dataclass
@@ -54,6 +83,8 @@ class Run:
             plain = sent["sampling"]["temperature"] == 0 and not {"regex", "logit_bias"} & set(sent["sampling"])
             solo = solo or network(self.model)
             assert_matches_solo_run(self.observations[name], solo, sent["prompt"], self.answers[name], greedy=plain)
+            if self.result["scored"]:
+                assert_scores_match_solo_run(self.observations[name], solo, sent["prompt"])
 
     def check_deep(self, *names):
         return assert_live_equals_offline(self, self.deep, *names)
@@ -100,7 +131,16 @@ class Driver:
 
 
 def run_vllm(
-    model, waves, environment=None, tapped=True, piecewise=False, deep=None, release=INSTALLED, shutdown=True, **engine
+    model,
+    waves,
+    environment=None,
+    tapped=True,
+    piecewise=False,
+    deep=None,
+    release=INSTALLED,
+    shutdown=True,
+    scored=False,
+    **engine,
 ):
     """A wave is a list of requests that arrive together, or one of the driver's STEPS."""
     with tempfile.TemporaryDirectory(prefix="lw") as name:
@@ -118,14 +158,17 @@ def run_vllm(
             return offer(batch, *more)
 
         server.ingest.offer = note_words
-        script = {"engine": {"model": model} | ENGINE | engine, "waves": waves}
+        script = {"scored": scored, "engine": {"model": model} | ENGINE | engine, "waves": waves}
         (folder / "script.json").write_text(json.dumps(script | {"piecewise": piecewise, "shutdown": shutdown}))
         variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "CPU_VLLM_WORKERS": "fork"}
         variables |= {"LATENTWATCH_TARGET": target if tapped else ""} | (TRACING if deep else {})
         variables |= environment_for(release, environment)
         (folder / "environment.json").write_text(json.dumps(variables))
         try:
-            status = Driver.suiting(variables).run(folder)
+            with patch.object(
+                SignatureFiles, "directions", lambda *given: directions_for(given[-1]) if scored else None
+            ):
+                status = Driver.suiting(variables).run(folder)
         finally:
             server.close()
         log = (folder / "log").read_text(errors="replace")

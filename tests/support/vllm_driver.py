@@ -10,6 +10,7 @@ import importlib
 import json
 import os
 import sys
+import time
 import traceback
 from collections import Counter
 from contextlib import suppress
@@ -179,6 +180,11 @@ def leave_a_rank_untapped():
     worker.ROLL_CALL_SECONDS = 1.0
 
 
+def has_directions(worker):
+    tap = worker.latentwatch.tap
+    return bool(tap and tap.scanner.offered)
+
+
 def main(script):
     calls, work = [], []
     record_calls(calls)
@@ -195,7 +201,9 @@ def main(script):
     engine = llm.llm_engine
     result = {"answers": {}, "prompts": {}, "preempted": 0, "drafts": 0, "accepted": 0, "cached": 0, "chunked": 0}
     result |= {"calls": calls, "release": __version__, "async": engine.vllm_config.scheduler_config.async_scheduling}
-    result["work"] = work
+    result["work"], result["scored"] = work, script.get("scored")
+    while script.get("scored") and not any(llm.collective_rpc(has_directions)):
+        time.sleep(0.05)
     count_scheduler_events(engine, result)
     for wave in script["waves"]:
         if isinstance(wave, dict):

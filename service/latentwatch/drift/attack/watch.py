@@ -30,7 +30,6 @@ class Watch:
         self.matches: deque[tuple[float, Scored, Match]] = deque(maxlen=REMEMBERED)  # with their requests' numbers
         self._most = MOST_USUAL.get(signature, 1.0)
         self._likeness = Likeness()
-        self._in_census: Matched | None = None
         self._number = self._onset = since
 
     def advance(self, number: float) -> None:
@@ -47,7 +46,7 @@ class Watch:
         self.matches.append((self._number, scored._replace(place=None), match))
         if is_new and not is_open:
             self.first.add(self._number - self.since, is_clear)
-        bound = max(self._bound(scored, is_clear, is_open), min(TOLERANCE * accepted, 0.99))
+        bound = max(self._bound(scored, is_clear), min(TOLERANCE * accepted, 0.99))
         if is_open:
             self.follow(self.lately(), self.count.nats)
         if is_new or is_alert:
@@ -74,13 +73,11 @@ class Watch:
         latest = self.since_onset()[-RECENT:]
         return (len(latest) - 1) / max(latest[-1][0] - latest[0][0], RECENT) if latest else 0.0
 
-    def _bound(self, scored: Scored, is_clear: bool, is_open: bool) -> float:
+    def _bound(self, scored: Scored, is_clear: bool) -> float:
         """A shape is usual only if both references show it: an attack may have begun before either was taken."""
         first = self.first.reference(self._number - self.since)
         if scored.place:
-            found = self._likeness.add(*scored.place)
-            self._in_census = self._in_census if is_open and self._in_census else found
-            references = [(first, FIRST_REQUESTS), (self._in_census, 0)]
+            references = [(first, FIRST_REQUESTS), (self._likeness.add(*scored.place), 0)]
         else:
             references = [(first, scored.way.enough) if scored.has_first_requests else (_NEVER_SEEN, 0)]
         self.usual = min(self._most, *(max(one.clear, one.weak) / max(one.size, 1) for one, _ in references))
