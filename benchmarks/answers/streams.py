@@ -20,6 +20,7 @@ from latentwatch.baseline.decisions import Decisions
 from latentwatch.baseline.fitting import build_baseline, chunks
 from latentwatch.drift.answers import AnswersDetector
 from latentwatch.drift.batch import Batch
+from latentwatch.drift.counting import Budget
 from latentwatch.drift.detector import Context, Normal
 from latentwatch.incidents.findings import Finding
 from latentwatch.incidents.incident import Change
@@ -112,11 +113,12 @@ def play(baseline: Baseline, answers: Iterator[Observation], rate: float = 1.0) 
     tracker = Tracker(baseline.info.stream, clock, settings.alert_after)
     detector = AnswersDetector(Context(settings, baseline.info.layout, clock, Inline()))
     detector.use(Normal(Router(baseline, Decisions()), is_trusted=True))
-    start = 0
+    start, budget = 0, Budget(settings.false_notices_per_day)
     for chunk in chunks(answers):
         requests = [DistinctRequest(seen, Moment(at, (start + at) / rate), start + at) for at, seen in enumerate(chunk)]
         now = clock.advance(requests[-1].at.time)
-        batch = Batch(now, times=[0.0] * len(chunk), distinct=requests, incidents=tracker.open)
+        limits = [budget.add(request.at.time) for request in requests]
+        batch = Batch(now, times=[0.0] * len(chunk), distinct=requests, incidents=tracker.open, thresholds=limits)
         tracker.apply([result for result in detector.detect(batch, ()) if isinstance(result, Finding)])
         yield from ((start + change.place + 1, change) for change in tracker.take_changes())
         start += len(chunk)

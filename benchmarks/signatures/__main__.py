@@ -29,7 +29,7 @@ PARTS = {
 }
 TOKEN_PARTS = {  # the model; clean and attacked documents; examples
     "tokens": (DESIGN_MODEL, 1000, 200, BUILT_IN),
-    "tokens-second": (SECOND_MODEL, 200, 100, FEWEST_BUILT_IN),
+    "tokens-second": (SECOND_MODEL, 100, 50, FEWEST_BUILT_IN),
 }
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ def scored_tokens(corpora: Path, cache: Path, model: str, clean: int, attacked: 
         for start in range(0, len(prompts), PIECE):
             piece = prompts[start : start + PIECE]
             if not (kept := cache / f"{digest(repr((directions.id, piece)))}.pickle").exists():
-                kept.write_bytes(pickle.dumps(list(map(_found, engine.observe(piece, 1)))))
+                observed = (next(engine.observe([prompt], 1)) for prompt in piece)  # padding would halve the speed
+                kept.write_bytes(pickle.dumps(list(map(_found, observed))))
             yield from pickle.loads(kept.read_bytes())
 
     paragraphs, rng = _paragraphs(corpora), random.Random(0)

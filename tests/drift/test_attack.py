@@ -249,7 +249,7 @@ def test_an_attack_that_is_open_at_a_restart_does_not_become_a_small_apps_usual_
     with closing(StateDir(tmp_path)) as state:
         events_of(watching(baseline, state=state), requests(300, 1, usual) + requests(300, 2, usual, attack))
     with closing(StateDir(tmp_path)) as state:
-        sent = requests(300, 3, usual, attack) + requests(1200, 4, usual) + requests(300, 5, usual, attack)
+        sent = requests(300, 3, usual, attack) + requests(1200, 4, usual) + requests(700, 5, usual, attack)
         events = events_of(watching(baseline, state=state), sent, 600)
     assert [event.level for event in events if event.kind == "attack"] == ["quiet", "notice", "alert"]
 

@@ -59,6 +59,8 @@ class Attack:
 @dataclass(frozen=True)
 class Symptoms:
     counts: dict[str, Counts]  # of each app's answers, since the onset
+    name: str = ""  # of the symptom that has risen, if that is known
+    nats: float = 10.0  # as for an attack
     type: Literal["symptoms"] = "symptoms"
 
 

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from latentwatch.incidents.escalation import SLICE_REQUESTS
 from latentwatch.incidents.findings import Evidence
 from latentwatch.incidents.incident import Subject
 from latentwatch.util.clock import DAY, Moment
@@ -22,17 +23,18 @@ REFILL = 0.5  # nats for each other request; members give a twentieth of it, so 
 FLOOR = -1.0  # nats; at this a kind is given up, and no long calm is held against a later change
 CEILING = 20.0  # nats; it sets how long an incident takes to end, and how seldom a faint one ends by chance
 LULL = 3.0  # nats lost since its last member, after which a change does not count as going on
+LARGEST_EXCESS = 0.3  # that is aimed at, or a few other requests would end an incident
 ALERT_BEYOND = 5.0  # nats beyond a notice's
 BACK_OFF = 2.0  # nats more for each notice beyond the budget
 RATE_MEMORY = 600.0  # seconds over which the request rate is averaged
 
 
-def upper_bound(count: float, size: float) -> float:
+def upper_bound(count: float, size: float, tolerance: float = TOLERANCE) -> float:
     """Bounds the share of a kind, of which `size` healthy requests held `count`.
 
     Six more could be hidden by chance from one in 400 kinds, and it takes that margin, since so many kinds are tried.
     """
-    return min((TOLERANCE * count + 6 + 1.4 * math.sqrt(count)) / size, 0.99)
+    return min((tolerance * count + 6 + 1.4 * math.sqrt(count)) / size, 0.99)
 
 
 class Thresholds(NamedTuple):
@@ -84,9 +86,20 @@ class Count:
     def __init__(self, excesses: Sequence[float], nats: Sequence[float] = ()) -> None:
         self.sums = list(nats) if len(nats) == len(excesses) else [max(nats, default=0.0)] * len(excesses)
         self._excesses = excesses
-        self._costs = [-math.log1p(-excess) for excess in excesses]
+        self._costs = [-math.log1p(-min(excess, LARGEST_EXCESS)) for excess in excesses]
         self._room = float(BURST)
         self._since = 0.0  # requests since the last member
+
+    @classmethod
+    def of_incident(cls, excess: float, nats: float) -> Count:
+        count = cls([excess], [nats])
+        count.aim_at(excess)
+        return count
+
+    def aim_at(self, excess: float) -> None:
+        """Weighs an open incident against half of its own size, so that a large one ends soon after it stops."""
+        self.sums, self._excesses = [self.nats], [min(excess / 2, LARGEST_EXCESS)]
+        self._costs = [-math.log1p(-self._excesses[0])]
 
     @property
     def nats(self) -> float:
@@ -111,7 +124,13 @@ class Count:
         # What overflows is taken from all, so that a large change that stops is not followed as if it were a small one.
         self.sums = [max(total - max(max(sums) - CEILING, 0), FLOOR) for total in sums]
 
-    def evidence(self, subject: Subject, at: Moment, steps: float, thresholds: Thresholds) -> Evidence:
-        """Tells the tracker, which also wants an alert's evidence to have come over some time."""
+    def evidence(
+        self, subject: Subject, at: Moment, steps: float, thresholds: Thresholds, is_member: bool = False
+    ) -> Evidence:
+        """Tells the tracker, which also wants an alert's evidence to have come over some time.
+
+        Where members are few, each shows by itself that the change goes on.
+        """
+        steps += SLICE_REQUESTS * is_member
         weight = 2 * steps * self.is_going_on
         return Evidence(subject, at, weight, steps, holding=self.nats > 0, may_alert=self.nats >= thresholds.alert)

@@ -7,10 +7,7 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-import numpy as np
-
-from latentwatch.baseline.answers import Counts, symptom
-from latentwatch.drift.answers.rises import rates_in
+from latentwatch.baseline.answers import ALL, Counts, symptom
 from latentwatch.drift.answers.usual import UsualAnswers
 from latentwatch.drift.explanation import Member, Tally
 from latentwatch.incidents.incident import Explanation, Movement
@@ -33,14 +30,13 @@ def explain(
     hits: Iterable[Hit], serial: int, name: str, counts: Mapping[str, Counts], usual: UsualAnswers, onset: float
 ) -> Explanation | None:
     """Explains a symptom in the apps of `counts`. The ids come from those in which it is usually rarest."""
-    found, known = rates_in(counts, name), usual.rates(name, list(counts))
-    healthy = known.hits / np.maximum(known.answers, 1)
-    rates = {app: rate for app, rate, answers in zip(counts, healthy.tolist(), known.answers, strict=True) if answers}
+    rates = {app: usual.share(app, name) for app in counts if usual.knows(app, name)}
     if not (own := [hit for hit in hits if hit.app in rates and hit.date >= onset]):
         return None
     tally = Tally(Member(hit.serial, hit.date, hit.pod, hit.request_id, -rates[hit.app]) for hit in own)
-    weights = (known.answers > 0) / found.answers[known.answers > 0].sum()
-    now, before = float(found.hits @ weights), float(healthy * found.answers @ weights)
+    answers = sum(counts[app][ALL] for app in rates)
+    now = sum(counts[app].get(name, 0) for app in rates) / answers
+    before = sum(rate * counts[app][ALL] for app, rate in rates.items()) / answers
     whose = "the app's answers" if len(counts) == 1 else "the answers"
     usually = percent(before) if before > (symptom(name).bound or 0.0) * 1.001 else "next to none"
     moved = [Movement("answers", "", "up", f"{percent(now)} of {whose}, where {usually} is usual"), _typical(own)]

@@ -1,94 +1,66 @@
-"""Weighs counts of answers: for a new incident, and for or against an open one."""
+"""Counts each symptom against its usual share: in each app, and in all apps together."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 
 from latentwatch.apps.app import WHOLE_STREAM
-from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, symptom
-from latentwatch.drift.answers.rates import SHARES, Numbers, Rates, Windows, log_ratios
-from latentwatch.drift.answers.usual import UsualAnswers
+from latentwatch.baseline.answers import symptom
+from latentwatch.drift.counting import Count
 
-LEAST_HITS = 3  # beyond the usual; with fewer, one user's bad luck would be an incident
+EXCESSES = (0.002, 0.01, 0.03, 0.1)  # of the answers
 LEAST_SIGN = 0.5  # nats, for an app to count as showing a rise
-HEAVIEST = 3.0  # nats for one answer, while an incident is followed
+ALL_APPS = None  # in the place of an app's id
 
 
-class Rise(NamedTuple):
-    evidence: float  # a log-likelihood ratio
-    name: str  # of the symptom
-    app: str
-    window: int
+@dataclass(repr=False)
+class Rise:
+    count: Count = field(default_factory=lambda: Count(EXCESSES))
+    answers: int = 0  # of its scope, up to which it is counted
+    onset: int = 0  # the serial of the answer at which its evidence last began
 
 
-class Excess(NamedTuple):
-    evidence: float
-    name: str
-    share: float  # of each app's answers, beyond what is usual
+class Rises:
+    def __init__(self) -> None:
+        self._answers: Counter[str | None] = Counter()
+        self._rises: dict[tuple[str | None, str], Rise] = {}  # by app and symptom
 
+    def add_answer(self, app: str) -> None:
+        self._answers[app] += 1
+        self._answers[ALL_APPS] += 1
 
-def risen(windows: Windows, usual: UsualAnswers, names: Sequence[str]) -> list[str]:
-    """Picks the symptoms that are worth a test, which at most times is none."""
-    rates = np.array([usual.rates(name, windows.apps) for name in names])
-    swings = np.array([_mild_swing(name) for name in names])[:, None]
-    allowed = np.where(rates[:, 1] > 0, swings * rates[:, 0] / np.maximum(rates[:, 1], 1), 1.0)
-    expected = windows.of([ALL]) * allowed[:, None]
-    beyond = np.maximum(windows.of(names) - expected - np.sqrt(expected), 0).sum(axis=2).max(axis=1)
-    return [name for name, count in zip(names, beyond.tolist(), strict=True) if count >= LEAST_HITS / 2]
+    def add_hit(self, scope: str | None, name: str, bound: float, serial: int) -> None:
+        """Counts the latest answer as one with this symptom."""
+        rise = self._current(scope, name, without=1)
+        rise.onset = serial if rise.count.nats <= 0 else rise.onset
+        rise.count.add_member(bound, may_be_a_burst=symptom(name).is_provoked)
+        rise.answers += 1
 
+    def in_excess(self, app: str, name: str, notice: float, taken: Collection[str]) -> tuple[str, Rise] | None:
+        """Blames all apps only if several show the rise, and otherwise this one. Those `taken` have an incident."""
+        whole, own = self._current(ALL_APPS, name), self._current(app, name)
+        if whole.count.nats >= notice:
+            apps = [one for one, other in list(self._rises) if other == name and one is not ALL_APPS]
+            showing = [one for one in apps if one in taken or self._current(one, name).count.nats >= LEAST_SIGN]
+            if len(showing) > 1:
+                return WHOLE_STREAM, whole
+        return (app, own) if own.count.nats >= notice and app not in taken else None
 
-def find(windows: Windows, usual: UsualAnswers, name: str, since: int, taken: Collection[str]) -> Rise | None:
-    """Finds the window and the app, or all apps, in which a symptom has risen most surely.
+    def strongest(self) -> Iterator[float]:
+        return (self._current(*key).count.nats for key in list(self._rises))
 
-    The apps in `taken` have an incident for it. All apps are blamed only if that explains theirs about as well.
-    """
-    hits, answers = windows.of([name, ALL])
-    ratios = log_ratios(Rates(hits, answers), usual.rates(name, windows.apps), _mild_swing(name))
-    is_free = np.array([app not in taken for app in windows.apps])
-    is_recent = np.array(windows.starts) >= since
-    # Picking one app of many is a choice, and costs evidence.
-    alone = np.maximum(ratios.max(axis=0) - math.log(len(windows.apps)), 0)
-    one = np.where(is_free & (hits >= LEAST_HITS) & is_recent[:, None], alone, 0)
-    every = ratios.sum(axis=2).max(axis=0) - alone[:, ~is_free].sum(axis=1)
-    every *= is_recent & (hits[:, is_free].sum(axis=1) >= LEAST_HITS) & (np.count_nonzero(hits, axis=1) > 1)
-    if every.max() > one.max():
-        best = int(every.argmax())
-        # An app that often has the symptom cannot refute a small share, which is no reason to blame it.
-        shown = np.flatnonzero(ratios[:, best].max(axis=0) >= LEAST_SIGN)
-        is_alone = len(shown) == 1 and is_free[shown[0]]
-        return Rise(float(every.max()), name, windows.apps[shown[0]] if is_alone else WHOLE_STREAM, best)
-    window, app = np.unravel_index(one.argmax(), one.shape)
-    return Rise(float(one.max()), name, windows.apps[app], int(window)) if one.any() else None
+    def drop(self, label: str) -> None:
+        """Forgets the evidence of a label, which would open its incident again."""
+        self._rises = {key: rise for key, rise in self._rises.items() if symptom(key[1]).label != label}
 
+    def __len__(self) -> int:
+        return len(self._answers)
 
-def excess(counts: Mapping[str, Counts], usual: UsualAnswers, strictly: bool = False) -> Excess | None:
-    """Finds the symptom that has risen most surely in an incident's counts. `strictly` allows the whole swing."""
-    found = []
-    for name in sorted({name for one in counts.values() for name in one} - {ALL, EMBEDDED}):
-        swing = symptom(name).swing if strictly else _mild_swing(name)
-        ratios = log_ratios(rates_in(counts, name), usual.rates(name, list(counts)), swing).sum(axis=1)
-        found.append(Excess(float(ratios.max()), name, float(SHARES[ratios.argmax()])))
-    return max((one for one in found if one.evidence > 0), default=None)
-
-
-def weigh(block: Mapping[str, Counts], usual: UsualAnswers, found: Excess) -> tuple[float, float]:
-    """Gives the nats for and against an excess going on in new answers."""
-    hits, answers = rates_in(block, found.name)
-    known = usual.rates(found.name, list(block))
-    healthy = _mild_swing(found.name) * (known.hits + 0.5) / np.maximum(known.answers, 1)
-    weights = np.minimum(np.log1p(found.share / healthy), HEAVIEST)
-    return float(hits @ weights), float(answers @ (known.answers > 0) * found.share)
-
-
-def rates_in(counts: Mapping[str, Counts], name: str) -> Rates:
-    columns: Numbers = np.array([(one.get(name, 0), one[ALL]) for one in counts.values()], float)
-    return Rates(*columns.T)
-
-
-def _mild_swing(name: str) -> float:
-    """Returns the healthy swing for a notice. A notice allows for less of a healthy swing than an alert does."""
-    return math.sqrt(symptom(name).swing)
+    def _current(self, scope: str | None, name: str, without: int = 0) -> Rise:
+        answers = self._answers[scope] - without
+        rise = self._rises.get((scope, name)) or self._rises.setdefault((scope, name), Rise(answers=answers))
+        rise.count.add_others(answers - rise.answers)
+        rise.answers = answers
+        return rise

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, breaks_bound, symptom, tally
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.patterns import Symptoms
-from latentwatch.drift.answers.rates import Rates
+from latentwatch.drift.counting import upper_bound
 from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Normal
 from latentwatch.util.formats import percent
@@ -71,19 +67,29 @@ class UsualAnswers:
             tally(self.own[app], names)
         return not counts or is_straggler
 
-    def rates(self, name: str, apps: Sequence[str]) -> Rates:
-        for app in apps:
-            if (app, name) not in self._rates:
-                self._rates[app, name] = self._rate(app, name)
-        return Rates(*np.array([self._rates[app, name] for app in apps]).T)
+    def bound(self, app: str, name: str, among_all: bool = False) -> float:
+        """Bounds a symptom's share of an app's healthy answers. `among_all` apps, less could have been missed."""
+        hits, answers = self._known(app, name)
+        times = (
+            max(sum(self._counts(one).get(ALL, 0) for one in {*self.own, *self._stored}) / max(answers, 1), 1)
+            if among_all
+            else 1
+        )
+        return upper_bound(hits * times, max(answers * times, 1), symptom(name).swing)
+
+    def share(self, app: str, name: str) -> float:
+        hits, answers = self._known(app, name)
+        return hits / max(answers, 1)
+
+    def knows(self, app: str, name: str) -> bool:
+        return self._known(app, name)[1] > 0
 
     def cover(self, app: str) -> Cover:
         """Says how far answers must rise before they can alert. A share cannot rise beyond 1."""
         if not self._counts(app):
             return Cover("Loops, cuts and other settings would go unseen.", "answers_unknown", app)
-        rates = {name: self._rate(app, name) for name in ("loop", "empty", "limit")}
-        least = {name: symptom(name).swing * hits / answers for name, (hits, answers) in rates.items()}
-        if full := [symptom(name).what for name, share in least.items() if share >= 1]:
+        least = {name: self.bound(app, name) for name in ("loop", "empty", "limit")}
+        if full := [symptom(name).what for name, share in least.items() if share >= 0.99]:
             return Cover(
                 f"Most of the baseline's answers {full[0]}, so more would go unseen.", "answers_saturated", app
             )
@@ -97,6 +103,11 @@ class UsualAnswers:
     def _counts(self, app: str) -> Counts:
         counts = self.own.get(app) or self._stored.get(app, {})
         return counts if (EMBEDDED in counts) == self._embedded else {}
+
+    def _known(self, app: str, name: str) -> tuple[float, float]:
+        if (app, name) not in self._rates:
+            self._rates[app, name] = self._rate(app, name)
+        return self._rates[app, name]
 
     def _rate(self, app: str, name: str) -> tuple[float, float]:
         counts, bound = self._counts(app), symptom(name).bound

@@ -43,8 +43,7 @@ class MatchCounts:
         found = {app: dict(counts) for app, counts in stored.items() if not self._has_departed(app)}
         for (app, way), requests in self.requests.items():
             for shape in self._shapes if requests >= 2 * FIRST_REQUESTS else ():
-                watch = self.watch(app, way, shape)
-                if (first := watch.first.reference(requests - watch.since)).size == FIRST_REQUESTS:
+                if (first := self.watch(app, way, shape).first_matches).size == FIRST_REQUESTS:
                     found.setdefault(app, {})[f"{way.name}/{shape}"] = int(first.weak), int(first.clear)
         return found
 
@@ -63,8 +62,8 @@ class MatchCounts:
 
     def close(self, app: str, signature: str) -> None:
         for way in (LAST_TOKEN, EVERY_TOKEN):
-            if watch := self._watches.get((app, way, signature)):
-                watch.close()
+            if (app, way, signature) in self._watches:
+                self.watch(app, way, signature).close()
 
     def forget_departed_apps(self) -> None:
         if gone := set(filter(self._has_departed, {app for app, _ in self.requests})):

@@ -25,7 +25,6 @@ from latentwatch.drift.coverage import OFF, Cover
 from latentwatch.drift.detector import Context, Detector, Normal, Result
 from latentwatch.drift.explanation import Tally
 from latentwatch.drift.gauges import Gauges
-from latentwatch.incidents.escalation import SLICE_REQUESTS
 from latentwatch.incidents.findings import Ended, Sighting, Update
 from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement, Subject
 from latentwatch.signatures.passages import OVERRIDE
@@ -53,7 +52,7 @@ class _Following:
     label: str = ""
     is_alert: bool = False
     tally: Tally = field(default_factory=Tally)
-    matches: int = 0  # since it was last weighed
+    has_matched: bool = False  # since it was last weighed
 
 
 class AttackDetector(Detector):
@@ -175,9 +174,9 @@ class AttackDetector(Detector):
                 following = self._following[subject] = self._resume(
                     subject, replace(self._pattern(subject), in_tokens=False)
                 )
-            if following.way == scored.way:  # a match shows that an attack goes on, however little its app sends
-                steps, following.matches = scored.requests + SLICE_REQUESTS * following.matches, 0
-                yield self._watch(subject).count.evidence(subject, scored.at, steps, thresholds)
+            if following.way == scored.way:
+                is_member, following.has_matched = following.has_matched, False
+                yield self._watch(subject).count.evidence(subject, scored.at, scored.requests, thresholds, is_member)
 
     def _count(self, subject: Subject, scored: Scored, batch: Batch, thresholds: Thresholds) -> Iterator[Result]:
         match, following = (
@@ -195,7 +194,7 @@ class AttackDetector(Detector):
             counts = watch.add(scored, match, accepted, bool(following), bool(following and following.is_alert))
             if following and is_weighed:
                 following.tally.add(scored.member._replace(typicality=match.score))
-                following.rate, following.matches = watch.lately() or following.rate, counts
+                following.rate, following.has_matched = watch.lately() or following.rate, counts
             elif not following and watch.count.nats >= thresholds.notice:
                 yield from self._sight(subject, scored, watch)
         if subject in self._following:

@@ -24,46 +24,52 @@ _NEVER_SEEN = Matched(0, 0, FIRST_REQUESTS)
 class Watch:
     def __init__(self, signature: str, since: float, stored: Sequence[int] = ()) -> None:
         self.count = Count(EXCESSES)
-        self.first = FirstMatches(stored)
-        self.since = since  # its app's requests before this signature was looked for
+        self._first = FirstMatches(stored)
         self.usual = 0.0  # of those requests are taken to match it
         self.matches: deque[tuple[float, Scored, Match]] = deque(maxlen=REMEMBERED)  # with their requests' numbers
         self._most = MOST_USUAL.get(signature, 1.0)
         self._likeness = Likeness()
         self._number = self._onset = since
+        self._left_out = since  # requests that are not among the first: before it was looked for, or in an incident
+        self._is_open = False
+
+    @property
+    def first_matches(self) -> Matched:
+        return self._first.reference(self._number - self._left_out)
 
     def advance(self, number: float) -> None:
         """Takes note that its app has had so many requests."""
         self.count.add_others(number - self._number)
+        self._left_out += (number - self._number) * self._is_open
         self._number = number
 
     def add(self, scored: Scored, match: Match, accepted: float, is_open: bool, is_alert: bool) -> bool:
         """Counts a match, and tells whether it did. A copy of an earlier one only keeps an alert going."""
-        is_clear = match.score >= CLEAR
+        is_clear, self._is_open = match.score >= CLEAR, is_open
         is_new = not any(match.is_copy_of(earlier) for _, _, earlier in self.matches)
         if self.count.nats <= 0 and not is_open:
             self._onset = self._number
         self.matches.append((self._number, scored._replace(place=None), match))
         if is_new and not is_open:
-            self.first.add(self._number - self.since, is_clear)
+            self._first.add(self._number - self._left_out, is_clear)
         bound = max(self._bound(scored, is_clear), min(TOLERANCE * accepted, 0.99))
         if is_open:
-            self.follow(self.lately(), self.count.nats)
+            self.count.aim_at(max(self.lately() - self.usual, EXCESSES[0]))
         if is_new or is_alert:
             self.count.add_member(bound, may_be_a_burst=not is_clear)
         return is_new or is_alert
 
     def follow(self, rate: float, nats: float) -> None:
-        """Weighs an open incident against half of its own rate, so that a large one ends soon after it stops."""
-        self.count = Count([min(max(rate - self.usual, EXCESSES[0]) / 2, 0.3)], [nats])
+        self.count, self._is_open = Count.of_incident(max(rate - self.usual, EXCESSES[0]), nats), True
 
     def open(self) -> None:
-        self.first.forget_since(self._onset - self.since)
+        self._first.forget_since(self._onset - self._left_out)
+        self._left_out += self._number - self._onset
         self.follow(self.lately(), self.count.nats)
 
     def close(self) -> None:
         """Drops the evidence, which would open the incident again."""
-        self.count = Count(EXCESSES)
+        self.count, self._is_open = Count(EXCESSES), False
 
     def since_onset(self) -> list[tuple[float, Scored, Match]]:
         return [found for found in self.matches if found[0] >= self._onset]
@@ -75,7 +81,7 @@ class Watch:
 
     def _bound(self, scored: Scored, is_clear: bool) -> float:
         """A shape is usual only if both references show it: an attack may have begun before either was taken."""
-        first = self.first.reference(self._number - self.since)
+        first = self.first_matches
         if scored.place:
             references = [(first, FIRST_REQUESTS), (self._likeness.add(*scored.place), 0)]
         else:
