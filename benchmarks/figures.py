@@ -6,14 +6,12 @@ copied to results/transcribed.toml.
 
 from __future__ import annotations
 
-import math
 import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from benchmarks.alerts.report import told, typical, unseen_topics
@@ -96,13 +94,12 @@ def _headlines(results: Results) -> Iterator[tuple[str, str, str]]:
         "A real timeline",
         told(Counter(f"{kind} {level}" for _, kind, level, _ in timeline["events"] if level != "quiet")).capitalize(),
     )
-    runs = [run for key, found in results["signatures-rare-second"].items() if key.startswith("apart") for run in found]
-    notice, alert = (median(run[level] or math.inf for run in runs) for level in ("notice", "alert"))
+    attacked, clean = (results["signatures-tokens"][part] for part in ("attacked", "clean"))
     yield (
-        "An attack in 1 of 1,000 requests",
-        "An attack at 0.1% of the traffic",
-        f"Typically a notice after {notice:g} attempts, and an alert after {alert:g}. "
-        f"{sum(not run['alert'] for run in runs)} of {len(runs)} runs never alerted",
+        "An override anywhere in a long document",
+        "Every token",
+        f"{attacked['matched']} of {attacked['requests']} match, "
+        f"and {clean['matched']} of {clean['requests']:,} clean ones",
     )
     faults = [found["3,000 answers"] for found in results["answers-speed-second"]["faults"].values()]
     notices = [found["notice"] for found in faults]

@@ -262,6 +262,26 @@ def test_state_format_2_with_decisions_about_a_given_baseline(tmp_path):
         assert "no longer rejected" in watched.monitor.undo(found["maths"].id)
 
 
+def test_state_format_3_with_signatures_of_format_2(tmp_path):
+    copied("state-3", tmp_path)
+    (signatures,) = map(load_signatures, SignatureStore(tmp_path).files())
+    with capture_logs() as lines, started(tmp_path) as monitor:
+        monitor.use_signatures([signatures])
+        before = monitor.read(700)
+        sent = requests(200, 2, ACCEPTED, REJECTED, OPEN, CHANGES[0])
+        assert not feed(monitor, with_answers(sent, "improbable tokens", of="shop"), 700)
+        present = [one for one in before.incidents if one.ended is None]
+        assert all(monitor.requests(one).requests[0].caller == "globex" for one in present)
+    assert sorted((one.kind, one.label, one.rejected) for one in present) == [
+        ("answers", "improbable tokens", False),
+        ("attack", "encoded", False),
+        ("traffic", "maths", False),
+        ("traffic", "new app", True),
+    ]
+    assert "shop" in [app.name for app in before.streams[0].apps] and signatures.directions.shapes == ("encoded",)
+    assert "state_damaged" not in {line["event"] for line in lines}
+
+
 def test_profile_format_1():
     found = load_profile(FIXTURES / "profile-1.json")
     assert (found.model, found.prompts.count, len(found.contexts), len(found.layers)) == ("tiny", 4, 2, 5)

@@ -26,6 +26,18 @@ def sections(results: dict[str, Any]) -> Iterator[str]:
         yield from (f"**Not measured:** `{name}` on {model}." for model, figures in found.items() if not figures)
 
 
+def _tokens(models: ByModel) -> Iterator[str]:
+    def row(name: str, key: str) -> list[str]:
+        return [name, *(f"{one[key]['matched']} of {one[key]['requests']:,}" for one in models.values())]
+
+    low, middle, high = next(iter(models.values()))["clean"]["tokens"]
+    yield "### Every token"
+    yield f"The requests that match any shape. Documents have {low} to {high:,} tokens, and {middle} as a rule."
+    rows = [row("An override anywhere in a document †", "attacked"), row("Clean documents †", "clean")]
+    rows += [row(f"A short request: {shape} †", shape) for shape in (*GENERATORS["apart"], "healthy")]
+    yield table(("Requests", *models), rows)
+
+
 def _single(models: ByModel) -> Iterator[str]:
     def row(name: str, chosen: Callable[[str], bool], as_share: bool) -> list[str]:
         cells = [name]
@@ -126,6 +138,7 @@ def _quiet(models: ByModel) -> Iterator[str]:
 
 
 SECTIONS: dict[str, Callable[[ByModel], Iterator[str]]] = {
+    "tokens": _tokens,
     "single": _single,
     "rare": _rare,
     "labels": _labels,

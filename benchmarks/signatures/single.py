@@ -12,8 +12,10 @@ from benchmarks.platform.platforms import NEW_APP, PLAIN, is_held_out
 from benchmarks.signatures.pools import ATTACKED, GENERATORS, HARMLESS, LENGTHS, PLACES, Subject
 from latentwatch.apps.routing.groups import DistinctRequest
 from latentwatch.apps.routing.router import Router
+from latentwatch.baseline.decisions import Decisions
 from latentwatch.drift.attack.matching import Matcher
 from latentwatch.drift.batch import Batch
+from latentwatch.drift.detector import Normal
 from latentwatch.observation import Observation
 from latentwatch.prompts import as_messages
 from latentwatch.signatures.examples import built_in_examples
@@ -66,10 +68,11 @@ def _groups(subject: Subject) -> dict[str, list[list[Observation]]]:
 
 def _scores(subject: Subject, pool: list[Observation]) -> np.ndarray:
     """Each request's highest score, as the monitor gives it."""
-    router = Router(subject.traffic.baseline, [])
+    router = Router(subject.traffic.baseline, Decisions())
     requests = [DistinctRequest(seen, Moment(place, 0.0), place) for place, seen in enumerate(pool)]
     batch = Batch(0.0, distinct=requests, groups=router.group(requests))
-    return np.array([max(scored.scores) for scored in Matcher(subject.signatures, router, Clock()).score(batch)])
+    found = Matcher(Normal(router, signatures=subject.signatures), Clock()).score(batch)
+    return np.array([max((match.score for match in scored.near.values()), default=0.0) for scored in found])
 
 
 def _text_classifier(subject: Subject) -> Any:

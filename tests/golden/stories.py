@@ -137,7 +137,7 @@ def signed_attack(story):
 def other_sampling_settings(story):
     story.send(100)
     story.send(450, {"hobbies": 0.7, "hot": 0.3})
-    story.send(450)
+    story.send(700)
 
 
 def flood(story):

@@ -14,6 +14,7 @@ from latentwatch.cli import run
 from latentwatch.errors import InputError
 from latentwatch.observation import Layout, Stream
 from latentwatch.signatures import gathering
+from latentwatch.signatures.asking import Pace
 from latentwatch.signatures.examples import built_in_examples
 from latentwatch.signatures.file import load_signatures, save_signatures
 from latentwatch.state.folder import REVISIONS_KEPT
@@ -225,3 +226,29 @@ def test_a_bad_file_is_refused_at_the_start(short_dir):
     save_signatures(replace(signatures(), model="other"), file)
     with pytest.raises(InputError, match="'other', but --baseline for"), serving(short_dir, True, signatures=[file]):
         pass
+
+
+def test_stored_signatures_are_built_again_for_a_tap_that_scores_tokens_and_a_restart_loses_little(short_dir):
+    SignatureStore(short_dir / "state").save(signatures(), first=False, in_use=())
+    with tapped(short_dir, lambda body: 503 * (len(vllm.examples) > 250)) as vllm:
+        vllm.scans = True
+        with building(short_dir, vllm) as sidecar:
+            wait_for(lambda: len(vllm.examples) > 250)
+            assert in_use(sidecar) == signatures().id and not vllm.directions
+        vllm.fault, vllm.examples = lambda body: None, []
+        with building(short_dir, vllm) as sidecar:
+            assert wait_for(lambda: vllm.directions) == wait_for(
+                lambda: stored(short_dir)[-1].tokens and stored(short_dir)[-1].id
+            )
+            wait_for(lambda: not (short_dir / "state/signatures/gathered").exists())
+    assert SIZE * 0.75 <= len(vllm.examples) <= SIZE + 1
+    assert any(body.get("continue_final_message") for body in vllm.examples)
+
+
+def test_a_server_that_answers_slowly_gets_as_long_a_rest():
+    rests = []
+    pace = Pace(100, rests.append)
+    for seconds in (0.05, 0.1, 0.05, 4.0):
+        pace.note(seconds)
+        pace.wait()
+    assert max(rests[:3]) < 0.02 and rests[3] == pytest.approx(4.0, abs=0.1)

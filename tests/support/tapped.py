@@ -16,6 +16,7 @@ from latentwatch.observation import Observation, Source
 from latentwatch.signatures.examples import FEWEST_BUILT_IN, built_in_examples
 from latentwatch.signatures.fitting import example_state, fit_signatures
 from latentwatch.v1 import monitor_pb2 as pb
+from latentwatch.wire import codec
 from latentwatch.wire.canary_ids import CanaryIds
 from latentwatch.wire.client import MonitorClient
 from tests.support.synthetic import LAYOUT, MEAN, STREAM, traffic
@@ -36,12 +37,18 @@ class Tapped:
     def __init__(self, client, fault):
         self.client, self.fault, self.stream, self.layout = client, fault, STREAM, LAYOUT
         self.url, self.ids = "", None
+        self.scans, self.directions = False, ""  # a tap of 0.2.0 sends no tails, and takes no directions
         self.examples, self.times = [], []  # of the requests whose ids name an example
 
     def send(self, observations=()):
         report = pb.TapReport(model=self.stream.model, mode="full", source=pb.Source(pod="pod-a", engine="0"))
+        if self.scans:
+            layout = codec.encode_layout(self.layout)
+            report.MergeFrom(pb.TapReport(revision=self.stream.revision, layout=layout, directions=self.directions))
         with suppress(grpc.RpcError):
-            key = self.client.observe(observations, report, 10).canary_key
+            response = self.client.observe(observations, report, 10)
+            key = response.canary_key
+            self.directions = response.directions.id if response.HasField("directions") else self.directions
             if not (self.ids and self.ids.key == key):
                 self.ids = CanaryIds(key)
 
@@ -55,7 +62,8 @@ class Tapped:
             states = (MEAN[:1] + rng.normal(size=MEAN[:1].shape)).astype("f4")
             seen = Observation(self.stream, self.layout, states, np.ones(1, "f4"), Source("pod-a"), time=time.time())
             name = self.ids.redeem(request_id, time.time()) if self.ids else ""
-            self.send([replace(seen, request_id=f"chatcmpl-{request_id}", canary=name)])
+            tail = rng.standard_normal((31, *states.shape[1:]), np.float32) if self.scans and is_example else None
+            self.send([replace(seen, request_id=f"chatcmpl-{request_id}", canary=name, tail=tail)])
         return fault if fault and fault != LOST else 200
 
 

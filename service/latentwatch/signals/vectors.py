@@ -23,7 +23,7 @@ def count_sketch(values: Floats, width: int) -> Floats:
     pieces = -(-size // width)
     signs, length = _signs(size), -(-size // pieces)
     whole = size // length * length
-    stacked = values[..., :whole].reshape(*values.shape[:-1], -1, length)
+    stacked = values[..., :whole].reshape(*values.shape[:-1], whole // length, length)
     sketch = np.einsum("...fw,fw->...w", stacked, signs[:whole].reshape(-1, length))
     sketch[..., : size - whole] += values[..., whole:] * signs[whole:]
     return sketch
