@@ -136,8 +136,8 @@ def signed_attack(story):
 
 def other_sampling_settings(story):
     story.send(100)
-    story.send(450, {"hobbies": 0.7, "hot": 0.3})
-    story.send(700)
+    story.send(250, {"hobbies": 0.7, "hot": 0.3})
+    story.send(620)
 
 
 def flood(story):
