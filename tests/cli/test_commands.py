@@ -78,7 +78,7 @@ def test_build_show_and_diff(cli, tmp_path):
     for name, observations in recordings.items():
         write_recording(tmp_path / name, observations)
         assert "600 distinct requests" in cli(f"baseline build {name} --out {name}.st")
-    assert "20% of traffic" in cli("baseline show same.st")
+    assert "entropy_floor" in cli("baseline show same.st")
     assert json.loads(cli("baseline show same.st --json"))["layout"]["layers"] == [2, 4]
     assert "Model: the same" in cli("baseline diff base same.st")
     found = json.loads(cli("baseline diff base weights.st --json", status=1))

@@ -65,6 +65,7 @@ def test_the_old_values_alone_give_the_new_defaults(old_chart, tmp_path, topolog
     shutil.copy(old_chart / "values.yaml", tmp_path / "chart")
     values = f"topology={topology},shared.tokenSecret=token,vllm.image={VLLM_IMAGE}"
     values += ",shared.tlsSecret=tls,monitor.accessSecret=own,podMonitor.enabled=true,prometheusRule.enabled=true"
+    values += ",monitor.learnFor=86400"  # the one default that has changed
     assert render("--set", values, chart=tmp_path / "chart") == render("--set", values)
 
 

@@ -30,7 +30,7 @@ def test_a_share_at_its_bound_reaches_n_nats_as_seldom_as_the_formula_says():
 
 def test_a_burst_gives_less_than_a_notice_takes_and_as_many_spread_out_give_an_alert():
     thresholds = steady(Budget(1.0))
-    assert BURST < highest([True] * 30, 0.005) < thresholds.notice
+    assert BURST == highest([True] * 30, 0.005) < thresholds.notice < highest([True] * 36, 0.005)
     assert highest(([True] + [False] * 9) * 30, 0.005) >= thresholds.alert
 
 

@@ -77,11 +77,12 @@ def test_known_requests_in_new_shares_are_only_ever_a_mix_notice(monitor):
     assert not of_kind("traffic", events)
 
 
-def test_bursts_of_one_known_topic_are_no_traffic_finding(monitor):
+def test_bursts_of_one_known_topic_are_mostly_mix_and_never_alert(monitor):
     stream = [
         seen for topic in range(8) for seen in traffic(300, seed=topic + 10) + traffic(100, topic + 20, topics=[topic])
     ]
-    assert not of_kind("traffic", feed(monitor, stream))
+    events = feed(monitor, stream)
+    assert "alert" not in of_kind("traffic", events) and events.count(("traffic", "notice")) <= 1 < len(events)
 
 
 @pytest.mark.parametrize("rate", [0.01, 1, 100])

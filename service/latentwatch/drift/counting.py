@@ -19,7 +19,8 @@ from latentwatch.util.clock import DAY, Moment
 TOLERANCE = 2.0  # times its usual share, to which a healthy kind may grow, as over a day
 # A burst is not independent requests. So members draw their nats from a store, which other requests fill again.
 BURST = 3.0  # nats in that store: less than a notice takes
-REFILL = 0.5  # nats for each other request; members give a twentieth of it, so that a change of all requests counts too
+REFILL = 0.5  # nats for each other request
+LONGEST_BURST = 32  # members since the store was full; more are a change, and are counted in full
 FLOOR = -1.0  # nats; at this a kind is given up, and no long calm is held against a later change
 CEILING = 20.0  # nats; it sets how long an incident takes to end, and how seldom a faint one ends by chance
 LULL = 3.0  # nats lost since its last member, after which a change does not count as going on
@@ -88,6 +89,7 @@ class Count:
         self._excesses = excesses
         self._costs = [-math.log1p(-min(excess, LARGEST_EXCESS)) for excess in excesses]
         self._room = float(BURST)
+        self._drawn = 0.0  # members since that was full
         self._since = 0.0  # requests since the last member
 
     @classmethod
@@ -117,9 +119,9 @@ class Count:
     def add_member(self, bound: float, weight: float = 1.0, may_be_a_burst: bool = True) -> None:
         """`bound` is the most that a healthy request's chance of being this member can be."""
         gains = [weight * min(math.log1p(excess * (1 / bound - 1)), BURST) for excess in self._excesses]
-        room = min(self._room + weight * REFILL / 20, BURST)
-        part = min(room / max(gains), 1.0) if may_be_a_burst else 1.0
-        self._room, self._since = max(room - max(gains), 0.0), 0.0
+        self._drawn = self._drawn * (self._room < BURST) + weight
+        part = min(self._room / max(gains), 1.0) if may_be_a_burst and self._drawn <= LONGEST_BURST else 1.0
+        self._room, self._since = max(self._room - max(gains), 0.0), 0.0
         sums = [total + part * gain for total, gain in zip(self.sums, gains, strict=True)]
         # What overflows is taken from all, so that a large change that stops is not followed as if it were a small one.
         self.sums = [max(total - max(max(sums) - CEILING, 0), FLOOR) for total in sums]

@@ -32,7 +32,7 @@ _POLICIES = {
     Kind.PROMPT: Policy(may_alert=False, scope="app"),
     Kind.FLOOD: Policy(),
     Kind.ATTACK: Policy(needs_baseline=False, scope="app"),
-    Kind.ANSWERS: Policy(Pace(SLICE_REQUESTS // 3)),  # its steps are one app's answers
+    Kind.ANSWERS: Policy(Pace(SLICE_REQUESTS // 4)),  # its steps are one app's answers
     Kind.MODEL: Policy(_ROUND, needs_baseline=False, is_learned=True, outlives_rollout=False),
     Kind.POD: Policy(_ROUND, outlives_rollout=False, follows_model=True, refusal=_ODD_POD),
     Kind.DEEP: Policy(Pace(WINDOW // 2), may_alert=False, is_learned=True, outlives_rollout=False, follows_model=True),

@@ -169,7 +169,8 @@ class Tracker:
     def _begin(self, sighting: Sighting, continues: str = "") -> None:
         (kind, app, key), at, explanation, pattern, label = sighting
         date = self._clock.date(at.time)
-        seed = (self._stream, kind, app, date, [one.incident.id for one in (*self.open.values(), *self.ended)])
+        twins = [one.incident.id for one in self.ended if one.subject == sighting.subject]
+        seed = (self._stream, kind, app, key, date, twins)
         identity = hashlib.sha256(ascii(seed).encode()).hexdigest()[:8]  # so that a replay gives the same ids again
         incident = Incident(identity, self._stream, kind, app, label, "notice", date, explanation, continues=continues)
         incident = marked(sampled(incident, date, was_rough=False), date, "notice")

@@ -91,10 +91,11 @@ def fit_cones(window: Window, members: NDArray[np.bool_], cosines: Floats, leans
         usual = min(2 * math.exp(-np.interp(typical, EDGES, rarity)), 1.0)  # half of a kind lies beyond its typical
         rare = float(np.interp(-math.log(STRAYS), rarity, EDGES))
         for edge in (extent, rare):
-            bound = bound_of(census.size * math.exp(-np.interp(edge, EDGES, rarity)), window)
+            inside = math.exp(-np.interp(edge, EDGES, rarity))
+            bound = bound_of(census.size * inside, window)
             hits = ((own > edge) * weights).cumsum()
             gains = (hits * math.log1p(EXCESSES[0] * (1 / bound - 1)) - (costs - hits * EXCESSES[0]))[hits >= FEWEST]
-            fits.append(Fit(edge, usual, float(gains.max(initial=-1))))
+            fits.append(Fit(edge, max(usual, inside), float(gains.max(initial=-1))))
         yield max(fits, key=lambda fit: (fit.gain, fit.edge))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.patterns import Cluster, Topic
 from latentwatch.drift.cones import usual_count
-from latentwatch.drift.counting import Count
+from latentwatch.drift.counting import CEILING, LULL, Count
 from latentwatch.drift.explanation import Member, Tally
 from latentwatch.drift.traffic.proposals import EXCESSES, bound_of, fit_cones
 from latentwatch.drift.traffic.window import Window
@@ -81,6 +81,8 @@ class Suspect:
     def add_member(self, row: int, member: Member, features: Features) -> None:
         window, weight = self._window, float(self._window.weights[row])
         self.add_other(float(window.spans[row]) - weight)
+        if self.count.nats > CEILING - LULL or len(self.count.sums) == 1:
+            self.count.aim_at(max(self.app_share, 2 * EXCESSES[0]))
         self.count.add_member(self._bound, weight)
         self.app_share += (1 - self.app_share) / SHARPENED_ON
         self.tally.add(member)
