@@ -251,6 +251,7 @@ def in_the_charts_limit(title: str, width: int, streams: Sequence[Stream], apps:
             "learning": lambda: load.run(500, all_have_learned(1, None)),
             "fitting": lambda: load.run(50, all_have_learned(None)),
             "watching at 500/s": lambda: load.run(500, for_seconds(WATCH_SECONDS)),
+            "overloaded": lambda: load.run(1500, for_seconds(WATCH_SECONDS)),
         }
         report(f"{title}, d = {width}", load, phases)
 

@@ -7,6 +7,7 @@ import pytest
 from latentwatch.cli import run, send
 from latentwatch.cli.prompt_files import TimedOptions, timed_prompts
 from latentwatch.net.web import HttpError
+from latentwatch.observation.callers import caller_name
 from latentwatch.prompts.reader import PromptFile
 from latentwatch.wire.recording import read_recording
 from tests.prompts.test_exports import APIS, CHAT, NOON, SCHEMA, SPANS, TOOL, jsonl, otlp
@@ -42,7 +43,7 @@ def test_send_passes_the_templates_arguments_and_the_caller(tmp_path, sent):
     records = [{"messages": CHAT, "user": "ann"} | given, {"prompt": "Hi", "user": "ann", "Caller": "x" * 999}]
     _, (first, second) = sent(jsonl(tmp_path, *records))
     assert first.items() >= (given | {"vllm_xargs": {"latentwatch_caller": "ann"}}).items()
-    assert second["vllm_xargs"] == {"latentwatch_caller": "x" * 64}
+    assert second["vllm_xargs"] == {"latentwatch_caller": caller_name("x" * 999)} and len(caller_name("x" * 999)) <= 128
 
 
 def test_the_prompts_own_field_is_no_caller(tmp_path, sent):

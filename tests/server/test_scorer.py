@@ -41,7 +41,9 @@ def test_a_trace_is_never_stored(short_dir, attention):
     with serving(short_dir, attention=attention, record=short_dir / "seen.lwr") as sidecar:
         sidecar.send(traffic(1, trace=TRACE) + traffic(1, trace=replace(TRACE, tokens=(7,))))
         wait_for(lambda: sidecar.total("requests_total"))
-    stored = [seen for path in short_dir.glob("**/*.lwr") for seen in read_recording(path)]
+        with sidecar.server.ingest.monitor() as monitor:
+            spooled = [seen for stream in monitor._streams for seen in stream.learner.spool.read()]
+    stored = [*spooled, *read_recording(short_dir / "seen.lwr")]
     assert len(stored) == 3 and not any(seen.trace for seen in stored)
     assert any(seen.measurements for seen in stored) == attention
 

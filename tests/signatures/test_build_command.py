@@ -132,11 +132,11 @@ def test_it_builds_through_a_running_vllm_apart_from_the_traffic(short_dir, monk
     assert not (short_dir / "again").exists()
 
 
-@pytest.mark.parametrize(("token", "message"), [("", "needs a token"), ("sesame", "missing or wrong")])
-def test_states_are_not_handed_over_tcp_without_the_token(short_dir, capsys, token, message):
+@pytest.mark.parametrize("token", ["", "sesame"])
+def test_states_are_not_handed_over_tcp_without_the_token(short_dir, capsys, token):
     with (
         serving(short_dir, credentials=Credentials(token), listen="127.0.0.1:0", token=token) as sidecar,
         tapped(short_dir) as vllm,
     ):
-        assert build(short_dir / "out", "--url", vllm.url, "--target", sidecar.target) == 2
-    assert message in capsys.readouterr().err and not vllm.examples
+        assert build(short_dir / "out", "--url", vllm.url, "--target", sidecar.target, "--operator-token", "guess") == 2
+    assert "needs the operator's token" in capsys.readouterr().err and not vllm.examples

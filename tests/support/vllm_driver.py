@@ -113,9 +113,11 @@ def search(llm, step, _):
 def warm_up(llm, *_):
     """Again, as elastic expert parallelism does, with the made-up requests that a GPU's warm-up has."""
     from vllm.sampling_params import SamplingParams
+    from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
     from vllm.v1.worker.gpu.warmup import preserve_serving_state
 
     SamplingParams.for_sampler_warmup = staticmethod(SamplingParams)  # top-k fails in Triton's interpreter
+    StructuredOutputsWorker.apply_grammar_bitmask = lambda *_, **__: None  # and so does the grammar
     llm.llm_engine.vllm_config.kernel_config.enable_jit_warmup = True
     worker = llm.llm_engine.model_executor.driver_worker.worker
     with preserve_serving_state(worker.model_runner):

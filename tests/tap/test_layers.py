@@ -16,7 +16,7 @@ def hooked(rows, count=8):
 
 @pytest.mark.parametrize("output", [torch.ones(4, 3, 4), torch.ones(3, 16), (ONES,) * 3, (ONES, torch.ones(3)), {}])
 def test_a_hook_takes_nothing_from_several_streams_or_anything_else_unknown(output):
-    block, (_, (buffer,), _) = hooked([0])
+    block, (_, (buffer,), *_) = hooked([0])
     assert block(output) is output and not buffer.any() and not block.state_dict()
 
 
@@ -25,7 +25,7 @@ def test_a_hook_takes_nothing_from_several_streams_or_anything_else_unknown(outp
     [(PLACES, 0), (PLACES[None], 0), ((PLACES, None), 0), ([PLACES, ONES.long()], 0), ((PLACES, ONES.double()), 1)],
 )
 def test_a_hook_gathers_the_named_tokens(output, added):
-    block, (_, (buffer,), _) = hooked([2, 1])
+    block, (_, (buffer,), *_) = hooked([2, 1])
     block(output)
     assert buffer[:2, 0].tolist() == [2 + added, 1 + added]
 
@@ -33,7 +33,7 @@ def test_a_hook_gathers_the_named_tokens(output, added):
 def test_one_compiled_graph_follows_the_table_through_steps_of_any_size():
     """A table that is left from a longer step, as in vLLM's dummy runs, must not reach beyond a shorter one."""
     graphs = []
-    block, (rows, (buffer,), _) = hooked([0], count=4)
+    block, (rows, (buffer,), *_) = hooked([0], count=4)
     torch.compiler.reset()
     model = torch.compile(
         lambda stream: block(stream + 1), backend=lambda graph, _: graphs.append(graph) or graph, dynamic=True

@@ -103,7 +103,7 @@ def test_words_are_in_the_bytes_sent_only_with_the_setting(short_dir, monkeypatc
         for sent in (off, on)
     )
     textless = "stream layout source request_id time prompt_tokens modality conversation states entropies marks answer"
-    assert fields_off == set(textless.split()) and fields_on == {*fields_off, "words"}
+    assert fields_off == {*textless.split(), "template"} and fields_on == {*fields_off, "words"}
     assert b"alruses" in on and b"alruses" not in off
 
 

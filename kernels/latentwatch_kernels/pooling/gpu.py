@@ -46,9 +46,9 @@ def _peaks(
             sums += tl.where(windows > back, earlier, 0.0)
         means = tl.where((tokens < count)[:, None], sums / windows, -float("inf"))
         peak, place = tl.max(means, 0, return_indices=True)
-        out_ptr += (tl.load(plan_ptr + 5) + block) * 2 * DIRECTIONS + columns
-        tl.store(out_ptr, peak)
-        tl.store(out_ptr + DIRECTIONS, (block * BLOCK + place).to(tl.float32))
+        row_ptr = out_ptr + (tl.load(plan_ptr + 5) + block) * 2 * DIRECTIONS + columns
+        tl.store(row_ptr, peak)
+        tl.store(row_ptr + DIRECTIONS, (block * BLOCK + place).to(tl.float32))
         slot = tl.load(plan_ptr + 4)
         if (block == 0) & (slot >= 0):
             rows = tl.arange(0, LONGEST)
