@@ -138,8 +138,9 @@ def _gatherer(names: Sequence[str], part: Part, is_first: bool) -> Callable[[tor
             buffer, rows = buffer[:tokens], rows[:tokens]
         stream = found[0] + found[1] if len(found) == 2 and part == "sum" else found[0]
         buffer.copy_(stream.index_select(0, rows.clamp(max=tokens - 1)))  # the table may be left from a longer step
+        stream = stream.to(directions.dtype)
         lengths = torch.linalg.vector_norm(stream, dim=1, keepdim=True, dtype=torch.float32).clamp(min=1e-6)
-        own = (stream.to(directions.dtype) @ directions) * (GAIN / lengths)
+        own = (stream @ directions) * (GAIN / lengths)
         scores[:tokens].copy_(own if is_first else own + scores[:tokens])
         return result
 
