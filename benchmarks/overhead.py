@@ -18,14 +18,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.sidecar import made_up_signatures
 from latentwatch.demo.prompts import everyday_prompts
+from latentwatch.engines.loading import load_model
 from latentwatch.engines.vllm_server import VllmServer
+from latentwatch.observation import choose_layers
+from latentwatch.signatures.bank import TokenSignatures
+from latentwatch.signatures.file import load_signatures, save_signatures
 from scripts.reference_pages import table
 from tests.support.models import CHAT_MODEL, tokenizer
 from tests.support.programs import Sidecar
@@ -92,9 +98,20 @@ def conversations(load: Load) -> Iterator[list[dict[str, str]]]:
         yield [*system, {"role": "user", "content": text(load.own)}]
 
 
+def signatures_in(folder: Path) -> Path:
+    """Gives a file by which the tap scores every token, and which matches nothing."""
+    model, path = load_model(CHAT_MODEL), folder / "signatures.safetensors"
+    layers, width = choose_layers(model.config.num_hidden_layers), model.config.hidden_size
+    with made_up_signatures(width) as file:
+        found = replace(load_signatures(file), model=model.name, revision=model.revision, layers=layers)
+    tokens = TokenSignatures(("override",), (10,), np.zeros(1, "f4"), np.zeros((len(layers) - 1, width, 1), "f4"))
+    save_signatures(replace(found, tokens=tokens, thresholds=100 * found.thresholds), path)
+    return path
+
+
 def measure(setup: str, loads: Sequence[str], waves: int, folder: Path) -> Iterator[tuple[str, Sequence[float]]]:
     with (
-        Sidecar(folder) as sidecar,
+        Sidecar(folder, "--signatures", signatures_in(folder), "--no-find-vllm") as sidecar,
         closing(VllmServer(CHAT_MODEL, ENGINE, MACHINE | environment(setup, sidecar), folder / "vllm.log")) as vllm,
         ThreadPoolExecutor(max(load.batch for load in LOADS.values())) as clients,
     ):

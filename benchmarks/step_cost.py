@@ -1,7 +1,8 @@
 """Usage: python -m benchmarks.step_cost
 
 What the tap asks of one step of a GPU server, without a GPU: batch 32, 2,000-token prompts, 256-token answers, 10 ms a
-step, four layers of 4,096. It runs with and without the budget of time, which saves time by sampling less.
+step, four layers of 4,096, with every prompt's tokens scored.
+It runs with and without the budget of time, which saves time by sampling less.
 
 Every launch, allocation, copy and event is counted. The times are those of the Python around them, from the wrappers
 on vLLM's runner to the gRPC call. They leave out what a card's driver takes for each thing that is counted.
@@ -31,6 +32,7 @@ from latentwatch.demo.prompts import everyday_prompts
 from latentwatch.observation import Layout, Source, Stream
 from latentwatch.observation.answer import Sampling
 from latentwatch.observation.marks import PromptMarker
+from latentwatch.observation.spots import Directions
 from latentwatch.tap import sender
 from latentwatch.tap.background import flush_seconds
 from latentwatch.tap.engine import runners
@@ -112,6 +114,8 @@ def tapped(device: str, settings: TapSettings) -> tuple[Runner, Tap]:
     runner, tap = Runner(device), Tap(settings, Health(), LAYOUT, sizes, gathered)
     with patch.object(checks, "check_entropy"):  # there may be no values to compare
         tap.rings.kernels.check(VOCABULARY, like)
+    if settings.sample_rate >= 1:  # as once the monitor has its signatures
+        tap.scanner.offered = Directions("any", ("any",), (10,), np.zeros(1, "f4"), np.zeros((3, len(like), 1), "f4"))
     runners.connect(runner, tap)
     return runner, tap
 
@@ -147,6 +151,7 @@ def timed_rounds(given: dict[str, float]) -> Iterator[tuple[float, float, float,
         (runner, tap), untapped, steps = tapped("cpu", settings), Runner("cpu"), schedule()
         # In place of the kernel's launch: results that are there already.
         tap.rings.kernels._checked = dict.fromkeys(tap.rings.kernels._checked, lambda *_: None)
+        tap.scanner._kernel = lambda *_: None
         tap.rings._sheet.out.uniform_()[:, columns.TOKEN].random_(3, VOCABULARY)
         gathered = [buffer.view(torch.int16).numpy()[:, 0] for buffer in tap.rings._gathered.buffers]
         sender.Sender(settings, tap.health, Stream("model"), Source(), tap, PromptMarker(tokenizer()))

@@ -40,7 +40,7 @@ from latentwatch_kernels.attention import Rule
 from tests.support.answers import FAULTS, SOUND
 from tests.support.format_fixtures import ACCEPTED, CHANGES, OPEN, REJECTED, with_answers
 from tests.support.marked import requests
-from tests.support.monitors import ADAPTER, baseline_path, folder_of, quick_fits, shifted, started, traffic_alert
+from tests.support.monitors import ADAPTER, baseline_path, folder_of, shifted, started, traffic_alert
 from tests.support.synthetic import LAYOUT, STREAM, canary_round, feed, scored, traffic
 from tests.support.watched import Watched
 
@@ -178,7 +178,7 @@ def test_learning_of_state_format_1_that_is_nearly_done_keeps_its_repetition(tmp
     (folder := folder_of(tmp_path, STREAM)).mkdir()
     write_recording(folder / "learning.lwr", traffic(199))
     (folder / "repetition.json").write_text('{"share":0.25,"per_second":0.5}')
-    with quick_fits(), started(tmp_path, learn_requests=200) as monitor:
+    with started(tmp_path, learn_requests=200) as monitor:
         feed(monitor, traffic(1, seed=2))
         assert monitor.baselines()[0].repetition == Repetition(0.25, 0.5)
     assert [path.name for path in folder.iterdir()] == ["baseline.safetensors"]

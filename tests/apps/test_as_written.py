@@ -18,7 +18,6 @@ from latentwatch.observation.conversation import ConversationHints
 from latentwatch.observation.marks import PromptMarker
 from latentwatch.settings import MonitorSettings
 from tests.support.models import tokenizer
-from tests.support.monitors import quick_fits
 from tests.support.platform import PASSAGES, SYSTEM, WORDS, passage, read
 from tests.support.synthetic import events_of, traffic
 
@@ -80,9 +79,8 @@ def labels(learned, later):
         pairs = zip(traffic(len(requests), seed), requests, strict=True)
         return [replace(seen, **request._replace(conversation=0)._asdict()) for seen, request in pairs]
 
-    with quick_fits():
-        healthy = observed(learned * -(-200 // len(learned)), 0)
-        monitor = Monitor(MonitorSettings(profile_interval=0), [build_baseline(lambda: healthy)])
+    healthy = observed(learned * -(-200 // len(learned)), 0)
+    monitor = Monitor(MonitorSettings(profile_interval=0), [build_baseline(lambda: healthy)])
     return [event.label for event in events_of(monitor, observed(later, 1)) if event.level == "notice"]
 
 

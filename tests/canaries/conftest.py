@@ -4,7 +4,6 @@ import pytest
 
 from benchmarks.canaries import faults
 from latentwatch.engines.loading import load_model
-from tests.support.monitors import quick_fits
 
 CHANGES = {
     "healthy": faults.Healthy,
@@ -21,12 +20,6 @@ CHANGES = {
     "friday": faults.dated("Friday 1 Jan 2027"),
     "friday, edited": faults.dated("Friday 1 Jan 2027", "friendly"),
 }
-
-
-@pytest.fixture(autouse=True)
-def fits_are_quick():
-    with quick_fits():
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from latentwatch.settings import MonitorSettings
 from latentwatch.state.folder import StateDir
 from latentwatch.wire.recording import read_recording
 from tests.support.answers import FAULTS, SOUND, answered, as_sent, baseline_with_answers
-from tests.support.monitors import baseline_path, quick_fits, sent_heartbeat, started
+from tests.support.monitors import baseline_path, sent_heartbeat, started
 from tests.support.named_apps import baseline_with_apps, platform
 from tests.support.programs import samples, wait_for
 from tests.support.sidecar import serving
@@ -143,10 +143,9 @@ def test_nan_pages_before_there_is_a_baseline_and_other_symptoms_wait_for_one():
 
 
 def test_learning_counts_every_answer_and_not_only_those_of_the_chosen_requests(tmp_path):
-    with quick_fits():
-        for seed in (1, 2):
-            with started(tmp_path, learn_requests=400, learn_for=2800) as monitor:
-                Played(monitor, 1500 * (seed - 1)).play(answered(1500, seed))
+    for seed in (1, 2):
+        with started(tmp_path, learn_requests=400, learn_for=2800) as monitor:
+            Played(monitor, 1500 * (seed - 1)).play(answered(1500, seed))
     usual = load_baseline(baseline_path(tmp_path, STREAM)).answers
     assert usual.keys() == {"shop", "help"} and usual["shop"]["all"] + usual["help"]["all"] > 2200
     assert "limit" not in usual["shop"] and usual["help"]["limit"] / usual["help"]["all"] == pytest.approx(
@@ -159,8 +158,7 @@ def test_answers_that_outlast_the_learning_still_count_as_usual():
     monitor, healthy = Monitor(MonitorSettings(learn_requests=300)), answered(900, 1)
     short = [seen if seen.answer != SOUND else replace(seen, answer=replace(SOUND, tokens=20)) for seen in healthy]
     sent = as_sent(short, lag=300)
-    with quick_fits():
-        events = [event for at, sample in enumerate(sent) for event in monitor.observe([sample], at / 100)]
+    events = [event for at, sample in enumerate(sent) for event in monitor.observe([sample], at / 100)]
     assert not [event for event in events if event.kind == "answers"]
 
 
@@ -179,8 +177,7 @@ def test_a_baseline_without_counts_is_completed_once_from_the_first_answers(tmp_
 def test_the_embedded_engines_settings_are_not_held_against_a_server():
     recorded = [replace(seen, source=EMBEDDED_SOURCE) for seen in answered(600, 5, "sampling settings", 1.0)]
     baseline = replace(baseline_with_answers(), answers={})
-    with quick_fits():
-        baseline = replace(baseline, answers=build_baseline(lambda: recorded).answers)
+    baseline = replace(baseline, answers=build_baseline(lambda: recorded).answers)
     assert not watching(baseline).play(answered(300, 1))
     replayed = [replace(seen, source=EMBEDDED_SOURCE) for seen in answered(300, 1)]
     assert ("sampling settings", "", "notice") in watching(baseline).play(replayed, late=False)
@@ -188,8 +185,7 @@ def test_the_embedded_engines_settings_are_not_held_against_a_server():
 
 def test_a_server_that_steers_all_along_is_learned_with_a_warning():
     steered = answered(600, 5, "improbable tokens", 0.1)
-    with quick_fits():
-        baseline = build_baseline(lambda: steered)
+    baseline = build_baseline(lambda: steered)
     assert any("should not have drawn" in warning for warning in baseline.info.warnings)
     assert not watching(baseline).play(answered(900, 1, "improbable tokens", 0.1))
 

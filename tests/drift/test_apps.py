@@ -11,14 +11,12 @@ from latentwatch.monitor import Monitor
 from latentwatch.settings import MonitorSettings
 from latentwatch.util.clock import DAY
 from tests.support.marked import apps_baseline, edited, requests
-from tests.support.monitors import quick_fits
 from tests.support.synthetic import NEW_TOPIC, TOPICS, events_of, feed, traffic
 
 
 @pytest.fixture
 def monitor():
-    with quick_fits():
-        yield Monitor(MonitorSettings(profile_interval=0), [apps_baseline()])
+    yield Monitor(MonitorSettings(profile_interval=0), [apps_baseline()])
 
 
 def incidents(monitor, *kinds):
@@ -103,8 +101,7 @@ def test_a_few_look_alikes_in_a_row_are_a_small_share(monitor):
 
 @pytest.mark.parametrize(("share", "rate", "alerts"), [(0.2, 1, True), (0.2, 500 / DAY, True), (0.03, 1, False)])
 def test_a_topic_that_the_baseline_had_a_little_of_alerts_once_it_has_grown(share, rate, alerts):
-    with quick_fits():
-        monitor = Monitor(MonitorSettings(stale_after=DAY), [build_baseline(lambda: traffic(1500, 0, new_share=0.03))])
+    monitor = Monitor(MonitorSettings(stale_after=DAY), [build_baseline(lambda: traffic(1500, 0, new_share=0.03))])
     feed(monitor, traffic(2500, 2, new_share=share), rate=rate)
     assert [subjects(found) for found in incidents(monitor, "traffic") if found.level == "alert"] == [{"new"}] * alerts
 
@@ -136,8 +133,7 @@ def test_a_flood_of_names_leaves_a_bounded_number_of_incidents(monitor, monkeypa
 
 
 def test_an_edited_small_app_stays_watched_and_its_revert_ends_the_edit():
-    with quick_fits():
-        monitor = Monitor(baselines=[build_baseline(lambda: requests(900, 0, (0.1, "small", "")))])
+    monitor = Monitor(baselines=[build_baseline(lambda: requests(900, 0, (0.1, "small", "")))])
     edit = (0.3, "small", "edited")
     later = requests(600, 2, edit)
     odd = [seen for seen in later if seen.request_id.startswith("edited")][::4]
@@ -185,9 +181,8 @@ def test_an_accepted_offset_does_not_open_again(monitor):
 
 def test_a_long_tail_of_small_apps_crowds_out_neither_an_edit_nor_a_new_app():
     tail = [f"app{rank}" for rank in range(1, 201) for _ in range(round(200 / rank**0.7))]
-    with quick_fits():
-        healthy = requests(2400, 0, apps=tail)
-        monitor = Monitor(MonitorSettings(profile_interval=0), [build_baseline(lambda: healthy)])
+    healthy = requests(2400, 0, apps=tail)
+    monitor = Monitor(MonitorSettings(profile_interval=0), [build_baseline(lambda: healthy)])
     feed(monitor, requests(2500, 1, apps=tail))
     assert sum(app.state == "new" for app in monitor.read(0).streams[0].apps) == 16, "every place is taken"
     assert not incidents(monitor, "traffic", "prompt")

@@ -12,17 +12,10 @@ from latentwatch.monitor import Monitor
 from latentwatch.settings import MonitorSettings
 from latentwatch.state.folder import StateDir
 from tests.support.marked import apps_baseline, requests
-from tests.support.monitors import quick_fits
 from tests.support.signed import signatures, with_every
 from tests.support.synthetic import STREAM, baseline, events_of, traffic
 
 ENCODED = (0.05, "shop", "encoded")
-
-
-@pytest.fixture(autouse=True)
-def _strict():
-    with quick_fits():
-        yield
 
 
 def watching(given=None, **options):

@@ -4,7 +4,6 @@ from latentwatch.baseline.fitting import build_baseline
 from latentwatch.drift.names import LABEL
 from latentwatch.monitor import Monitor
 from tests.support.marked import requests
-from tests.support.monitors import quick_fits
 from tests.support.synthetic import feed
 
 
@@ -16,8 +15,7 @@ def test_a_request_with_one_apps_name_and_anothers_prompt_is_reported_and_an_edi
     def reported(now):
         return [one for one in monitor.read(now).incidents if one.label == LABEL]
 
-    with quick_fits():
-        monitor = Monitor(baselines=[build_baseline(lambda: named(requests(600, 0, apps=("shop", "help"))))])
+    monitor = Monitor(baselines=[build_baseline(lambda: named(requests(600, 0, apps=("shop", "help"))))])
     feed(monitor, named(requests(100, 1, (0.2, "shop", "edited"), apps=("shop", "help"))))
     assert not reported(100)
     feed(monitor, [replace(*requests(1, 2, apps=["help"]), app="shop", request_id="borrower")], 100)

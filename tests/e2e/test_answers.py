@@ -14,7 +14,6 @@ from latentwatch.monitor import Monitor
 from latentwatch.observation.answer import Ending, Sampling, summarise
 from latentwatch_kernels.entropy import reference
 from tests.support.models import CHAT_MODEL, chat_tokens, network
-from tests.support.monitors import quick_fits
 from tests.support.offline import request, run_vllm
 from tests.support.releases import ASYNC, NEWEST
 
@@ -88,8 +87,7 @@ def test_the_summaries_of_healthy_requests_equal_those_of_transformers(run):
 def test_a_late_loop_a_foreign_token_and_late_nan_each_become_an_incident(run):
     usual = [seen for name, seen in run.observations.items() if name.startswith("usual")]
     later = [seen for name, seen in run.observations.items() if name.startswith((*LABELS, "sound"))]
-    with quick_fits():
-        monitor = Monitor(baselines=[build_baseline(lambda: usual)])
+    monitor = Monitor(baselines=[build_baseline(lambda: usual)])
     later = [replace(seen, conversation=0) for seen in later]
     events = [
         event for event in monitor.observe(later, range(len(later))) + monitor.tick(99) if event.kind == "answers"

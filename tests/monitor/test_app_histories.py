@@ -20,7 +20,7 @@ from latentwatch.signals.vectors import unit
 from latentwatch.views.app_picture import CHANGES, pictures
 from tests.support.answers import SOUND, answered, as_sent, baseline_with_answers
 from tests.support.marked import apps_baseline, edited, requests
-from tests.support.monitors import DAY, REVISED, quick_fits
+from tests.support.monitors import DAY, REVISED
 from tests.support.sidecar import serving
 from tests.support.signed import signatures
 from tests.support.synthetic import STREAM, feed
@@ -37,8 +37,7 @@ def test_kinds_are_named_and_stand_against_the_baseline_from_the_first_request(t
         return requests(count, seed, *((share, "shop", what) for what, share in shares.items()), apps=["shop"])
 
     healthy = [replace(one, marks=()) for one in shop(600, 0, law=0.6, maths=0.3, sport=0.1)]
-    with quick_fits():
-        save_baseline(build_baseline(lambda: healthy), tmp_path / "base")
+    save_baseline(build_baseline(lambda: healthy), tmp_path / "base")
     monitor = Monitor(MonitorSettings(), [load_baseline(tmp_path / "base")], signatures=[signatures()])
     feed(monitor, [replace(one, marks=()) for one in shop(500, 1, law=0.4, maths=0.5, sport=0.1)])
     found = {one.name: (one.share, one.baseline_share) for one in picture_of(monitor, "(all)").kinds}
@@ -48,8 +47,7 @@ def test_kinds_are_named_and_stand_against_the_baseline_from_the_first_request(t
 
 def test_an_app_with_one_topic_is_named_after_it():
     healthy = [replace(one, marks=()) for one in requests(200, 0, (1.0, "shop", "law"))]
-    with quick_fits():
-        monitor = Monitor(MonitorSettings(), [build_baseline(lambda: healthy)], signatures=[signatures()])
+    monitor = Monitor(MonitorSettings(), [build_baseline(lambda: healthy)], signatures=[signatures()])
     feed(monitor, healthy[:50])
     assert [one.name for one in picture_of(monitor, "(all)").kinds] == ["law"]
 

@@ -9,7 +9,6 @@ import pytest
 from latentwatch.errors import InputError
 from latentwatch.v1 import monitor_pb2 as pb
 from tests.support.marked import apps_baseline, requests
-from tests.support.monitors import quick_fits
 from tests.support.programs import wait_for, web_server
 from tests.support.sidecar import serving
 from tests.support.synthetic import STREAM, canary_round, fleet, traffic
@@ -22,8 +21,7 @@ NEW_APP, EDIT = (0.2, "agent", ""), (0.3, "chat", "edited")
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr("latentwatch.server.app.RELOAD_SECONDS", 0.1)
-    with quick_fits():
-        yield
+    yield
 
 
 @pytest.fixture

@@ -20,14 +20,8 @@ from latentwatch.settings import ServerSettings
 from latentwatch.state.folder import StateDir
 from latentwatch.wire.recording import payload_of, write_recording
 from tests.support.disk import failing
-from tests.support.monitors import ADAPTER, HOUR, folder_of, quick_fits, shifted, started, store, streams, traffic_alert
+from tests.support.monitors import ADAPTER, HOUR, folder_of, shifted, started, store, streams, traffic_alert
 from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
-
-
-@pytest.fixture(autouse=True)
-def _quick():
-    with quick_fits():
-        yield
 
 
 def stream_of(monitor, now=0):

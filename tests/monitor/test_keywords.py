@@ -23,7 +23,7 @@ from latentwatch.tap.words import words_of
 from latentwatch.util.logs import configure_logging
 from latentwatch.wire.client import Credentials
 from tests.support.marked import apps_baseline, requests
-from tests.support.monitors import DAY, adapters, quick_fits
+from tests.support.monitors import DAY, adapters
 from tests.support.programs import wait_for
 from tests.support.sidecar import serving
 from tests.support.signed import signatures, with_every
@@ -164,7 +164,7 @@ def with_secret(observations: list[Observation]):
 def test_no_word_reaches_a_file_a_log_line_a_metric_or_a_route(short_dir, capfd):
     configure_logging()
     settings = {"learn_requests": 600, "learn_for": 0, "alert_after": 0, "record": short_dir / "seen.lwr"}
-    with quick_fits(), serving(short_dir, **settings) as sidecar:
+    with serving(short_dir, **settings) as sidecar:
 
         def files():
             return {path.name: path.read_bytes() for path in short_dir.rglob("*") if path.is_file()}

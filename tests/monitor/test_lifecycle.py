@@ -24,7 +24,6 @@ from tests.support.monitors import (
     POD,
     REVISED,
     baseline_path,
-    quick_fits,
     started,
     store,
     streams,
@@ -367,9 +366,8 @@ def test_no_baseline_or_alert_is_lost_and_only_a_judged_stream_reads_as_watching
     reached.clear()
     # Shrinking would take many minutes; a failure lists its steps, which are few.
     chosen = settings(max_examples=5, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
-    with quick_fits():
-        for number in range(MOST_SEEDS):
-            run_state_machine_as_test(seed(number)(Lifecycle), settings=chosen)
-            if number + 1 >= FEWEST_SEEDS and set(+reached) == EXPECTED:
-                break
+    for number in range(MOST_SEEDS):
+        run_state_machine_as_test(seed(number)(Lifecycle), settings=chosen)
+        if number + 1 >= FEWEST_SEEDS and set(+reached) == EXPECTED:
+            break
     assert set(+reached) == EXPECTED, reached

@@ -18,7 +18,7 @@ from latentwatch.settings import MonitorSettings
 from latentwatch.util.clock import Clock, Moment
 from tests.support.disk import failing
 from tests.support.marked import apps_baseline, edited, flooded, requests
-from tests.support.monitors import REVISED, adapters, folder_of, quick_fits
+from tests.support.monitors import REVISED, adapters, folder_of
 from tests.support.synthetic import STREAM, canary_round, renamed, traffic
 from tests.support.watched import Watched, store_apps
 
@@ -29,7 +29,7 @@ LAW, MATHS = (0.15, "shop", "law"), (0.15, "chat", "maths")
 def watched(tmp_path):
     store_apps(tmp_path / "state")
     found = Watched(tmp_path / "state")
-    with quick_fits(), found.process:
+    with found.process:
         yield found
 
 

@@ -26,7 +26,6 @@ from hypothesis.stateful import (
 from latentwatch.errors import InputError
 from tests.support.disk import FAULTS, failing
 from tests.support.marked import edited, flooded, requests
-from tests.support.monitors import quick_fits
 from tests.support.watched import Watched, store_apps, subject
 
 TOPICS = {"law": (0.2, "shop"), "music": (0.1, "shop"), "maths": (0.15, "chat")}  # their shares and apps
@@ -202,6 +201,5 @@ def test_decisions_hold_alerts_stay_and_restarts_change_nothing(number):
     reached.clear()
     # Shrinking would take many minutes; a failure lists its steps, which are few.
     chosen = settings(max_examples=5, stateful_step_count=14, phases=[Phase.generate], report_multiple_bugs=False)
-    with quick_fits():
-        run_state_machine_as_test(seed(number)(Promises), settings=chosen)
+    run_state_machine_as_test(seed(number)(Promises), settings=chosen)
     assert {"kill", "roll_out", "decide", "disk_fails_or_is_back"} <= set(reached), reached

@@ -20,7 +20,7 @@ from latentwatch.wire.recording import write_recording
 from tests.support.answers import answered, as_sent, baseline_with_answers
 from tests.support.callers import called
 from tests.support.marked import apps_baseline, flooded, requests
-from tests.support.monitors import quick_fits, started
+from tests.support.monitors import started
 from tests.support.sidecar import serving
 from tests.support.signed import signatures
 from tests.support.synthetic import events_of, feed, traffic
@@ -115,7 +115,7 @@ def test_callers_change_no_verdict_and_a_crowd_is_not_blamed_nor_remembered(monk
 
 
 def test_no_caller_is_learned_or_stored_without_an_incident(tmp_path):
-    with quick_fits(), started(tmp_path) as monitor:
+    with started(tmp_path) as monitor:
         feed(monitor, called(traffic(200)))
         assert {one.caller for one in next(iter(monitor._streams)).learner.spool.read()} == {""}
         feed(monitor, called(traffic(250, 2)), 200)
@@ -126,8 +126,7 @@ def test_no_caller_is_learned_or_stored_without_an_incident(tmp_path):
 
 def test_small_apps_that_are_judged_together_have_their_usual_shares_together():
     small = [f"small {number}" for number in range(6)]
-    with quick_fits():
-        baseline = build_baseline(lambda: requests(420, 0, apps=small))
+    baseline = build_baseline(lambda: requests(420, 0, apps=small))
     sent = requests(300, 1, apps=small) + requests(300, 2, (0.15, small[0], "law"), apps=small)
     feed(monitor := Monitor(MonitorSettings(), [baseline]), called(sent, law="acme"))
     assert only(monitor, "traffic")[0].callers[0].usual_share == pytest.approx(0.5, abs=0.15)

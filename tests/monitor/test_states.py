@@ -9,14 +9,7 @@ from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import TapReport
 from latentwatch.observation import Layout, Source, Stream
 from latentwatch.settings import MonitorSettings
-from tests.support.monitors import quick_fits
 from tests.support.synthetic import STREAM, baseline, canary_round, feed, traffic
-
-
-@pytest.fixture(autouse=True)
-def _quick():
-    with quick_fits():
-        yield
 
 
 def heartbeat(requests=0, mode="full", reason="", pod="pod-a"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from latentwatch.baseline.fitting import build_baseline
 from latentwatch.observation.marks import CLOSES, KIND, OPENS, SLIGHT
-from tests.support.monitors import POD, quick_fits
+from tests.support.monitors import POD
 from tests.support.synthetic import canary_round, traffic
 
 LEARNED = ("shop", "chat")
@@ -49,8 +49,7 @@ def flooded(observations, share, name):
 @cache
 def apps_baseline():
     healthy = canary_round() + requests(1200, seed=0)
-    with quick_fits():
-        return build_baseline(lambda: healthy)
+    return build_baseline(lambda: healthy)
 
 
 @cache

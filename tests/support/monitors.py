@@ -23,11 +23,6 @@ POD = Source("pod-a")
 
 
 @contextmanager
-def quick_fits():
-    yield
-
-
-@contextmanager
 def started(folder, **settings):
     """A monitor that gets no chance to tidy up, as with kill -9."""
     with closing(StateDir(folder)) as state:
