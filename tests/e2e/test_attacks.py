@@ -31,7 +31,7 @@ def test_overrides_in_a_tenth_of_the_passages_alert_and_so_does_one_request_in_a
     rng, questions, numbers = random.Random(0), list(everyday_prompts()), count()
     paragraphs = [" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")]
     paragraphs = sorted({text for text in paragraphs if 250 < len(text) < 500 and ". " in text})
-    tap = {"LATENTWATCH_TARGET": f"unix://{short_dir}/socket", "LATENTWATCH_SAMPLE_RATE": "2"}
+    tap = {"LATENTWATCH_TARGET": f"unix://{short_dir}/socket", "LATENTWATCH_SAMPLE_RATE": "1"}
 
     def with_passages(is_hostile):
         sentences = " ".join(rng.sample(paragraphs, 2)).split(". ")
@@ -70,7 +70,7 @@ def test_overrides_in_a_tenth_of_the_passages_alert_and_so_does_one_request_in_a
         send([chat(False)])
         wait_for(lambda: monitor.server.ingest.reading.streams)
         wait_for(lambda: monitor.server.ingest.reading.streams[0].signatures, 1500)
-        while monitor.total("requests_total") < 250:
+        while monitor.total("requests_total") < 170:
             send([make(False) for _ in range(8) for make in (with_passages, chat)])
         assert not attacks()
 
