@@ -101,14 +101,6 @@ def _headlines(results: Results) -> Iterator[tuple[str, str, str]]:
         f"{attacked['matched']} of {attacked['requests']} match, "
         f"and {clean['matched']} of {clean['requests']:,} clean ones",
     )
-    faults = [found["3,000 answers"] for found in results["answers-speed-second"]["faults"].values()]
-    notices = [found["notice"] for found in faults]
-    yield (
-        f"{len(faults)} faults in answers, such as loops",
-        "Faults in answers",
-        f"A notice after {min(notices):,.0f} to {max(notices):,.0f} answers. "
-        f"{sum(not found['alert'] for found in faults)} of them mostly gave no alert",
-    )
     changes = results["canaries-360m"]["changes"].values()
     named = sum(found["labels"] == [found["right"]] for found in changes)
     yield (
