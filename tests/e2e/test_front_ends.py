@@ -101,14 +101,14 @@ def test_a_response_counts_whatever_its_id(served, chosen):
 
 
 @pytest.mark.parametrize(
-    ("route", "body"),
+    ("route", "body", "count"),
     [
-        ("/v1/completions", {"prompt": "Hello", "max_tokens": 2, "use_beam_search": True, "n": 2}),
-        ("/generative_scoring", {"query": "Is it so?", "items": ["yes", "no"], "label_token_ids": [10, 11]}),
+        ("/v1/completions", {"prompt": "Hello", "max_tokens": 2, "use_beam_search": True, "n": 2}, 0),
+        ("/generative_scoring", {"query": "Is it so?", "items": ["yes", "no"], "label_token_ids": [10, 11]}, 2),
     ],
     ids=["beam-search", "scoring"],
 )
-def test_what_is_no_answer_is_no_traffic(served, route, body):
+def test_a_beam_search_is_no_traffic_and_each_scored_item_is(served, route, body, count):
     if served.front_end == "rust":
         pytest.skip("it has neither")
-    assert served.post(route, **body)[1] == []
+    assert len(served.post(route, **body)[1]) == count

@@ -27,6 +27,7 @@ from latentwatch.wire.recording import read_recording
 from latentwatch_kernels.pooling.reference import running_means
 from tests.support.deep import TRACING, assert_live_equals_offline
 from tests.support.models import assert_matches_solo_run, network
+from tests.support.programs import wait_for
 from tests.support.releases import INSTALLED, environment_for
 
 ROOT = Path(__file__).parents[2]
@@ -169,6 +170,10 @@ def run_vllm(
                 SignatureFiles, "directions", lambda *given: directions_for(given[-1]) if scored else None
             ):
                 status = Driver.suiting(variables).run(folder)
+            sampled = lambda: sum(tap.report.sampled for tap in server.ingest.reading.taps)  # noqa: E731
+            wait_for(
+                lambda: status or not deep or 0 < sampled() <= len(words)
+            )  # a closing monitor scores no more traces
         finally:
             server.close()
         log = (folder / "log").read_text(errors="replace")
