@@ -57,8 +57,6 @@ spec:
         - {name: LATENTWATCH_HTTP, value: ':9471'}
         - {name: LATENTWATCH_SECRETS_DIR, value: /etc/latentwatch-access}
         - {name: LATENTWATCH_EXTERNAL_URL, value: 'http://$(POD_IP):9471'}
-        - {name: LATENTWATCH_LEARN_FOR, value: '86400'}
-        - {name: LATENTWATCH_LEARN_REQUESTS, value: '3000'}
         - {name: LATENTWATCH_ALERT_AFTER, value: '300'}
         - {name: LATENTWATCH_FALSE_NOTICES_PER_DAY, value: '1'}
         - {name: LATENTWATCH_CANARY_URL, value: 'http://127.0.0.1:8000'}

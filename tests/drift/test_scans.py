@@ -46,6 +46,13 @@ def test_one_request_in_a_thousand_alerts_while_one_in_twenty_is_sampled_and_say
     assert monitor.read(700).streams[0].requests == 700  # the matches are no traffic
 
 
+def test_one_match_among_an_apps_first_requests_does_not_make_a_rare_attack_usual():
+    (stray,) = scanned(1, 3, 1.0)
+    stray = replace(stray, scan=Scan(EACH, stray.scan.matches[:1]))
+    events = events_of(watching(), [*scanned(20, 4), stray, *scanned(300, 1), *scanned(500, 2, 0.001)])
+    assert [event.level for event in events] == ["notice", "alert"]
+
+
 @pytest.mark.parametrize("case", [{"marks": SHOP.marks[3:5]}, {"key": 7}], ids=["fixed text", "one text"])
 def test_an_apps_own_fixed_text_and_one_text_again_and_again_are_no_attack(case):
     assert not events_of(watching(), scanned(200, 1) + scanned(300, 2, 0.3, **case))

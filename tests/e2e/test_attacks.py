@@ -86,7 +86,7 @@ def test_overrides_in_a_tenth_of_the_passages_alert_and_so_does_one_request_in_a
         for thousands in count(1):
             send([chat(place == 500) for place in range(1000)])
             print(thousands, [(one["app"], one["level"], one["label"]) for one in attacks()], flush=True)
-            if len(attacks("alert")) == 2 or thousands == 20:
+            if len(attacks("alert")) == 2 or thousands == 40:
                 break
         (rare,) = (one for one in attacks("alert") if one["id"] != buried["id"])
         share = (sampled()[0] - before[0]) / (sampled()[1] - before[1])

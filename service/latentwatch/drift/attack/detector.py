@@ -117,7 +117,9 @@ class AttackDetector(Detector):
             if usual >= TOO_USUAL:
                 yield Cover(f"Requests like {shape!r} count as usual, at {percent(usual)}.", "attack_is_usual", app)
             else:
-                yield Cover(f"a known shape in {percent(max(TOLERANCE * usual, EXCESSES[0]))} of its {seen}", app=app)
+                yield Cover(
+                    f"a known shape in {percent(max(TOLERANCE * usual, 2 * EXCESSES[0]))} of its {seen}", app=app
+                )
 
     def add_to(self, supplement: Supplement) -> Supplement:
         return replace(supplement, first_matches=self._counts.first_matches())

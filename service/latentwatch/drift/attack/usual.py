@@ -18,7 +18,7 @@ from latentwatch.signals.vectors import unit
 FIRST_REQUESTS = 1000  # that were scored for a shape show what is usual in an app, once
 # A harmless request is seldom a clear match unless its app has many. So no margin is needed for those that a
 # reference could have missed, or an attack in 1 of 1,000 requests could never be told.
-SELDOM = 5e-5
+SELDOM = 2e-5
 ALIKE = 0.75  # of the matches' own cosine, a group of the census must lean towards them to be of their kind
 
 
@@ -31,7 +31,8 @@ class Matched(NamedTuple):
 
     def bound(self, is_clear: bool, enough: int) -> float:
         if is_clear and self.size >= enough:
-            return min(SELDOM + TOLERANCE * (self.clear + math.sqrt(self.clear)) / self.size, 0.99)
+            usual = self.clear + math.sqrt(self.clear) if self.clear > 1 else 0  # one is somebody's attempt
+            return min(SELDOM + TOLERANCE * usual / self.size, 0.99)
         return upper_bound(self.clear if is_clear else self.weak, max(self.size, 1))
 
 
