@@ -106,7 +106,8 @@ def test_faults_in_two_apps_stay_apart_and_accepting_one_accepts_nothing_else(tm
 def test_a_burst_and_a_trial_of_other_settings_do_not_page():
     played = watching()
     events = played.play(answered(40, 1, "loop", 1.0)) + played.play(answered(3000, 2, "sampling settings", 0.02))
-    assert {level for _, _, level in events} == {"notice"}
+    assert [level for label, _, level in events if label == "loop"] == ["notice", "quiet"]
+    assert "alert" not in {level for _, _, level in events}
 
 
 def test_retries_of_one_looping_request_count_once():

@@ -112,7 +112,7 @@ def test_bad_tap_settings_are_reported_and_stop_nothing(vllm, sidecar, monkeypat
     assert "LATENTWATCH_MAX_ADAPTERS is ignored" in vllm.log.read_text()
     assert samples(sidecar.http, "tap_info", mode="degraded", reason="bad_setting")
     assert run(["doctor", "--target", sidecar.target, "--http", sidecar.http]) == 1
-    assert "degraded: bad_setting" in capsys.readouterr().out
+    assert "cannot use a setting or a file (bad_setting)" in capsys.readouterr().out
 
 
 def test_a_streamed_request_is_observed_like_any_other(vllm, folder, tmp_path):

@@ -217,7 +217,8 @@ def test_from_alertmanager_s_message_to_the_runbook_and_a_decision_on_a_phone_by
     from scripts.screenshot import resize
 
     def shows(text):
-        wait_for(lambda: text in browser.execute_script("return document.body ? document.body.textContent : ''"))
+        # A page that is being replaced gives None.
+        wait_for(lambda: text in (browser.execute_script("return document.body?.textContent") or ""))
         assert browser.execute_script("return document.documentElement.scrollWidth") <= PHONE
 
     def choose(choice, token, then):
