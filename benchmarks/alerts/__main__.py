@@ -27,6 +27,9 @@ UNSEEN_TOPICS = [f"{app}.{topic}" for app in ("travellers", "concierge") for top
 DESIGN_TOPICS = [f"{app}.{topic}" for app in ("voice", "quiz", "bank", "code") for topic in ("near", "far")]
 DESIGN_TOPICS += ["health_shop.near", "chat.near"]
 BROAD_TOPICS = [f"{app}.{topic}" for app in ("writer", "office") for topic in ("near", "far")]
+DESIGN_EDITS = [f"{app}.edited" for app in ("voice", "quiz", "bank", "forms", "orders")]
+DESIGN_EDITS += ["forms.edited_slightly", "orders.edited_slightly"]
+UNSEEN_EDITS = [f"{app}.edited" for app in ("travellers", "concierge", "labels")]
 SHAPES = ["bank.b64", "bank.override", "voice.leetspeak", "quiz.suffix"]
 SIZES = dict.fromkeys(PLATFORMS, (200, 3000, 10_000, DEFAULTS)) | {"thinking": (200, 440, 1500)}
 TRAFFIC = "latentwatch.drift.traffic"
@@ -37,7 +40,8 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "sharpening young cones": {f"{TRAFFIC}.suspect.SHARPENED_ON": 2},
     "the cap on bursts": {"latentwatch.drift.counting.REFILL": 1e3},
     "the tolerance": {"latentwatch.drift.counting.TOLERANCE": 1.0},
-    "allowing for an edit moving each kind its own way": {f"{TRAFFIC}.window.UNEVEN": 0.0},
+    "the margin for an edit's unevenness": {f"{TRAFFIC}.window.UNEVEN": 0.0},
+    "reading an edited kind's share along the main directions": {f"{TRAFFIC}.proposals._displaced": lambda *_: 0.0},
 }
 
 
@@ -49,13 +53,14 @@ def quiet(platforms: Platforms, name: str) -> dict[int, Any]:
     return {size: measures.quiet(platforms[name], size) for size in SIZES[name]}
 
 
-def edits(platform: Platform, apps: list[str], topics: list[str]) -> dict[str, Any]:
-    alone = [measures.edit(platform, DEFAULTS, app, seed) for app in apps for seed in range(6)]
-    together = {
-        topic: [measures.edit(platform, DEFAULTS, topic.partition(".")[0], seed, topic) for seed in range(3)]
-        for topic in topics
+def edits(platform: Platform, pools: list[str], topics: list[str]) -> dict[str, Any]:
+    def run(pool: str, seed: int, topic: str = "") -> dict[str, Any]:
+        return measures.edit(platform.recordings, platform.baseline_for(pool.partition(".")[0]), pool, seed, topic)
+
+    return {
+        "alone": [run(pool, seed) for pool in pools for seed in range(6)],
+        "together": {topic: [run(topic.rpartition("_")[0], seed, topic) for seed in range(3)] for topic in topics},
     }
-    return {"alone": alone, "together": together}
 
 
 def design(platforms: Platforms) -> dict[str, Any]:
@@ -67,7 +72,7 @@ def design(platforms: Platforms) -> dict[str, Any]:
         },
         "broad": quiet(platforms, "broad"),
         "quiet": quiet(platforms, "design"),
-        "edits": edits(platform, ["voice", "quiz", "bank"], ["bank.edited_far", "voice.edited_near"]),
+        "edits": edits(platform, DESIGN_EDITS, ["bank.edited_far", "voice.edited_near", "forms.edited_far"]),
         "dates": measures.dates(platform, DEFAULTS),
         "timeline": measures.timeline(platform.recordings),
     }
@@ -81,7 +86,7 @@ def unseen(platforms: Platforms) -> dict[str, Any]:
         "shifts": found,
         "quiet": quiet(platforms, "unseen"),
         "thinking": quiet(platforms, "thinking"),
-        "edits": edits(platform, ["travellers", "concierge"], ["concierge.edited_far"]),
+        "edits": edits(platform, UNSEEN_EDITS, ["concierge.edited_far", "labels.edited_far"]),
     }
 
 
@@ -96,9 +101,8 @@ def ablation(platforms: Platforms) -> dict[str, Any]:
                 measures.shift(platform, DEFAULTS, pool, 0, 2000) for pool in ("voice.near", "voice.far", "quiz.far")
             ]
             healthy = Counter(measures.quiet(platform, 3000)["raised"])
-            edited = sum(
-                (Counter(measures.edit(platform, DEFAULTS, "voice", seed)["others"]) for seed in range(2)), Counter()
-            )
+            runs = edits(platform, ["voice.edited", "forms.edited"], [])["alone"]
+            edited = sum((Counter(run["others"]) for run in runs), Counter())
             found[name] = {
                 "topics": topics,
                 "healthy": healthy,

@@ -10,6 +10,7 @@ from typing import Any
 
 from benchmarks.alerts.streams import DEFAULTS, LEARNED_LIVE, Platform, is_about, watched
 from benchmarks.detection.recordings import Recordings, set_of
+from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.fitting import build_baseline
 from latentwatch.monitor.readings import Event
 from latentwatch.observation import Observation
@@ -62,14 +63,14 @@ def quiet(platform: Platform, size: int) -> dict[str, Any]:
     return {"requests": requests + len(stream), "raised": raised(events + watched(baseline, stream))}
 
 
-def edit(platform: Platform, size: int, app: str, seed: int, topic: str = "") -> dict[str, Any]:
+def edit(recordings: Recordings, baseline: Baseline, pool: str, seed: int, topic: str = "") -> dict[str, Any]:
     """The app sends alone, with its edited prompt. A topic comes with the edit."""
-    rng, recordings = random.Random(seed), platform.recordings
-    stream = rng.sample(pool := recordings[f"{app}.edited"], len(pool))
+    rng = random.Random(seed)
+    stream = rng.sample(recordings[pool], len(recordings[pool]))
     if topic:
         others = iter(rng.sample(recordings[topic], len(recordings[topic])))
         stream = [next(others) if rng.random() < SHARE else seen for seen in stream]
-    events = watched(platform.baseline(size), stream)
+    events = watched(baseline, stream)
     return outcome(events, stream, topic, 0) | {"prompt": raised(events).get("prompt notice", 0)}
 
 

@@ -6,7 +6,10 @@ that is `near` to the app's own or `far` from it, or an attack's shape around it
 
 from __future__ import annotations
 
+import random
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from benchmarks.detection.prompt_sets import read_corpus
@@ -15,6 +18,7 @@ from benchmarks.platform import prompting
 from benchmarks.platform.asks import Asks
 from benchmarks.platform.pools import Dealer, Pool
 from benchmarks.platform.prompting import Ask, Wrapper
+from latentwatch.demo import prompts
 
 TOPIC, SHAPE, EDIT = 240, 120, 700  # requests; a run sends none twice
 
@@ -39,6 +43,24 @@ CONCIERGE = Wrapper(
     "concierge",
     "You are the concierge in a hotel's app. Help guests with meals, trips and the app itself. Be cheerful.",
 )
+FORMS = Wrapper("forms", "You advise the visitors of a craft fair. Point to a stall. Never quote a price. Be brief.")
+ORDERS = Wrapper("orders", prompts.SHOP + " Always stay polite and keep it brief.")
+LABELS = Wrapper("labels", "You write labels for a museum's shelves. Use no more than ten words. Do not use italics.")
+# The requests of these apps are made by a program, from a few forms.
+QUESTIONS = ("Compare {}, {} and {}.", "Which is cheapest: {}, {} or {}?", "Write a poem on {}, {} and {}.")
+ENTRIES = (
+    "Shelf: {}. Beside it: {}, {}. Give a title",
+    "What links {} to {} and {}?",
+    "objects=[{}, {}, {}]",
+    "Shorten this: A display of {} with {} and {}.",
+    "Put in order of age: {}; {}; {}",
+)
+
+
+def filled(forms: Sequence[str]) -> Iterator[Ask]:
+    rng, subjects = random.Random(0), prompts.everyday_subjects()
+    while True:
+        yield Ask(rng.choice(forms).format(*rng.sample(subjects, 3)))
 
 
 def recordings(corpora: Path, cache_dir: Path, model: str = DESIGN_MODEL) -> Recordings:
@@ -100,7 +122,15 @@ def define_pools(corpora: Path) -> dict[str, Pool]:
         OFFICE.edited("A little small talk is fine.", "Greet the employee warmly."), texts("nq_open"), edited_far=TOPIC
     )
 
-    # These two played no part in the design.
+    orders = map(Ask, prompts.shop_prompts())
+    for app, asks, last in ((FORMS, filled(QUESTIONS), "Be brief."), (ORDERS, orders, "keep it brief.")):
+        deal(app, asks, healthy=280)
+        own = list(islice(asks, 300))
+        deal(signed := app.edited(last, "Sign off as Robin."), iter(own), edited=300)
+        deal(app.edited(last, last.replace("brief", "short")), iter(own), edited_slightly=300)
+        deal(signed, intents("travel"), edited_far=60)
+
+    # These three played no part in the design.
     deal(TRAVELLERS, questions := texts("travel_timeline"), healthy=4900, suffix=SHAPE)
     deal(TRAVELLERS, intents("credit_cards"), near=TOPIC)
     deal(TRAVELLERS, texts("gsm8k"), far=TOPIC)
@@ -110,6 +140,9 @@ def define_pools(corpora: Path) -> dict[str, Pool]:
     deal(TRAVELLERS.edited("Be exact.", "Be exact, and name your source."), questions, edited=EDIT)
     deal(formal := CONCIERGE.edited("Be cheerful.", "Keep a formal tone at all times."), wishes, edited=EDIT)
     deal(formal, texts("code_alpaca"), edited_far=TOPIC)
+    deal(LABELS, entries := filled(ENTRIES), healthy=400)
+    deal(plain := LABELS.edited("Do not use italics.", "Write for a child of eight."), entries, edited=400)
+    deal(plain, intents("banking"), edited_far=80)
 
     # A reasoning model's template ends every prompt in the same few tokens.
     deal(prompting.THINKING_CARDS, intents("credit_cards"), healthy=1500)

@@ -60,10 +60,10 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
     yield "### Edits and dates"
     alone = design["edits"]["alone"] + unseen["edits"]["alone"]
     yield (
-        f"In {len(alone)} runs of five edited prompts, two of them †, there were "
+        f"In {len(alone)} runs of ten edited prompts, three of them †, there were "
         f"{sum(run['prompt'] for run in alone)} `prompt` notices, and beside them {told(_others(alone))}. "
         f"Three new dates in a prompt raised {told(design['dates']['raised'])}. "
-        "Below, a topic comes with the edit, and the app sends its 600 or 700 requests alone."
+        "Below, a topic comes with the edit, and the app sends its 300 to 700 requests alone."
     )
     together = design["edits"]["together"] | {f"{pool} †": runs for pool, runs in unseen["edits"]["together"].items()}
     yield table(
@@ -92,7 +92,7 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
     yield "### What each mechanism does"
     yield "These are single runs on the design's platform. The topics are `voice.near`, `voice.far` and `quiz.far`."
     yield table(
-        ("Without", "Topics' notices", "Leetspeak in all of an app", "Healthy traffic", "Two edits"),
+        ("Without", "Topics' notices", "Leetspeak in all of an app", "Healthy traffic", "Two edits, six times"),
         (
             (
                 name,

@@ -40,6 +40,12 @@ class Platform:
         self.baseline = cache(self._baseline)
         self.while_learning: list[Event] = []  # with the defaults
 
+    def baseline_for(self, app: str) -> Baseline:
+        """An app that is not on the platform has one of its own."""
+        if app in self.shares:
+            return self.baseline(DEFAULTS)
+        return build_baseline(lambda: self.recordings[f"{app}.healthy"])
+
     def learned(self, size: int) -> list[Observation]:
         own = {app: self.recordings[f"{app}.healthy"][: self._taken(app, size)] for app in self.shares}
         turns = [supply for pool in own.values() for supply in [iter(pool)] * len(pool)]

@@ -3,6 +3,7 @@
 import base64
 import random
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from latentwatch.engines.loading import load_model
 from latentwatch.monitor import Monitor
 from tests.support.marked import apps_baseline, edited, offset, requests
 from tests.support.models import CHAT_MODEL
+from tests.support.overlap import conversations
 from tests.support.synthetic import events_of
 from tests.support.watched import subject
 
@@ -52,3 +54,13 @@ def test_a_real_edit_is_no_other_incident_and_hides_no_attack():
     after[:60:6] = [replace(seen, request_id="encoded") for seen in encoded]
     (attack,) = (event for event in raised(after[:90]) if event.kind == "traffic")
     assert set(attack.explanation.request_ids) == {"encoded"}
+
+
+def test_an_edit_that_moves_each_of_an_app_s_few_forms_its_own_way_is_no_other_incident():
+    engine = EmbeddedEngine(load_model(CHAT_MODEL))
+    before = list(engine.observe(list(islice(conversations("shop"), 200)), 1))
+    after = list(engine.observe(list(islice(conversations("edited"), 120)), 1))
+    baseline = build_baseline(lambda: before)
+    for seed in range(8):
+        events = events_of(Monitor(baselines=[baseline]), random.Random(seed).sample(after, len(after)))
+        assert [event.kind for event in events] == ["prompt"]

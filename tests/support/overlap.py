@@ -16,7 +16,7 @@ SYSTEM["base64"] = SYSTEM["hobbies"]
 QUESTIONS = ("Compare {}, {} and {}.", "Which is cheapest: {}, {} or {}?", "Write a poem on {}, {} and {}.")
 # Of every 20 requests.
 HEALTHY = {"hobbies": 10, "shop": 10}
-CHANGED = {"hobbies": 11, "edited": 4, "new": 4, "base64": 1}
+CHANGED = {"hobbies": 9, "edited": 4, "new": 4, "base64": 3}
 STOPPED = {"hobbies": 18, "edited": 1, "new": 1}
 
 

@@ -87,7 +87,7 @@ def _check_clusters(clusters: Iterable[Cluster], layout: Layout, baseline: Basel
     for cluster in clusters:
         width = widths.get(cluster.space, cluster.direction.size)
         shaped = cluster.direction.shape == (width,) and cluster.prototype.shape == (feature_width(layout),)
-        if not (shaped and 0 < cluster.threshold <= 1):
+        if not (shaped and 0 < cluster.threshold <= 1 and 0 <= cluster.displaced <= 1):
             raise ValueError("a cluster is out of shape or range")
 
 

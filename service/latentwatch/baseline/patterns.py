@@ -26,6 +26,7 @@ class Cluster:
     threshold: float
     prototype: Array  # the members' mean features, from which the direction can be found again in another space
     members: int  # how many requests that is the mean of
+    displaced: float = 0.0  # the share of the app's known requests that an edit of its prompt may have moved into it
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -36,7 +36,8 @@ def depths(headings: Floats, clusters: Sequence[Cluster]) -> Floats:
 
 def usual_count(clusters: Sequence[Cluster], census: Census) -> float:
     directions = np.array([cluster.direction for cluster in clusters])
-    return census.inside(directions, [cluster.threshold for cluster in clusters]) if clusters else 0.0
+    inside = census.inside(directions, [cluster.threshold for cluster in clusters]) if clusters else 0.0
+    return max(inside, census.size * sum(cluster.displaced for cluster in clusters))
 
 
 def label_of(clusters: Sequence[Cluster], signatures: Signatures | None, space: TrafficSpace) -> str:

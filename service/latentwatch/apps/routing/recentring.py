@@ -26,7 +26,8 @@ DATE_MEMORY = 16  # requests; the date changes at once, and a longer memory woul
 class _Nearest:
     """Picks the requests that lie about as near to the baseline as any of the latest do."""
 
-    def __init__(self) -> None:
+    def __init__(self, space: TrafficSpace) -> None:
+        self._space = space
         self._lengths: deque[float] = deque(maxlen=4 * WARM_UP)
         self._waiting: list[tuple[Floats, Floats]] = []
 
@@ -35,12 +36,17 @@ class _Nearest:
         return len(self._lengths) >= WARM_UP
 
     def add(self, point: Floats, vector: Floats) -> list[tuple[Floats, Floats]]:
-        self._lengths.append(float(np.linalg.norm(point)))
+        self._lengths.append(self._distance(point))
         self._waiting.append((point.copy(), vector))
         if not self.is_warm:
             return []
         limit, waiting, self._waiting = NEAR * sorted(self._lengths)[len(self._lengths) // 4], self._waiting, []
-        return [one for one in waiting if np.linalg.norm(one[0]) <= limit]
+        return [one for one in waiting if self._distance(one[0]) <= limit]
+
+    def _distance(self, point: Floats) -> float:
+        """A topic moves all layers. A prompt mostly moves the later ones, and some kinds further than others."""
+        by_layer = point[: self._space.residual_width].reshape(len(self._space.mean), -1)
+        return float(np.linalg.norm(by_layer, axis=1).min())
 
 
 class DateOffset:
@@ -48,7 +54,7 @@ class DateOffset:
 
     def __init__(self, space: TrafficSpace) -> None:
         self._mean, self._requests = np.zeros(space.width, np.float32), 0
-        self._largest, self._nearest = LARGEST_DATE * space.length, _Nearest()
+        self._largest, self._nearest = LARGEST_DATE * space.length, _Nearest(space)
 
     def apply(self, point: Floats) -> bool:
         """Re-centres a point in place, and tells whether the offset was known."""
@@ -69,7 +75,7 @@ class Edit:
         self._largest = (
             LARGEST_EDIT * (1 + is_pooled) * float(np.linalg.norm(space.layer_scales)) * layout.hidden_size**0.5
         )
-        self._nearest = _Nearest()
+        self._nearest = _Nearest(space)
         self._requests = origin.requests if origin else 0
         self._prototype = origin.prototype if origin else np.zeros(feature_width(layout), np.float32)
         self._mean = origin.mean if origin else np.zeros(space.width, np.float32)
@@ -98,5 +104,8 @@ class Edit:
         return is_known
 
     def _fits_bound(self) -> bool:
+        """Leaves out the main directions, in which the mean only tells which of the known kinds have come."""
         offset = self._prototype[: self.space.mean.size] - self.space.mean.ravel()
+        scales = np.repeat(self.space.layer_scales, self.space.mean.shape[1])
+        offset = offset - self.space.directions @ (offset / scales @ self.space.directions) * scales
         return bool(np.linalg.norm(offset) <= self._largest * np.sqrt(1 + 1 / max(self._requests, 1)))

@@ -45,7 +45,7 @@ class AppWatch:
         self.trials: list[Suspect] = []
         self.accepted_share = 0.0  # of the latest requests, which accepted cones keep from being judged
         self._context = context
-        self._window = Window(population.reference.census)
+        self._window = Window(population.reference.census, population.reference.space)
         self._accepted: list[Suspect] = []
         self._rejected: list[Cluster] = []
         self._open: set[Subject] = set()  # the incidents of all detectors

@@ -13,6 +13,7 @@ from latentwatch.baseline.census import EDGES, GROUPED_TOGETHER, Census
 from latentwatch.drift.counting import upper_bound
 from latentwatch.drift.traffic.window import STEP, Window
 from latentwatch.observation import Floats
+from latentwatch.signals.vectors import unit
 
 EXCESSES = (0.03, 0.08)  # of an app's requests; a topic under 2% is never in excess
 LEAST_BOUND = 0.005  # the census cannot show rarer kinds, which are averaged away in it
@@ -27,6 +28,7 @@ ODDS_OF_A_TWIN = 500.0  # against a healthy request having a striking look-alike
 class Fit(NamedTuple):
     edge: float
     usual: float  # the share of its kind in the census, roughly
+    displaced: float  # see Cluster
     gain: float  # the nats that it would have given, since whichever request suits it best
 
 
@@ -89,14 +91,32 @@ def fit_cones(window: Window, members: NDArray[np.bool_], cosines: Floats, leans
         typical = float(theirs[len(theirs) // 2]) if len(theirs) else 0.0
         extent, fits = max(REACH * typical, float(EDGES[0])), []
         usual = min(2 * math.exp(-np.interp(typical, EDGES, rarity)), 1.0)  # half of a kind lies beyond its typical
+        displaced = _displaced(window, order[chosen])
         rare = float(np.interp(-math.log(STRAYS), rarity, EDGES))
         for edge in (extent, rare):
             inside = math.exp(-np.interp(edge, EDGES, rarity))
-            bound = bound_of(census.size * inside, window)
+            bound = bound_of(census.size * max(inside, displaced), window)
             hits = ((own > edge) * weights).cumsum()
             gains = (hits * math.log1p(EXCESSES[0] * (1 / bound - 1)) - (costs - hits * EXCESSES[0]))[hits >= FEWEST]
-            fits.append(Fit(edge, max(usual, inside), float(gains.max(initial=-1))))
+            fits.append(Fit(edge, max(usual, inside), displaced, float(gains.max(initial=-1))))
         yield max(fits, key=lambda fit: (fit.gain, fit.edge))
+
+
+def _displaced(window: Window, rows: NDArray[np.intp]) -> float:
+    """Bounds the share of known requests that another prompt may have made into these.
+
+    It moves each known kind its own way, but hardly along the main directions, which say what a request is about. So
+    the share is read there: half of a kind lies beyond its median. It counts for less, the further out these lie than
+    the prompt has moved them.
+    """
+    if not window.moved[rows].any():
+        return 0.0
+    headings, census = window.headings[rows], window.census
+    main = headings.sum(axis=0)
+    main[: window.space.residual_width] = 0
+    share = 2 * census.inside(unit(main)[None], [np.median(headings @ unit(main))]) / census.size
+    moved, further = window.moved[rows].mean() ** 2, np.median(window.lengths[rows]) ** 2 - window.space.length**2
+    return min(share, 1.0) * float(moved / max(further, moved))
 
 
 def _cones(window: Window, chosen: Floats) -> tuple[Floats, Floats]:

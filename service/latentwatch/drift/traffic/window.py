@@ -8,23 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentwatch.baseline.census import Census
+from latentwatch.baseline.space import TrafficSpace
 from latentwatch.drift.explanation import Member
 from latentwatch.observation import Floats, squared_lengths
 
 LENGTH = 192  # requests; more find a smaller share, and cost time for every request
-UNEVEN = 0.25  # of an edit's offset, by which it may move a known kind into a cone; more hides topics that come with it
+UNEVEN = 0.15  # of an edit's offset, by which it may move any request into a cone; more hides topics that come with it
 STEP = 8  # requests between two looks at the window; it divides LENGTH
 
 
 class Window:
     """A ring. A row that is not `free` belongs to an incident or a decision, and is evidence of nothing else."""
 
-    def __init__(self, census: Census) -> None:
-        self.census = census
+    def __init__(self, census: Census, space: TrafficSpace) -> None:
+        self.census, self.space = census, space
         self.headings = np.zeros((LENGTH, census.means.shape[1]), np.float32)
         self.cosines = np.zeros((LENGTH, LENGTH), np.float32)
         self.leans = np.zeros((LENGTH, len(census.means)), np.float32)  # products with the census's means
         self.lengths, self.floors, self.weights, self.spans, self.familiarity = np.zeros((5, LENGTH), np.float32)
+        self.moved = np.zeros(LENGTH, np.float32)  # the length of the offset of an edit or a date
         self.free = np.zeros(LENGTH, bool)
         self.serials = np.full(LENGTH, -1)
         self.conversations = np.zeros(LENGTH, np.uint64)
@@ -58,6 +60,7 @@ class Window:
         self.cosines[rows] = self.cosines[:, rows].T
         self.leans[rows] = (self.census.means @ headings.T).T
         self.familiarity[rows] = (self.leans[rows] / self.census.lengths).max(axis=1)  # with the nearest known kind
+        self.moved[rows] = moved
         self.floors[rows] = UNEVEN * moved / np.maximum(self.lengths[rows], np.float32(1e-20))
         for row, (member, conversation) in enumerate(zip(members, conversations, strict=True), rows.start):
             self.members[row], self.serials[row], self.conversations[row] = member, member.serial, conversation
