@@ -63,7 +63,8 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
         f"In {len(alone)} runs of ten edited prompts, three of them †, there were "
         f"{sum(run['prompt'] for run in alone)} `prompt` notices, and beside them {told(_others(alone))}. "
         f"Three new dates in a prompt raised {told(design['dates']['raised'])}. "
-        "Below, a topic comes with the edit, and the app sends its 300 to 700 requests alone."
+        "Below, a topic comes with the edit, and the app sends its 300 to 700 requests alone. "
+        "An alert comes no sooner than 300 requests after its notice."
     )
     together = design["edits"]["together"] | {f"{pool} †": runs for pool, runs in unseen["edits"]["together"].items()}
     yield table(
