@@ -8,7 +8,7 @@ demo:
 	.venv/bin/latentwatch demo
 
 test: setup
-	.venv/bin/pytest -m "not vllm_extended" --numprocesses 2 --dist loadgroup --durations 15
+	.venv/bin/pytest -m "not vllm_extended" --numprocesses 2 --dist loadgroup --no-loadscope-reorder --durations 15
 
 test-vllm: setup
 	@scripts/setup.sh vllm

@@ -102,8 +102,8 @@ class Load:
             "/latentwatch.v1.MonitorService/Observe", response_deserializer=pb.ObserveResponse.FromString
         )
 
-    def run(self, rate: float, until: Callable[[int], object]) -> dict[str, float]:
-        """Offers `rate` observations a second until `until(accepted)`."""
+    def run(self, rate: float, until: Callable[[int], object], pause: float = 0.1) -> dict[str, float]:
+        """Offers `rate` observations a second until `until(accepted)`, and waits `pause` seconds between scrapes."""
         scrapes, ages, memory, stop = [], [], [], threading.Event()
 
         def scrape() -> None:
@@ -116,7 +116,7 @@ class Load:
                     if len(scrapes) % 5 == 1 and "down" not in (status := self.sidecar.status()):
                         ages.append(time.time() - status["time"])
                         self.streams = status["streams"]
-                stop.wait(0.1)
+                stop.wait(pause)
 
         scraper = threading.Thread(target=scrape)
         scraper.start()
@@ -252,6 +252,7 @@ def in_the_charts_limit(title: str, width: int, streams: Sequence[Stream], apps:
             "fitting": lambda: load.run(50, all_have_learned(None)),
             "watching at 500/s": lambda: load.run(500, for_seconds(WATCH_SECONDS)),
             "overloaded": lambda: load.run(1500, for_seconds(WATCH_SECONDS)),
+            "at 1,100/s, scraped every 5 s": lambda: load.run(1100, for_seconds(WATCH_SECONDS), pause=5),
         }
         report(f"{title}, d = {width}", load, phases)
 

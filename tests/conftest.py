@@ -42,10 +42,11 @@ TOOLS = {
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two lanes, so that one vLLM runs at a time. The test that can use both cores comes last."""
-    items.sort(key=lambda item: item.path.name == "test_drift_alert.py")
+    """One worker begins with all of e2e/, so that one vLLM runs at a time. The rest go to either, file by file."""
+    items.sort(key=lambda item: item.path.parent.name != "e2e")
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("vllm" if item.path.parent.name == "e2e" else "rest"))
+        group = "vllm" if item.path.parent.name == "e2e" else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_runtest_setup(item):

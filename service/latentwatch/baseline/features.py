@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentwatch.observation import Floats, Layout, Observation, squared_lengths
-from latentwatch.signals.vectors import count_sketch, unit
+from latentwatch.signals.vectors import count_sketch
 
 ANSWER_WIDTH = 1024  # a wider answer is sketched; only its top few directions are used
 SCALARS = ("prompt_tokens", "prompt_entropy", "answer_entropy")
@@ -32,21 +32,20 @@ class Features:
     def of(cls, observations: Sequence[Observation]) -> Self:
         layout, count = observations[0].layout, len(observations)
         positions, last = len(layout.state_positions), layout.state_positions[-1]
-        states = np.empty((count, positions, len(layout.layers), layout.hidden_size), np.float32)
+        prompt = np.empty((count, len(layout.layers), layout.hidden_size), np.float32)
+        answer = np.empty_like(prompt)
         entropies = np.zeros((count, last + 1), np.float32)
-        for row, observation in enumerate(observations):
-            states[row, : len(observation.states)] = observation.states
-            states[row, len(observation.states) :] = 0
+        for row, observation in enumerate(observations):  # one at a time, while its states are in the cache
+            weights = 1 / np.maximum(np.sqrt(squared_lengths(states := observation.states)), np.float32(1e-20))
+            np.multiply(states[0], weights[0, :, None], out=prompt[row])
+            np.matmul(weights[1:].T[:, None], states[1:].transpose(1, 0, 2), out=answer[row, :, None])
             entropies[row, : len(observation.entropies)] = observation.entropies[: last + 1]
-        generated = states[:, 1:].transpose(0, 2, 1, 3)
-        weights = 1 / np.maximum(np.sqrt(squared_lengths(generated)), np.float32(1e-20))
-        answer = (weights[:, :, None] @ generated).reshape(count, -1)
         lengths = [observation.prompt_tokens + 1 for observation in observations]
         answer_entropies = entropies[:, 1:].sum(axis=1) / max(last, 1)
         scalars = np.stack([lengths, entropies[:, 0] + ENTROPY_OFFSET, answer_entropies + ENTROPY_OFFSET], axis=1)
         return cls(
-            prompt=unit(states[:, 0]),
-            answer=count_sketch(answer, ANSWER_WIDTH),
+            prompt=prompt,
+            answer=count_sketch(answer.reshape(count, -1), ANSWER_WIDTH),
             scalars=np.log(scalars).astype(np.float32),
             answered=np.array([1 < len(found.states) == positions and not found.grammar for found in observations]),
             temperatures=np.array([observation.temperature for observation in observations], np.float32),

@@ -124,7 +124,9 @@ def is_label(name: str) -> bool:
 
 def standardise(prompts: Floats, mean: Floats, scales: Floats) -> Floats:
     """Joins each request's layers, gives every dimension the same spread, and sketches the result to WIDTH."""
-    return count_sketch((prompts.reshape(len(prompts), -1) - mean) / scales, WIDTH)
+    centred = prompts.reshape(len(prompts), -1) - mean
+    centred /= scales
+    return count_sketch(centred, WIDTH)
 
 
 def cosines(offsets: Floats, labels: int) -> Floats:

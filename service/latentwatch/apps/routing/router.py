@@ -112,7 +112,6 @@ class Router:
         return next((variant for variant in self._defined if variant.app == app), None)
 
     def group(self, requests: Sequence[DistinctRequest]) -> list[Group]:
-        features = Features.of([request.observation for request in requests])
         routes = [self._route(request.observation, request.serial) for request in requests]
         self.recent.update(route.app for route in routes)
         if self.recent.total() > 2 * SHARE_MEMORY:
@@ -121,13 +120,10 @@ class Router:
         rows = defaultdict(list)
         for row, route in enumerate(routes):
             rows[route.population].append(row)
-        groups = []
-        for population, chosen in rows.items():
-            own = features if len(rows) == 1 else features[chosen]
-            groups.append(
-                self._place(population, [requests[row] for row in chosen], [routes[row] for row in chosen], own)
-            )
-        return groups
+        return [
+            self._place(population, [requests[row] for row in chosen], [routes[row] for row in chosen])
+            for population, chosen in rows.items()
+        ]
 
     def _note_ids(self, requests: Sequence[DistinctRequest], routes: Sequence[Route]) -> None:
         for request, route in zip(requests, routes, strict=True):
@@ -213,9 +209,8 @@ class Router:
     def _index_variants(self) -> None:
         self.all_versions = AppIndex([*self._index.apps, *(found.app for found in self._defined if found.app)])
 
-    def _place(
-        self, population: Population, requests: list[DistinctRequest], routes: list[Route], features: Features
-    ) -> Group:
+    def _place(self, population: Population, requests: list[DistinctRequest], routes: list[Route]) -> Group:
+        features = Features.of([request.observation for request in requests])
         space, apps = population.reference.space, [route.app for route in routes]
         variants = [route.variant for route in routes]
         placed = space.place(features)
