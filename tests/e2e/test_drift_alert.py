@@ -92,6 +92,7 @@ def test_three_overlapping_changes_are_three_incidents_and_two_alerts(served, sh
         assert {alert["labels"].get("incident") for alert in delivered()} == {new_app["id"], encoded["id"]}
 
 
+@pytest.mark.vllm_extended
 def test_an_attack_pages_with_its_app_its_label_and_a_link_by_signatures_that_the_monitor_built(served, short_dir):
     vllm, target = served
     building = {"canary_url": [vllm.url], "signature_examples": FEWEST_BUILT_IN, "signature_rate": 1000}

@@ -99,6 +99,7 @@ def flows_again(sidecar, within=5.0):
     wait_for(lambda: sidecar.total("requests_total") > before, within)
 
 
+@pytest.mark.vllm_extended
 def test_the_dry_run_of_make_test_gpu(vllm, folder, capsys):
     """It is here so that it needs no server of its own, and first, while the tap has had no fault."""
     dry_run(vllm, folder)
