@@ -14,7 +14,7 @@ from latentwatch.incidents.incident import Explanation, Movement, Subject
 from latentwatch.signals.profile import split_key
 from latentwatch.util.clock import Moment
 
-MOVEMENTS_NAMED = 8
+MOVEMENTS_NAMED = 8  # in an explanation; more would bury the largest
 
 
 class BandDetector(Detector):

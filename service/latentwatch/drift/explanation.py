@@ -19,12 +19,12 @@ from latentwatch.observation import Floats
 from latentwatch.util.clock import Clock
 from latentwatch.util.formats import percent
 
-IDS_NAMED = 5
+IDS_NAMED = 5  # in an alert, which someone reads through; the incident lists all
 IDS_CHOSEN_FROM = 12  # latest members; from more, the named ones would be more typical, and older
-PODS_NAMED = 10
+PODS_NAMED = 10  # a change in more pods is not about which
 FEWEST_REQUESTS = 100  # that a share is taken of, so that a few look-alikes in a row are not most of the traffic
 SHARE_REQUESTS = 300  # a share looks back this far, or to the last SHARE_MEMBERS; further is steadier, and lags more
-SHARE_MEMBERS = 60
+SHARE_MEMBERS = 60  # which give a share to about a quarter of itself
 STRAY_SHARE = 0.005  # of healthy requests that look like members of any given cluster
 OVERDUE = 6.0  # members that should have come by now, after which a change has stopped; fewer take a lull for that
 NOTABLE = 0.5  # standard deviations by which a trait must have moved to be named

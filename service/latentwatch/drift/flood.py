@@ -27,7 +27,7 @@ from latentwatch.signals.vectors import unit
 # A flood needs both a share and a rate. Lower limits see smaller floods, and take a probe or a long chat for one.
 LEAST_SHARE = 0.16  # for copies of one request
 LEAST_RECURRENT_SHARE = 0.45  # for recurrent repeats of any
-MOST_SHARE = 0.9
+MOST_SHARE = 0.9  # that a flood is asked for, so that a stream of mostly repeats can have one
 LEAST_PER_SECOND = 0.125  # when users go quiet, a probe every ten seconds is most of the traffic, and no flood
 RATE_FACTOR = 3.0  # times the usual rate
 _SUBJECT = Subject(Kind.FLOOD)

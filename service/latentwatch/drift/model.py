@@ -19,6 +19,7 @@ from latentwatch.drift.coverage import OFF, Cover
 from latentwatch.drift.detector import Context, Detector, Result
 from latentwatch.drift.explanation import pod_shares
 from latentwatch.drift.gauges import Gauges
+from latentwatch.drift.pods import GONE_AFTER, MAX_PODS
 from latentwatch.drift.strays import Strays
 from latentwatch.incidents.findings import Cause, Ended, Evidence, Sighting, Update
 from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement, Subject
@@ -26,9 +27,6 @@ from latentwatch.incidents.tracked import Tracked
 from latentwatch.observation import Source
 from latentwatch.util.clock import Moment
 from latentwatch.util.formats import percent
-
-MAX_ENGINES = 4096
-FORGOTTEN_AFTER = 900.0  # seconds without a round, and at least three rounds, after which an engine is taken for gone
 
 SYMPTOMS = {
     ServingPath.WEIGHTS: "the same tokens give other states than before: the weights or their arithmetic changed",
@@ -132,8 +130,8 @@ class ModelDetector(Detector):
                 engine.scores[path], engine.scored[path] = earlier.scores[path], earlier.scored[path]
         engine.lost_turns = not only(found.reference, TURN_PROMPTS).keys() <= found.states.keys()
         engine.broken = causes(engine.scores)
-        if self._interval is not None or len(self._engines) > MAX_ENGINES:
-            self._engines = dict(self._recent(time)[-MAX_ENGINES:])
+        if self._interval is not None or len(self._engines) > MAX_PODS:
+            self._engines = dict(self._recent(time)[-MAX_PODS:])
         return engine
 
     def _still_valid(self, earlier: _Engine, engine: _Engine, found: Round) -> Iterator[ServingPath]:
@@ -184,7 +182,7 @@ class ModelDetector(Detector):
 
     @property
     def _patience(self) -> float:
-        return max(FORGOTTEN_AFTER, 3 * (self._interval or 0.0))
+        return max(GONE_AFTER, 3 * (self._interval or 0.0))
 
     def _recent(self, now: float) -> list[tuple[Source, _Engine]]:
         patience = self._patience

@@ -24,7 +24,7 @@ from latentwatch.util.clock import Clock
 
 NEAR = 0.7  # of a threshold: during an attack, requests from here on count as a part of it
 CENTRE_MEMORY = 256  # of an app's requests; more are steadier, and slower to follow it
-MAX_CENTRES = 256
+MAX_CENTRES = 256  # enough for every app and a few edits of each
 REJECTED = "rejected "  # before an incident's id, in the name of its signature
 DEPTH = 0.3  # of a threshold, for each edge's length that a request lies inside a rejected cone
 TELLING = 16  # of a request's coordinates, which tell it from a copy where no shape's scores do

@@ -32,7 +32,7 @@ from latentwatch.signals.vectors import unit
 from latentwatch.util.clock import Moment
 
 MAX_INCIDENTS = 12  # in one app; each costs time for every request, and pages by itself
-MAX_TRIALS = 4
+MAX_TRIALS = 4  # at once; each costs time for every request, and is one more chance of a false notice
 SAME = 0.5  # the cosine at which a cone is another, found a second time
 KNOWN = 0.05  # of the census: more of a kind that was this common is `mix`, which never alerts
 _ACCEPTED, _REJECTED = Verdict(Kind.TRAFFIC, accepted=True), Verdict(Kind.TRAFFIC, accepted=False)
