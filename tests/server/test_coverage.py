@@ -19,6 +19,7 @@ from latentwatch.monitor.causes import CAUSES, Urgency
 from latentwatch.monitor.coverage import coverage
 from latentwatch.net.web import fetch
 from latentwatch.observation import Source
+from latentwatch.server.status import BuildProgress
 from latentwatch.settings import ServerSettings
 from latentwatch.v1.monitor_pb2 import RenameAppRequest
 from latentwatch.views.page.render import LIMITS, overview_page
@@ -226,3 +227,18 @@ def test_a_replay_that_is_too_short_to_judge_does_not_pass(tmp_path, capsys):
     assert [status(20), status(20, "--fail-on", "alert"), status(20, "--fail-on", "never")] == [1, 1, 0]
     assert f"{STREAM} was not judged" in capsys.readouterr().err
     assert status(150, "--fail-on", "alert") == 0 and "Not judged: attack" in capsys.readouterr().out
+
+
+def test_doctor_finds_no_fault_in_a_build_under_way_or_a_tap_that_saves_time(short_dir, capsys):
+    with (
+        patch("latentwatch.drift.flood.FloodDetector.cover", return_value=[Cover("It samples less.", "held_back")]),
+        serving(short_dir, watching=True, without=["model", "answers", "prompt"]) as sidecar,
+    ):
+        sidecar.send(traffic(120), sent_heartbeat())
+        doctor = ["doctor", "--http", sidecar.http, "--target", sidecar.target]
+        assert run(doctor) == 1
+        sidecar.server.status.signature_build = BuildProgress(STREAM.model, "", 16, 800, 0)
+        capsys.readouterr()
+        assert run(doctor) == 0
+    said = capsys.readouterr().out
+    assert re.search(r"^wait .*16 of 800", said, re.M) and re.search(r"^note .*samples less", said, re.M)

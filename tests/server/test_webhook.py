@@ -126,3 +126,13 @@ def test_other_people_s_text_is_no_markup_mention_or_link():
 def test_a_webhook_that_could_never_work_is_refused_at_the_start(url):
     with pytest.raises(ValueError, match="of the form"):
         ServerSettings(webhook=url)
+
+
+def test_a_caller_with_no_more_than_the_usual_share_is_not_named():
+    def text(*callers):
+        incident = Incident("ab", STREAM, Kind.TRAFFIC, "shop", "", "alert", 0, Explanation("", 0))
+        return message(replace(incident, callers=callers), "alert", 0.0, "http://monitor")["text"]
+
+    bystander = Caller("initech", 0.053, 0.04)
+    assert "initech" not in text(bystander) and "Many callers" in text(bystander)
+    assert "globex" in (both := text(Caller("globex", 0.9, 0.8), bystander)) and "initech" not in both

@@ -125,7 +125,7 @@ def fit_baseline(
             reference = replace(whole, bands=bands) if one_app else fit_reference(sample.features, rows, bands)
         apps.append(AppBaseline(app, len(rows), reference))
     references = fit_references(sample.deep)
-    warnings = ["It has too few states for one window, so the ranks have no bands."] * (len(whole.bands) <= 1)
+    warnings = ["It has too few requests to judge the ranks by. All else is judged."] * (len(whole.bands) <= 1)
     warnings += [
         f"It has fewer than {deep.WINDOW} requests that were scored for {signal}, so that has no bands."
         for signal in sorted(sample.deep.keys() - references.keys())

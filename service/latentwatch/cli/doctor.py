@@ -9,6 +9,7 @@ from latentwatch.cli.connection import ConnectionOptions, connect, fetch_status,
 from latentwatch.cli.coverage import cells_of
 from latentwatch.cli.terminal import say
 from latentwatch.errors import InputError
+from latentwatch.monitor.causes import NOTE, about
 from latentwatch.views.page.gaps import gaps_in
 
 _REJECTION_FIXES = {
@@ -25,7 +26,7 @@ _REJECTION_FIXES = {
 class Check(NamedTuple):
     finding: str
     fix: str = ""  # empty when all is well
-    passes: bool = False  # by itself
+    word: str = "FAULT"  # for one that has a fix; no other makes the command fail
 
 
 def doctor(options: ConnectionOptions) -> int:
@@ -36,9 +37,10 @@ def doctor(options: ConnectionOptions) -> int:
         of_monitor = [Check(str(error), "Give the monitor's HTTP address with --http.")]
     faults = 0
     for check in (*_engine(), _connection(options), *of_monitor):
-        say(f"{'wait ' if check.passes else 'FAULT' if check.fix else 'ok   '} {check.finding}")
-        if check.fix and not check.passes:
-            faults += 1
+        word = check.word if check.fix else "ok"
+        faults += word == "FAULT"
+        say(f"{word:5} {check.finding}")
+        if word in ("FAULT", "note"):
             say(f"      Fix: {check.fix}")
     return int(faults > 0)
 
@@ -86,7 +88,10 @@ def _monitor(reading: dict[str, Any]) -> Iterator[Check]:
     for tap in _live_taps(reading):
         if tap["state"] in ("active", "idle"):
             yield Check(f"The tap for {tap['report']['model']} in {tap['report']['source']['pod']} is {tap['state']}.")
-    yield from (Check(str(gap), gap.fix, gap.passes) for gap in gaps_in(cells_of(reading)))
+    for gap in gaps_in(cells_of(reading)):
+        yield Check(
+            str(gap), gap.fix, "wait" if gap.passes else "note" if about(gap.cause).urgency == NOTE else "FAULT"
+        )
     for rejected in reading["rejected"]:
         finding = f"Since it started, the monitor has rejected {rejected['count']} for `{rejected['reason']}`."
         yield Check(finding, _REJECTION_FIXES.get(rejected["reason"], "Use one latentwatch release on both sides."))

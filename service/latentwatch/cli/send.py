@@ -25,7 +25,9 @@ class SendOptions(PromptOptions):
     api_key: SecretStr = Field(SecretStr(""), description="vLLM's API key.")
     max_new_tokens: int = Field(32, ge=1, description="Tokens to generate. Unless given, a record's own limit wins.")
     temperature: float | None = Field(None, ge=0, description="By default a record's own, or the server's.")
-    rate: float = Field(8.0, ge=1e-4, description="Requests a second, at most. A tap samples all of up to 9.")
+    rate: float = Field(
+        8.0, ge=1e-4, description="Requests a second, at most. A tap samples up to 9, or fewer on a slow machine."
+    )
     concurrency: int = Field(16, ge=1, le=1024, description="Requests under way, at most.")
 
 

@@ -112,7 +112,7 @@ def movements(members: Sequence[Member], calibration: Calibration, layers: Seque
     gaps = np.where(known, traits - calibration.trait_means, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
     sizes = np.abs(gaps) / calibration.trait_deviations
     return [
-        Movement(*names[index], "up" if gaps[index] > 0 else "down", f"{np.exp(gaps[index]):.2g} times the baseline's")
+        Movement(*names[index], "up" if gaps[index] > 0 else "down", f"{np.exp(gaps[index]):.3g} times the baseline's")
         for rank, index in enumerate(map(int, np.argsort(-sizes)))
         if rank == 0 or sizes[index] >= NOTABLE
     ]

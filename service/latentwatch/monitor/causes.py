@@ -14,7 +14,8 @@ from latentwatch.drift.coverage import OFF, Cover
 
 class Urgency(Enum):
     PAGES = auto()  # after 15 minutes; the others are an `info` alert after two days
-    ADVICE = auto()  # a healthy set-up can have it, or another rule pages for it
+    ADVICE = auto()  # it should be mended, but can wait, or another rule pages for it
+    NOTE = auto()  # a healthy set-up can have it
     PASSES = auto()  # by itself
 
 
@@ -24,9 +25,9 @@ class Cause(NamedTuple):
     urgency: Urgency = Urgency.PAGES
 
 
-ADVICE, PASSES = Urgency.ADVICE, Urgency.PASSES
+ADVICE, NOTE, PASSES = Urgency.ADVICE, Urgency.NOTE, Urgency.PASSES
 _REFUSED = "Look for `canary_refused` in the monitor's log"
-_RELEARN = "Run `latentwatch baseline relearn`"
+_RELEARN = "At a calm time, run `latentwatch baseline relearn`"
 
 CAUSES = {
     # The monitor.
@@ -51,9 +52,9 @@ CAUSES = {
     "held_back": Cause(
         "A tap samples less, so changes are seen later",
         "Raise `LATENTWATCH_TIME_BUDGET`, or lower `LATENTWATCH_SAMPLE_RATE` or `LATENTWATCH_ANSWER_RATE`",
-        ADVICE,
+        NOTE,
     ),
-    "not_answers": Cause("Some calls generate no answer", "Nothing watches those; serve them apart", ADVICE),
+    "not_answers": Cause("Some calls generate no answer", "Nothing watches those; serve them apart", NOTE),
     "too_many_adapters": Cause("A tap skips adapters", "Raise `LATENTWATCH_MAX_ADAPTERS`, and `--max-streams` with it"),
     # The baseline.
     "learning": Cause("There is no baseline to alert by yet", "Wait, or lower `--learn-requests`", PASSES),
@@ -68,8 +69,8 @@ CAUSES = {
     # Traffic and answers.
     "pooled": Cause(
         "An app has no reference of its own",
-        f"It gets one while its baseline is refined. Under a finished baseline: {_RELEARN}",
-        ADVICE,
+        f"It gets one while its baseline is refined. {_RELEARN} if that is finished",
+        NOTE,
     ),
     "no_apps": Cause("The baseline tells no apps apart", f"Upgrade the tap. {_RELEARN}", ADVICE),
     "mostly_accepted": Cause("Most of an app's requests belong to accepted incidents", _RELEARN),
@@ -80,7 +81,7 @@ CAUSES = {
     ),
     "answers_unused": Cause("An app has temperatures that the baseline never saw", f"{_RELEARN}, if they are meant"),
     "answers_saturated": Cause(
-        "A symptom is too usual in an app to rise", f"{_RELEARN} on answers of their real length", ADVICE
+        "A symptom is too usual in an app to rise", f"{_RELEARN} on answers of their real length", NOTE
     ),
     "no_traces": Cause(
         "A deep signal has nothing to compare", "Give the tap a `LATENTWATCH_TRACE_RATE`, and relearn", ADVICE

@@ -36,7 +36,8 @@ def _explained(cell: Cell, status: ServerStatus) -> Cell:
     if cell.cause in ("signatures", "signatures_stale"):
         if (build := status.signature_build) and build.model == cell.stream.model:
             left = f", with about {duration(build.seconds_left)} to go" if build.seconds_left else ""
-            return replace(cell, detail=f"{cell.detail} They are being built: {build.done} of {build.examples}{left}.")
+            detail = f"{cell.detail} They are being built: {build.done} of {build.examples}{left}."
+            return replace(cell, detail=detail, remedy="Wait.", passes=True)
         if status.signature_builder:
             return replace(cell, detail=f"{cell.detail} The monitor on {status.signature_builder} is building them.")
     return cell

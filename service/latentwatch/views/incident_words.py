@@ -88,7 +88,7 @@ def whole(incident: Incident) -> str:
 
 
 def who(incident: Incident, quoted: Callable[[str], str] = str) -> list[str]:
-    """Gives a phrase for each main caller."""
+    """Gives a phrase for each caller who has half of it, or twice their usual share. The others are bystanders."""
     where = "this app" if incident.app and not is_new_app(incident) else "this model's requests"
 
     def usually(share: float | None) -> str:
@@ -96,7 +96,10 @@ def who(incident: Incident, quoted: Callable[[str], str] = str) -> list[str]:
             return ""
         return f", which is usually {percent(share) if share else 'next to none'} of {where}"
 
-    return [f"{percent(one.share)} from {quoted(one.caller)}{usually(one.usual_share)}" for one in incident.callers]
+    main = [one for one in incident.callers if one.share >= min(2 * (one.usual_share or 0), 0.5)]
+    if incident.callers and not main:
+        return ["Many callers, none much more than usual"]
+    return [f"{percent(one.share)} from {quoted(one.caller)}{usually(one.usual_share)}" for one in main]
 
 
 def going_on(incident: Incident, now: float) -> str:
