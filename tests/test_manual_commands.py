@@ -117,7 +117,7 @@ def test_the_commands_for_a_monitor_run(page, workplace, short_dir, monkeypatch)
         sidecar.send(platform(500, seed=1, changed=True), report)
         incident = next(one["id"] for one in sidecar.status()["incidents"] if one["app"] == "shop")
         monkeypatch.setenv("LATENTWATCH_HTTP", sidecar.http)
-        values = {"ID": incident, "ea5ddb3b": incident, "app-f21f58": "shop", VLLM: vllm.url}
+        values = {"ID": incident, "1752f621": incident, "app-f21f58": "shop", VLLM: vllm.url}
         for arguments, _ in ours(page):
             if arguments[0] == "serve":
                 start_monitor(arguments, other)

@@ -64,7 +64,7 @@ def test_a_long_recording_is_thinned_evenly_in_runs(monkeypatch):
 
 
 def test_a_baseline_with_too_few_states_for_bands_says_so():
-    assert "no bands" in fitting.build_baseline(lambda: traffic(200)).info.warnings[0]
+    assert "judge the ranks" in fitting.build_baseline(lambda: traffic(200)).info.warnings[0]
 
 
 def test_no_mean_of_a_census_is_a_single_request():
