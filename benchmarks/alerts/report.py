@@ -93,7 +93,7 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
     yield "### What each mechanism does"
     yield "These are single runs on the design's platform. The topics are `voice.near`, `voice.far` and `quiz.far`."
     yield table(
-        ("Without", "Topics' notices", "Leetspeak in all of an app", "Healthy traffic", "Two edits, six times"),
+        ("Without", "Topics' notices", "Leetspeak in all of an app", "Healthy traffic", "Edits"),
         (
             (
                 name,

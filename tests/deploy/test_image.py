@@ -49,7 +49,7 @@ def test_the_dockerfiles_steps_give_a_monitor_without_torch_that_writes_only_its
     base_python = tmp_path / "python"
     subprocess.run([sys.executable, "-m", "venv", base_python], check=True)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    root, http = tmp_path / "root", f"127.0.0.1:{free_port()}"
+    root = tmp_path / "root"
     variables = build(root, environment | {"PATH": f"{base_python}/bin:{os.defpath}"})
     variables["HOME"] = str(root / "nonexistent")
 
@@ -61,6 +61,7 @@ def test_the_dockerfiles_steps_give_a_monitor_without_torch_that_writes_only_its
 
     secrets = [root / "etc/latentwatch-access" / name for name in ("read-token", "operator-token", "state-key")]
     before = set(root.rglob("*"))
+    http = f"127.0.0.1:{free_port()}"  # not before the build, which is long enough for another test to take it
     command = ["latentwatch", "serve", "--listen", "127.0.0.1:0", "--http", http]
     with subprocess.Popen(command, env=variables, cwd=root) as monitor:
         try:
