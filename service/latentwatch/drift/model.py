@@ -19,7 +19,7 @@ from latentwatch.drift.coverage import OFF, Cover
 from latentwatch.drift.detector import Context, Detector, Result
 from latentwatch.drift.explanation import pod_shares
 from latentwatch.drift.gauges import Gauges
-from latentwatch.drift.pods import GONE_AFTER, MAX_PODS
+from latentwatch.drift.pods import GONE_AFTER
 from latentwatch.drift.strays import Strays
 from latentwatch.incidents.findings import Cause, Ended, Evidence, Sighting, Update
 from latentwatch.incidents.incident import EndReason, Explanation, Kind, Movement, Subject
@@ -27,6 +27,8 @@ from latentwatch.incidents.tracked import Tracked
 from latentwatch.observation import Source
 from latentwatch.util.clock import Moment
 from latentwatch.util.formats import percent
+
+MAX_ENGINES = 4096  # whose last rounds are kept; it bounds the memory
 
 SYMPTOMS = {
     ServingPath.WEIGHTS: "the same tokens give other states than before: the weights or their arithmetic changed",
@@ -130,8 +132,8 @@ class ModelDetector(Detector):
                 engine.scores[path], engine.scored[path] = earlier.scores[path], earlier.scored[path]
         engine.lost_turns = not only(found.reference, TURN_PROMPTS).keys() <= found.states.keys()
         engine.broken = causes(engine.scores)
-        if self._interval is not None or len(self._engines) > MAX_PODS:
-            self._engines = dict(self._recent(time)[-MAX_PODS:])
+        if self._interval is not None or len(self._engines) > MAX_ENGINES:
+            self._engines = dict(self._recent(time)[-MAX_ENGINES:])
         return engine
 
     def _still_valid(self, earlier: _Engine, engine: _Engine, found: Round) -> Iterator[ServingPath]:

@@ -31,7 +31,7 @@ from latentwatch.util.clock import Moment
 WIDTH = 512  # of the sketch that is kept for each pod; a wider one is less noisy, and 2,048 pods each have it
 FLEET_MEMORY = 256  # requests in the fleet's mean; fewer follow a shift of all the traffic faster, and are noisier
 LEAST_OFFSET = 0.03  # a pod's squared offset, as a share of one residual's; less would name pods for their routing
-MAX_PODS = 2048  # engines that are followed, here and by the canaries; it bounds the memory
+MAX_PODS = 2048  # that are followed; it bounds the memory
 GONE_AFTER = 900.0  # seconds without a sign of an engine; fewer would forget one that is only restarting
 _SUBJECT = Subject(Kind.POD)
 
