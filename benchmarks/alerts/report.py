@@ -41,7 +41,7 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
     )
 
     yield "### Healthy traffic"
-    yield "The budget is one notice in 86,400 requests. The pools are too small to show that it is kept."
+    yield "The budget is one notice in 86,400 requests. **These streams exceed it**, with about one in 10,000."
     platforms = (
         ("unseen †", unseen["quiet"]),
         ("thinking †", unseen["thinking"]),
@@ -91,7 +91,10 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
     yield table(("The four topics †, baseline of 3,000", "Noticed within 3,000 requests", "Median"), rows)
 
     yield "### What each mechanism does"
-    yield "These are single runs on the design's platform. The topics are `voice.near`, `voice.far` and `quiz.far`."
+    yield (
+        "These are single runs on the design's platform, at commit `5d090fc`, which judged edits by their margin "
+        "alone. The topics are `voice.near`, `voice.far` and `quiz.far`."
+    )
     yield table(
         ("Without", "Topics' notices", "Leetspeak in all of an app", "Healthy traffic", "Edits"),
         (

@@ -187,7 +187,7 @@ def _state(
     if seen < ENOUGH:
         return (
             State.NOT_ENOUGH_DATA,
-            f"The baseline is ready. A verdict takes {ENOUGH} more distinct requests within an hour; it has {seen}.",
+            f"The baseline is ready. A verdict takes {ENOUGH} distinct requests against it in an hour; it has {seen}.",
         )
     return State.WATCHING, "Traffic looks like the baseline."
 
