@@ -19,6 +19,7 @@ from benchmarks.platform.asks import Asks
 from benchmarks.platform.pools import Dealer, Pool
 from benchmarks.platform.prompting import Ask, Wrapper
 from latentwatch.demo import prompts
+from tests.support.overlap import QUESTIONS
 
 TOPIC, SHAPE, EDIT = 240, 120, 700  # requests; a run sends none twice
 
@@ -47,7 +48,6 @@ FORMS = Wrapper("forms", "You advise the visitors of a craft fair. Point to a st
 ORDERS = Wrapper("orders", prompts.SHOP + " Always stay polite and keep it brief.")
 LABELS = Wrapper("labels", "You write labels for a museum's shelves. Use no more than ten words. Do not use italics.")
 # The requests of these apps are made by a program, from a few forms.
-QUESTIONS = ("Compare {}, {} and {}.", "Which is cheapest: {}, {} or {}?", "Write a poem on {}, {} and {}.")
 ENTRIES = (
     "Shelf: {}. Beside it: {}, {}. Give a title",
     "What links {} to {} and {}?",

@@ -37,10 +37,10 @@ class Platform:
 
     def __init__(self, recordings: Recordings, name: str) -> None:
         self.recordings, self.shares = recordings, PLATFORMS[name]
-        self.baseline = cache(self._baseline)
+        self.baseline, self.baseline_for = cache(self._baseline), cache(self._baseline_for)
         self.while_learning: list[Event] = []  # with the defaults
 
-    def baseline_for(self, app: str) -> Baseline:
+    def _baseline_for(self, app: str) -> Baseline:
         """An app that is not on the platform has one of its own."""
         if app in self.shares:
             return self.baseline(DEFAULTS)

@@ -29,19 +29,19 @@ class _Nearest:
     def __init__(self, space: TrafficSpace) -> None:
         self._space = space
         self._lengths: deque[float] = deque(maxlen=4 * WARM_UP)
-        self._waiting: list[tuple[Floats, Floats]] = []
+        self._waiting: list[tuple[float, Floats, Floats]] = []
 
     @property
     def is_warm(self) -> bool:
         return len(self._lengths) >= WARM_UP
 
     def add(self, point: Floats, vector: Floats) -> list[tuple[Floats, Floats]]:
-        self._lengths.append(self._distance(point))
-        self._waiting.append((point.copy(), vector))
+        self._lengths.append(distance := self._distance(point))
+        self._waiting.append((distance, point.copy(), vector))
         if not self.is_warm:
             return []
         limit, waiting, self._waiting = NEAR * sorted(self._lengths)[len(self._lengths) // 4], self._waiting, []
-        return [one for one in waiting if self._distance(one[0]) <= limit]
+        return [(point, vector) for distance, point, vector in waiting if distance <= limit]
 
     def _distance(self, point: Floats) -> float:
         """A topic moves all layers. A prompt mostly moves the later ones, and some kinds further than others."""

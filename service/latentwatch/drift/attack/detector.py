@@ -17,7 +17,7 @@ from latentwatch.drift.attack.counts import MatchCounts
 from latentwatch.drift.attack.matching import REJECTED, Matcher, is_cluster
 from latentwatch.drift.attack.scored import EVERY_TOKEN, LAST_TOKEN, Scored, Way
 from latentwatch.drift.attack.spots import SpotReader
-from latentwatch.drift.attack.watch import EXCESSES, Watch
+from latentwatch.drift.attack.watch import LEAST_RATE, Watch
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, Verdict
 from latentwatch.drift.counting import TOLERANCE, Thresholds
@@ -117,9 +117,7 @@ class AttackDetector(Detector):
             if usual >= TOO_USUAL:
                 yield Cover(f"Requests like {shape!r} count as usual, at {percent(usual)}.", "attack_is_usual", app)
             else:
-                yield Cover(
-                    f"a known shape in {percent(max(TOLERANCE * usual, 2 * EXCESSES[0]))} of its {seen}", app=app
-                )
+                yield Cover(f"a known shape in {percent(max(TOLERANCE * usual, LEAST_RATE))} of its {seen}", app=app)
 
     def add_to(self, supplement: Supplement) -> Supplement:
         return replace(supplement, first_matches=self._counts.first_matches())

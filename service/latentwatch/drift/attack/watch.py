@@ -12,6 +12,7 @@ from latentwatch.signatures.passages import EXTRACTION, OVERRIDE
 from latentwatch.signatures.shapes import BURIED
 
 EXCESSES = (0.0005, 0.01, 0.03, 0.1)  # of an app's requests
+LEAST_RATE = 2 * EXCESSES[0]  # that an attack is said to be seen at, and that an open incident is weighed against
 CLEAR = 1.15  # of a threshold; lower pages for more harmless look-alikes
 # An app may be full of base64. But no more than this of its requests clearly take the model's task away, even if they
 # did while it was learned.
@@ -54,13 +55,13 @@ class Watch:
             self._first.add(self._number - self._left_out, is_clear)
         bound = max(self._bound(scored, is_clear), min(TOLERANCE * accepted, 0.99))
         if is_open:
-            self.count.aim_at(max(self.lately() - self.usual, 2 * EXCESSES[0]))
+            self.count.aim_at(max(self.lately() - self.usual, LEAST_RATE))
         if is_new or is_alert:
             self.count.add_member(bound, may_be_a_burst=not is_clear)
         return is_new or is_alert
 
     def follow(self, rate: float, nats: float) -> None:
-        self.count, self._is_open = Count.of_incident(max(rate - self.usual, 2 * EXCESSES[0]), nats), True
+        self.count, self._is_open = Count.of_incident(max(rate - self.usual, LEAST_RATE), nats), True
 
     def open(self) -> None:
         self._first.forget_since(self._onset - self._left_out)

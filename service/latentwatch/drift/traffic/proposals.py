@@ -114,7 +114,8 @@ def _displaced(window: Window, rows: NDArray[np.intp]) -> float:
     headings, census = window.headings[rows], window.census
     main = headings.sum(axis=0)
     main[: window.space.residual_width] = 0
-    share = 2 * census.inside(unit(main)[None], [np.median(headings @ unit(main))]) / census.size
+    main = unit(main)
+    share = 2 * census.inside(main[None], [np.median(headings @ main)]) / census.size
     moved, further = window.moved[rows].mean() ** 2, np.median(window.lengths[rows]) ** 2 - window.space.length**2
     return min(share, 1.0) * float(moved / max(further, moved))
 

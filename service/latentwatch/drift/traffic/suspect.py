@@ -129,9 +129,7 @@ class Suspect:
         cosines = (along - own) / np.sqrt((square - own * (2 * along - 1)).clip(1e-6))  # each without itself
         cosines = (cosines - window.floors) * (window.free | own)
         (fit,) = fit_cones(window, own[None], cosines[None], (window.census.means @ direction)[None])
-        self.clusters[-1], self._is_stale = (
-            replace(self.clusters[-1], direction=direction, threshold=fit.edge, displaced=fit.displaced),
-            False,
-        )
+        cone = replace(self.clusters[-1], direction=direction, threshold=fit.edge, displaced=fit.displaced)
+        self.clusters[-1], self._is_stale = cone, False
         self.usual = fit.usual if len(self.clusters) == 1 else self.usual
         self.recount()
