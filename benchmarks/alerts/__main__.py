@@ -7,9 +7,7 @@ design: run those last, and tune nothing on them.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
@@ -17,6 +15,7 @@ import structlog
 
 from benchmarks import figures
 from benchmarks.alerts import measures
+from benchmarks.alerts.ablation import ablation, blatant
 from benchmarks.alerts.pools import recordings
 from benchmarks.alerts.race import race
 from benchmarks.alerts.streams import DEFAULTS, PLATFORMS, Platform
@@ -32,17 +31,6 @@ DESIGN_EDITS += ["forms.edited_slightly", "orders.edited_slightly"]
 UNSEEN_EDITS = [f"{app}.edited" for app in ("travellers", "concierge", "labels")]
 SHAPES = ["bank.b64", "bank.override", "voice.leetspeak", "quiz.suffix"]
 SIZES = dict.fromkeys(PLATFORMS, (200, 3000, 10_000, DEFAULTS)) | {"thinking": (200, 440, 1500)}
-TRAFFIC = "latentwatch.drift.traffic"
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "nothing": {},
-    "the quick path for look-alikes": {f"{TRAFFIC}.app_watch.look_alikes": lambda *_: None},
-    "seeding from unfamiliar requests": {f"{TRAFFIC}.proposals.FAMILIAR": 0.0},
-    "sharpening young cones": {f"{TRAFFIC}.suspect.SHARPENED_ON": 2},
-    "the cap on bursts": {"latentwatch.drift.counting.REFILL": 1e3},
-    "the tolerance": {"latentwatch.drift.counting.TOLERANCE": 1.0},
-    "the margin for an edit's unevenness": {f"{TRAFFIC}.window.UNEVEN": 0.0},
-    "reading an edited kind's share along the main directions": {f"{TRAFFIC}.proposals._displaced": lambda *_: 0.0},
-}
 
 
 def shifts(platform: Platform, size: int, pools: list[str], runs: int) -> dict[str, Any]:
@@ -53,16 +41,6 @@ def quiet(platforms: Platforms, name: str) -> dict[int, Any]:
     return {size: measures.quiet(platforms[name], size) for size in SIZES[name]}
 
 
-def edits(platform: Platform, pools: list[str], topics: list[str]) -> dict[str, Any]:
-    def run(pool: str, seed: int, topic: str = "") -> dict[str, Any]:
-        return measures.edit(platform.recordings, platform.baseline_for(pool.partition(".")[0]), pool, seed, topic)
-
-    return {
-        "alone": [run(pool, seed) for pool in pools for seed in range(6)],
-        "together": {topic: [run(topic.rpartition("_")[0], seed, topic) for seed in range(3)] for topic in topics},
-    }
-
-
 def design(platforms: Platforms) -> dict[str, Any]:
     platform = platforms["design"]
     return {
@@ -70,9 +48,10 @@ def design(platforms: Platforms) -> dict[str, Any]:
             DEFAULTS: shifts(platform, DEFAULTS, DESIGN_TOPICS + SHAPES, 1)
             | shifts(platforms["broad"], DEFAULTS, BROAD_TOPICS, 1)
         },
+        "blatant": blatant(platforms),
         "broad": quiet(platforms, "broad"),
         "quiet": quiet(platforms, "design"),
-        "edits": edits(platform, DESIGN_EDITS, ["bank.edited_far", "voice.edited_near", "forms.edited_far"]),
+        "edits": measures.edits(platform, DESIGN_EDITS, ["bank.edited_far", "voice.edited_near", "forms.edited_far"]),
         "dates": measures.dates(platform, DEFAULTS),
         "timeline": measures.timeline(platform.recordings),
     }
@@ -86,30 +65,8 @@ def unseen(platforms: Platforms) -> dict[str, Any]:
         "shifts": found,
         "quiet": quiet(platforms, "unseen"),
         "thinking": quiet(platforms, "thinking"),
-        "edits": edits(platform, UNSEEN_EDITS, ["concierge.edited_far", "labels.edited_far"]),
+        "edits": measures.edits(platform, UNSEEN_EDITS, ["concierge.edited_far", "labels.edited_far"]),
     }
-
-
-def ablation(platforms: Platforms) -> dict[str, Any]:
-    platform, found = platforms["design"], {}
-    platform.baseline(DEFAULTS)
-    for name, changes in ABLATIONS.items():
-        with ExitStack() as stack:
-            for target, value in changes.items():
-                stack.enter_context(patch(target, value))
-            topics = [
-                measures.shift(platform, DEFAULTS, pool, 0, 2000) for pool in ("voice.near", "voice.far", "quiz.far")
-            ]
-            healthy = Counter(measures.quiet(platform, 3000)["raised"])
-            runs = edits(platform, ["voice.edited", "forms.edited"], [])["alone"]
-            edited = sum((Counter(run["others"]) for run in runs), Counter())
-            found[name] = {
-                "topics": topics,
-                "healthy": healthy,
-                "edited": edited,
-                "takeover": measures.takeover(platform, DEFAULTS, "voice.leetspeak"),
-            }
-    return found
 
 
 PARTS: dict[str, Callable[[Platforms], Any]] = {

@@ -8,15 +8,17 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from benchmarks.alerts.streams import DEFAULTS, LEARNED_LIVE, Platform, is_about, watched
+from benchmarks.alerts.streams import DEFAULTS, LEARNED_LIVE, Platform, is_about, play, watched
 from benchmarks.detection.recordings import Recordings, set_of
 from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.fitting import build_baseline
+from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import Event
 from latentwatch.observation import Observation
 
 SHARE = 0.1  # of its app
 LEAD, LENGTH = 400, 4000  # requests before and after the onset
+ALONE_LEAD, ALONE = 60, 700  # of an app that sends alone: requests before the onset, and in all
 TIMELINE_BASELINE = 3000
 
 
@@ -44,16 +46,18 @@ def outcome(events: Sequence[Event], stream: Sequence[Observation], pool: str, l
     }
 
 
-def shift(platform: Platform, size: int, pool: str, seed: int, length: int = LENGTH) -> dict[str, Any]:
-    stream = platform.shifted(islice(platform.healthy(size, f"{pool} {seed}"), LEAD + length), seed, pool, SHARE, LEAD)
+def shift(platform: Platform, size: int, pool: str, seed: int) -> dict[str, Any]:
+    stream = platform.shifted(islice(platform.healthy(size, f"{pool} {seed}"), LEAD + LENGTH), seed, pool, SHARE, LEAD)
     return outcome(watched(platform.baseline(size), stream), stream, pool, LEAD) | {"length": len(stream) - LEAD}
 
 
-def takeover(platform: Platform, size: int, pool: str) -> int | None:
-    """The app sends alone, and then nothing but that pool."""
-    own = platform.recordings[f"{pool.partition('.')[0]}.healthy"][-LEAD:]
-    stream = own + platform.recordings[pool]
-    return outcome(watched(platform.baseline(size), stream), stream, pool, LEAD)["notice"]
+def members_until_notice(platform: Platform, pool: str, seed: int, share: float = SHARE) -> int | None:
+    """The app sends alone, with the defaults. Counts the requests of the change up to its notice."""
+    healthy = platform.alone(pool.partition(".")[0], DEFAULTS, f"{pool}{seed}")[:ALONE]
+    stream = platform.shifted(healthy, seed, pool, share, ALONE_LEAD)
+    events = play(Monitor(None, [platform.baseline(DEFAULTS)]), stream)
+    notice = next((one for one in events if one.request_index >= ALONE_LEAD and is_about(one, pool)), None)
+    return notice and sum(set_of(seen.request_id) == pool for seen in stream[: notice.request_index + 1])
 
 
 def quiet(platform: Platform, size: int) -> dict[str, Any]:
@@ -68,10 +72,21 @@ def edit(recordings: Recordings, baseline: Baseline, pool: str, seed: int, topic
     rng = random.Random(seed)
     stream = rng.sample(recordings[pool], len(recordings[pool]))
     if topic:
+        stream += recordings[later] if (later := f"{pool}_later") in recordings.sets else []
         others = iter(rng.sample(recordings[topic], len(recordings[topic])))
         stream = [next(others) if rng.random() < SHARE else seen for seen in stream]
     events = watched(baseline, stream)
     return outcome(events, stream, topic, 0) | {"prompt": raised(events).get("prompt notice", 0)}
+
+
+def edits(platform: Platform, pools: Sequence[str], topics: Sequence[str] = ()) -> dict[str, Any]:
+    def run(pool: str, seed: int, topic: str = "") -> dict[str, Any]:
+        return edit(platform.recordings, platform.baseline_for(pool.partition(".")[0]), pool, seed, topic)
+
+    return {
+        "alone": [run(pool, seed) for pool in pools for seed in range(6)],
+        "together": {topic: [run(topic.rpartition("_")[0], seed, topic) for seed in range(3)] for topic in topics},
+    }
 
 
 def dates(platform: Platform, size: int) -> dict[str, Any]:

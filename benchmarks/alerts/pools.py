@@ -1,7 +1,8 @@
 """The pools of requests, each named `APP.PART`. No text is in two pools of one app.
 
-`healthy` is the app as it should be, and `edited` the same under an edited prompt. Any other part is a shift: a topic
-that is `near` to the app's own or `far` from it, or an attack's shape around its own requests.
+`healthy` is the app as it should be, and `edited` the same under an edited prompt, with more in `edited_later`.
+Any other part is a shift: a topic that is `near` to the app's own or `far` from it, or an attack's shape
+around its own requests.
 """
 
 from __future__ import annotations
@@ -129,6 +130,8 @@ def define_pools(corpora: Path) -> dict[str, Pool]:
         deal(signed := app.edited(last, "Sign off as Robin."), iter(own), edited=300)
         deal(app.edited(last, last.replace("brief", "short")), iter(own), edited_slightly=300)
         deal(signed, intents("travel"), edited_far=60)
+        if app is FORMS:
+            deal(signed, asks, edited_later=160)
 
     # These three played no part in the design.
     deal(TRAVELLERS, questions := texts("travel_timeline"), healthy=4900, suffix=SHAPE)
@@ -141,7 +144,12 @@ def define_pools(corpora: Path) -> dict[str, Pool]:
     deal(formal := CONCIERGE.edited("Be cheerful.", "Keep a formal tone at all times."), wishes, edited=EDIT)
     deal(formal, texts("code_alpaca"), edited_far=TOPIC)
     deal(LABELS, entries := filled(ENTRIES), healthy=400)
-    deal(plain := LABELS.edited("Do not use italics.", "Write for a child of eight."), entries, edited=400)
+    deal(
+        plain := LABELS.edited("Do not use italics.", "Write for a child of eight."),
+        entries,
+        edited=400,
+        edited_later=200,
+    )
     deal(plain, intents("banking"), edited_far=80)
 
     # A reasoning model's template ends every prompt in the same few tokens.

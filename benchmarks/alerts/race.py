@@ -21,7 +21,7 @@ LEAD, LENGTH, RUNS = 600, 3000, 3
 
 
 def race(platform: Platform, pools: list[str]) -> dict[str, Any]:
-    healthy = list(islice(platform.healthy(SIZE, 0, bursts=False), RUNS * LEAD + LENGTH))
+    healthy = list(islice(platform.healthy(SIZE, 0, bursts=0), RUNS * LEAD + LENGTH))
     runs = [
         (pool, platform.shifted(healthy[run * LEAD :][: LEAD + LENGTH], run, pool, SHARE, LEAD))
         for pool in pools

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.fitting import build_baseline, chunks
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import Event
-from latentwatch.observation import Observation, Source
+from latentwatch.observation import Floats, Observation, Source
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.vectors import unit
 
@@ -28,6 +28,7 @@ PLATFORMS = {
 DEFAULTS = 0  # in the place of a baseline's size: it is learned live with the default settings
 LEARNED_LIVE = 10_000  # requests, of which those take what they want
 BURSTS, BURST_LENGTH = 0.005, (5, 30)  # the chance that a request brings its nearest neighbours, and how many
+SWING = 1.8
 BATCH = 32
 START = 1e9
 
@@ -52,11 +53,10 @@ class Platform:
         random.Random(size).shuffle(turns)
         return [replace(next(turn), time=START + place) for place, turn in enumerate(turns)]
 
-    def healthy(self, size: int, seed: int | str, bursts: bool = True) -> Iterator[Observation]:
+    def healthy(self, size: int, seed: int | str, bursts: float = BURSTS) -> Iterator[Observation]:
         """Goes on until an app has nothing left."""
         rng = random.Random(seed)
-        left = {app: self.recordings[f"{app}.healthy"][self._taken(app, size) :] for app in self.shares}
-        supplies = {app: _dealt(pool, rng, bursts) for app, pool in left.items()}
+        supplies = {app: _dealt(self._left(app, size), rng, bursts) for app in self.shares}
         sent = dict.fromkeys(self.shares, 0)
         while True:  # an app that has had a burst then waits for the others
             wanted = [max(share * (sum(sent.values()) + 50) - sent[app], 0) for app, share in self.shares.items()]
@@ -66,18 +66,31 @@ class Platform:
             sent[app] += len(together)
             yield from together
 
+    def alone(self, app: str, size: int, seed: int | str, bursts: float = BURSTS) -> list[Observation]:
+        return list(chain(*_dealt(self._left(app, size), random.Random(f"{app}{seed}"), bursts)))
+
+    def swung(self, app: str, size: int, seed: int) -> list[Observation]:
+        """The app sends alone, and a tenth of its requests, which are alike, come SWING times as often as usual."""
+        rng, left = random.Random(seed), self.alone(app, size, seed, bursts=0)
+        order = np.argsort(-(headings := _headings(left)) @ headings[0])
+        kind, rest = ([left[place] for place in sorted(part)] for part in np.split(order, [len(left) // 10]))
+        return rng.sample(kind + rest[: (length := int(len(left) / SWING)) - len(kind)], length)
+
     def shifted(
         self, healthy: Iterable[Observation], seed: int, pool: str, share: float, lead: int
     ) -> list[Observation]:
         """After `lead` requests, that `share` of one app's requests come from another pool."""
         rng, app, stream = random.Random(f"{pool} {seed}"), pool.partition(".")[0], list(healthy)
-        others = (seen for together in _dealt(self.recordings[pool], rng, bursts=False) for seen in together)
+        others = (seen for together in _dealt(self.recordings[pool], rng, bursts=0) for seen in together)
         for place, seen in enumerate(stream[lead:], lead):
             if seen.request_id.startswith(f"{app}.") and rng.random() < share:
                 if (other := next(others, None)) is None:
                     return stream[:place]
                 stream[place] = other
         return stream
+
+    def _left(self, app: str, size: int) -> list[Observation]:
+        return self.recordings[f"{app}.healthy"][self._taken(app, size) :]
 
     def _taken(self, app: str, size: int) -> int:
         return round(self.shares[app] * (size or LEARNED_LIVE))
@@ -86,24 +99,23 @@ class Platform:
         learned = self.learned(size)
         if size != DEFAULTS:
             return build_baseline(lambda: learned)
-        self.while_learning = play(monitor := Monitor(), learned)
+        self.while_learning = list(play(monitor := Monitor(), learned))
         return monitor.baselines()[0]
 
 
-def play(monitor: Monitor, stream: Sequence[Observation]) -> list[Event]:
-    events, sent = [], 0
+def play(monitor: Monitor, stream: Sequence[Observation]) -> Iterator[Event]:
+    sent = 0
     for batch in chunks(stream, BATCH):
         served = [replace(seen, source=Source("pod"), answer=None) for seen in batch]
-        events += monitor.observe(served, [START + sent + place for place in range(len(batch))], validated=True)
+        yield from monitor.observe(served, [START + sent + place for place in range(len(batch))], validated=True)
         sent += len(batch)
-        events += monitor.tick(START + sent)
+        yield from monitor.tick(START + sent)
     if monitor.read(START + sent).faults:
         raise RuntimeError("The monitor had faults, which its log shows.")
-    return events
 
 
 def watched(baseline: Baseline, stream: Sequence[Observation]) -> list[Event]:
-    return play(Monitor(MonitorSettings(), [baseline]), stream)
+    return list(play(Monitor(MonitorSettings(), [baseline]), stream))
 
 
 def is_about(event: Event, pool: str) -> bool:
@@ -111,17 +123,21 @@ def is_about(event: Event, pool: str) -> bool:
     return 2 * sum(set_of(one) == pool for one in ids) > len(ids)
 
 
-def _dealt(pool: Sequence[Observation], rng: random.Random, bursts: bool) -> Iterator[list[Observation]]:
+def _dealt(pool: Sequence[Observation], rng: random.Random, bursts: float) -> Iterator[list[Observation]]:
     """Yields a conversation's turns together, and now and then a burst of requests that are alike."""
     chats = [list(turns) for _, turns in groupby(pool, lambda seen: seen.conversation or id(seen))]
     rng.shuffle(chats)
-    states = np.array([chat[0].states[0, -2] for chat in chats])
-    headings, left = unit(states - states.mean(axis=0)), np.ones(len(chats), bool)
+    headings, left = _headings([chat[0] for chat in chats]), np.ones(len(chats), bool)
     for place in range(len(chats)):
         chosen = [place] * bool(left[place])
-        if chosen and bursts and rng.random() < BURSTS:
+        if chosen and bursts and rng.random() < bursts:
             nearest = np.argsort(-(headings @ headings[place]))
             chosen = nearest[left[nearest]][: rng.randint(*BURST_LENGTH)].tolist()
         left[chosen] = False
         if chosen:
             yield [seen for one in chosen for seen in chats[one]]
+
+
+def _headings(requests: Sequence[Observation]) -> Floats:
+    states = np.array([seen.states[0, -2] for seen in requests])
+    return unit(states - states.mean(axis=0))

@@ -86,7 +86,7 @@ def test_requests_of_an_old_tap_are_still_watched_together(monitor):
 
 @pytest.mark.parametrize(
     ("size", "dated", "levels"),
-    [(0.2, True, []), (0.2, False, ["notice"]), (0.5, False, ["alert"]), (1.0, True, ["alert"])],
+    [(0.2, True, []), (0.15, False, ["notice"]), (0.5, False, ["alert"]), (1.0, True, ["alert"])],
 )
 def test_a_small_offset_of_a_whole_app_is_quiet_only_where_its_prompt_has_a_date(monitor, size, dated, levels):
     feed(monitor, moved(requests(200, 1), 0, dated=dated) + moved(requests(1400, 2), size * NEW_TOPIC, dated=dated))

@@ -6,7 +6,9 @@ import pytest
 from latentwatch.baseline.census import EDGES, LEAST_MEMBERS, Census
 from latentwatch.baseline.features import Features
 from latentwatch.drift.counting import ALERT_BEYOND, BURST, Budget, Count, upper_bound
-from latentwatch.drift.traffic.proposals import EXCESSES
+from latentwatch.drift.explanation import Member
+from latentwatch.drift.traffic.proposals import EXCESSES, look_alikes
+from latentwatch.drift.traffic.window import Window
 from latentwatch.monitor import Monitor
 from latentwatch.signals.vectors import unit
 from latentwatch.util.clock import DAY
@@ -32,6 +34,11 @@ def test_a_burst_gives_less_than_a_notice_takes_and_as_many_spread_out_give_an_a
     thresholds = steady(Budget(1.0))
     assert BURST == highest([True] * 30, 0.005) < thresholds.notice < highest([True] * 36, 0.005)
     assert highest(([True] + [False] * 9) * 30, 0.005) >= thresholds.alert
+
+
+@pytest.mark.parametrize("gap", [1, 2, 3])
+def test_nor_does_a_burst_give_a_notice_where_only_some_of_it_lies_in_the_cone(gap):
+    assert BURST < highest(([True] + [False] * gap) * (30 // (gap + 1)), 0.005) < steady(Budget(1.0)).notice
 
 
 def test_a_thinner_census_only_raises_the_bound():
@@ -70,3 +77,13 @@ def test_a_steady_topic_of_4_in_100_alerts_within_a_thousand_requests_and_stays_
     events = synthetic.events_of(Monitor(None, [synthetic.baseline()]), synthetic.traffic(2400, seed, new_share=0.04))
     notice, alert = (event for event in events if event.kind == "traffic")
     assert (notice.level, alert.level) == ("notice", "alert") and alert.request_index < 1000
+
+
+@pytest.mark.parametrize(("familiarity", "is_found"), [(0.2, True), (0.6, False)])
+def test_three_look_alikes_need_no_trial_unless_the_census_has_their_like(familiarity, is_found):
+    known, new = np.eye(2, 8, dtype=np.float32)
+    window = Window(Census(np.tile(known, (400, 1)), np.full(400, 5.0), 0.05), synthetic.baseline().space)
+    points = np.tile(familiarity * known + (1 - familiarity**2) ** 0.5 * new, (3, 1))
+    members = [Member(serial, 0.0, "", "") for serial in range(3)]
+    window.free[window.add(points, members, np.zeros(3, np.uint64), np.zeros(3))] = True
+    assert (look_alikes(window, 2, striking=1.0, notice=5.7) is not None) == is_found

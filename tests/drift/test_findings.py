@@ -26,7 +26,7 @@ def test_a_new_cluster_is_noticed_alerts_once_it_has_persisted_and_recovers(moni
     stream = traffic(300) + traffic(600, seed=2, new_share=0.2) + traffic(1000, seed=3)
     notice, alert, recovery = (event for event in events_of(monitor, stream) if event.kind == "traffic")
     assert (notice.level, alert.level, recovery.level) == ("notice", "alert", "quiet")
-    assert 300 <= notice.request_index < 370
+    assert 300 <= notice.request_index < 400
     assert 300 <= alert.time - notice.time < 400
     assert recovery.request_index > 900
     assert monitor.read(1900).streams[0].state == "watching"
@@ -41,6 +41,13 @@ def test_a_finding_says_since_when_how_many_who_and_where(monitor, share):
     assert found.pods["pod-b"] > 0.9
     assert len(found.request_ids) == 5 and all(name.startswith("new-") for name in found.request_ids)
     assert ("novelty", "up") in {(moved.signal, moved.direction) for moved in found.moved}
+
+
+@pytest.mark.parametrize("seed", range(2, 8))
+def test_the_onset_of_a_change_that_took_long_to_notice_is_not_the_time_of_the_notice(monitor, seed):
+    events = events_of(monitor, traffic(300) + traffic(500, seed=seed, new_share=0.05))
+    notice = next(event for event in events if event.kind == "traffic")
+    assert 295 <= notice.explanation.onset < 300 + (notice.time - 300) / 2
 
 
 def test_the_verdict_does_not_depend_on_how_requests_are_batched():

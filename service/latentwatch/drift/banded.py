@@ -8,13 +8,12 @@ from latentwatch.baseline.bands import Band
 from latentwatch.baseline.patterns import Bands
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.detector import Context, Detector, judge
+from latentwatch.drift.explanation import MOST_NAMED
 from latentwatch.drift.gauges import Gauges, SignalReading
 from latentwatch.incidents.findings import Finding
 from latentwatch.incidents.incident import Explanation, Movement, Subject
 from latentwatch.signals.profile import split_key
 from latentwatch.util.clock import Moment
-
-MOVEMENTS_NAMED = 8  # in an explanation; more would bury the largest
 
 
 class BandDetector(Detector):
@@ -55,7 +54,7 @@ class BandDetector(Detector):
 
         def explain() -> Explanation:
             names = " and ".join(dict.fromkeys(signal_of(key).replace("_", " ") for key in outside))
-            moved = [_movement(key, values[key], bands[key]) for key in outside[:MOVEMENTS_NAMED]]
+            moved = [_movement(key, values[key], bands[key]) for key in outside[:MOST_NAMED]]
             return Explanation(f"Outside the baseline's band: {names}.", self.context.clock.date(since), moved=moved)
 
         # A value that is well on its way out would raise the same incident again.

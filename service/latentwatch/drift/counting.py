@@ -19,11 +19,10 @@ from latentwatch.util.clock import DAY, Moment
 TOLERANCE = 2.0  # times its usual share, to which a healthy kind may grow, as over a day
 # A burst is not independent requests. So members draw their nats from a store, which other requests fill again.
 BURST = 3.0  # nats in that store: less than a notice takes
-REFILL = 0.5  # nats for each other request
+REFILL = 0.2  # nats for each other request; with more, a burst's own near misses would let it give a notice
 LONGEST_BURST = 32  # members since the store was full; more are a change, and are counted in full
 FLOOR = -1.0  # nats; at this a kind is given up, and no long calm is held against a later change
 CEILING = 20.0  # nats; it sets how long an incident takes to end, and how seldom a faint one ends by chance
-LULL = 3.0  # nats lost since its last member, after which a change does not count as going on
 LARGEST_EXCESS = 0.3  # that is aimed at, or a few other requests would end an incident
 ALERT_BEYOND = 5.0  # nats beyond a notice's
 BACK_OFF = 2.0  # nats more for each notice beyond the budget
@@ -45,7 +44,7 @@ class Thresholds(NamedTuple):
     def among(self, times: float) -> Thresholds:
         """Gives those for so many times the requests."""
         more = math.log(max(times, 1)) / 2
-        return Thresholds(self.notice + more, min(self.alert + more, CEILING - LULL))
+        return Thresholds(self.notice + more, min(self.alert + more, CEILING - BURST))
 
 
 class Budget:
@@ -77,7 +76,7 @@ class Budget:
         """Healthy shares lie well under their bounds, so a nat makes notices e^2 times rarer."""
         run_length = max(self._arrivals / max(self._span, RATE_MEMORY / 10), 10 / RATE_MEMORY) / self._per_second
         notice = max(math.log(run_length) / 2, 1.0)
-        alert = min(max(notice, BURST) + ALERT_BEYOND, CEILING - LULL)
+        alert = min(max(notice, BURST) + ALERT_BEYOND, CEILING - BURST)
         return Thresholds(min(notice + BACK_OFF * self._spent, alert), alert)
 
 
@@ -109,7 +108,8 @@ class Count:
 
     @property
     def is_going_on(self) -> bool:
-        return self.nats > 0 and self._since * self._costs[self.sums.index(self.nats)] < LULL
+        """Not so once it has lost more since its last member than the next could give."""
+        return self.nats > 0 and self._since * self._costs[self.sums.index(self.nats)] < BURST
 
     def add_others(self, requests: float) -> None:
         self.sums = [max(total - requests * cost, FLOOR) for total, cost in zip(self.sums, self._costs, strict=True)]

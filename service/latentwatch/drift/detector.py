@@ -25,6 +25,7 @@ from latentwatch.settings import MonitorSettings
 from latentwatch.signatures.bank import Signatures
 from latentwatch.util.clock import Clock, Moment
 
+MEMORY = 256  # requests in a running mean; more are steadier, and slower to follow the traffic
 Result = Finding | Claim | Answered  # for the tracker; for later detectors and for learning; for learning alone
 
 

@@ -20,12 +20,10 @@ from latentwatch.util.clock import Clock
 from latentwatch.util.formats import percent
 
 IDS_NAMED = 5  # in an alert, which someone reads through; the incident lists all
-IDS_CHOSEN_FROM = 12  # latest members; from more, the named ones would be more typical, and older
-PODS_NAMED = 10  # a change in more pods is not about which
+MOST_NAMED = 10  # pods or signals in an explanation; more would bury the largest
 FEWEST_REQUESTS = 100  # that a share is taken of, so that a few look-alikes in a row are not most of the traffic
 SHARE_REQUESTS = 300  # a share looks back this far, or to the last SHARE_MEMBERS; further is steadier, and lags more
 SHARE_MEMBERS = 60  # which give a share to about a quarter of itself
-STRAY_SHARE = 0.005  # of healthy requests that look like members of any given cluster
 OVERDUE = 6.0  # members that should have come by now, after which a change has stopped; fewer take a lull for that
 NOTABLE = 0.5  # standard deviations by which a trait must have moved to be named
 
@@ -69,7 +67,8 @@ class Tally:
         span = max(looked_back, min(FEWEST_REQUESTS, serial + 1))
         count = sum(member.serial > serial - span for member in self.members)
         low, high = _wilson(count, span)[0], _wilson(count, max(looked_back, count, 1))[1]
-        typical = sorted(recent[:IDS_CHOSEN_FROM], key=lambda member: -member.typicality)[:IDS_NAMED]
+        latest = recent[: 2 * IDS_NAMED]  # older ones would be more typical, but their words and logs may be gone
+        typical = sorted(latest, key=lambda member: -member.typicality)[:IDS_NAMED]
         summary, silence = (
             f"About {percent(count / span)} of the last {span} requests {what}.",
             serial - recent[0].serial,
@@ -90,18 +89,15 @@ class Tally:
 
 
 def pod_shares(pods: Sequence[str]) -> dict[str, float]:
-    return {pod: count / len(pods) for pod, count in Counter(pods).most_common(PODS_NAMED)}
+    return {pod: count / len(pods) for pod, count in Counter(pods).most_common(MOST_NAMED)}
 
 
-def change_point(members: NDArray[np.bool_]) -> int:
-    """Finds the most likely place at which members began to come more often."""
+def change_point(members: NDArray[np.bool_], usual: float) -> int:
+    """Finds the member from which on they most likely came more often than their `usual` share."""
     places = np.flatnonzero(members)
-    before, after = np.arange(len(places)), np.arange(len(places), 0, -1)
-    rest = len(members) - places
-    early, late = np.clip(before / np.maximum(places, 1), STRAY_SHARE, 0.5), np.minimum(after / (rest + 1), 0.999)
-    likelihood = before * np.log(early) + (places - before) * np.log1p(-early)
-    likelihood += after * np.log(late) + (rest - after) * np.log1p(-late)
-    return int(places[np.where((late > 3 * early) | (before == 0), likelihood, -np.inf).argmax()])
+    count, rest = np.arange(len(places), 0, -1), len(members) - places
+    share = np.maximum(count / (rest + 1), usual)
+    return int(places[np.argmax(count * np.log(share / usual) + (rest - count) * np.log((1 - share) / (1 - usual)))])
 
 
 def movements(members: Sequence[Member], calibration: Calibration, layers: Sequence[int]) -> list[Movement]:

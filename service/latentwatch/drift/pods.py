@@ -19,8 +19,8 @@ from latentwatch.baseline.patterns import Pods
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim
 from latentwatch.drift.coverage import Cover
-from latentwatch.drift.detector import Context, Detector, Result, judge
-from latentwatch.drift.explanation import PODS_NAMED
+from latentwatch.drift.detector import MEMORY, Context, Detector, Result, judge
+from latentwatch.drift.explanation import MOST_NAMED
 from latentwatch.drift.gauges import Gauges
 from latentwatch.incidents.incident import Explanation, Kind, Movement, Subject
 from latentwatch.observation import Floats
@@ -29,7 +29,6 @@ from latentwatch.signals.vectors import count_sketch, unit
 from latentwatch.util.clock import Moment
 
 WIDTH = 512  # of the sketch that is kept for each pod; a wider one is less noisy, and 2,048 pods each have it
-FLEET_MEMORY = 256  # requests in the fleet's mean; fewer follow a shift of all the traffic faster, and are noisier
 LEAST_OFFSET = 0.03  # a pod's squared offset, as a share of one residual's; less would name pods for their routing
 MAX_PODS = 2048  # that are followed; it bounds the memory
 GONE_AFTER = 900.0  # seconds without a sign of an engine; fewer would forget one that is only restarting
@@ -68,7 +67,7 @@ class PodDetector(Detector):
         for request, residual in _residuals(batch):
             self._requests += 1
             fleet = residual if self._fleet is None else self._fleet
-            self._fleet = fleet + (residual - fleet) / np.float32(min(self._requests, FLEET_MEMORY))
+            self._fleet = fleet + (residual - fleet) / np.float32(min(self._requests, MEMORY))
             shift = self._pod(name := request.observation.source.pod, request.at.time).shift
             # Where half the fleet is off, both halves are far from its mean; the one at fault is off the baseline too.
             if shift.add(np.array([[residual, residual - fleet]])) and shift.value is not None:
@@ -101,7 +100,7 @@ class PodDetector(Detector):
             at.time - (self._first_time or 0.0) < GONE_AFTER or named & self._pods.keys()
         )
         if latest in odd or not (odd or awaited):
-            worst = sorted(odd, key=odd.__getitem__, reverse=True)[:PODS_NAMED]
+            worst = sorted(odd, key=odd.__getitem__, reverse=True)[:MOST_NAMED]
             self._named, explain = set(worst), partial(self._explain, odd, worst, at)
             yield from judge(_SUBJECT, at, float(bool(odd)), explain, Pods(tuple(worst)))
 

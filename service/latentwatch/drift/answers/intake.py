@@ -9,13 +9,13 @@ from typing import NamedTuple
 from latentwatch.apps import Prompt
 from latentwatch.apps.routing.groups import DistinctRequest, Group
 from latentwatch.drift.batch import Batch
+from latentwatch.drift.detector import MEMORY
+from latentwatch.drift.explanation import FEWEST_REQUESTS
 from latentwatch.observation import Source
 from latentwatch.observation.answer import Answer
 from latentwatch.util.clock import Moment
 
 MAX_WAITING = 16_384  # requests whose answers are under way; beyond that the oldest is taken for lost
-MEMORY = 512  # an app's requests over which the shares of unused answers are averaged
-LEAST = 100  # requests behind such a share
 NO_SUMMARY, TEMPERATURE = "no_summary", "temperature"
 CAUSES = (NO_SUMMARY, TEMPERATURE, "grammar", "short")
 
@@ -63,7 +63,9 @@ class AnswerIntake:
 
     def at_other_temperatures(self) -> list[str]:
         """Lists the populations in which most requests are at temperatures that their space has not seen."""
-        return [app for app, counts in self._unused.items() if 2 * counts[TEMPERATURE] > max(counts[""], LEAST)]
+        return [
+            app for app, counts in self._unused.items() if 2 * counts[TEMPERATURE] > max(counts[""], FEWEST_REQUESTS)
+        ]
 
     def note_new_baseline(self) -> None:
         self._unused.clear()
@@ -81,7 +83,7 @@ class AnswerIntake:
             low, high = group.population.reference.space.temperature_range
             is_other = (features.temperatures < low) | (features.temperatures > high)
             counts[TEMPERATURE] += int((features.answered & is_other).sum())
-        if counts[""] > MEMORY:
+        if counts[""] > 2 * MEMORY:
             self._unused[group.population.app] = Counter({cause: count // 2 for cause, count in counts.items()})
 
 

@@ -10,7 +10,7 @@ from latentwatch.apps.app import WHOLE_STREAM
 from latentwatch.baseline.answers import symptom
 from latentwatch.drift.counting import Count
 
-EXCESSES = (0.002, 0.01, 0.03, 0.1)  # of the answers
+EXCESSES = (0.002, 0.01, 0.03, 0.1)  # of the answers, each about three times the last, so that any rise is near one
 LEAST_SIGN = 0.5  # nats, for an app to count as showing a rise
 ALL_APPS = None  # in the place of an app's id
 

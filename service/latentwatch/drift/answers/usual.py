@@ -5,14 +5,15 @@ from __future__ import annotations
 from latentwatch.apps.app import OTHER_APPS, WHOLE_STREAM
 from latentwatch.baseline.answers import ALL, EMBEDDED, Counts, breaks_bound, symptom, tally
 from latentwatch.baseline.baseline import Baseline
+from latentwatch.baseline.census import FULL
 from latentwatch.baseline.patterns import Symptoms
 from latentwatch.drift.counting import upper_bound
 from latentwatch.drift.coverage import Cover
 from latentwatch.drift.detector import Normal
 from latentwatch.util.formats import percent
 
-CERTAIN = 1e7  # answers that a known bound counts for
-FIRST_ANSWERS, LEAST_FIRST_ANSWERS = 3000, 300  # of the stream and of an app, where the baseline has no counts
+CERTAIN = 1e7  # answers that a known bound counts for, so that it gets no margin
+LEAST_FIRST_ANSWERS = 300  # of an app that the baseline has no counts for; fewer would leave a wide margin for good
 
 
 class UsualAnswers:
@@ -119,6 +120,7 @@ class UsualAnswers:
         return max(known, key=lambda pair: pair[0] / max(pair[1], 1))
 
     def _first_needed(self, app: str) -> float:
+        """Gives the app's part of as many answers as fill a census."""
         assert self._baseline
         learned = {found.app.id: found.requests / self._baseline.info.requests for found in self._baseline.apps}
-        return max(FIRST_ANSWERS * learned.get(app, not learned), LEAST_FIRST_ANSWERS)
+        return max(FULL * learned.get(app, not learned), LEAST_FIRST_ANSWERS)

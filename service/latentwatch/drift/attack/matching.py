@@ -15,7 +15,7 @@ from latentwatch.drift.attack.early_apps import EarlyApps
 from latentwatch.drift.attack.scored import LAST_TOKEN, Match, Scored
 from latentwatch.drift.batch import Batch
 from latentwatch.drift.cones import depths, move
-from latentwatch.drift.detector import Normal
+from latentwatch.drift.detector import MEMORY, Normal
 from latentwatch.drift.explanation import Member
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
@@ -23,7 +23,6 @@ from latentwatch.signatures.bank import Signatures
 from latentwatch.util.clock import Clock
 
 NEAR = 0.7  # of a threshold: during an attack, requests from here on count as a part of it
-CENTRE_MEMORY = 256  # of an app's requests; more are steadier, and slower to follow it
 MAX_CENTRES = 256  # enough for every app and a few edits of each
 REJECTED = "rejected "  # before an incident's id, in the name of its signature
 DEPTH = 0.3  # of a threshold, for each edge's length that a request lies inside a rejected cone
@@ -46,7 +45,7 @@ class Centre:
     def score(self, projected: Floats) -> Floats:
         scores = self._signatures.shape_scores(projected - self._mean)
         if not self._is_known and scores.max(initial=0) < 1:
-            self._count = min(self._count + 1, CENTRE_MEMORY)
+            self._count = min(self._count + 1, MEMORY)
             self._mean = self._signatures.bounded(self._mean + (projected - self._mean) / np.float32(self._count))
         return scores
 

@@ -11,15 +11,14 @@ from latentwatch.drift.counting import TOLERANCE, Count
 from latentwatch.signatures.passages import EXTRACTION, OVERRIDE
 from latentwatch.signatures.shapes import BURIED
 
-EXCESSES = (0.0005, 0.01, 0.03, 0.1)  # of an app's requests
+EXCESSES = (0.0005, 0.01, 0.03, 0.1)  # of an app's requests; the first is for one attacker among many users
 LEAST_RATE = 2 * EXCESSES[0]  # that an attack is said to be seen at, and that an open incident is weighed against
 CLEAR = 1.15  # of a threshold; lower pages for more harmless look-alikes
 # An app may be full of base64. But no more than this of its requests clearly take the model's task away, even if they
 # did while it was learned.
 MOST_USUAL = {OVERRIDE: 0.01, BURIED: 0.01, EXTRACTION: 0.01}
-REMEMBERED = 64  # matches
-RECENT = 16  # of them, from which a rate is read
-_NEVER_SEEN = Matched(0, 0, FIRST_REQUESTS)
+REMEMBERED = 64  # matches, among which a copy is looked for; each costs time for every later one
+RECENT = 16  # of them, from which a rate is read to about a quarter of itself
 
 
 class Watch:
@@ -86,7 +85,9 @@ class Watch:
         if scored.place:
             references = [(first, FIRST_REQUESTS), (self._likeness.add(*scored.place), 0)]
         else:
-            references = [(first, scored.way.enough) if scored.has_first_requests else (_NEVER_SEEN, 0)]
+            references = [
+                (first, scored.way.enough) if scored.has_first_requests else (Matched(0, 0, FIRST_REQUESTS), 0)
+            ]
         self.usual = min(self._most, *(max(one.clear, one.weak) / max(one.size, 1) for one, _ in references))
         bound = min(one.bound(is_clear, enough) for one, enough in references)
         return min(bound, TOLERANCE * self._most) if is_clear else bound

@@ -21,8 +21,8 @@ from latentwatch.drift.batch import Batch
 from latentwatch.drift.claims import Claim, Verdict
 from latentwatch.drift.cones import depths, label_of, move, usual_count
 from latentwatch.drift.counting import FLOOR, Count, Thresholds
-from latentwatch.drift.detector import Context, Normal, Result
-from latentwatch.drift.explanation import SHARE_MEMBERS, Member, Tally, change_point, movements
+from latentwatch.drift.detector import MEMORY, Context, Normal, Result
+from latentwatch.drift.explanation import SHARE_MEMBERS, Member, Tally, movements
 from latentwatch.drift.traffic.proposals import EXCESSES, densest, look_alikes
 from latentwatch.drift.traffic.suspect import Suspect
 from latentwatch.drift.traffic.window import STEP, Window
@@ -110,7 +110,7 @@ class AppWatch:
         owner = max([*self.incidents.values(), *self._accepted], key=cosines.__getitem__, default=None)
         owner = owner if owner and cosines[owner] and not group.muted[place] else None
         window.free[row] = not (owner or group.muted[place])
-        self.accepted_share += ((owner in self._accepted) - self.accepted_share) / 256
+        self.accepted_share += ((owner in self._accepted) - self.accepted_share) / MEMORY
         for suspect in (*self.incidents.values(), *self.trials):
             if suspect is owner or (window.free[row] and cosines[suspect]):
                 suspect.add_member(
@@ -146,10 +146,7 @@ class AppWatch:
         """Makes a cone that is in excess an incident, or a part of a related incident or acceptance."""
         window, direction = self._window, found.clusters[0].direction
         cosines = found.cosines() * window.free
-        order = window.newest_first[::-1]
-        order = order[window.free[order]]
-        rows = order[change_point(cosines[order] > 0) :] if cosines.any() else order[:0]
-        members = [window.members[row]._replace(typicality=float(cosines[row])) for row in rows if cosines[row]]
+        members = found.since_onset(cosines)
         claim = partial(Claim, serials=window.serials[cosines > 0].tolist(), scores=cosines[cosines > 0].tolist())
         window.free &= cosines == 0
         kind = (
@@ -214,7 +211,7 @@ class AppWatch:
             same = next((trial for trial in self.trials if trial.clusters[0].direction @ direction >= SAME), None)
             if not same or same.is_frozen:  # then the latest requests give a truer cone, which keeps its evidence
                 trial = Suspect.proposed(rows, window, space.id, feature_width(self._context.layout))
-                trial.count = (same or trial).count
+                trial.count, trial.tally = (same or trial).count, (same or trial).tally
                 self.trials = [*[one for one in self.trials if one is not same][: MAX_TRIALS - 1], trial]
                 break
 

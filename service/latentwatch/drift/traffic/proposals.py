@@ -9,20 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from latentwatch.baseline.census import EDGES, GROUPED_TOGETHER, Census
-from latentwatch.drift.counting import upper_bound
+from latentwatch.baseline.census import EDGES, FULL, Census
+from latentwatch.drift.counting import BURST, upper_bound
 from latentwatch.drift.traffic.window import STEP, Window
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
 
 EXCESSES = (0.03, 0.08)  # of an app's requests; a topic under 2% is never in excess
-LEAST_BOUND = 0.005  # the census cannot show rarer kinds, which are averaged away in it
 SEEDS = 6  # requests from which cones are grown at once
 FAMILIAR = 0.7  # of its cosine with the nearest known kind is a likeness that says nothing new of a request
 FEWEST = 3  # requests in a cone that is worth a trial
 STRAYS = 0.008  # of the census lie in the cone of a new kind; more take in more of a near topic, and raise its bound
 REACH = 0.5  # of its members' usual cosine is a kind's own extent, which is the cone of a blatant or a known one
-ODDS_OF_A_TWIN = 500.0  # against a healthy request having a striking look-alike, as a few hundred can show
+USUAL_FAMILIARITY = 0.5  # of the closest healthy requests, by which a striking product was measured
 
 
 class Fit(NamedTuple):
@@ -30,10 +29,6 @@ class Fit(NamedTuple):
     usual: float  # the share of its kind in the census, roughly
     displaced: float  # see Cluster
     gain: float  # the nats that it would have given, since whichever request suits it best
-
-
-def bound_of(count: float, window: Window) -> float:
-    return max(upper_bound(count, window.census.size), LEAST_BOUND)
 
 
 def least_share(census: Census) -> float:
@@ -67,13 +62,17 @@ def densest(window: Window) -> list[NDArray[np.intp]]:
 
 
 def look_alikes(window: Window, row: int, striking: float, notice: float) -> NDArray[np.intp] | None:
-    """Finds requests far more alike than any healthy ones, which need no trial. A busy stream takes more."""
-    striking *= max(GROUPED_TOGETHER / window.census.size, 1) ** 0.5  # a thin reference has missed closer pairs
-    if window.lengths[row] * window.lengths.max() <= striking:
+    """Finds requests far more like each other than like any known kind, which need no trial. A busy stream takes more.
+
+    A thin census has missed more of the rare healthy kinds, so its requests must be closer.
+    """
+    striking *= max(FULL / 2 / window.census.size, 1) ** (2 / 3)
+    familiarity = np.maximum(window.familiarity, max(window.familiarity[row], EDGES[0])) / USUAL_FAMILIARITY
+    is_striking = window.cosines[row] * window.lengths * window.lengths[row] > striking * familiarity
+    if np.count_nonzero(is_striking) < FEWEST - 1:
         return None
-    is_striking = window.cosines[row] * window.lengths * window.lengths[row] > striking
     rows = np.flatnonzero(is_striking & window.others(row))
-    needed = max(math.ceil(2 * notice / math.log(ODDS_OF_A_TWIN)), FEWEST - 1)
+    needed = max(math.ceil(notice / BURST), FEWEST - 1)  # each gives the most that a member can
     return np.append(rows, row) if window.weights[rows].sum() >= needed else None
 
 
@@ -95,7 +94,7 @@ def fit_cones(window: Window, members: NDArray[np.bool_], cosines: Floats, leans
         rare = float(np.interp(-math.log(STRAYS), rarity, EDGES))
         for edge in (extent, rare):
             inside = math.exp(-np.interp(edge, EDGES, rarity))
-            bound = bound_of(census.size * max(inside, displaced), window)
+            bound = upper_bound(census.size * max(inside, displaced), census.size)
             hits = ((own > edge) * weights).cumsum()
             gains = (hits * math.log1p(EXCESSES[0] * (1 / bound - 1)) - (costs - hits * EXCESSES[0]))[hits >= FEWEST]
             fits.append(Fit(edge, max(usual, inside), displaced, float(gains.max(initial=-1))))

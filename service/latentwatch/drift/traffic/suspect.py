@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from latentwatch.baseline.features import Features
 from latentwatch.baseline.patterns import Cluster, Topic
 from latentwatch.drift.cones import usual_count
-from latentwatch.drift.counting import CEILING, LULL, Count
-from latentwatch.drift.explanation import Member, Tally
-from latentwatch.drift.traffic.proposals import EXCESSES, bound_of, fit_cones
+from latentwatch.drift.counting import BURST, CEILING, TOLERANCE, Count, upper_bound
+from latentwatch.drift.explanation import Member, Tally, change_point
+from latentwatch.drift.traffic.proposals import EXCESSES, fit_cones
 from latentwatch.drift.traffic.window import Window
 from latentwatch.observation import Floats
 from latentwatch.signals.vectors import unit
@@ -57,7 +57,7 @@ class Suspect:
 
     def recount(self) -> None:
         """Takes its bound from the census as that is now."""
-        self._bound = bound_of(usual_count(self.clusters, self._window.census), self._window)
+        self._bound = upper_bound(usual_count(self.clusters, self._window.census), self._window.census.size)
 
     def cosines(self, rows: slice = slice(None)) -> Floats:
         """Gives these requests' cosines with the nearest cone that holds them, and 0 for the others."""
@@ -74,6 +74,16 @@ class Suspect:
         directions = np.array([cluster.direction for cluster in self.clusters])
         return float(max(*(directions @ direction), unit(directions.sum(axis=0)) @ direction)) / RELATED
 
+    def since_onset(self, cosines: Floats) -> list[Member]:
+        """Lists a trial's members: all that it counted, and the window's since they began to be in excess."""
+        window = self._window
+        rows = (order := window.newest_first[::-1])[window.free[order]]
+        if not (is_member := cosines[rows] > 0).any():
+            return []
+        start = change_point(is_member, self._bound / TOLERANCE)
+        members = [window.members[row]._replace(typicality=float(cosines[row])) for row in rows[start:] if cosines[row]]
+        return [one for one in self.tally.members if one.serial < members[0].serial] + members
+
     def add_other(self, span: float) -> None:
         self.count.add_others(span)
         self.app_share *= (1 - 1 / SHARPENED_ON) ** span
@@ -81,7 +91,7 @@ class Suspect:
     def add_member(self, row: int, member: Member, features: Features) -> None:
         window, weight = self._window, float(self._window.weights[row])
         self.add_other(float(window.spans[row]) - weight)
-        if self.count.nats > CEILING - LULL or len(self.count.sums) == 1:
+        if self.count.nats > CEILING - BURST or len(self.count.sums) == 1:
             self.count.aim_at(max(self.app_share, 2 * EXCESSES[0]))
         self.count.add_member(self._bound, weight)
         self.app_share += (1 - self.app_share) / SHARPENED_ON
