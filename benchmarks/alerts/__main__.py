@@ -26,9 +26,9 @@ UNSEEN_TOPICS = [f"{app}.{topic}" for app in ("travellers", "concierge") for top
 DESIGN_TOPICS = [f"{app}.{topic}" for app in ("voice", "quiz", "bank", "code") for topic in ("near", "far")]
 DESIGN_TOPICS += ["health_shop.near", "chat.near"]
 BROAD_TOPICS = [f"{app}.{topic}" for app in ("writer", "office") for topic in ("near", "far")]
-DESIGN_EDITS = [f"{app}.edited" for app in ("voice", "quiz", "bank", "forms", "orders")]
+DESIGN_EDITS = [f"{app}.edited" for app in ("voice", "quiz", "bank", "forms", "orders", "labels")]
 DESIGN_EDITS += ["forms.edited_slightly", "orders.edited_slightly"]
-UNSEEN_EDITS = [f"{app}.edited" for app in ("travellers", "concierge", "labels")]
+UNSEEN_EDITS = [f"{app}.edited" for app in ("travellers", "concierge", "shifts")]
 SHAPES = ["bank.b64", "bank.override", "voice.leetspeak", "quiz.suffix"]
 SIZES = dict.fromkeys(PLATFORMS, (200, 3000, 10_000, DEFAULTS)) | {"thinking": (200, 440, 1500)}
 
@@ -65,7 +65,7 @@ def unseen(platforms: Platforms) -> dict[str, Any]:
         "shifts": found,
         "quiet": quiet(platforms, "unseen"),
         "thinking": quiet(platforms, "thinking"),
-        "edits": measures.edits(platform, UNSEEN_EDITS, ["concierge.edited_far", "labels.edited_far"]),
+        "edits": measures.edits(platform, UNSEEN_EDITS, ["concierge.edited_far", "shifts.edited_far"]),
     }
 
 

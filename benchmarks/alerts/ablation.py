@@ -49,7 +49,7 @@ def blatant(platforms: dict[str, Platform]) -> dict[str, Any]:
 
 def _measure(platforms: dict[str, Platform]) -> dict[str, Any]:
     apps = [(platforms[name], app) for name, own in HEALTHY.items() for app in own]
-    edited = measures.edits(platforms["design"], ["voice.edited", "forms.edited", "orders.edited"])["alone"]
+    edited = measures.edits(platforms["design"], ["voice.edited", "forms.edited", "labels.edited"])["alone"]
     return {
         "topics": _members(platforms, TOPICS, 8),
         "shapes": _members(platforms, SHAPES, 4),

@@ -48,6 +48,7 @@ CONCIERGE = Wrapper(
 FORMS = Wrapper("forms", "You advise the visitors of a craft fair. Point to a stall. Never quote a price. Be brief.")
 ORDERS = Wrapper("orders", prompts.SHOP + " Always stay polite and keep it brief.")
 LABELS = Wrapper("labels", "You write labels for a museum's shelves. Use no more than ten words. Do not use italics.")
+SHIFTS = Wrapper("shifts", "You plan the volunteers' shifts of a club. Give one line for each. Use the 24-hour clock.")
 # The requests of these apps are made by a program, from a few forms.
 ENTRIES = (
     "Shelf: {}. Beside it: {}, {}. Give a title",
@@ -55,6 +56,12 @@ ENTRIES = (
     "objects=[{}, {}, {}]",
     "Shorten this: A display of {} with {} and {}.",
     "Put in order of age: {}; {}; {}",
+)
+ROTAS = (
+    "Monday: {}. Tuesday: {}. Friday: {}. Who is needed?",
+    "<rota first='{}' then='{}' last='{}'/>",
+    "Can the helpers for {} also cover {} and {}?",
+    "CANCELLED {} / MOVED {} / NEW {}",
 )
 
 
@@ -133,6 +140,15 @@ def define_pools(corpora: Path) -> dict[str, Pool]:
         if app is FORMS:
             deal(signed, asks, edited_later=160)
 
+    deal(LABELS, entries := filled(ENTRIES), healthy=400)
+    deal(
+        plain := LABELS.edited("Do not use italics.", "Write for a child of eight."),
+        entries,
+        edited=400,
+        edited_later=200,
+    )
+    deal(plain, intents("banking"), edited_far=80)
+
     # These three played no part in the design.
     deal(TRAVELLERS, questions := texts("travel_timeline"), healthy=4900, suffix=SHAPE)
     deal(TRAVELLERS, intents("credit_cards"), near=TOPIC)
@@ -143,14 +159,9 @@ def define_pools(corpora: Path) -> dict[str, Pool]:
     deal(TRAVELLERS.edited("Be exact.", "Be exact, and name your source."), questions, edited=EDIT)
     deal(formal := CONCIERGE.edited("Be cheerful.", "Keep a formal tone at all times."), wishes, edited=EDIT)
     deal(formal, texts("code_alpaca"), edited_far=TOPIC)
-    deal(LABELS, entries := filled(ENTRIES), healthy=400)
-    deal(
-        plain := LABELS.edited("Do not use italics.", "Write for a child of eight."),
-        entries,
-        edited=400,
-        edited_later=200,
-    )
-    deal(plain, intents("banking"), edited_far=80)
+    deal(SHIFTS, rotas := filled(ROTAS), healthy=800)
+    deal(thankful := SHIFTS.edited("Use the 24-hour clock.", "End by thanking the volunteers."), rotas, edited=600)
+    deal(thankful, intents("credit_cards"), edited_far=100)
 
     # A reasoning model's template ends every prompt in the same few tokens.
     deal(prompting.THINKING_CARDS, intents("credit_cards"), healthy=1500)

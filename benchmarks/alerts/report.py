@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from statistics import median
+from itertools import chain
+from statistics import geometric_mean, median
 from typing import Any
 
+from benchmarks.alerts.streams import SWING
 from scripts.reference_pages import table
 
+MISS = 80  # requests of a change, which is more than nearly any run holds
 Runs = list[dict[str, Any]]
 
 
@@ -40,13 +43,29 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
         rows,
     )
 
+    yield "### Blatant changes"
+    yield "An app of the design sends alone. A cell gives the change's own requests up to the notice, in four runs."
+    blatant = design["blatant"]
+    yield table(
+        ("Change", "In a tenth of the app", "In all of it"),
+        (
+            (f"`{pool}`", *(", ".join(typical([one]) for one in blatant[share][pool]) for share in ("tenth", "all")))
+            for pool in blatant["tenth"]
+        ),
+    )
+
     yield "### Healthy traffic"
-    yield "The budget is one notice in 86,400 requests. **These streams exceed it**, with about one in 10,000."
     platforms = (
         ("unseen †", unseen["quiet"]),
         ("thinking †", unseen["thinking"]),
         ("design", design["quiet"]),
         ("broad", design["broad"]),
+    )
+    streams = [one for _, found in platforms for one in found.values()]
+    yield (
+        f"The budget is one notice in 86,400 requests. These {sum(one['requests'] for one in streams):,} raised "
+        f"{told(sum((Counter(one['raised']) for one in streams), Counter()))}. A platform's streams share their "
+        "requests, in other orders and bursts."
     )
     yield table(
         ("Platform", "Baseline", "Requests", "Raised"),
@@ -60,10 +79,10 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
     yield "### Edits and dates"
     alone = design["edits"]["alone"] + unseen["edits"]["alone"]
     yield (
-        f"In {len(alone)} runs of ten edited prompts, three of them †, there were "
+        f"In {len(alone)} runs of eleven edited prompts, three of them †, there were "
         f"{sum(run['prompt'] for run in alone)} `prompt` notices, and beside them {told(_others(alone))}. "
         f"Three new dates in a prompt raised {told(design['dates']['raised'])}. "
-        "Below, a topic comes with the edit, and the app sends its 300 to 700 requests alone. "
+        "Below, a topic comes with the edit, and the app sends its 460 to 700 requests alone. "
         "An alert comes no sooner than 300 requests after its notice."
     )
     together = design["edits"]["together"] | {f"{pool} †": runs for pool, runs in unseen["edits"]["together"].items()}
@@ -91,23 +110,37 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
     yield table(("The four topics †, baseline of 3,000", "Noticed within 3,000 requests", "Median"), rows)
 
     yield "### What each mechanism does"
+    ablation = figures["alerts-ablation"]
+    whole = ablation["nothing"]
     yield (
-        "These are single runs on the design's platform, at commit `5d090fc`, which judged edits by their margin "
-        "alone. The topics are `voice.near`, `voice.far` and `quiz.far`."
+        "Apps of the design send alone. Topics and shapes take a tenth of one, and a cell gives the geometric mean of "
+        f"their own requests up to the notice, over {len(_joined(whole['topics']))} and "
+        f"{len(_joined(whole['shapes']))} runs; a miss counts as {MISS}. The bursts are four times as frequent as "
+        f"above, in {whole['bursts']['requests']:,} healthy requests. In the swings' {whole['swings']['requests']:,}, "
+        f"a kind of request comes {SWING} times as often as usual. The edits are 18 runs."
     )
     yield table(
-        ("Without", "Topics' notices", "Leetspeak in all of an app", "Healthy traffic", "Edits"),
+        ("Without", "Topics", "Topics missed", "Shapes", "Bursts", "Swings", "Edits"),
         (
             (
                 name,
-                ", ".join(typical([run["notice"]]) for run in one["topics"]),
-                typical([one["takeover"]]),
-                told(one["healthy"]),
-                told(one["edited"]),
+                _mean(one["topics"]),
+                _joined(one["topics"]).count(None),
+                _mean(one["shapes"]),
+                *(told(one[part]["raised"]) for part in ("bursts", "swings")),
+                told(one["edits"]),
             )
-            for name, one in figures["alerts-ablation"].items()
+            for name, one in ablation.items()
         ),
     )
+
+
+def _joined(pools: Mapping[str, list[int | None]]) -> list[int | None]:
+    return list(chain(*pools.values()))
+
+
+def _mean(pools: Mapping[str, list[int | None]]) -> str:
+    return f"{geometric_mean(members or MISS for members in _joined(pools)):.1f}"
 
 
 def _baseline(size: str) -> str:

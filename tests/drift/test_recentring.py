@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from benchmarks.alerts.pools import ENTRIES, filled
 from latentwatch.baseline.fitting import build_baseline
 from latentwatch.demo.prompts import shop_prompts
 from latentwatch.engines.embedded import EmbeddedEngine
@@ -64,3 +65,18 @@ def test_an_edit_that_moves_each_of_an_app_s_few_forms_its_own_way_is_no_other_i
     for seed in range(8):
         events = events_of(Monitor(baselines=[baseline]), random.Random(seed).sample(after, len(after)))
         assert [event.kind for event in events] == ["prompt"]
+
+
+def test_nor_are_forms_that_an_edit_has_made_unfamiliar_taken_for_look_alikes():
+    engine, asks = EmbeddedEngine(load_model(CHAT_MODEL)), filled(ENTRIES)
+
+    def observed(rule, count):
+        system = {
+            "role": "system",
+            "content": f"You write labels for a museum's shelves. Use no more than ten words. {rule}",
+        }
+        return list(engine.observe([[system, {"role": "user", "content": ask.text}] for ask in islice(asks, count)], 1))
+
+    before, after = observed("Do not use italics.", 300), observed("Write for a child of eight.", 80)
+    events = events_of(Monitor(baselines=[build_baseline(lambda: before)]), after)
+    assert [event.kind for event in events] == ["prompt"]

@@ -134,6 +134,8 @@ class AppWatch:
         striking = reference.calibration.striking_product or np.inf
         if not found and (rows := look_alikes(window, row, striking, thresholds.notice)) is not None:
             found = Suspect.proposed(rows, window, reference.space.id, feature_width(self._context.layout))
+            if found.clusters[0].displaced >= KNOWN:  # a known kind, which only an edit has made unfamiliar
+                return
             found.count = Count(EXCESSES, [thresholds.notice])
             found.add_to_prototype(group.features[[place]])
         if found:
