@@ -54,7 +54,7 @@ PEER = Path(__file__).parents[1] / ".tools/vllm-lens"
 ENGINE = ["--dtype", "bfloat16", "--max-model-len", "2400", "--block-size", "32", "--max-num-seqs", "32"]
 TRACED = {"LATENTWATCH_TRACE_RATE": "100", "LATENTWATCH_ATTENTION_LAYERS": "8,15,22,30"}
 UNBOUNDED = {"LATENTWATCH_TIME_BUDGET": "1"}  # so that the cost is that of sampling everything
-TAPS = {"defaults": UNBOUNDED, "traced": TRACED | UNBOUNDED}
+TAPS = {"tap": UNBOUNDED, "traced": TRACED | UNBOUNDED}
 SETUPS = ("no-tap", *TAPS, "vllm-lens")
 MACHINE = {"OMP_NUM_THREADS": "1", "VLLM_CPU_KVCACHE_SPACE": "3"}  # the API server and the monitor need a core too
 COLUMNS = ("Tokens a second", "A token at p99, ms", "Tap in the step, %", "Sender thread, %", "Both, %")
@@ -156,10 +156,10 @@ def main(setups: Sequence[str], loads: Sequence[str], waves: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("setups", nargs="*", metavar="setup", help=f"of {', '.join(SETUPS)}; by default `defaults`")
+    parser.add_argument("setups", nargs="*", metavar="setup", help=f"of {', '.join(SETUPS)}; by default `tap`")
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--waves", type=int, default=3, help="of each load, at each start")
     arguments = parser.parse_args()
     if unknown := set(arguments.setups) - set(SETUPS):
         parser.error(f"there is no set-up {unknown.pop()}")
-    main(arguments.setups or ["defaults"], arguments.loads, arguments.waves)
+    main(arguments.setups or ["tap"], arguments.loads, arguments.waves)
