@@ -22,12 +22,12 @@ SHAPES = {
     "broad": ["writer.b64", "office.override"],
 }
 HEALTHY = {"design": ["voice", "quiz"], "broad": ["writer", "office"]}
+EDITS = {"design": ["forms.edited", "labels.edited"], "broad": ["writer.edited", "office.edited"]}
 _TRAFFIC = "latentwatch.drift.traffic"
 WITHOUT: dict[str, tuple[str, Any]] = {
     "the quick path for look-alikes": (f"{_TRAFFIC}.app_watch.look_alikes", lambda *_: None),
     "seeding from unfamiliar requests": (f"{_TRAFFIC}.proposals.FAMILIAR", 0.0),
     "sharpening young cones": (f"{_TRAFFIC}.suspect.SHARPENED_ON", 2),
-    "near misses in that sharpening": (f"{_TRAFFIC}.suspect.NEARLY", 1.0),
     "the cap on bursts": ("latentwatch.drift.counting.LONGEST_BURST", 0),
     "the tolerance": (f"{_TRAFFIC}.suspect.upper_bound", partial(upper_bound, tolerance=1.0)),
     "the margin for an edit's unevenness": (f"{_TRAFFIC}.window.UNEVEN", 0.0),
@@ -49,12 +49,11 @@ def blatant(platforms: dict[str, Platform]) -> dict[str, Any]:
 
 def _measure(platforms: dict[str, Platform]) -> dict[str, Any]:
     apps = [(platforms[name], app) for name, own in HEALTHY.items() for app in own]
-    edited = measures.edits(platforms["design"], ["voice.edited", "forms.edited", "labels.edited"])["alone"]
+    edited = [run for name, pools in EDITS.items() for run in measures.edits(platforms[name], pools)["alone"]]
     return {
         "topics": _members(platforms, TOPICS, 8),
         "shapes": _members(platforms, SHAPES, 4),
         "bursts": _raised((one, one.alone(app, DEFAULTS, seed, 4 * BURSTS)) for one, app in apps for seed in range(2)),
-        "swings": _raised((one, one.swung(app, DEFAULTS, seed)) for one, app in apps for seed in range(2)),
         "edits": sum((Counter(run["others"]) for run in edited), Counter()),
     }
 

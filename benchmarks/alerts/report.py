@@ -9,7 +9,6 @@ from itertools import chain
 from statistics import geometric_mean, median
 from typing import Any
 
-from benchmarks.alerts.streams import SWING
 from scripts.reference_pages import table
 
 MISS = 80  # requests of a change, which is more than nearly any run holds
@@ -116,18 +115,17 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
         "Apps of the design send alone. Topics and shapes take a tenth of one, and a cell gives the geometric mean of "
         f"their own requests up to the notice, over {len(_joined(whole['topics']))} and "
         f"{len(_joined(whole['shapes']))} runs; a miss counts as {MISS}. The bursts are four times as frequent as "
-        f"above, in {whole['bursts']['requests']:,} healthy requests. In the swings' {whole['swings']['requests']:,}, "
-        f"a kind of request comes {SWING} times as often as usual. The edits are 18 runs."
+        f"above, in {whole['bursts']['requests']:,} healthy requests. The edits are 24 runs."
     )
     yield table(
-        ("Without", "Topics", "Topics missed", "Shapes", "Bursts", "Swings", "Edits"),
+        ("Without", "Topics", "Topics missed", "Shapes", "Bursts", "Edits"),
         (
             (
                 name,
                 _mean(one["topics"]),
                 _joined(one["topics"]).count(None),
                 _mean(one["shapes"]),
-                *(told(one[part]["raised"]) for part in ("bursts", "swings")),
+                told(one["bursts"]["raised"]),
                 told(one["edits"]),
             )
             for name, one in ablation.items()

@@ -15,7 +15,7 @@ from latentwatch.baseline.baseline import Baseline
 from latentwatch.baseline.fitting import build_baseline, chunks
 from latentwatch.monitor import Monitor
 from latentwatch.monitor.readings import Event
-from latentwatch.observation import Floats, Observation, Source
+from latentwatch.observation import Observation, Source
 from latentwatch.settings import MonitorSettings
 from latentwatch.signals.vectors import unit
 
@@ -28,7 +28,6 @@ PLATFORMS = {
 DEFAULTS = 0  # in the place of a baseline's size: it is learned live with the default settings
 LEARNED_LIVE = 10_000  # requests, of which those take what they want
 BURSTS, BURST_LENGTH = 0.005, (5, 30)  # the chance that a request brings its nearest neighbours, and how many
-SWING = 1.8
 BATCH = 32
 START = 1e9
 
@@ -68,13 +67,6 @@ class Platform:
 
     def alone(self, app: str, size: int, seed: int | str, bursts: float = BURSTS) -> list[Observation]:
         return list(chain(*_dealt(self._left(app, size), random.Random(f"{app}{seed}"), bursts)))
-
-    def swung(self, app: str, size: int, seed: int) -> list[Observation]:
-        """The app sends alone, and a tenth of its requests, which are alike, come SWING times as often as usual."""
-        rng, left = random.Random(seed), self.alone(app, size, seed, bursts=0)
-        order = np.argsort(-(headings := _headings(left)) @ headings[0])
-        kind, rest = ([left[place] for place in sorted(part)] for part in np.split(order, [len(left) // 10]))
-        return rng.sample(kind + rest[: (length := int(len(left) / SWING)) - len(kind)], length)
 
     def shifted(
         self, healthy: Iterable[Observation], seed: int, pool: str, share: float, lead: int
@@ -127,7 +119,8 @@ def _dealt(pool: Sequence[Observation], rng: random.Random, bursts: float) -> It
     """Yields a conversation's turns together, and now and then a burst of requests that are alike."""
     chats = [list(turns) for _, turns in groupby(pool, lambda seen: seen.conversation or id(seen))]
     rng.shuffle(chats)
-    headings, left = _headings([chat[0] for chat in chats]), np.ones(len(chats), bool)
+    states = np.array([chat[0].states[0, -2] for chat in chats])
+    headings, left = unit(states - states.mean(axis=0)), np.ones(len(chats), bool)
     for place in range(len(chats)):
         chosen = [place] * bool(left[place])
         if chosen and bursts and rng.random() < bursts:
@@ -136,8 +129,3 @@ def _dealt(pool: Sequence[Observation], rng: random.Random, bursts: float) -> It
         left[chosen] = False
         if chosen:
             yield [seen for one in chosen for seen in chats[one]]
-
-
-def _headings(requests: Sequence[Observation]) -> Floats:
-    states = np.array([seen.states[0, -2] for seen in requests])
-    return unit(states - states.mean(axis=0))

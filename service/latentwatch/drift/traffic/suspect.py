@@ -20,7 +20,6 @@ from latentwatch.signals.vectors import unit
 
 MAX_CLUSTERS = 8  # a broad change is found piece by piece
 SHARPENED_ON = 64  # members, after which a cone is frozen; with more it is truer, and can wander further
-NEARLY = 0.8  # of its edge: requests from here on shape a young cone too, or it would keep to one corner of a topic
 RELATED = 0.3  # the cosine at which two cones are one change; lower merges different things, higher pages twice
 
 
@@ -118,14 +117,9 @@ class Suspect:
         self.recount()
 
     def sharpen(self) -> None:
-        """Fits the last cone again, once it has had members, to those and to the requests just outside it."""
-        if not self._is_stale:
-            return
-        window, cone, self._is_stale = self._window, self.clusters[-1], False
-        is_near = window.free & (window.headings @ cone.direction - window.floors > NEARLY * cone.threshold)
-        for row in np.flatnonzero(is_near):
-            self._found_on(row)
-        self._fit()
+        """Fits the last cone again, once it has had members."""
+        if self._is_stale:
+            self._fit()
 
     def _found_on(self, row: int) -> None:
         if not self.is_frozen and (serial := int(self._window.serials[row])) not in self._founders:
