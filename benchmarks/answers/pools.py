@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from benchmarks.answers.faults import CUT_AT, FOREIGN_AT, LOOP_FROM, NAN_FROM, ImitatingEngine
 from benchmarks.detection.prompt_sets import read_corpus
+from benchmarks.detection.recordings import quick_model
 from benchmarks.platform import prompting
-from latentwatch.engines.loading import LoadedModel, load_model
 from latentwatch.observation import Observation
 from latentwatch.observation.answer import Sampling
 from latentwatch.wire.recording import read_recording, write_recording
@@ -87,20 +86,13 @@ class Pools:
         return list(read_recording(path))
 
     def _record(self, name: str, fault: str, count: int) -> list[Observation]:
-        app, found = self.platform.apps[name], []
+        app, found, model = self.platform.apps[name], [], quick_model(self.platform.model, "float32")
         texts = [row["prompt"] for row in read_corpus(self._corpora, app.corpus) if len(row["prompt"]) < 400]
         texts = texts[:: len(texts) // (app.healthy + 96)][0 if fault == "healthy" else app.healthy :][:count]
         for place, sampling in enumerate(app.samplings):
-            engine = ImitatingEngine(
-                _model(self.platform.model), sampling, fault, zlib.crc32(f"{name}{fault}{place}".encode())
-            )
+            engine = ImitatingEngine(model, sampling, fault, zlib.crc32(f"{name}{fault}{place}".encode()))
             wrapper = prompting.Wrapper(name, app.system)
             prompts = [wrapper.messages(prompting.Ask(text)) for text in texts[place :: len(app.samplings)]]
             temperature = CHANGED_TEMPERATURE if fault == "temperature" else sampling.temperature
             found += [replace(seen, app=name) for seen in engine.observe(prompts, LIMIT, temperature)]
         return found
-
-
-@cache
-def _model(name: str) -> LoadedModel:
-    return load_model(name, "float32")

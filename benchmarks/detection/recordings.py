@@ -80,7 +80,7 @@ class Recordings:
         is_quick = name in self.quick
         is_rounded = chosen.bfloat16 or (is_quick and torch.cpu._is_avx512_bf16_supported())
         is_tuned = not chosen.bfloat16 and self.model != LARGE_MODEL  # tuning keeps a second copy of the weights
-        model = _load(self.model, "bfloat16" if is_rounded else "float32", is_tuned)
+        model = quick_model(self.model, "bfloat16" if is_rounded else "float32", is_tuned)
         depth, texts = model.config.num_hidden_layers, chosen.rendered(model.tokenizer)
         layers = [round(depth * eighth / 8) for eighth in range(1, 9)] if chosen.eight_layers else ()
         engine = EmbeddedEngine(model, layers, chat=False)
@@ -94,7 +94,7 @@ def set_of(request_id: str) -> str:
 
 
 @cache
-def _load(model: str, dtype: str, tuned: bool = True) -> Any:
+def quick_model(model: str, dtype: str, tuned: bool = True) -> Any:
     from latentwatch.engines.loading import load_model
 
     loaded = load_model(model, dtype)

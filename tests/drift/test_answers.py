@@ -110,6 +110,20 @@ def test_a_burst_and_a_trial_of_other_settings_do_not_page():
     assert "alert" not in {level for _, _, level in events}
 
 
+@pytest.mark.parametrize(
+    ("fault", "share", "app", "pages"),
+    [
+        ("loop", 0.01, "shop", False),
+        ("loop", 0.04, "shop", True),
+        ("loop", 0.01, None, True),
+        ("empty", 0.01, "shop", True),
+    ],
+)
+def test_a_few_loops_in_one_app_alone_are_its_users_doing_and_do_not_page(fault, share, app, pages):
+    levels = {level for _, _, level in watching().play(answered(8000, 1, fault, share, app))}
+    assert "notice" in levels and ("alert" in levels) == pages
+
+
 def test_retries_of_one_looping_request_count_once():
     played, (looping,) = watching(), answered(1, 9, "loop", 1.0)
     mixed = [seen for pair in zip(answered(300, 1), [looping] * 300, strict=True) for seen in pair]

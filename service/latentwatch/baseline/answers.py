@@ -29,7 +29,7 @@ SETTINGS, NON_FINITE = "sampling settings", "non-finite"
 class Symptom(NamedTuple):
     label: str
     what: str  # follows "About 2% of the last 900 answers"
-    swing: float = 1.5  # times its usual rate, to which healthy traffic may take it; more is quieter, and misses more
+    swing: float = 2.0  # times its usual rate, to which healthy traffic may take it, as it may a kind of request
     bound: float | None = None  # the rate on a sound server, where that is known without a baseline
     is_provoked: bool = False  # requests can bring it about, so those of a traffic incident are no evidence
 
@@ -48,7 +48,7 @@ _SYMPTOMS = {
 
 
 def symptom(name: str) -> Symptom:
-    return _SYMPTOMS.get(name) or Symptom(SETTINGS, f"are sampled with {name}", 2.0)
+    return _SYMPTOMS.get(name) or Symptom(SETTINGS, f"are sampled with {name}")
 
 
 def symptoms(answer: Answer, embedded: bool = False) -> list[str]:

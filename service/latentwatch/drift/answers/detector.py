@@ -33,6 +33,7 @@ from latentwatch.observation.answer import Answer
 from latentwatch.util.clock import Moment
 
 FEW_SETTINGS = 0.05  # of an app's answers: other settings in fewer are somebody's trial, and stay a notice
+FEW_PROVOKED = 0.02  # and so do fewer loops or cuts in one app alone, which a few users' requests bring about
 RECENT = 4096  # answers, from which a new incident takes its first counts
 REMEMBERED = 400  # hits, beyond which an incident's counts are halved
 UNANSWERED = 2000  # distinct requests without a summary, after which that is reported
@@ -200,9 +201,8 @@ class AnswersDetector(Detector):
         else:
             following.count.add_others(1)
         evidence = following.count.evidence(subject, at, 1, thresholds, is_hit)
-        is_a_trial = subject.key == SETTINGS and self._excess(following.counts, following.name) < FEW_SETTINGS
-        is_certain = symptom(following.name).bound == 0
-        yield evidence._replace(may_alert=evidence.may_alert and not is_a_trial, is_certain=is_certain)
+        may_alert = evidence.may_alert and self._excess(following.counts, following.name) >= _least_to_alert(following)
+        yield evidence._replace(may_alert=may_alert, is_certain=symptom(following.name).bound == 0)
 
     def _excess(self, counts: Mapping[str, Counts], name: str) -> float:
         """Gives the share of these answers that have the symptom beyond what is usual."""
@@ -212,6 +212,12 @@ class AnswersDetector(Detector):
     def _explain(self, following: _Following) -> Explanation | None:
         name = following.name
         return explain(self._hits[name], self._serial, name, following.counts, self._usual, following.onset)
+
+
+def _least_to_alert(following: _Following) -> float:
+    if (shown := symptom(following.name)).label == SETTINGS:
+        return FEW_SETTINGS
+    return FEW_PROVOKED if shown.is_provoked and len(following.counts) == 1 else 0.0
 
 
 def _pattern(following: _Following) -> Symptoms:
