@@ -19,9 +19,14 @@ from benchmarks.alerts.ablation import ablation, blatant
 from benchmarks.alerts.pools import recordings
 from benchmarks.alerts.race import race
 from benchmarks.alerts.streams import DEFAULTS, PLATFORMS, Platform
+from benchmarks.platform.platforms import FULL, THINKING
+from benchmarks.platform.pools import platform_recordings
+from benchmarks.platform.quiet import false_alarms
+from benchmarks.platform.traffic import Traffic
 from benchmarks.running import ROOT, choose_parts, save
 
 Platforms = dict[str, Platform]
+CACHE = ROOT / ".cache/benchmark"
 UNSEEN_TOPICS = [f"{app}.{topic}" for app in ("travellers", "concierge") for topic in ("near", "far")]
 DESIGN_TOPICS = [f"{app}.{topic}" for app in ("voice", "quiz", "bank", "code") for topic in ("near", "far")]
 DESIGN_TOPICS += ["health_shop.near", "chat.near"]
@@ -69,9 +74,15 @@ def unseen(platforms: Platforms) -> dict[str, Any]:
     }
 
 
+def messy(platforms: Platforms) -> dict[str, Any]:
+    pools = platform_recordings(platforms["design"].recordings.corpora, CACHE)
+    return {name: false_alarms(Traffic(pools, one), 3, 0) for name, one in (("ten", FULL), ("thinking", THINKING))}
+
+
 PARTS: dict[str, Callable[[Platforms], Any]] = {
     "design": design,
     "ablation": ablation,
+    "messy": messy,
     "unseen": unseen,
     "race": lambda platforms: race(platforms["unseen"], UNSEEN_TOPICS),
 }
@@ -79,7 +90,7 @@ PARTS: dict[str, Callable[[Platforms], Any]] = {
 if __name__ == "__main__":
     corpora, names = choose_parts(__doc__, PARTS)
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
-    pools = recordings(corpora, ROOT / ".cache/benchmark")
+    pools = recordings(corpora, CACHE)
     platforms = {name: Platform(pools, name) for name in PLATFORMS}
     # Where each app is judged by its own ranks, the stream's are only shown, and they would take 40% of the time.
     with patch("latentwatch.signals.profiler.Profiler.add", lambda *_: None):
