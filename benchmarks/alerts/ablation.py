@@ -71,7 +71,7 @@ def _members(
 def _raised(streams: Iterable[tuple[Platform, Sequence[Observation]]]) -> dict[str, Any]:
     """With no back-off, which would hide all but a stream's first few notices."""
     requests, events = 0, []
-    with patch("latentwatch.drift.counting.BACK_OFF", 0.0):
+    with patch("latentwatch.drift.counting.Budget.spend"):
         for platform, stream in streams:
             requests, events = requests + len(stream), events + watched(platform.baseline(DEFAULTS), stream)
     return {"requests": requests, "raised": measures.raised(events)}

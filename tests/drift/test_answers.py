@@ -210,7 +210,7 @@ def test_answers_that_go_unused_are_said_to():
     played.play(answered(300, 1))
     assert not played.stream().unwatched and not any(played.stream().answers_unused.values())
     played.play(
-        [replace(seen, temperature=1.5 * (seen.app == "shop"), answer=None) for seen in platform(2000, 2)], False
+        [replace(seen, temperature=1.5 * (seen.app == "shop"), answer=None) for seen in platform(4096, 2)], False
     )
     found = played.stream()
     assert found.unwatched.keys() == {"answers_unused", "no_answers"} and [

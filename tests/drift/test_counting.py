@@ -54,7 +54,9 @@ def test_a_notice_takes_more_at_a_higher_rate_and_while_the_budget_is_overspent(
     assert steady(Budget(1.0), rate=20).notice > usual.notice == pytest.approx(usual.alert - ALERT_BEYOND)
     budget.spend(2)
     assert usual.notice + 3 < steady(budget, 600).notice <= usual.alert
-    assert steady(budget, 3 * DAY).notice == pytest.approx(usual.notice, abs=0.5)
+    assert budget.thresholds.burst == pytest.approx(3 * usual.burst, rel=0.01)
+    assert steady(budget, 3 * DAY).burst > usual.burst == steady(budget, 5 * DAY).burst
+    assert budget.thresholds.notice == pytest.approx(usual.notice, abs=0.5)
 
 
 def test_the_census_counts_a_cone_about_as_the_requests_themselves_do():

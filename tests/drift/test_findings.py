@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from latentwatch.incidents.incident import Level
 from latentwatch.monitor import Monitor
 from latentwatch.observation import Source
 from latentwatch.settings import MonitorSettings
+from tests.support.named_apps import baseline_with_apps
 from tests.support.synthetic import NEW_TOPIC, baseline, canary_round, events_of, feed, traffic
 
 
@@ -96,6 +98,14 @@ def test_bursts_of_one_known_topic_are_mostly_mix_and_never_alert(monitor):
 def test_one_burst_of_a_new_kind_is_a_notice_and_no_alert_at_any_rate(monitor, rate):
     stream = traffic(200) + traffic(100, seed=2, new_share=1) + traffic(1200, seed=3)
     assert of_kind("traffic", feed(monitor, stream, rate=rate))[:2] in (["notice"], ["notice", "quiet"])
+
+
+@pytest.mark.parametrize("burst", [45, 70])
+def test_a_burst_in_a_small_app_does_not_page_once_it_is_over(burst):
+    small = traffic(60, 1, app="shop") + traffic(burst, 2, new_share=1, app="shop") + traffic(100, 3, app="shop")
+    large = iter(traffic(9 * len(small), 4, app="help"))
+    stream = [seen for one in small for seen in (one, *islice(large, 9))]
+    assert of_kind("traffic", feed(Monitor(None, [baseline_with_apps()]), stream)) == ["notice", "quiet"]
 
 
 def test_a_faint_shift_of_all_traffic_shows_by_lasting(monitor):

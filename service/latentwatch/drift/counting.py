@@ -25,7 +25,7 @@ FLOOR = -1.0  # nats; at this a kind is given up, and no long calm is held again
 CEILING = 20.0  # nats; it sets how long an incident takes to end, and how seldom a faint one ends by chance
 LARGEST_EXCESS = 0.3  # that is aimed at, or a few other requests would end an incident
 ALERT_BEYOND = 5.0  # nats beyond a notice's
-BACK_OFF = 2.0  # nats more for each notice beyond the budget
+BACK_OFF = 2.0  # nats more for each notice that came to nothing
 RATE_MEMORY = 600.0  # seconds over which the request rate is averaged
 
 
@@ -40,18 +40,19 @@ def upper_bound(count: float, size: float, tolerance: float = TOLERANCE) -> floa
 class Thresholds(NamedTuple):
     notice: float  # nats
     alert: float
+    burst: float = LONGEST_BURST  # members
 
     def among(self, times: float) -> Thresholds:
         """Gives those for so many times the requests."""
         more = math.log(max(times, 1)) / 2
-        return Thresholds(self.notice + more, min(self.alert + more, CEILING - BURST))
+        return self._replace(notice=self.notice + more, alert=min(self.alert + more, CEILING - BURST))
 
 
 class Budget:
     """Turns a stream's budget of false notices a day into thresholds, by its request rate, for all apps and kinds.
 
-    Real traffic has bursts that no bound allows for. So while the notices that came to nothing exceed the budget, a
-    notice takes more evidence, up to an alert's.
+    Real traffic has bursts that no bound allows for. So after each notice that came to nothing, a notice takes more
+    evidence, up to an alert's, and a burst may be longer. That wears off at half the budget's pace, to stay under it.
     """
 
     def __init__(self, per_day: float) -> None:
@@ -67,7 +68,7 @@ class Budget:
         """Counts a request."""
         if is_distinct:
             elapsed, self._time = time - (time if self._time is None else self._time), time
-            keep, self._spent = math.exp(-elapsed / RATE_MEMORY), max(self._spent - elapsed * self._per_second, 0.0)
+            keep, self._spent = math.exp(-elapsed / RATE_MEMORY), max(self._spent - elapsed * self._per_second / 2, 0.0)
             self._arrivals, self._span = self._arrivals * keep + 1, self._span * keep + RATE_MEMORY * (1 - keep)
             self.thresholds = self._thresholds()
         return self.thresholds
@@ -77,7 +78,8 @@ class Budget:
         run_length = max(self._arrivals / max(self._span, RATE_MEMORY / 10), 10 / RATE_MEMORY) / self._per_second
         notice = max(math.log(run_length) / 2, 1.0)
         alert = min(max(notice, BURST) + ALERT_BEYOND, CEILING - BURST)
-        return Thresholds(min(notice + BACK_OFF * self._spent, alert), alert)
+        spent = min(self._spent, (alert - notice) / BACK_OFF)
+        return Thresholds(notice + BACK_OFF * spent, alert, LONGEST_BURST * (1 + spent))
 
 
 class Count:
@@ -116,11 +118,11 @@ class Count:
         self._room = min(self._room + requests * REFILL, BURST)
         self._since += requests
 
-    def add_member(self, bound: float, weight: float = 1.0, may_be_a_burst: bool = True) -> None:
-        """`bound` is the most that a healthy request's chance of being this member can be."""
+    def add_member(self, bound: float, weight: float = 1.0, burst: float = LONGEST_BURST) -> None:
+        """`bound` is the most that a healthy request's chance of being this member can be. A `burst` of 0 caps none."""
         gains = [weight * min(math.log1p(excess * (1 / bound - 1)), BURST) for excess in self._excesses]
         self._drawn = self._drawn * (self._room < BURST) + weight
-        part = min(self._room / max(gains), 1.0) if may_be_a_burst and self._drawn <= LONGEST_BURST else 1.0
+        part = min(self._room / max(gains), 1.0) if self._drawn <= burst else 1.0
         self._room, self._since = max(self._room - max(gains), 0.0), 0.0
         sums = [total + part * gain for total, gain in zip(self.sums, gains, strict=True)]
         # What overflows is taken from all, so that a large change that stops is not followed as if it were a small one.

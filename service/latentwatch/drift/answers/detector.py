@@ -34,9 +34,8 @@ from latentwatch.util.clock import Moment
 
 FEW_SETTINGS = 0.05  # of an app's answers: other settings in fewer are somebody's trial, and stay a notice
 FEW_PROVOKED = 0.02  # and so do fewer loops or cuts in one app alone, which a few users' requests bring about
-RECENT = 4096  # answers, from which a new incident takes its first counts
+RECENT = 4096  # answers, which give a new incident its first counts; as many requests without one are reported
 REMEMBERED = 400  # hits, beyond which an incident's counts are halved
-UNANSWERED = 2000  # distinct requests without a summary, after which that is reported
 
 
 @dataclass(repr=False)
@@ -97,13 +96,13 @@ class AnswersDetector(Detector):
         gauges.answers, gauges.answers_unused = dict(self._outcomes), self._intake.unused()
 
     def cover(self, apps: Sequence[str], now: float) -> Iterator[Cover]:
-        if self._intake.unanswered >= UNANSWERED and self._usual.is_known:
+        if self._intake.unanswered >= RECENT and self._usual.is_known:
             yield Cover("The baseline knows whole answers, but the taps no longer send any.", "no_answers")
         for app in (unused := self._intake.at_other_temperatures()):
             yield Cover(
                 "Most requests have other temperatures, so their answers' states go unused.", "answers_unused", app
             )
-        if self._intake.unanswered < UNANSWERED or not self._usual.is_known:
+        if self._intake.unanswered < RECENT or not self._usual.is_known:
             yield from (self._usual.cover(app) for app in apps if app not in (*unused, OTHER_APPS))
 
     def add_to(self, supplement: Supplement) -> Supplement:
@@ -151,20 +150,20 @@ class AnswersDetector(Detector):
             if subject.app == app or subject._replace(app=app) not in troubles:
                 yield from self._weigh(subject, following, app, names, at, thresholds)
         for name in unusual:
-            yield from self._count(app, name, at)
+            yield from self._count(app, name, at, thresholds.burst)
 
     def _app_of(self, asked: Asked) -> str:
         if not isinstance(asked.app, Prompt):
             return asked.app
         return self.router.app_of(asked.app) if self.router else WHOLE_STREAM
 
-    def _count(self, app: str, name: str, at: Moment) -> Iterator[Result]:
+    def _count(self, app: str, name: str, at: Moment, burst: float) -> Iterator[Result]:
         label = symptom(name).label
         taken = {subject.app: one for subject, one in self._following.items() if subject.key == label}
         if WHOLE_STREAM in taken or (app in taken and taken[app].is_confirmed):
             return
-        self._rises.add_hit(app, name, self._usual.bound(app, name), self._serial)
-        self._rises.add_hit(ALL_APPS, name, self._usual.bound(app, name, among_all=True), self._serial)
+        self._rises.add_hit(app, name, self._usual.bound(app, name), self._serial, burst)
+        self._rises.add_hit(ALL_APPS, name, self._usual.bound(app, name, among_all=True), self._serial, burst)
         if found := self._rises.in_excess(app, name, self._notice, taken):
             yield from self._sight(Subject(Kind.ANSWERS, found[0], label), name, found[1], at)
 
@@ -197,27 +196,33 @@ class AnswersDetector(Detector):
             following.quiet.clear()
             following.count.aim_at(self._excess(following.counts, following.name))
             bound = self._usual.bound(app, following.name, among_all=not subject.app)
-            following.count.add_member(bound, may_be_a_burst=symptom(following.name).is_provoked)
+            following.count.add_member(bound, burst=thresholds.burst * symptom(following.name).is_provoked)
         else:
             following.count.add_others(1)
         evidence = following.count.evidence(subject, at, 1, thresholds, is_hit)
-        may_alert = evidence.may_alert and self._excess(following.counts, following.name) >= _least_to_alert(following)
+        may_alert = evidence.may_alert and not self._is_by_few_users(following.counts, following.name)
         yield evidence._replace(may_alert=may_alert, is_certain=symptom(following.name).bound == 0)
+
+    def _is_by_few_users(self, counts: Mapping[str, Counts], name: str) -> bool:
+        """A server's fault is about as frequent in the other apps as in the one that has the most of it."""
+        excess = self._excess(counts, name)
+        if not symptom(name).is_provoked:
+            return symptom(name).label == SETTINGS and excess < FEW_SETTINGS
+        hits = self._extra_hits(counts, name)
+        others = sorted(hits, key=hits.__getitem__)[:-1]
+        return excess < FEW_PROVOKED and sum(2 * hits[app] - excess * counts[app][ALL] for app in others) <= 0
+
+    def _extra_hits(self, counts: Mapping[str, Counts], name: str) -> dict[str, float]:
+        return {app: one.get(name, 0) - one[ALL] * self._usual.share(app, name) for app, one in counts.items()}
 
     def _excess(self, counts: Mapping[str, Counts], name: str) -> float:
         """Gives the share of these answers that have the symptom beyond what is usual."""
-        hits = sum(one.get(name, 0) - one[ALL] * self._usual.share(app, name) for app, one in counts.items())
+        hits = sum(self._extra_hits(counts, name).values())
         return max(hits / max(sum(one[ALL] for one in counts.values()), 1), EXCESSES[0] / 2)
 
     def _explain(self, following: _Following) -> Explanation | None:
         name = following.name
         return explain(self._hits[name], self._serial, name, following.counts, self._usual, following.onset)
-
-
-def _least_to_alert(following: _Following) -> float:
-    if (shown := symptom(following.name)).label == SETTINGS:
-        return FEW_SETTINGS
-    return FEW_PROVOKED if shown.is_provoked and len(following.counts) == 1 else 0.0
 
 
 def _pattern(following: _Following) -> Symptoms:

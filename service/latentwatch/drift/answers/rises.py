@@ -31,11 +31,11 @@ class Rises:
         self._answers[app] += 1
         self._answers[ALL_APPS] += 1
 
-    def add_hit(self, scope: str | None, name: str, bound: float, serial: int) -> None:
+    def add_hit(self, scope: str | None, name: str, bound: float, serial: int, burst: float) -> None:
         """Counts the latest answer as one with this symptom."""
         rise = self._current(scope, name, without=1)
         rise.onset = serial if rise.count.nats <= 0 else rise.onset
-        rise.count.add_member(bound, may_be_a_burst=symptom(name).is_provoked)
+        rise.count.add_member(bound, burst=burst * symptom(name).is_provoked)
         rise.answers += 1
 
     def in_excess(self, app: str, name: str, notice: float, taken: Collection[str]) -> tuple[str, Rise] | None:

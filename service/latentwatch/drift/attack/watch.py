@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from latentwatch.drift.attack.scored import Match, Scored
 from latentwatch.drift.attack.usual import FIRST_REQUESTS, FirstMatches, Likeness, Matched
-from latentwatch.drift.counting import TOLERANCE, Count
+from latentwatch.drift.counting import LONGEST_BURST, TOLERANCE, Count
 from latentwatch.signatures.passages import EXTRACTION, OVERRIDE
 from latentwatch.signatures.shapes import BURIED
 
@@ -56,7 +56,7 @@ class Watch:
         if is_open:
             self.count.aim_at(max(self.lately() - self.usual, LEAST_RATE))
         if is_new or is_alert:
-            self.count.add_member(bound, may_be_a_burst=not is_clear)
+            self.count.add_member(bound, burst=0 if is_clear else LONGEST_BURST)
         return is_new or is_alert
 
     def follow(self, rate: float, nats: float) -> None:

@@ -34,6 +34,7 @@ from latentwatch.util.clock import Moment
 MAX_INCIDENTS = 12  # in one app; each costs time for every request, and pages by itself
 MAX_TRIALS = 4  # at once; each costs time for every request, and is one more chance of a false notice
 SAME = 0.5  # the cosine at which a cone is another, found a second time
+MOST_STEPS = 4  # of the stream for which a request stands, so that an alert outlasts a burst in a small app too
 KNOWN = 0.05  # of the census: more of a kind that was this common is `mix`, which never alerts
 _ACCEPTED, _REJECTED = Verdict(Kind.TRAFFIC, accepted=True), Verdict(Kind.TRAFFIC, accepted=False)
 
@@ -113,16 +114,15 @@ class AppWatch:
         self.accepted_share += ((owner in self._accepted) - self.accepted_share) / MEMORY
         for suspect in (*self.incidents.values(), *self.trials):
             if suspect is owner or (window.free[row] and cosines[suspect]):
-                suspect.add_member(
-                    row, window.members[row]._replace(typicality=cosines[suspect]), group.features[[place]]
-                )
+                member = window.members[row]._replace(typicality=cosines[suspect])
+                suspect.add_member(row, member, group.features[[place]], thresholds.burst)
             else:
                 suspect.add_other(float(window.spans[row]) * (not group.muted[place] or owner is not None))
         if owner in self._accepted:
             yield Claim(_ACCEPTED, [serial])
         for subject, suspect in self.incidents.items():
             yield from [Claim(subject, [serial], scores=[cosines[suspect]])] * (suspect is owner)
-            yield suspect.count.evidence(subject, at, min(gap, STEP), thresholds)._replace(
+            yield suspect.count.evidence(subject, at, min(gap, MOST_STEPS), thresholds)._replace(
                 is_certain=self._normal.trusts_census
             )
         if window.free[row]:

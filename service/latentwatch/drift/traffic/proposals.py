@@ -105,7 +105,7 @@ def _displaced(window: Window, rows: NDArray[np.intp]) -> float:
     """Bounds the share of known requests that another prompt may have made into these.
 
     It moves each known kind its own way, but hardly along the main directions, which say what a request is about. So
-    the share is read there: half of a kind lies beyond its median. It counts for less, the further out these lie than
+    the share is read there: half of a kind lies beyond its median. That falls steeply where these lie further out than
     the prompt has moved them.
     """
     if not window.moved[rows].any():
@@ -116,7 +116,7 @@ def _displaced(window: Window, rows: NDArray[np.intp]) -> float:
     main = unit(main)
     share = 2 * census.inside(main[None], [np.median(headings @ main)]) / census.size
     moved, further = window.moved[rows].mean() ** 2, np.median(window.lengths[rows]) ** 2 - window.space.length**2
-    return min(share, 1.0) * float(moved / max(further, moved))
+    return min(share, 1.0) * float(moved / max(further, moved)) ** 2
 
 
 def _cones(window: Window, chosen: Floats) -> tuple[Floats, Floats]:

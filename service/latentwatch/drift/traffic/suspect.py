@@ -87,12 +87,13 @@ class Suspect:
         self.count.add_others(span)
         self.app_share *= (1 - 1 / SHARPENED_ON) ** span
 
-    def add_member(self, row: int, member: Member, features: Features) -> None:
+    def add_member(self, row: int, member: Member, features: Features, burst: float) -> None:
         window, weight = self._window, float(self._window.weights[row])
         self.add_other(float(window.spans[row]) - weight)
-        if self.count.nats > CEILING - BURST or len(self.count.sums) == 1:
+        is_large = self.app_share > 2 * EXCESSES[-1]  # its evidence must go as fast as it came, or a burst would page
+        if is_large or self.count.nats > CEILING - BURST or len(self.count.sums) == 1:
             self.count.aim_at(max(self.app_share, 2 * EXCESSES[0]))
-        self.count.add_member(self._bound, weight)
+        self.count.add_member(self._bound, weight, burst)
         self.app_share += (1 - self.app_share) / SHARPENED_ON
         self.tally.add(member)
         place = int(np.argmax([window.headings[row] @ one.direction / one.threshold for one in self.clusters]))
