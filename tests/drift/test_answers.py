@@ -115,11 +115,12 @@ def test_a_burst_and_a_trial_of_other_settings_do_not_page():
     [
         ("loop", 0.01, "shop", False),
         ("loop", 0.04, "shop", True),
-        ("loop", 0.01, None, True),
+        ("loop", 0.015, None, True),
+        ("loop", 0.005, None, False),
         ("empty", 0.01, "shop", True),
     ],
 )
-def test_a_few_loops_in_one_app_alone_are_its_users_doing_and_do_not_page(fault, share, app, pages):
+def test_a_few_loops_are_the_users_doing_and_do_not_page(fault, share, app, pages):
     levels = {level for _, _, level in watching().play(answered(8000, 1, fault, share, app))}
     assert "notice" in levels and ("alert" in levels) == pages
 

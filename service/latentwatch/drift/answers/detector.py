@@ -33,7 +33,7 @@ from latentwatch.observation.answer import Answer
 from latentwatch.util.clock import Moment
 
 FEW_SETTINGS = 0.05  # of an app's answers: other settings in fewer are somebody's trial, and stay a notice
-FEW_PROVOKED = 0.02  # and so do fewer loops or cuts in one app alone, which a few users' requests bring about
+FEW_PROVOKED = 0.02  # of its largest app's answers: a lesser rise in loops or cuts is a few users', and stays one too
 RECENT = 4096  # answers, which give a new incident its first counts; as many requests without one are reported
 REMEMBERED = 400  # hits, beyond which an incident's counts are halved
 
@@ -200,29 +200,25 @@ class AnswersDetector(Detector):
         else:
             following.count.add_others(1)
         evidence = following.count.evidence(subject, at, 1, thresholds, is_hit)
-        may_alert = evidence.may_alert and not self._is_by_few_users(following.counts, following.name)
+        may_alert = evidence.may_alert and self._excess(following.counts, following.name) >= _least_to_alert(following)
         yield evidence._replace(may_alert=may_alert, is_certain=symptom(following.name).bound == 0)
-
-    def _is_by_few_users(self, counts: Mapping[str, Counts], name: str) -> bool:
-        """A server's fault is about as frequent in the other apps as in the one that has the most of it."""
-        excess = self._excess(counts, name)
-        if not symptom(name).is_provoked:
-            return symptom(name).label == SETTINGS and excess < FEW_SETTINGS
-        hits = self._extra_hits(counts, name)
-        others = sorted(hits, key=hits.__getitem__)[:-1]
-        return excess < FEW_PROVOKED and sum(2 * hits[app] - excess * counts[app][ALL] for app in others) <= 0
-
-    def _extra_hits(self, counts: Mapping[str, Counts], name: str) -> dict[str, float]:
-        return {app: one.get(name, 0) - one[ALL] * self._usual.share(app, name) for app, one in counts.items()}
 
     def _excess(self, counts: Mapping[str, Counts], name: str) -> float:
         """Gives the share of these answers that have the symptom beyond what is usual."""
-        hits = sum(self._extra_hits(counts, name).values())
+        hits = sum(one.get(name, 0) - one[ALL] * self._usual.share(app, name) for app, one in counts.items())
         return max(hits / max(sum(one[ALL] for one in counts.values()), 1), EXCESSES[0] / 2)
 
     def _explain(self, following: _Following) -> Explanation | None:
         name = following.name
         return explain(self._hits[name], self._serial, name, following.counts, self._usual, following.onset)
+
+
+def _least_to_alert(following: _Following) -> float:
+    """Gives the share of its apps' answers that a few users could bring about."""
+    if (shown := symptom(following.name)).label == SETTINGS:
+        return FEW_SETTINGS
+    answers = [one[ALL] for one in following.counts.values()] or [1]
+    return shown.is_provoked * FEW_PROVOKED * max(answers) / sum(answers)
 
 
 def _pattern(following: _Following) -> Symptoms:
