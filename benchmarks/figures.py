@@ -88,6 +88,12 @@ def _headlines(results: Results) -> Iterator[tuple[str, str, str]]:
         "Healthy traffic",
         told(sum((Counter(one["raised"]) for one in quiet), Counter())).capitalize(),
     )
+    messy = results["alerts-messy"]["ten"]
+    yield (
+        f"{messy['days']} healthy days of ten apps, with retries, batch jobs and long bursts",
+        "Messy days",
+        f"{messy['notices']} notices and {messy['alerts']} alerts",
+    )
     timeline = results["alerts-design"]["timeline"]
     yield (
         f"{timeline['requests']:,} real questions in time order, with no change planted",

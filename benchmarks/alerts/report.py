@@ -75,6 +75,19 @@ def sections(figures: dict[str, Any]) -> Iterator[str]:
         ),
     )
 
+    yield "### Messy days"
+    yield (
+        "These streams replay a few thousand prompts, with retries, probes, nights, batch jobs, a daily cycle and "
+        "bursts of 20 to 100. Answers have up to 8 tokens. The baselines have about 3,000 and 440 requests."
+    )
+    yield table(
+        ("Platform", "Days", "Requests", "Notices", "Alerts"),
+        (
+            (name, *(f"{figures['alerts-messy'][key][what]:,}" for what in ("days", "requests", "notices", "alerts")))
+            for key, name in (("ten", "Ten apps"), ("thinking", "thinking †"))
+        ),
+    )
+
     yield "### Edits and dates"
     alone = design["edits"]["alone"] + unseen["edits"]["alone"]
     yield (
