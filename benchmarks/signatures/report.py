@@ -120,8 +120,9 @@ def _returns(models: ByModel) -> Iterator[str]:
         never = sum(map(math.isinf, counts.values()))
         false = sum(run["named_in_the_pause"] for run in runs.values())
         soon = sum(count <= 5 for count in counts.values())
-        rows.append((model, str(len(runs)), f"{median(counts.values()):g}", str(soon), str(never), str(false)))
-    yield table(("Model", "Rejected", "Median", "Within five", "Never", "Named while it was away"), rows)
+        raised = f"{len(runs)} of {len(changes)}"
+        rows.append((model, raised, f"{median(counts.values()):g}", str(soon), str(never), str(false)))
+    yield table(("Model", "Raised by 40 requests", "Median", "Within five", "Never", "Named while it was away"), rows)
 
 
 def _quiet(models: ByModel) -> Iterator[str]:

@@ -21,7 +21,7 @@ from latentwatch.observation import Observation
 LEAD = 512  # healthy requests before a change
 RARE, COMMON = 0.001, 0.05  # of all the traffic
 LENGTH = 1600  # requests of a common change, in which each of its 80 prompts comes about once
-GAP = 3000  # healthy requests before a rejected incident returns
+GAP = 12_000  # healthy requests before a rejected incident returns; in a small app, it takes thousands to end
 RUNS = 2
 NAME = "the operator's name"
 TRUE_LABELS = {
