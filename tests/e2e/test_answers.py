@@ -72,7 +72,7 @@ def run(tiny_model):
     waves = [
         varied(70),
         [asked(f"usual{number}", 8 + 62 * (number % 8 == 0), **USUAL) for number in range(210)],
-        [asked(f"{fault}{number}", 70, **USUAL) for number in range(6) for fault in (*LABELS, "sound")],
+        [asked(f"{fault}{number}", 70, **USUAL) for number in range(14) for fault in (*LABELS, "sound")],
     ]
     engine = {"max_model_len": 192, "max_num_seqs": 32, "num_gpu_blocks_override": 40}
     return run_vllm(tiny_model("llama", 2048), waves, FAULTS | UNLIMITED, **engine)

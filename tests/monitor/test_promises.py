@@ -149,6 +149,11 @@ class Promises(RuleBasedStateMachine):
             watched.revision = replace(watched.revision, revision=f"r{watched.now}-bfloat16")
         self.alerting = {}
         self.send(chance.choice([TO_ALERT, 3 * TO_ALERT]))
+        if set(self.causes) - self.decided.keys() - alerts(self.calm).keys():  # the earlier revision's alert is open
+            assert set(self.causes) - self.decided.keys() <= {
+                subject(one.explanation.request_ids) for one in self.calm.reading.incidents if one.level == "alert"
+            }
+            self.send_until_found()
 
     def relearn(self, chance):
         if self.command(lambda watched, _: watched.monitor.relearn()):

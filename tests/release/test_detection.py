@@ -34,10 +34,13 @@ def test_profile_signals_against_the_released_baseline(scenario):
 
 @pytest.mark.parametrize("scenario", scenarios.EVENTS)
 def test_events_against_the_released_baseline(scenario):
-    """A baseline of that release raises what it raised, at about the same request."""
+    """A baseline of that release raises what it raised, at about the same request.
+
+    It knows nothing of look-alikes, so a topic must first outlast a burst.
+    """
     found, released = scenarios.events(scenarios.EVENTS[scenario]()), pinned("events")[scenario]
     assert [event[:2] for event in found] == [event[:2] for event in released]
-    assert all(now[2] <= then[2] + 30 for now, then in zip(found, released, strict=True))
+    assert all(now[2] <= then[2] + 50 for now, then in zip(found, released, strict=True))
 
 
 def test_the_same_observations_give_the_same_bands():

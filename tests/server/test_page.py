@@ -45,7 +45,7 @@ def site():
         folder, baseline = Path(name), apps_baseline()
         hostile = f"\"'><script>window.ran=1</script><img src=http://{other.address}/>\u202e\x1b\n$(id) שלום  x"
         hostile = hostile.ljust(MAX_TEXT - 12, "W")
-        seen = requests(120, 1, (0.3, "chat", "old")) + requests(500, 2) + requests(150, 3, (0.3, "shop", "new"))
+        seen = requests(120, 1, (0.3, "chat", "old")) + requests(500, 2) + requests(300, 3, (0.3, "shop", "new"))
         seen = [
             replace(one, request_id=hostile + one.request_id, source=Source(hostile), caller=hostile, time=1e9 + place)
             for place, one in enumerate(seen)
